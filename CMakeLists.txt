@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+project(wick VERSION 0.1.0 DESCRIPTION "A small tensor runtime for C++ and CUDA" LANGUAGES CXX)
+
+set(WICK_CUDA AUTO CACHE STRING "Build the GPU back end: AUTO, ON or OFF")
+set_property(CACHE WICK_CUDA PROPERTY STRINGS AUTO ON OFF)
+option(WICK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WICK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(WICK_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(WICK_BUILD_CLI "Build the wick program" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/settings.cmake)
+include(cmake/cuda.cmake)
+
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/tensor/*.cpp src/cuda/*.cpp src/nn/*.cpp src/io/*.cpp)
+# Only these files include NVIDIA's headers; the rest of src/cuda also runs on the tests' fake driver.
+if(WICK_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/src/cuda/absent/")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/cuda/nvidia/")
+endif()
+
+# The tests link these objects directly, since a shared library hides the internals that they reach.
+add_library(wick_objects OBJECT ${sources})
+wick_set_options(wick_objects)
+target_link_libraries(wick_objects PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+set(wick_object_files $<TARGET_OBJECTS:wick_objects>)
+set(wick_private_libraries Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+include(kernels/cpu/cpu_kernels.cmake)
+if(WICK_HAS_CUDA)
+  include(kernels/cuda/cuda_kernels.cmake)
+endif()
+
+function(wick_add_library name)
+  add_library(${name} ${ARGN} ${wick_object_files})
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_link_libraries(${name} PRIVATE ${wick_private_libraries})
+endfunction()
+
+wick_add_library(wick)
+add_library(wick::wick ALIAS wick)
+
+if(WICK_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli/CMakeLists.txt)
+  add_subdirectory(src/cli)
+endif()
+if(WICK_BUILD_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+  add_subdirectory(examples)
+endif()
+if(WICK_BUILD_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+if(WICK_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,68 @@
+#pragma once
+
+// Reverse-mode gradients, first derivatives only. `backward()` runs on the calling thread and its current stream.
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+/// While one lives, this thread's ops record no graph, and leaves can be written in place.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+
+ private:
+  bool was_enabled_;
+};
+
+/// Whether this thread records a graph.
+bool is_grad_enabled();
+
+struct GradOptions {
+  std::vector<Tensor> grad_outputs = {};  ///< One per output; may be left out for outputs of one element.
+  bool retain_graph = false;
+  bool allow_unused = false;  ///< An input that no output depends on then gets an undefined tensor, not an error.
+};
+
+/// The gradient of the outputs with respect to each input. No tensor's `grad()` changes.
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options = {});
+
+/// A tensor kept for a gradient function. It aliases the elements but holds no graph, so saving an op's own output
+/// makes no cycle.
+class Saved {
+ public:
+  Saved() = default;
+  explicit Saved(const Tensor& tensor);
+
+  /// The tensor, undefined if it was. Throws if it has been written in place since.
+  const Tensor& operator*() const;
+
+ private:
+  Tensor tensor_;
+  uint64_t version_ = 0;
+};
+
+/// Given the output's gradient, returns one gradient per input; an undefined one counts as zero. They may keep the
+/// output's broadcast shape and promoted dtype, which the engine undoes. It runs under `NoGrad`.
+using GradientFunction = std::function<std::vector<Tensor>(const Tensor& gradient)>;
+
+/// Whether `record` would keep a gradient function for these inputs. Undefined tensors count as needing none.
+bool needs_grad(std::initializer_list<Tensor> inputs);
+
+/// Makes `output` a function of `inputs`, replacing any history that it has: this is how every op, yours included,
+/// gets its gradient. Does nothing if no input needs one. `name` appears in errors and profiles.
+///
+///     Tensor y = x.detach() * x.detach();
+///     record(y, {x}, [x = Saved(x)](const Tensor& g) { return std::vector{2 * *x * g}; });
+void record(Tensor& output, const std::vector<Tensor>& inputs, GradientFunction gradients,
+            const char* name = "custom op");
+
+}  // namespace wick

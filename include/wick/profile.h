@@ -1,0 +1,72 @@
+#pragma once
+
+// Where did the time go? `WICK_PROFILE=1` profiles a whole process and prints the report at exit;
+// `WICK_PROFILE=trace.json` writes a trace as well.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <wick/error.h>
+
+namespace WICK_API wick {
+
+namespace detail {
+class Recording;
+}
+
+/// The waits that one call, at one place, made for one reason.
+struct HostWait {
+  std::string call;   ///< Such as "item".
+  std::string place;  ///< Such as "main.cpp:42". For an op, which takes no `Place`, that of the transfer it waited for.
+  std::string cause;  ///< Such as "5 matmul kernels" or "device memory from the driver".
+  int64_t count = 0;
+  double milliseconds = 0;
+};
+
+/// The GPU's time in one op's kernels, or in copies of one direction.
+struct OpTime {
+  std::string name;
+  int64_t count = 0;
+  double milliseconds = 0;
+};
+
+struct ProfileOptions {
+  bool print = true;       ///< Print the report to stderr when the profile ends.
+  std::string trace = {};  ///< Write a Chrome trace to this path when the profile ends.
+};
+
+/// While it lives, records every host wait and all GPU work, from all threads. Profiles may nest.
+class Profile {
+ public:
+  explicit Profile(ProfileOptions options = {});
+  ~Profile();
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+
+  /// The waits so far, longest first. Does not wait.
+  std::vector<HostWait> waits() const;
+  /// GPU time so far, longest first. This and the next two wait for the recorded work, which is not counted as a wait.
+  std::vector<OpTime> op_times() const;
+  /// Both as text.
+  std::string report() const;
+  /// Kernels and copies per stream, and waits per thread, for chrome://tracing or Perfetto.
+  void save_trace(const std::string& path) const;
+
+ private:
+  ProfileOptions options_;
+  std::shared_ptr<detail::Recording> recording_;
+};
+
+/// While it lives, a call on this thread that would wait throws instead, naming the call and the cause. Loading a
+/// kernel and getting memory from the driver are waits too, so run the code once before you guard it.
+class NoHostWait {
+ public:
+  NoHostWait();
+  ~NoHostWait();
+  NoHostWait(const NoHostWait&) = delete;
+  NoHostWait& operator=(const NoHostWait&) = delete;
+};
+
+}  // namespace wick

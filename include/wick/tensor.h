@@ -1,0 +1,233 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <wick/device.h>
+#include <wick/dtype.h>
+#include <wick/error.h>
+#include <wick/index.h>
+#include <wick/shape.h>
+
+namespace WICK_API wick {
+
+namespace detail {
+struct TensorImpl;
+struct TensorAccess;
+}  // namespace detail
+
+class Operand;
+class Selection;
+
+/// A handle to a strided array on one device. Copies of the handle alias; `clone()` copies the elements.
+///
+/// GPU work and transfers are queued, and each call returns at once unless its comment says that it waits. Any later
+/// use through wick, on any stream or on the host, is ordered after the work that it conflicts with.
+class Tensor {
+ public:
+  /// An undefined tensor. It stands for "no bias" or "no gradient"; any other use throws.
+  Tensor() noexcept : impl_(nullptr) {}
+  Tensor(const Tensor& other) noexcept;
+  Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
+  ~Tensor() {
+    if (impl_ != nullptr) release();
+  }
+
+  /// Assigning to a name rebinds the handle.
+  Tensor& operator=(const Tensor& other) & noexcept;
+  Tensor& operator=(Tensor&& other) & noexcept;
+  /// Assigning to a temporary, as in `a[0] = b`, writes through with broadcasting. It throws if nothing else could see
+  /// the write, as in `(a + b) = c`.
+  void operator=(const Tensor& source) &&;
+  void operator=(Scalar value) &&;
+
+  bool defined() const noexcept { return impl_ != nullptr; }
+  /// Whether both handles are the same tensor, as tied weights are. Views of a tensor are not.
+  bool is_same(const Tensor& other) const noexcept { return impl_ == other.impl_; }
+
+  Shape shape() const;
+  Shape strides() const;  ///< In elements, never negative.
+  int64_t size(int64_t dim) const;
+  int64_t stride(int64_t dim) const;
+  int dim() const;
+  int64_t numel() const;
+  DType dtype() const;
+  Device device() const;
+  bool is_contiguous() const;
+  bool is_pinned() const;
+
+  // Views. Each aliases this tensor.
+
+  Tensor view(const Shape& shape) const;     ///< One size may be -1. Throws where the strides do not allow it.
+  Tensor reshape(const Shape& shape) const;  ///< A view where the strides allow it, else a copy.
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;  ///< Aliases as `reshape` does.
+  Tensor transpose(int64_t dim0, int64_t dim1) const;
+  Tensor t() const;  ///< The transpose of a tensor of at most two dimensions.
+  Tensor permute(const Dims& dims) const;
+  Tensor slice(int64_t dim, std::optional<int64_t> start = {}, std::optional<int64_t> end = {}, int64_t step = 1) const;
+  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+  Tensor select(int64_t dim, int64_t index) const;
+  Tensor expand(const Shape& shape) const;  ///< -1 keeps a size.
+  Tensor squeeze() const;
+  Tensor squeeze(int64_t dim) const;
+  Tensor unsqueeze(int64_t dim) const;
+  Tensor operator[](const Index& index) const;
+  Tensor operator[](std::initializer_list<Index> indices) const;
+
+  /// A copy of the rows that an integer tensor names, or of the elements where a boolean mask is true; assigning to it
+  /// writes into this tensor. A mask on a GPU waits, to learn the count; `masked_fill_` does not.
+  Selection operator[](const Tensor& indices) const;
+
+  // Copies and conversions. Gradients flow through all of them.
+
+  /// This tensor itself if nothing would change, else a copy. The copy never waits for kernels: a pageable source can
+  /// be reused on return, and a download lands in pinned memory, where its first use waits for it.
+  Tensor to(Device device, Place place = Place::here()) const;
+  Tensor to(DType dtype) const;
+  /// Converts on whichever side lets fewer bytes cross the bus.
+  Tensor to(Device device, DType dtype, Place place = Place::here()) const;
+  Tensor clone() const;
+  Tensor contiguous() const;  ///< This tensor itself if it is contiguous.
+  /// A CPU tensor in page-locked memory, which a GPU reads with no staging: this one if it is pinned, else a copy.
+  Tensor pin_memory(Place place = Place::here()) const;
+
+  // Reading on the host.
+
+  /// The only element, converted to `T`. Waits for it.
+  template <class T>
+  T item(Place place = Place::here()) const {
+    return read_item(place).as<T>();
+  }
+
+  /// All elements in row-major order, converted to `T`, from any device and layout. Waits for them.
+  template <Element T>
+  std::vector<T> to_vector(Place place = Place::here()) const {
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(static_cast<size_t>(numel()));
+    read_all(values.data(), dtype_of<T>, place);
+    if constexpr (std::is_same_v<T, bool>) {
+      return std::vector<bool>(values.begin(), values.end());
+    } else {
+      return values;
+    }
+  }
+
+  /// The first element's address; mind `strides()`. `T` is the dtype's C++ type or `void`, and const if you only read.
+  /// On the CPU it waits for copies in flight. On a GPU it does not wait: the pointer is good for work that you queue
+  /// on the current stream before the tensor's next use through wick.
+  template <class T>
+  T* data(Place place = Place::here()) const {
+    std::optional<DType> expected;
+    if constexpr (!std::is_void_v<T>) expected = dtype_of<std::remove_const_t<T>>;
+    return static_cast<T*>(address(expected, !std::is_const_v<T>, place));
+  }
+
+  /// Waits until no queued work reads or writes this tensor's memory. Only users of raw pointers need it.
+  void wait(Place place = Place::here()) const;
+  /// Whether `wait()` would return at once.
+  bool ready() const;
+
+  // Writing in place. Operands broadcast to this tensor's shape, and may overlap it.
+
+  /// Copies from any device, dtype and layout. From a GPU into pageable or strided host memory, it waits.
+  const Tensor& copy_(const Tensor& source, Place place = Place::here()) const;
+  const Tensor& fill_(Scalar value) const;
+  const Tensor& zero_() const;
+  const Tensor& masked_fill_(const Tensor& mask, Scalar value) const;
+  const Tensor& add_(const Operand& other) const;
+  const Tensor& sub_(const Operand& other) const;
+  const Tensor& mul_(const Operand& other) const;
+  const Tensor& div_(const Operand& other) const;
+  Tensor& operator+=(const Operand& other);
+  Tensor& operator-=(const Operand& other);
+  Tensor& operator*=(const Operand& other);
+  Tensor& operator/=(const Operand& other);
+
+  // Gradients. See also autograd.h.
+
+  bool requires_grad() const;
+  /// Makes a floating-point leaf collect gradients, or freezes it. Returns this tensor.
+  Tensor requires_grad_(bool required = true) const;
+  /// Whether no recorded op produced it.
+  bool is_leaf() const;
+  /// What `backward()` has summed into this leaf; undefined if nothing.
+  Tensor grad() const;
+  /// Replaces the gradient with a tensor of this shape, dtype and device. An undefined one clears it.
+  void set_grad(const Tensor& gradient) const;
+  /// An alias that is cut off from the graph.
+  Tensor detach() const;
+  /// Adds this tensor's gradient to every leaf that requires one. `gradient` may be left out for a single element.
+  /// Frees the graph unless `retain_graph` is set.
+  void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
+
+  /// Makes `move_to` take `companion` wherever this tensor goes, as an optimizer's state follows its parameter.
+  void add_companion(const Tensor& companion) const;
+  void remove_companion(const Tensor& companion) const noexcept;
+
+ private:
+  friend struct detail::TensorAccess;
+
+  void release() noexcept;
+  Scalar read_item(Place place) const;
+  void read_all(void* destination, DType dtype, Place place) const;
+  void* address(std::optional<DType> expected, bool writable, Place place) const;
+
+  detail::TensorImpl* impl_;
+};
+
+/// An argument that is a tensor or a number. It only borrows the tensor, so do not keep one.
+class Operand {
+ public:
+  Operand(const Tensor& tensor) : tensor_(&tensor) {}
+  Operand(Scalar scalar) : scalar_(scalar) {}
+  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  Operand(T number) : scalar_(number) {}
+
+  const Tensor* tensor() const { return tensor_; }  ///< Null for a number.
+  Scalar scalar() const { return scalar_; }
+
+ private:
+  const Tensor* tensor_ = nullptr;
+  Scalar scalar_;
+};
+
+/// The result of `a[mask]` or `a[indices]`: a copy of the chosen elements that remembers where they came from, so that
+/// `a[mask] = 0` and `a[indices] += 1` reach `a`.
+class Selection : public Tensor {
+ public:
+  Selection(const Selection&) = default;
+  ~Selection() = default;
+
+  using Tensor::operator=;
+  Selection& operator=(const Selection&) & = default;
+  void operator=(const Selection& source) &&;
+  void operator=(const Tensor& source) &&;
+  void operator=(Scalar value) &&;
+  void operator+=(const Operand& other) &&;
+  void operator-=(const Operand& other) &&;
+  void operator*=(const Operand& other) &&;
+  void operator/=(const Operand& other) &&;
+
+ private:
+  friend class Tensor;
+  Selection(Tensor values, Tensor origin, Tensor indices);
+
+  Tensor origin_;
+  Tensor indices_;
+};
+
+/// Moves leaf tensors to `device` in place, with their gradients and companions, so that every handle to them follows.
+/// Uploads are gathered into few copies. If memory runs out, nothing has moved. Earlier views stay behind.
+void move_to(std::span<const Tensor> tensors, Device device, Place place = Place::here());
+
+/// The elements, shape, dtype and device, with the middle of long dimensions left out. Waits for the elements.
+std::string to_string(const Tensor& tensor, Place place = Place::here());
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace wick

@@ -1,0 +1,16 @@
+#pragma once
+
+// All of wick. It needs no CUDA, cuDNN or Eigen header.
+
+#include <wick/autograd.h>
+#include <wick/create.h>
+#include <wick/device.h>
+#include <wick/diagnosis.h>
+#include <wick/dtype.h>
+#include <wick/error.h>
+#include <wick/gpu.h>
+#include <wick/ops.h>
+#include <wick/profile.h>
+#include <wick/shape.h>
+#include <wick/tensor.h>
+#include <wick/update.h>

@@ -1,0 +1,39 @@
+#pragma once
+
+// What the host knows of a GPU kernel. Plain C++: launching needs no nvcc.
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace wick::kernels {
+
+/// One entry point, which takes one struct by value. There is one static `Kernel` for each.
+struct Kernel {
+  const void* entry;
+  const char* name;
+  /// Bit i is set once GPU i has loaded it. Loading can take long, so the first launch counts as a wait.
+  mutable std::atomic<uint64_t> loaded_on{0};
+};
+
+struct Grid {
+  uint32_t blocks_x = 1;
+  uint32_t blocks_y = 1;  ///< At most 65535, as is `blocks_z`.
+  uint32_t blocks_z = 1;
+  uint32_t threads = 256;
+  uint32_t shared_bytes = 0;  ///< Dynamic shared memory, at most 48 KiB.
+};
+
+/// Where a kernel reports a bad index, in mapped host memory. It writes the other fields, fences, and sets `raised`,
+/// unless that is set already. There is no device-side assert, so the GPU stays usable.
+struct IndexFault {
+  const char* op;  ///< A host pointer, which the kernel only passes on.
+  int64_t index;
+  int64_t size;
+  int32_t raised;
+};
+
+/// The lookups that the kernel files export; see library.h.
+struct KernelLibrary;
+
+}  // namespace wick::kernels

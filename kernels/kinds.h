@@ -1,0 +1,49 @@
+#pragma once
+
+// What the front end asks of a kernel family, as plain values that both back ends pass on to their kernels.
+
+#include <cstdint>
+
+namespace wick::kernels {
+
+/// An elementwise op's position in `MapOps`; get one from `map_op<Add>`.
+enum class MapOp : uint8_t {};
+
+enum class ReduceOp : uint8_t { sum, mean, max, min, argmax, argmin };
+
+enum class ScatterOp : uint8_t { assign, add };
+
+enum class Distribution : uint8_t {
+  uniform,      ///< Floats in [0, 1).
+  normal,       ///< Floats.
+  bernoulli,    ///< Floats: `value` with `probability`, else 0.
+  integer,      ///< int64 in [low, low + count).
+  permutation,  ///< int64: each of 0 to `count - 1` once.
+};
+
+/// One random tensor. Element i is a pure function of these fields and i; see philox.h.
+struct Draw {
+  Distribution distribution;
+  uint64_t seed;
+  uint64_t serial;  ///< How many draws came before it since the seed was set.
+  int64_t low = 0;
+  uint64_t count = 0;
+  double probability = 0;
+  double value = 0;
+};
+
+enum class UpdateRule : uint8_t { sgd, adamw };
+
+/// One optimizer step's settings. SGD's momentum is `beta1`.
+struct UpdateSettings {
+  UpdateRule rule;
+  bool nesterov = false;
+  double lr = 0;
+  double weight_decay = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  int64_t step = 1;
+};
+
+}  // namespace wick::kernels

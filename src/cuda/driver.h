@@ -1,0 +1,108 @@
+#pragma once
+
+// The seam under the CUDA back end. Only its one real implementation and the vendor libraries' wrappers include NVIDIA
+// headers, so everything above it builds and is tested with no toolkit and no GPU.
+//
+// Calls are thread-safe. A failure throws an `Error` and leaves no error pending for the next call; those that free
+// never throw.
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <wick/device.h>
+#include <wick/diagnosis.h>
+
+#include "kernels/cuda/kernel.h"
+
+namespace wick::detail {
+
+using kernels::Grid;
+using kernels::Kernel;
+using kernels::KernelLibrary;
+
+struct StreamHandle {
+  void* native = nullptr;
+  int device = 0;
+};
+
+struct EventHandle {
+  void* native = nullptr;
+};
+
+/// What launch plans need to know of a GPU.
+struct DeviceLimits {
+  int multiprocessors = 0;
+  int threads_per_multiprocessor = 0;
+  int capability = 0;  ///< 86 for 8.6.
+};
+
+struct DeviceMemory {
+  size_t free = 0;
+  size_t total = 0;
+};
+
+enum class Direction : uint8_t { upload, download, between_devices };
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // These three start no context.
+  virtual gpu::Diagnosis diagnose(int device) = 0;
+  virtual int device_count() = 0;
+  virtual DeviceInfo describe(int device) = 0;
+
+  /// Starts the context of a device that `diagnose` found usable. Throws `gpu::Unavailable` if it will not start.
+  virtual DeviceLimits start(int device) = 0;
+  /// Makes `device` this thread's current one, as vendor libraries need.
+  virtual void activate(int device) = 0;
+  virtual const KernelLibrary& kernels() = 0;
+
+  /// Null when there is no room, as from `allocate_pinned`.
+  virtual void* allocate(int device, size_t bytes) = 0;
+  virtual void free(int device, void* data) noexcept = 0;
+  virtual DeviceMemory memory(int device) = 0;
+
+  /// Pinned for every GPU. Up to `mapped_limit` bytes, kernels can also reach it at the same address.
+  virtual void* allocate_pinned(int device, size_t bytes) = 0;
+  static constexpr size_t mapped_limit = size_t{2} << 20;
+  virtual void free_pinned(void* data, size_t bytes) noexcept = 0;
+  /// Pins the user's memory. False if it is pinned already, and so not ours to unpin.
+  virtual bool pin(int device, void* data, size_t bytes) = 0;
+  virtual void unpin(void* data) noexcept = 0;
+  /// The GPU whose memory `data` points into, or -1.
+  virtual int device_of(const void* data) = 0;
+
+  /// Streams and events are never destroyed, only reused.
+  virtual StreamHandle create_stream(int device) = 0;
+  virtual bool is_done(StreamHandle stream) = 0;
+  virtual void synchronize(StreamHandle stream) = 0;
+
+  virtual EventHandle create_event(int device, bool timed) = 0;
+  virtual void record(EventHandle event, StreamHandle stream) = 0;
+  /// Makes `stream` wait for what `event` marks now, whatever it is recorded for later.
+  virtual void wait(StreamHandle stream, EventHandle event) = 0;
+  virtual bool is_done(EventHandle event) = 0;
+  virtual void synchronize(EventHandle event) = 0;
+  virtual float milliseconds_between(EventHandle start, EventHandle end) = 0;
+
+  /// Host memory is pinned.
+  virtual void copy(void* to, const void* from, size_t bytes, Direction direction, StreamHandle stream) = 0;
+  /// Lets copies between the two go directly, where the hardware can; otherwise the driver stages them.
+  virtual void enable_peer_access(int device, int peer) = 0;
+  virtual void clear(void* data, size_t bytes, StreamHandle stream) = 0;
+
+  /// Loads, and if need be compiles, the kernel's file.
+  virtual void load(const Kernel& kernel, int device) = 0;
+  virtual void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
+                      StreamHandle stream) = 0;
+
+  /// False for a stand-in, whose streams and memory cuBLASLt and its kin could not use.
+  virtual bool has_vendor_libraries() const = 0;
+};
+
+/// The CUDA runtime's driver, or null in a build without CUDA. Getting it makes no call to NVIDIA's code.
+Driver* system_driver();
+
+}  // namespace wick::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+// Every wait of the host for the GPU or its driver goes through here, so that none is silent.
+
+#include <string>
+
+#include "src/tensor/function_ref.h"
+
+namespace wick::detail {
+
+/// Whether a profile or this thread's `NoHostWait` would notice a wait. Worth asking before a poll that only serves to
+/// tell a real wait from none.
+bool waits_are_observed();
+
+/// Runs `wait`, and records it under the current call. Under `NoHostWait` it throws instead. `cause` completes
+/// "waited 3 ms for ...", and is asked for only if someone is looking.
+void host_wait(FunctionRef<std::string()> cause, FunctionRef<void()> wait);
+
+inline void host_wait(const char* cause, FunctionRef<void()> wait) {
+  host_wait([cause] { return std::string(cause); }, wait);
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "src/cuda/driver.h"
+#include "src/tensor/backend.h"
+#include "src/tensor/function_ref.h"
+
+namespace wick::detail {
+
+class Context;
+class Queue;
+
+/// One op's work on this thread's current stream. Name the operands first, which orders the stream after whatever
+/// they conflict with elsewhere; then run kernels. The destructor notes the use in each operand's storage.
+class Launch {
+ public:
+  explicit Launch(Device device);
+  Launch(Context& context, Queue& queue) : context_(context), queue_(queue) {}
+  ~Launch();
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+
+  /// A null storage, as of an operand left out, is ignored.
+  void uses(Storage* storage, Access access);
+  void reads(const View& view) { uses(view.storage, Access::read); }
+  void writes(const View& view) { uses(view.storage, Access::write); }
+
+  template <class Arguments>
+  void run(const Kernel& kernel, const Grid& grid, const Arguments& arguments) {
+    static_assert(std::is_trivially_copyable_v<Arguments> && sizeof(Arguments) <= 4096, "Pascal's limit");
+    run(kernel, grid, &arguments, sizeof arguments);
+  }
+  /// Queues work by other means than `run`, such as a vendor library, with the device current and the profile kept.
+  void run_external(FunctionRef<void(StreamHandle)> queue_work);
+
+  /// Uninitialised device memory, aligned to 256 bytes, that lasts for this op's kernels.
+  void* scratch(size_t bytes);
+
+  /// `counter_count` device words that are 0 when a kernel starts and that it must leave at 0. They let the last block
+  /// to finish combine the others' results, with no second launch.
+  uint32_t* counters();
+  static constexpr int counter_count = 4096;
+
+  /// Where kernels report a bad index to this thread.
+  kernels::IndexFault* index_fault();
+
+  const DeviceLimits& limits() const;
+  const KernelLibrary& kernels() const;
+  Driver& driver() const;
+  int device_index() const;
+
+ private:
+  struct Operand {
+    Storage* storage;
+    Access access;
+  };
+  static constexpr int inline_operands = 8;
+  static constexpr int inline_scratch = 2;
+
+  void run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes);
+
+  Context& context_;
+  Queue& queue_;
+  int operand_count_ = 0;
+  Operand operands_[inline_operands];
+  std::vector<Operand> more_operands_;
+  Ref<Storage> scratch_[inline_scratch];
+  std::vector<Ref<Storage>> more_scratch_;
+};
+
+}  // namespace wick::detail

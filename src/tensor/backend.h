@@ -1,0 +1,148 @@
+#pragma once
+
+// The seam between the front end and the devices: one virtual per kernel family.
+//
+// The front end has validated, promoted, broadcast and allocated. So, unless a family says otherwise: all views are on
+// one device, none is empty, and outputs overlap neither themselves nor an input. Any view may be misaligned by whole
+// elements and may hold more than 2^31 of them. 16-bit floats are computed in float32 and rounded once. Results depend
+// on neither the thread count nor timing.
+
+#include <span>
+
+#include <wick/dtype.h>
+#include <wick/shape.h>
+
+#include "kernels/kinds.h"
+#include "src/tensor/storage.h"
+
+namespace wick::detail {
+
+using kernels::Draw;
+using kernels::MapOp;
+using kernels::ReduceOp;
+using kernels::ScatterOp;
+using kernels::UpdateSettings;
+
+/// Strided elements. Strides count elements; 0 repeats one.
+struct View {
+  void* data = nullptr;
+  Storage* storage = nullptr;  ///< Null for an operand that was left out.
+  DType dtype = float32;
+  Shape shape = {};
+  Shape strides = {};
+
+  explicit operator bool() const { return storage != nullptr; }
+  Device device() const { return storage->device(); }
+  int64_t numel() const {
+    int64_t count = 1;
+    for (const int64_t size : shape) count *= size;
+    return count;
+  }
+};
+
+/// An elementwise operand: a view with the output's shape, or, if there is none, the scalar.
+struct Input {
+  View view = {};
+  Scalar scalar = {};
+};
+
+/// What an allocation is for, to name in the error if memory runs out.
+struct Purpose {
+  const Shape& shape;
+  DType dtype;
+};
+
+/// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean.
+struct Gemm {
+  View out;        ///< [batch, m, n], contiguous.
+  View a;          ///< [batch, m, k], k > 0. One of the last two strides is 1; the others are anything, 0 included.
+  View b;          ///< [batch, k, n], likewise.
+  View bias = {};  ///< [n], contiguous.
+  /// [m], contiguous, for floats and a batch of 1: receives the sums of the rows of `a`. That is a linear layer's bias
+  /// gradient, which so costs no launch of its own.
+  View row_sums = {};
+};
+
+/// Cross-entropy over contiguous rows. A bad label is reported as a bad index is, and counts as ignored.
+struct CrossEntropy {
+  View logits;  ///< [rows, classes], floating point.
+  View labels;  ///< [rows], int64.
+  View weight;  ///< [classes], of the logits' dtype; may be left out.
+  /// [rows + 1], float64 for float64 logits and else float32. Forward writes each row's log-sum-exp, then the divisor
+  /// of the loss: for a mean the total weight of the rows not ignored, and else 1.
+  View saved;
+  int64_t ignore_index;
+  bool reduce;  ///< The loss is one number, not one per row.
+  bool mean;    ///< With `reduce`: divide it by the total weight.
+};
+
+/// One parameter in an optimizer step: contiguous arrays of `count` elements. Unused state is null.
+struct UpdateSlot {
+  static constexpr int arrays = 4;  ///< The parameter, its gradient, and the first and second moment.
+  void* data[arrays];
+  Storage* storage[arrays];
+  int64_t count;
+};
+
+class Backend {
+ public:
+  /// `bytes` may be 0. The memory is aligned to at least 64 bytes.
+  virtual Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) = 0;
+
+  /// Any layout.
+  virtual void fill(const View& out, Scalar value) = 0;
+  /// `out[i] = start + i * step`, computed in int64 if both are integers and else in double. One contiguous dimension.
+  virtual void arange(const View& out, Scalar start, Scalar step) = 0;
+  /// Contiguous, with the dtype that the distribution asks for.
+  virtual void random(const View& out, const Draw& draw) = 0;
+
+  /// One shape, any layouts and dtypes.
+  virtual void copy(const View& out, const View& in) = 0;
+  /// Any layouts; `out` may be exactly one of the inputs. At least one input is a view. The views share a dtype in the
+  /// op's domain, which is also that of `out` unless the op gives booleans. Scalars are converted to its compute type.
+  virtual void map(MapOp op, const View& out, std::span<const Input> inputs) = 0;
+  /// As `map`, for any dtype; both choices may be scalars.
+  virtual void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) = 0;
+
+  /// `out` is contiguous and has the rank of `in`, with size 1 where it is reduced; `in` has any layout and is not
+  /// boolean. Sums of integers and positions are int64, and all else has the dtype of `in`; `mean` takes only floats.
+  /// NaN wins a maximum or minimum. A position is the first, counted row-major over the reduced dimensions.
+  virtual void reduce(ReduceOp op, const View& out, const View& in) = 0;
+  /// Running sums along the middle of contiguous [outer, length, inner] views of one dtype: int64 or floating point.
+  virtual void scan(const View& out, const View& in) = 0;
+
+  virtual void gemm(const Gemm& product) = 0;
+
+  /// `out[..., i, ...] = in[..., index[..., i, ...], ...]` along `dim`. `index` is int64 and has the shape of `out`, as
+  /// `in` has but for `dim`. Any layouts: whole rows are chosen by an index whose other strides are 0. A bad index is
+  /// an `index_error`, at once on the CPU and at this thread's next host read on a GPU. `in` may be empty.
+  virtual void gather(const View& out, const View& in, int dim, const View& index) = 0;
+  /// The reverse: `out[..., index[..., i, ...], ...]` is assigned `in[..., i, ...]`, or has it added. On a GPU, the
+  /// order among repeated indices is not defined. On the CPU a bad index throws before anything is written.
+  virtual void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) = 0;
+
+  /// Along the middle of contiguous floating-point [outer, length, inner] views.
+  virtual void softmax(const View& out, const View& in, bool log) = 0;
+  /// `out` is the gradient of the input, given the forward `result` and its `gradient`.
+  virtual void softmax_backward(const View& out, const View& gradient, const View& result, bool log) = 0;
+
+  /// `loss` is contiguous and has the logits' dtype.
+  virtual void cross_entropy(const View& loss, const CrossEntropy& problem) = 0;
+  /// `out` is contiguous like the logits; `gradient` is contiguous like the loss.
+  virtual void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) = 0;
+
+  /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.
+  virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots,
+                      const UpdateSettings& settings) = 0;
+
+ protected:
+  ~Backend() = default;  // Back ends outlive every tensor, static ones included.
+};
+
+Backend& cpu_backend();
+/// Defined in src/cuda, in every build: with no usable GPU, `allocate` throws the diagnosis.
+Backend& cuda_backend();
+
+inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(); }
+
+}  // namespace wick::detail

@@ -1,0 +1,46 @@
+#include "src/tensor/check.h"
+
+#include <cstdio>
+
+namespace wick::detail {
+
+Text::Text(Scalar number) {
+  if (number.dtype() == boolean) {
+    text = number.as<bool>() ? "true" : "false";
+  } else if (number.dtype() == int64) {
+    text = std::to_string(number.as<int64_t>());
+  } else {
+    char digits[32];
+    std::snprintf(digits, sizeof digits, "%g", number.as<double>());
+    text = digits;
+  }
+}
+
+Text::Text(Bytes bytes) {
+  static constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto amount = static_cast<double>(bytes.count);
+  int unit = 0;
+  for (; amount >= 1024; amount /= 1024) ++unit;
+  char digits[32];
+  std::snprintf(digits, sizeof digits, unit == 0 ? "%.0f %s" : "%.2f %s", amount, units[unit]);
+  text = digits;
+}
+
+std::string join(std::initializer_list<Text> parts) {
+  std::string joined;
+  for (const Text& part : parts) joined += part.text;
+  return joined;
+}
+
+std::string in_current_call(const std::string& text) {
+  return current_call.name == nullptr ? text : message(current_call.name, ": ", text);
+}
+
+Error index_error(const char* op, int64_t index, int64_t size) {
+  return {ErrorKind::index, message(op, ": index ", index, " is out of range for size ", size,
+                                    "; indices and labels must be in [0, ", size, ")")};
+}
+
+void notice(const std::string& text) noexcept { std::fprintf(stderr, "wick: %s\n", text.c_str()); }
+
+}  // namespace wick::detail

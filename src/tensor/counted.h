@@ -1,0 +1,104 @@
+#pragma once
+
+// Reference counts and recycled headers: what lets a small op run with no heap allocation.
+
+#include <atomic>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+namespace wick::detail {
+
+/// A base for objects that `Ref` counts. They are born with one reference.
+class Counted {
+ public:
+  Counted() = default;
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+
+  void retain() const noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+  /// Whether that was the last reference. The sole owner needs no locked instruction to learn so.
+  bool release() const noexcept { return is_unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  bool is_unique() const noexcept { return references_.load(std::memory_order_acquire) == 1; }
+
+ private:
+  mutable std::atomic<int> references_{1};
+};
+
+template <class T>
+class Ref {
+ public:
+  Ref() = default;
+  /// Takes over the reference that `object` was born with.
+  explicit Ref(T* object) noexcept : object_(object) {}
+  Ref(const Ref& other) noexcept : object_(other.object_) {
+    if (object_ != nullptr) object_->retain();
+  }
+  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() {
+    if (object_ != nullptr && object_->release()) delete object_;
+  }
+
+  T* get() const noexcept { return object_; }
+  T* operator->() const noexcept { return object_; }
+  T& operator*() const noexcept { return *object_; }
+  explicit operator bool() const noexcept { return object_ != nullptr; }
+
+ private:
+  T* object_ = nullptr;
+};
+
+/// Derive a final class `T` from this to have `new` and `delete` reuse a few of its headers per thread.
+template <class T>
+class Recycled {
+ public:
+  static void* operator new(size_t bytes) {
+    if (shelf_.first == nullptr) return ::operator new(bytes);
+    ++shelf_.room;
+    return std::exchange(shelf_.first, shelf_.first->next);
+  }
+
+  static void operator delete(void* header) noexcept {
+    if (!shelf_.opened) open_shelf();
+    if (shelf_.room == 0) return ::operator delete(header);
+    --shelf_.room;
+    shelf_.first = ::new (header) Spare{shelf_.first};
+  }
+
+ private:
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr int capacity = 0;  // Reuse would hide a use after free.
+#else
+  static constexpr int capacity = 256;
+#endif
+
+  struct Spare {
+    Spare* next;
+  };
+
+  // Trivially destructible, because a static tensor is freed after the thread's destructors have run.
+  struct Shelf {
+    Spare* first;
+    int room;
+    bool opened;
+  };
+
+  [[gnu::noinline]] static void open_shelf() noexcept {
+    struct Closer {
+      ~Closer() {
+        while (shelf_.first != nullptr) ::operator delete(std::exchange(shelf_.first, shelf_.first->next));
+        shelf_.room = 0;
+      }
+    };
+    thread_local const Closer closer;
+    shelf_ = {nullptr, capacity, true};
+  }
+
+  static inline constinit thread_local Shelf shelf_{};
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include <wick/device.h>
+
+#include "src/tensor/counted.h"
+
+namespace wick::detail {
+
+enum class Access : uint8_t { read, write };
+
+/// Counted bytes on one device. A subclass says how they are freed. Device and pinned memory also tracks the queued
+/// work that uses it; pageable memory never has any, since a copy is done with it when the call returns.
+class Storage : public Counted {
+ public:
+  virtual ~Storage() = default;
+
+  std::byte* data() const { return data_; }
+  size_t bytes() const { return bytes_; }
+  Device device() const { return device_; }
+  bool is_pinned() const { return pinned_; }
+  /// Whether the memory is the user's, who can see it with no tensor.
+  bool is_borrowed() const { return borrowed_; }
+
+  /// Counts in-place writes, through any view. Autograd compares it.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+  /// Waits on the host for the queued work that conflicts with `access`, then throws any error that it reported.
+  virtual void wait(Access /*access*/) {}
+  /// Whether `wait(Access::write)` would return at once.
+  virtual bool ready() { return true; }
+  /// Makes `data()` good for the user: waits on the CPU, and orders the current stream on a GPU.
+  virtual void expose(Access access) { wait(access); }
+
+ protected:
+  Storage(void* data, size_t bytes, Device device, bool pinned = false, bool borrowed = false)
+      : data_(static_cast<std::byte*>(data)), bytes_(bytes), device_(device), pinned_(pinned), borrowed_(borrowed) {}
+
+ private:
+  std::byte* data_;
+  size_t bytes_;
+  Device device_;
+  bool pinned_;
+  bool borrowed_;
+  std::atomic<uint64_t> version_{0};
+};
+
+}  // namespace wick::detail

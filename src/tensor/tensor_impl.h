@@ -1,0 +1,92 @@
+#pragma once
+
+// What is behind a `Tensor`, and the steps that every op's front end shares.
+
+#include <memory>
+#include <vector>
+
+#include <wick/tensor.h>
+
+#include "src/tensor/backend.h"
+#include "src/tensor/check.h"
+#include "src/tensor/storage.h"
+
+namespace wick::detail {
+
+struct AutogradState;
+
+struct TensorImpl final : Counted, Recycled<TensorImpl> {
+  TensorImpl(Ref<Storage> storage, DType dtype, const Shape& shape, const Shape& strides, int64_t offset);
+  ~TensorImpl();
+
+  Ref<Storage> storage;
+  Shape shape;
+  Shape strides;   ///< In elements.
+  int64_t offset;  ///< In elements.
+  int64_t numel;
+  DType dtype;
+  std::unique_ptr<AutogradState> autograd;  ///< Null until the tensor takes part in a graph.
+  std::vector<Tensor> companions;
+
+  Device device() const { return storage->device(); }
+  std::byte* data() const { return storage->data() + offset * element_size(dtype); }
+};
+
+struct TensorAccess {
+  static TensorImpl* pointer(const Tensor& tensor) { return tensor.impl_; }
+  /// Takes over one reference.
+  static Tensor adopt(TensorImpl* impl) {
+    Tensor tensor;
+    tensor.impl_ = impl;
+    return tensor;
+  }
+};
+
+/// Throws for an undefined tensor.
+inline TensorImpl& impl(const Tensor& tensor) {
+  TensorImpl* pointer = TensorAccess::pointer(tensor);
+  WICK_CHECK(pointer != nullptr, value, "the tensor is undefined: it was never assigned, was moved from, or is a ",
+             "gradient that backward() has not produced; check defined() first");
+  return *pointer;
+}
+
+/// The bytes that `shape` takes. Throws if a size is negative or the total overflows.
+size_t checked_bytes(const Shape& shape, DType dtype);
+
+Shape contiguous_strides(const Shape& shape);
+
+/// Whether the elements fill a range of memory exactly once, in some order of the dimensions.
+bool is_dense(const Shape& shape, const Shape& strides);
+
+/// The number of elements from the first to the last in memory, gaps included; 0 for an empty shape.
+int64_t extent(const Shape& shape, const Shape& strides);
+
+/// A tensor over `storage`, with no history. The layout is not checked.
+inline Tensor make_tensor(Ref<Storage> storage, DType dtype, const Shape& shape, const Shape& strides,
+                          int64_t offset = 0) {
+  return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, shape, strides, offset));
+}
+
+/// A new contiguous tensor with uninitialised elements.
+inline Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
+                     contiguous_strides(shape));
+}
+
+/// The tensor as it is, without waiting for anything. Back ends are given `reading` or `writing` instead.
+inline View view_of(const Tensor& tensor) {
+  const TensorImpl& self = impl(tensor);
+  return {self.data(), self.storage.get(), self.dtype, self.shape, self.strides};
+}
+
+/// The tensor as a back end's operand. Pinned memory first waits for copies in flight; a GPU orders its own launches.
+inline View accessing(const Tensor& tensor, Access access) {
+  View view = view_of(tensor);
+  if (view.storage->is_pinned()) view.storage->wait(access);
+  return view;
+}
+inline View reading(const Tensor& tensor) { return accessing(tensor, Access::read); }
+/// Leaves the version alone: that is for in-place ops to bump.
+inline View writing(const Tensor& tensor) { return accessing(tensor, Access::write); }
+
+}  // namespace wick::detail
