@@ -1,0 +1,64 @@
+#pragma once
+
+// Every GPU kernel, by family. Each lookup's comment names the struct in arguments.h that its kernels take. Looking one
+// up loads nothing.
+
+#include <cstddef>
+
+#include <wick/dtype.h>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/kinds.h"
+
+namespace wick::kernels {
+
+/// `vector` moves up to 16 aligned bytes at a time; `strided` takes any layout, one element at a time.
+enum class Variant : uint8_t { vector, strided };
+
+/// Whether a reduction's 16-byte loads hold elements of one result (`rows`) or of neighbouring ones (`columns`).
+enum class ReduceVariant : uint8_t { rows, columns, strided };
+
+/// Only float32 has `vector` products; the other fields choose among those.
+struct GemmVariant {
+  Variant loads = Variant::strided;
+  bool a_along_k = true;  ///< Whether k is the dimension of `a` with stride 1.
+  bool b_along_k = true;
+  bool wide = false;  ///< Tiles have twice the columns.
+};
+
+struct KernelLibrary {
+  const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
+  const Kernel& (*write_small)();                 ///< `WriteSmallArguments`
+  const Kernel& (*fill)();                        ///< `FillArguments`
+  const Kernel& (*arange)(DType);                 ///< `ArangeArguments`
+  const Kernel& (*random)(Distribution, DType);   ///< `RandomArguments`
+  const Kernel& (*transpose)(size_t item_bytes);  ///< `TransposeArguments`
+
+  // These take `ElementwiseArguments`.
+  const Kernel& (*copy)(size_t item_bytes, Variant);
+  const Kernel& (*cast)(DType to, DType from, Variant);
+  const Kernel& (*where)(size_t item_bytes, Variant);
+  const Kernel& (*map)(MapOp, DType, Variant);
+
+  const Kernel& (*total)();                        ///< `TotalArguments`
+  const Kernel& (*sum)(DType, ReduceVariant);      ///< `ReduceArguments`
+  const Kernel& (*extreme)(DType, ReduceVariant);  ///< `ReduceArguments`
+  const Kernel& (*scan)(DType);                    ///< `ScanArguments`
+  const Kernel& (*gemm)(DType, GemmVariant);       ///< `GemmArguments`
+
+  // These take `IndexArguments`. An item is an element, or up to 16 bytes of a row.
+  const Kernel& (*gather)(size_t item_bytes);
+  const Kernel& (*scatter)(size_t item_bytes);
+  const Kernel& (*scatter_add)(DType);
+
+  const Kernel& (*softmax)(DType, Variant);                 ///< `SoftmaxArguments`
+  const Kernel& (*softmax_backward)(DType, Variant);        ///< `SoftmaxArguments`
+  const Kernel& (*cross_entropy)(DType, Variant);           ///< `CrossEntropyArguments`
+  const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
+  const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
+};
+
+/// The kernels that nvcc built. Not defined in a build without CUDA.
+const KernelLibrary& native_kernels();
+
+}  // namespace wick::kernels
