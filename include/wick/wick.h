@@ -4,12 +4,16 @@
 
 #include <wick/autograd.h>
 #include <wick/create.h>
+#include <wick/data.h>
 #include <wick/device.h>
 #include <wick/diagnosis.h>
 #include <wick/dtype.h>
 #include <wick/error.h>
 #include <wick/gpu.h>
+#include <wick/io.h>
+#include <wick/nn.h>
 #include <wick/ops.h>
+#include <wick/optim.h>
 #include <wick/profile.h>
 #include <wick/shape.h>
 #include <wick/tensor.h>

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+struct DataLoaderOptions {
+  int64_t batch_size = 1;
+  bool shuffle = false;    ///< The order then depends on `seed` and the epoch alone; `manual_seed` plays no part.
+  bool drop_last = false;  ///< Leave out a last batch that is short.
+  uint64_t seed = 0;
+  Device device = cpu;      ///< Where the batches arrive.
+  int num_workers = 1;      ///< Threads that make batches; with 0 the loop's own thread does. The order is the same.
+  int prefetch_factor = 4;  ///< The most batches that are ahead of the loop, per worker.
+};
+
+namespace detail {
+
+class BatchSource;
+class Epoch;
+
+/// Writes the tensors of the sample at `index` into `fields`.
+using SampleReader = std::function<void(int64_t index, std::span<Tensor> fields)>;
+
+/// All of `DataLoader` that does not depend on the number of fields.
+class Loader {
+ public:
+  Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options);
+  Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options);
+  // Moving copies, so that no loader is ever empty.
+  Loader(const Loader&) = default;
+  Loader& operator=(const Loader&) = default;
+  ~Loader() = default;
+
+  int64_t batches() const;
+  void set_epoch(int64_t epoch) { epoch_ = epoch; }
+  std::shared_ptr<Epoch> start_epoch();
+  /// Fills `fields` with the next batch, or returns false.
+  static bool next(Epoch& epoch, std::span<Tensor> fields);
+
+ private:
+  std::shared_ptr<const BatchSource> source_;
+  DataLoaderOptions options_;
+  int64_t epoch_ = 0;
+};
+
+template <class Sample>
+constexpr size_t count_fields() {
+  if constexpr (std::is_base_of_v<Tensor, Sample>) {
+    return 1;
+  } else {
+    return std::tuple_size_v<Sample>;
+  }
+}
+
+template <class Source>
+using SampleOf = std::remove_cvref_t<decltype(std::declval<const Source&>()[int64_t{}])>;
+
+}  // namespace detail
+
+/// Your own data: `size()` samples, each a tensor or a pair, tuple or array of tensors. Workers call `operator[]` at
+/// the same time, under `NoGrad`.
+template <class T>
+concept Dataset = requires(const T& dataset, int64_t index) {
+  static_cast<int64_t>(dataset.size());
+  dataset[index];
+};
+
+/// Batches of `Fields` tensors. For a GPU, workers gather them in pinned memory and upload them ahead of their use.
+///
+///     DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true, .device = cuda});
+///     for (auto [x, target] : loader) {}
+///
+/// Each loop is the next epoch. A worker's exception is thrown in the loop, where its batch would have come. Leaving a
+/// loop early stops its workers.
+template <size_t Fields = 2>
+class DataLoader {
+ public:
+  using Batch = std::array<Tensor, Fields>;
+
+  /// Sample `i` is row `i` of each tensor. They are not copied, and may be on any device.
+  explicit DataLoader(const Tensor (&tensors)[Fields], const DataLoaderOptions& options = {})
+      : loader_(tensors, options) {}
+
+  /// Keeps `dataset`, whose samples all have the same shapes and dtypes.
+  template <Dataset Source>
+  explicit DataLoader(Source dataset, const DataLoaderOptions& options = {})
+      : loader_(over(std::make_shared<const Source>(std::move(dataset)), options, std::make_index_sequence<Fields>())) {
+  }
+
+  struct End {};
+
+  class Iterator {
+   public:
+    using value_type = Batch;
+    using difference_type = ptrdiff_t;
+
+    const Batch& operator*() const { return batch_; }
+    Iterator& operator++() {
+      if (epoch_ && !detail::Loader::next(*epoch_, batch_)) epoch_.reset();
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(End) const { return !epoch_; }
+
+   private:
+    friend class DataLoader;
+    std::shared_ptr<detail::Epoch> epoch_;
+    Batch batch_;
+  };
+
+  /// Starts the next epoch, and waits for its first batch to be made.
+  Iterator begin() {
+    Iterator first;
+    first.epoch_ = loader_.start_epoch();
+    return ++first;
+  }
+  End end() const { return {}; }
+
+  /// The number of batches in an epoch.
+  int64_t size() const { return loader_.batches(); }
+  /// Makes the next loop this epoch, counted from 0, as when resuming from a checkpoint.
+  void set_epoch(int64_t epoch) { loader_.set_epoch(epoch); }
+
+ private:
+  template <class Source, size_t... Field>
+  static detail::Loader over(const std::shared_ptr<const Source>& dataset, const DataLoaderOptions& options,
+                             std::index_sequence<Field...>) {
+    using Sample = detail::SampleOf<Source>;
+    static_assert(detail::count_fields<Sample>() == Fields, "each sample must hold one tensor per field");
+    const auto read = [dataset](int64_t index, std::span<Tensor> fields) {
+      const Sample& sample = (*dataset)[index];
+      if constexpr (std::is_base_of_v<Tensor, Sample>) {
+        fields[0] = sample;
+      } else {
+        ((fields[Field] = get<Field>(sample)), ...);
+      }
+    };
+    return {static_cast<int64_t>(dataset->size()), Fields, read, options};
+  }
+
+  detail::Loader loader_;
+};
+
+template <Dataset Source>
+DataLoader(Source, const DataLoaderOptions& = {}) -> DataLoader<detail::count_fields<detail::SampleOf<Source>>()>;
+
+}  // namespace wick
