@@ -7,6 +7,7 @@
 #include <wick/data.h>
 #include <wick/device.h>
 #include <wick/diagnosis.h>
+#include <wick/doctor.h>
 #include <wick/dtype.h>
 #include <wick/error.h>
 #include <wick/gpu.h>

@@ -1,0 +1,25 @@
+#pragma once
+
+// The little that diagnosis needs from the toolkit. Defined in src/cuda/nvidia, or without CUDA in src/cuda/absent.
+
+#include <string>
+
+#include <wick/doctor.h>
+
+namespace wick::detail {
+
+struct BuildFacts {
+  int toolkit = 0;  ///< 13000 for CUDA 13.0; 0 in a build without CUDA.
+  gpu::Code code;
+  std::string toolkit_libraries;  ///< The toolkit's library folder on the machine that built wick.
+};
+
+const BuildFacts& build_facts();
+
+/// Starts the CUDA runtime, but no context, and returns its `cudaError_t`.
+int start_runtime();
+
+/// The runtime's words for a `cudaError_t`.
+std::string runtime_error_text(int error);
+
+}  // namespace wick::detail
