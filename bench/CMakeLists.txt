@@ -1,0 +1,37 @@
+# The programs that compare.py runs. It builds libtorch's itself, where PyTorch is installed.
+
+find_package(benchmark REQUIRED)
+
+function(wick_add_benchmark target)
+  add_executable(${target} ${ARGN})
+  wick_set_options(${target})
+endfunction()
+
+add_library(wick_heap_count OBJECT heap_count.cpp)
+wick_set_options(wick_heap_count)
+
+wick_add_benchmark(wick_benchmarks main.cpp wick_cases.cpp)
+target_link_libraries(wick_benchmarks PRIVATE wick::wick wick_heap_count benchmark::benchmark Threads::Threads)
+
+# Debian's Google Benchmark is shared only. With a copy beside it, the folder of programs runs on any machine.
+get_target_property(benchmark_type benchmark::benchmark TYPE)
+if(benchmark_type STREQUAL SHARED_LIBRARY)
+  set_target_properties(wick_benchmarks PROPERTIES BUILD_RPATH $ORIGIN)
+  add_custom_command(TARGET wick_benchmarks POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:benchmark::benchmark>
+            $<TARGET_FILE_DIR:wick_benchmarks>/$<TARGET_SONAME_FILE_NAME:benchmark::benchmark>)
+endif()
+
+wick_add_benchmark(wick_cold_start cold_start.cpp)
+target_link_libraries(wick_cold_start PRIVATE wick::wick)
+wick_add_benchmark(empty_program peers/empty_program.cpp)
+add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start empty_program)
+
+if(WICK_HAS_CUDA)
+  include(peers/bare_cuda.cmake)
+  wick_add_benchmark(bare_benchmarks peers/bare_benchmarks.cpp)
+  target_link_libraries(bare_benchmarks PRIVATE wick_bare_cuda wick_heap_count)
+  wick_add_benchmark(bare_cold_start peers/bare_cold_start.cu)
+  target_compile_options(bare_cold_start PRIVATE ${WICK_NVCC_OPTIONS})
+  add_dependencies(benchmarks bare_benchmarks bare_cold_start)
+endif()

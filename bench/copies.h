@@ -1,0 +1,38 @@
+#pragma once
+
+// The launch and copy workloads, written once over a `Runtime` (see workloads.h). `wick bench` runs them too.
+
+#include "bench/sizes.h"
+#include "bench/timing.h"
+
+namespace bench {
+
+template <class Runtime>
+double small_op_seconds(const Runtime& runtime) {
+  const auto a = runtime.randn({small_op_elements});
+  const auto b = runtime.randn({small_op_elements});
+  return median_seconds_each(
+      small_ops_in_a_row, [&] { const auto total = a + b; }, [&] { runtime.synchronize(); });
+}
+
+/// One copy, until it has landed.
+template <class Runtime>
+double copy_seconds(const Runtime& runtime, Route route, size_t bytes) {
+  std::vector<float> memory = pageable_floats(bytes);
+  auto host = runtime.borrow(memory);
+  if (route == Route::pinned_up || route == Route::pinned_down) host = runtime.pin(host);
+  if (route == Route::pageable_up || route == Route::pinned_up) {
+    return median_seconds([&] { runtime.land(runtime.upload(host)); });
+  }
+
+  const auto source = runtime.upload(host);
+  runtime.synchronize();
+  if (route == Route::plain_down) return median_seconds([&] { runtime.land(runtime.download(source)); });
+  if (route != Route::on_device) return median_seconds([&] { runtime.land(host.copy_(source)); });
+  return median_seconds([&] {
+    const auto copy = source.clone();
+    runtime.synchronize();
+  });
+}
+
+}  // namespace bench

@@ -1,0 +1,49 @@
+// wick's cases on Google Benchmark, whose flags work beside those in cases.h. A case does its own warm-up and takes its
+// own median, exactly as the peers do, so each counts as one iteration.
+
+#include <benchmark/benchmark.h>
+
+#include "bench/wick_cases.h"
+#include "bench/workloads.h"
+
+namespace {
+
+bool any_failed = false;
+
+void run(benchmark::State& state, const bench::Case& measured, bool print_lines) {
+  while (state.KeepRunning()) {
+    try {
+      for (const auto& [name, value] : print_lines ? bench::measure_and_print(measured) : measured.measure()) {
+        if (name == "seconds") {
+          state.SetIterationTime(value);
+        } else {
+          state.counters[name] = value;
+        }
+      }
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+      any_failed = true;
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  const bench::Settings settings(argc, argv);
+  const bench::Wick runtime{settings.cpu ? wick::cpu : wick::cuda};
+  const bench::Workloads workloads(runtime, settings);
+
+  std::vector<bench::Case> cases = workloads.cases();
+  for (bench::Case& each : bench::wick_only_cases(runtime, settings)) cases.push_back(std::move(each));
+  for (const bench::Case& each : settings.select(cases)) {
+    benchmark::RegisterBenchmark(each.name.c_str(), run, each, settings.lines)
+        ->Iterations(1)
+        ->UseManualTime()
+        ->Unit(benchmark::kMicrosecond);
+  }
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+  return any_failed ? 1 : 0;
+}

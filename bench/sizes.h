@@ -1,0 +1,37 @@
+#pragma once
+
+// What the workloads are made of, for every program that runs them.
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace bench {
+
+inline constexpr int small_op_elements = 1024;
+inline constexpr int small_ops_in_a_row = 2000;
+inline constexpr int64_t sample_side = 1000;
+
+inline constexpr int64_t mlp_batch = 128;
+inline constexpr int64_t mlp_widths[] = {784, 512, 256, 10};
+
+inline constexpr size_t frame_bytes = size_t{800} * 800 * 3 * sizeof(float);
+inline constexpr size_t copy_sizes[] = {4096, size_t{224} * 224 * 3 * sizeof(float), frame_bytes, size_t{256} << 20};
+
+/// Where a copy goes. `plain_down` lets the runtime choose the destination, as `to(cpu)` does.
+enum class Route { pageable_up, pinned_up, plain_down, pageable_down, pinned_down, on_device };
+
+struct NamedRoute {
+  Route route;
+  const char* name;
+};
+
+inline constexpr NamedRoute routes[] = {
+    {Route::pageable_up, "pageable_up"},     {Route::pinned_up, "pinned_up"},     {Route::plain_down, "plain_down"},
+    {Route::pageable_down, "pageable_down"}, {Route::pinned_down, "pinned_down"}, {Route::on_device, "on_device"},
+};
+
+/// Ordinary memory with every page touched, so that no runtime's own allocator colours a copy.
+inline std::vector<float> pageable_floats(size_t bytes) { return std::vector<float>(bytes / sizeof(float), 1.5F); }
+
+}  // namespace bench

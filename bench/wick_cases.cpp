@@ -1,0 +1,144 @@
+#include "bench/wick_cases.h"
+
+#include <sys/resource.h>
+
+#include <fstream>
+
+#include "bench/heap_count.h"
+#include "bench/workloads.h"
+
+namespace bench {
+namespace {
+
+using namespace wick;
+
+Figures small_op_heap(const Wick& runtime, const Settings&) {
+  const Tensor a = runtime.randn({small_op_elements});
+  const Tensor b = runtime.randn({small_op_elements});
+  return count_heap_allocations([&] { const Tensor total = a + b; }, [&] { runtime.synchronize(); });
+}
+
+Figures small_op_profiled(const Wick& runtime, const Settings&) {
+  const Profile profile({.print = false});
+  return {{"seconds", small_op_seconds(runtime)}};
+}
+
+/// The GPU's time per step in each op. The profile's own events lengthen short kernels.
+Figures mlp_step_by_op(const Wick& runtime, const Settings& settings) {
+  const int steps = settings.repeats(100);
+  Training<Wick> training(runtime);
+  for (int i = 0; i < 3; ++i) training.step();
+  runtime.synchronize();
+
+  const Profile profile({.print = false});
+  for (int i = 0; i < steps; ++i) training.step();
+  Figures figures;
+  for (const OpTime& op : profile.op_times()) {
+    figures[op.name + " x" + std::to_string(op.count / steps)] = op.milliseconds / 1e3 / steps;
+  }
+  return figures;
+}
+
+Figures training_memory(const Wick& runtime, const Settings& settings) {
+  Training<Wick> training(runtime);
+  const auto after = [&](int steps) {
+    for (int i = 0; i < settings.repeats(steps); ++i) training.step();
+    runtime.synchronize();
+    return gpu::memory_stats(runtime.device).device;
+  };
+  const gpu::CacheStats early = after(100);
+  const gpu::CacheStats late = after(9900);
+  return {{"early_live", early.live},
+          {"late_live", late.live},
+          {"early_reserved", early.reserved()},
+          {"late_reserved", late.reserved()}};
+}
+
+/// Each frame's kernels take longer than its upload, and nothing is read, so the host runs ahead.
+Figures unread_uploads(const Wick& runtime, const Settings& settings) {
+  std::vector<float> memory = pageable_floats(frame_bytes);
+  const Tensor host = Wick::borrow(memory);
+  const Tensor total = runtime.randn({settings.quick ? 1 : 128, host.numel()});
+  const auto held_after = [&](int frames) {
+    for (int i = 0; i < settings.repeats(frames); ++i) total.add_(runtime.upload(host));
+    const gpu::MemoryStats stats = gpu::memory_stats(runtime.device);
+    return stats.device.reserved() + stats.pinned.reserved() + stats.staging.reserved();
+  };
+  const size_t before = held_after(0);
+  const size_t early = held_after(1000);
+  const size_t late = held_after(2000);
+  runtime.synchronize();
+  return {{"early", early - before}, {"late", late - before}};
+}
+
+Figures idle(const Wick& runtime, const Settings&) {
+  copy_seconds(runtime, Route::pageable_up, frame_bytes);
+  return idle_cpu_use();
+}
+
+std::string weight_file(const Settings& settings, const std::string& name) {
+  if (settings.files.empty()) throw std::invalid_argument("needs the weight files that bench/compare.py writes");
+  return settings.files + "/" + name + ".safetensors";
+}
+
+/// peers/pytorch.py does the same as this and `load_file`.
+Figures move_module(const Wick& runtime, const Settings& settings) {
+  const std::map<std::string, Tensor> weights = load_tensors(weight_file(settings, "resnet50"));
+  const auto move = [&] {
+    const nn::Module module = nn::root();
+    for (const auto& [name, value] : weights) {
+      name.starts_with("buffer") ? module.buffer(name, value.clone()) : module.param(name, value.clone());
+    }
+    return seconds_of([&] {
+      module.to(runtime.device);
+      runtime.synchronize();
+    });
+  };
+  return {{"seconds", median_of(move)}};
+}
+
+double resident_bytes() {
+  double size = 0;
+  double resident = 0;
+  if (!(std::ifstream("/proc/self/statm") >> size >> resident)) throw std::runtime_error("/proc is unreadable");
+  return resident * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
+
+double peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024;
+}
+
+/// Each load starts with empty caches, as a program's does. For the peak, it must be the first case of its process.
+Figures load_file(const Wick& runtime, const Settings& settings) {
+  const std::string path = weight_file(settings, "large");
+  sum(runtime.randn({1})).item<float>();
+  const double before = resident_bytes();
+  std::vector<double> loads;
+  for (int i = 0; i < 3; ++i) {
+    std::map<std::string, Tensor> weights;
+    gpu::empty_cache();
+    loads.push_back(seconds_of([&] {
+      weights = load_tensors(path, runtime.device);
+      runtime.synchronize();
+    }));
+  }
+  return {{"seconds", percentile(loads, 0.5)},
+          {"first_seconds", loads.front()},
+          {"extra_ram", peak_resident_bytes() - before}};
+}
+
+}  // namespace
+
+std::vector<Case> wick_only_cases(const Wick& runtime, const Settings& settings) {
+  const auto named = [&](const char* name, Figures (*measure)(const Wick&, const Settings&)) {
+    return Case{name, [=] { return measure(runtime, settings); }};
+  };
+  return {named("small_op_heap", small_op_heap),   named("small_op_profiled", small_op_profiled),
+          named("mlp_step_by_op", mlp_step_by_op), named("training_memory", training_memory),
+          named("unread_uploads", unread_uploads), named("idle", idle),
+          named("load_file", load_file),           named("move_module", move_module)};
+}
+
+}  // namespace bench

@@ -1,0 +1,202 @@
+#pragma once
+
+// The workloads that wick and libtorch share, written once. Ops have the same names in both and are found by their
+// arguments. A `Runtime` supplies the rest:
+//
+//   Tensor, Trainer, NoGrad    a Trainer holds the MLP and AdamW, with `forward(x)` and `step(x, labels)`
+//   randn(shape), labels(n)    on the device
+//   borrow(floats), pin(t)     on the host
+//   upload(t), download(t)     the plain calls
+//   land(t)                    waits for the copy that gave `t`
+//   synchronize()              waits for everything
+
+#include <cmath>
+#include <future>
+
+#include "bench/cases.h"
+#include "bench/copies.h"
+
+namespace bench {
+
+/// The MLP and one batch.
+template <class Runtime>
+struct Training {
+  explicit Training(const Runtime& runtime)
+      : trainer(runtime.device), batch(runtime.randn({mlp_batch, mlp_widths[0]})), labels(runtime.labels(mlp_batch)) {}
+
+  typename Runtime::Tensor step() { return trainer.step(batch, labels); }
+
+  typename Runtime::Trainer trainer;
+  typename Runtime::Tensor batch, labels;
+};
+
+template <class Runtime>
+class Workloads {
+  using Tensor = typename Runtime::Tensor;
+
+ public:
+  Workloads(Runtime runtime, Settings settings) : runtime_(runtime), settings_(std::move(settings)) {}
+
+  /// The cases refer to this object.
+  std::vector<Case> cases() const {
+    std::vector<Case> cases = {
+        {"first_calls", [this] { return first_calls(); }},
+        {"small_op", [this] { return timed(small_op_seconds(runtime_)); }},
+        {"sample_sum", [this] { return timed(median_seconds([this] { sample_sum(); })); }},
+        {"mlp_step", [this] { return mlp_step(); }},
+        {"upload_behind_kernels", [this] { return upload_behind_kernels(); }},
+        {"serving", [this] { return serving(); }},
+    };
+    add_copy_cases(cases, settings_,
+                   [this](Route route, size_t bytes) { return copy_seconds(runtime_, route, bytes); });
+    add_large_kernels(cases);
+    add_small_kernels(cases);
+    return cases;
+  }
+
+ private:
+  static Figures timed(double seconds) { return {{"seconds", seconds}}; }
+
+  template <class Work>
+  double seconds_each(int count, const Work& work) const {
+    return median_seconds_each(count, work, [this] { runtime_.synchronize(); });
+  }
+
+  float sample_sum() const { return sum(runtime_.randn({sample_side, sample_side})).template item<float>(); }
+
+  /// What each kind of call costs the first time. It must be the first case of its process.
+  Figures first_calls() const {
+    std::vector<float> memory = pageable_floats(frame_bytes);
+    Figures figures;
+    const auto once = [&](const char* name, const auto& work) {
+      figures[name] = seconds_of([&] {
+        work();
+        runtime_.synchronize();
+      });
+    };
+    Tensor frame;
+    once("seconds", [&] { sample_sum(); });
+    once("upload", [&] { frame = runtime_.upload(runtime_.borrow(memory)); });
+    once("second_upload", [&] { frame = runtime_.upload(runtime_.borrow(memory)); });
+    once("download", [&] { runtime_.land(runtime_.download(frame)); });
+    once("add", [&] { frame = frame + frame; });
+    Training<Runtime> training(runtime_);
+    runtime_.synchronize();
+    once("mlp_step", [&] { training.step(); });
+    const Tensor square = runtime_.randn({settings_.large_side() / 4, settings_.large_side() / 4});
+    once("large_matmul", [&] { matmul(square, square); });
+    return figures;
+  }
+
+  Figures mlp_step() const {
+    Training<Runtime> training(runtime_);
+    const float first_loss = training.step().template item<float>();
+    const double seconds = seconds_each(settings_.repeats(100), [&] { training.step(); });
+    if (!(training.step().template item<float>() < first_loss)) throw std::runtime_error("the loss did not fall");
+    return timed(seconds);
+  }
+
+  /// How long a frame's upload holds the host, behind 100 ms of kernels.
+  Figures upload_behind_kernels() const {
+    constexpr double busy_seconds = 0.1;
+    const Tensor large = runtime_.randn({settings_.large_side(), settings_.large_side()});
+    const auto kernel = [&] { large.add_(1); };
+    const int kernels = static_cast<int>(std::ceil(busy_seconds / seconds_each(10, kernel)));
+    std::vector<float> memory = pageable_floats(frame_bytes);
+    const Tensor host = runtime_.borrow(memory);
+    return timed(median_of([&] {
+      for (int i = 0; i < kernels; ++i) kernel();
+      const double held = seconds_of([&] { runtime_.upload(host); });
+      runtime_.synchronize();
+      return held;
+    }));
+  }
+
+  /// Four threads share the MLP. A request uploads one input from pageable memory and reads its ten scores.
+  Figures serving() const {
+    constexpr int threads = 4;
+    typename Runtime::Trainer model(runtime_.device);
+    const auto serve = [&](double duration) {
+      const typename Runtime::NoGrad no_grad;
+      std::vector<float> input = pageable_floats(mlp_widths[0] * sizeof(float));
+      std::vector<double> latencies;
+      for (const Clock::time_point start = Clock::now(); latencies.empty() || seconds_since(start) < duration;) {
+        latencies.push_back(seconds_of([&] {
+          const Tensor request = runtime_.upload(runtime_.borrow(input).view({1, mlp_widths[0]}));
+          runtime_.land(runtime_.download(model.forward(request)));
+        }));
+      }
+      return latencies;
+    };
+    const auto serve_together = [&](double duration) {
+      std::future<std::vector<double>> servers[threads];
+      for (auto& server : servers) server = std::async(std::launch::async, serve, duration);
+      std::vector<double> all;
+      for (auto& server : servers) {
+        const std::vector<double> latencies = server.get();
+        all.insert(all.end(), latencies.begin(), latencies.end());
+      }
+      return all;
+    };
+
+    serve(0.05);
+    serve_together(0.2);
+    std::vector<double> latencies;
+    const double seconds = seconds_of([&] { latencies = serve_together(settings_.quick ? 0.1 : 1); });
+    return {{"seconds", percentile(latencies, 0.5)},
+            {"p99_seconds", percentile(latencies, 0.99)},
+            {"requests_per_second", static_cast<double>(latencies.size()) / seconds}};
+  }
+
+  /// Kernels bound by memory. `passes` counts the large tensors that each must read or write.
+  void add_large_kernels(std::vector<Case>& cases) const {
+    const int64_t side = settings_.large_side();
+    const auto add = [&](const std::string& name, double passes, const auto& op) {
+      cases.push_back({"large/" + name, [this, side, passes, op] {
+                         const Tensor a = runtime_.randn({side, side});
+                         const Tensor b = runtime_.randn({side, side});
+                         const double seconds = seconds_each(10, [&] { op(a, b); });
+                         return with_bandwidth(seconds, passes * static_cast<double>(settings_.large_bytes()));
+                       }});
+    };
+    using In = const Tensor&;
+    add("add", 3, [](In a, In b) { return a + b; });
+    add("sum", 1, [](In a, In) { return sum(a); });
+    add("add_row", 2, [](In a, In b) { return a + b.select(0, 0); });
+    add("add_transposed", 3, [](In a, In b) { return a + b.t(); });
+    add("tanh", 2, [](In a, In) { return tanh(a); });
+    add("sum_dim_0", 1, [](In a, In) { return sum(a, 0); });
+    add("sum_dim_1", 1, [](In a, In) { return sum(a, 1); });
+    add("sum_rows_of_8", 1.125, [](In a, In) { return sum(a.view({-1, 8}), 1); });
+    add("argmax", 1, [](In a, In) { return argmax(a); });
+    add("transpose", 2, [](In a, In) { return a.t().contiguous(); });
+    add("softmax", 2, [](In a, In) { return softmax(a, 1); });
+    add("softmax_rows_of_512", 2, [](In a, In) { return softmax(a.view({-1, 512}), 1); });
+    add("randn", 1, [this, side](In, In) { return runtime_.randn({side, side}); });
+  }
+
+  /// The kernels of the MLP's step, back to back: each figure is the longer of the launch and the kernel.
+  void add_small_kernels(std::vector<Case>& cases) const {
+    using In = const Tensor&;
+    for (int layer = 0; layer < 3; ++layer) {
+      const auto add = [&](const std::string& name, const auto& op) {
+        cases.push_back({"layer_" + std::to_string(layer + 1) + "/" + name, [this, layer, op] {
+                           const Tensor input = runtime_.randn({mlp_batch, mlp_widths[layer]});
+                           const Tensor weight = runtime_.randn({mlp_widths[layer + 1], mlp_widths[layer]});
+                           const Tensor output = runtime_.randn({mlp_batch, mlp_widths[layer + 1]});
+                           const Tensor bias = runtime_.randn({mlp_widths[layer + 1]});
+                           return timed(seconds_each(settings_.repeats(200), [&] { op(input, weight, bias, output); }));
+                         }});
+      };
+      add("forward", [](In input, In weight, In bias, In) { return linear(input, weight, bias); });
+      add("input_gradient", [](In, In weight, In, In output) { return matmul(output, weight); });
+      add("weight_gradient", [](In input, In, In, In output) { return matmul(output.t(), input); });
+      add("bias_gradient", [](In, In, In, In output) { return sum(output, 0); });
+    }
+  }
+
+  Runtime runtime_;
+  Settings settings_;
+};
+
+}  // namespace bench
