@@ -1,0 +1,170 @@
+# shellcheck shell=bash
+# Installing and building, for the scripts that source this. It moves to the top of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Tools that come from outside the system's packages are kept here, for every checkout.
+cache=${XDG_CACHE_HOME:-${HOME:-$PWD}/.cache}/wick
+
+say() { printf '==> %s\n' "$*"; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+has_command() { command -v "$1" >/dev/null; }
+
+has_debian_package() { [[ $(dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null) == *' ok installed' ]]; }
+
+has_header() {
+  local prefixes prefix
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}/usr/local"
+  has_command dpkg-query || prefixes+=(/usr)
+  for prefix in "${prefixes[@]}"; do
+    [[ -e $prefix/include/$1 ]] && return
+  done
+  return 1
+}
+
+# Whether what a Debian package provides is here, from that package or from anywhere else.
+has() {
+  case $1 in
+    g++) has_command "${CXX:-g++}" ;;
+    ninja-build) has_command ninja ;;
+    cmake | ccache | curl | git | python3 | shellcheck | clang-*) has_command "$1" ;;
+    python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+    libeigen3-dev) has_debian_package "$1" || has_header eigen3/Eigen/Core ;;
+    zlib1g-dev) has_debian_package "$1" || has_header zlib.h ;;
+    nlohmann-json3-dev) has_debian_package "$1" || has_header nlohmann/json.hpp ;;
+    libcli11-dev) has_debian_package "$1" || has_header CLI/CLI.hpp ;;
+    libgtest-dev) has_debian_package "$1" || has_header gtest/gtest.h ;;
+    libbenchmark-dev) has_debian_package "$1" || has_header benchmark/benchmark.h ;;
+    *) has_debian_package "$1" ;;
+  esac
+}
+
+# Sets `missing` to those of the packages that are not here.
+find_missing() {
+  local package
+  missing=()
+  for package; do
+    has "$package" || missing+=("$package")
+  done
+}
+
+# Installs those of the packages that are missing. Where it cannot, it prints the command that would, and fails.
+try_install() {
+  local missing as_root=()
+  find_missing "$@"
+  ((${#missing[@]} > 0)) || return 0
+
+  local obstacle=""
+  if ! has_command apt-get; then
+    obstacle="this is not Debian or Ubuntu"
+  elif [[ $(id -u) != 0 ]]; then
+    as_root=(sudo)
+    # With no terminal, nobody could answer a password prompt.
+    if ! has_command sudo || { [[ ! -t 0 ]] && ! sudo -n true 2>/dev/null; }; then obstacle="that needs root"; fi
+  fi
+
+  if [[ -z $obstacle ]]; then
+    say "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+    # One unreachable source fails the update, though the others may well have what is needed.
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" &&
+      return
+    obstacle="apt-get failed"
+  fi
+  say "Cannot install ${missing[*]}, since $obstacle. On Debian or Ubuntu, the command is:"
+  echo "    sudo apt-get update && sudo apt-get install ${missing[*]}"
+  return 1
+}
+
+require() { try_install "$@" || die "packages are missing; install them as shown above, then run this again"; }
+
+# use_python_tools NAME REQUIREMENT...: puts programs from PyPI first on PATH, installing them only once.
+use_python_tools() {
+  local folder=$cache/$1
+  shift
+  if [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]]; then
+    require python3-venv
+    say "Installing with pip, into $folder: $*"
+    { python3 -m venv --clear "$folder" && "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"; } ||
+      die "pip failed; the command is: python3 -m pip install ${*@Q}"
+    echo "$*" >"$folder/installed"
+  fi
+  PATH=$folder/bin:$PATH
+}
+
+# is_older VERSION WANTED
+is_older() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+# Makes sure of what every build needs, and of the packages given.
+require_build_tools() {
+  local needed=(g++ cmake libeigen3-dev zlib1g-dev nlohmann-json3-dev libcli11-dev "$@") missing
+  has_command make || needed+=(ninja-build)
+  if ! try_install "${needed[@]}" ninja-build ccache; then
+    find_missing "${needed[@]}"
+    ((${#missing[@]} == 0)) || die "${missing[*]} must be installed first; see the command above"
+    say "Going on without, which only makes builds slower."
+  fi
+
+  local version
+  read -r _ _ version < <(cmake --version)
+  if is_older "$version" 3.25; then
+    say "CMake $version is too old; wick needs 3.25."
+    use_python_tools cmake 'cmake>=3.25,<4'
+  fi
+  version=$("${CXX:-g++}" -dumpversion)
+  if is_older "$version" 11; then
+    die "${CXX:-g++} $version lacks C++20; install g++ 11 or later, and name it in CXX"
+  fi
+}
+
+on_if_present() { if has "$1"; then echo ON; else echo OFF; fi; }
+
+cached_value() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt" 2>/dev/null || true; }
+
+# configure [PRESET]: sets `build` to its folder. With no preset, that is WICK_PRESET, else native where there is a GPU.
+configure() {
+  local preset=${1:-${WICK_PRESET:-}}
+  if [[ -z $preset ]]; then
+    preset=release
+    if nvidia-smi --list-gpus >/dev/null 2>&1; then preset=native; fi
+  fi
+  build=build/$preset
+
+  local generator options=()
+  generator=$(cached_value CMAKE_GENERATOR)
+  [[ -n $generator ]] || has ninja-build || generator="Unix Makefiles"
+  # The demo needs neither library, and must not stop for want of one.
+  if [[ $preset != ?san ]]; then
+    options+=("-DWICK_BUILD_TESTS=$(on_if_present libgtest-dev)" "-DWICK_BUILD_BENCH=$(on_if_present libbenchmark-dev)")
+  fi
+
+  say "Configuring $build"
+  cmake --preset "$preset" -G "${generator:-Ninja}" "${options[@]}"
+}
+
+# Builds the targets given, or everything.
+build_targets() {
+  say "Building ${*:-everything} in $build"
+  cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+  if [[ $(cached_value WICK_CUDA) == AUTO && -z $(cached_value CMAKE_CUDA_COMPILER) ]]; then
+    say "This build has the CPU back end only. For the GPU, install the CUDA toolkit, 12 or later" \
+      "(https://developer.nvidia.com/cuda-downloads), put its nvcc on PATH and run this again."
+  fi
+}
+
+# Runs ctest with the arguments given, and ends with the count of test cases.
+run_tests() {
+  local report=$PWD/$build/test-report.xml status=0
+  rm -f "$report"
+  say "Testing $build"
+  ctest --test-dir "$build" --parallel "$(nproc)" --output-on-failure --no-tests=error --timeout 900 \
+    --output-junit "$report" --test-output-size-passed 100000 --test-output-truncation head "$@" || status=$?
+  [[ ! -f $report ]] || awk -f scripts/count_tests.awk "$report"
+  return "$status"
+}
