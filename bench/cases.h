@@ -74,11 +74,11 @@ struct Settings {
 /// Adds a case per route and size, measured by `copy_seconds(route, bytes)`.
 template <class CopySeconds>
 void add_copy_cases(std::vector<Case>& cases, const Settings& settings, const CopySeconds& copy_seconds) {
-  for (const NamedRoute& named : routes) {
+  for (const Route route : routes) {
     for (const size_t bytes : copy_sizes) {
       const size_t copied = std::min(bytes, settings.large_bytes());
-      cases.push_back({std::string("copy/") + named.name + "/" + std::to_string(bytes), [=] {
-                         return Figures{{"seconds", copy_seconds(named.route, copied)}};
+      cases.push_back({std::string("copy/") + name_of(route) + "/" + std::to_string(bytes), [=] {
+                         return Figures{{"seconds", copy_seconds(route, copied)}};
                        }});
     }
   }

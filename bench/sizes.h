@@ -21,15 +21,13 @@ inline constexpr size_t copy_sizes[] = {4096, size_t{224} * 224 * 3 * sizeof(flo
 /// Where a copy goes. `plain_down` lets the runtime choose the destination, as `to(cpu)` does.
 enum class Route { pageable_up, pinned_up, plain_down, pageable_down, pinned_down, on_device };
 
-struct NamedRoute {
-  Route route;
-  const char* name;
-};
+inline constexpr Route routes[] = {Route::pageable_up,   Route::pinned_up,   Route::plain_down,
+                                   Route::pageable_down, Route::pinned_down, Route::on_device};
 
-inline constexpr NamedRoute routes[] = {
-    {Route::pageable_up, "pageable_up"},     {Route::pinned_up, "pinned_up"},     {Route::plain_down, "plain_down"},
-    {Route::pageable_down, "pageable_down"}, {Route::pinned_down, "pinned_down"}, {Route::on_device, "on_device"},
-};
+inline const char* name_of(Route route) {
+  const char* const names[] = {"pageable_up", "pinned_up", "plain_down", "pageable_down", "pinned_down", "on_device"};
+  return names[static_cast<int>(route)];
+}
 
 /// Ordinary memory with every page touched, so that no runtime's own allocator colours a copy.
 inline std::vector<float> pageable_floats(size_t bytes) { return std::vector<float>(bytes / sizeof(float), 1.5F); }

@@ -66,6 +66,13 @@ double seconds_per_device_copy(size_t bytes, int in_a_row) {
 
 }  // namespace
 
+std::string use_gpu(int index) {
+  check(cudaSetDevice(index));
+  char address[32] = {};
+  check(cudaDeviceGetPCIBusId(address, sizeof address, index));
+  return address;
+}
+
 SmallOp::SmallOp() : stream_(make_stream()), vectors_(device_memory(3 * add_threads * sizeof(float4), stream_)) {}
 
 void SmallOp::launch() const {

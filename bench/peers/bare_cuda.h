@@ -1,14 +1,18 @@
 #pragma once
 
-// The limit: the least that the CUDA runtime needs for the same work, with every buffer made beforehand. All of it runs
-// on the first GPU, and throws `std::runtime_error` on a failure.
+// The limit: the least that the CUDA runtime needs for the same work, with every buffer made beforehand. A failure
+// throws `std::runtime_error`.
 
 #include <cstddef>
 #include <memory>
+#include <string>
 
 #include "bench/sizes.h"
 
 namespace bench::bare {
+
+/// Sends this thread's work to another GPU than the first. Returns that GPU's PCI address.
+std::string use_gpu(int index);
 
 /// Memory or a stream, with the call that gives it back.
 using Owned = std::unique_ptr<void, void (*)(void*)>;
