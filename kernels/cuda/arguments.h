@@ -1,0 +1,250 @@
+#pragma once
+
+// The struct that each kernel family takes, and the constants that a kernel and its plan must agree on.
+
+#include "kernels/cuda/library.h"
+#include "kernels/cuda/walk.h"
+
+namespace wick::kernels {
+
+inline constexpr int warp_size = 32;
+inline constexpr int block_size = 256;   ///< Threads, unless a family says otherwise.
+inline constexpr int vector_bytes = 16;  ///< The widest access, and the only one that reaches memory speed.
+
+/// Elements in one access.
+constexpr int width_of(Variant variant, size_t element_bytes) {
+  return variant == Variant::vector ? vector_bytes / static_cast<int>(element_bytes) : 1;
+}
+
+struct CopySmallArguments {
+  std::byte* to;
+  const std::byte* from;
+  uint32_t bytes;
+  uint32_t unit;  ///< Bytes per thread: 16, 4 or 1, to which both pointers are aligned.
+};
+
+struct WriteSmallArguments {
+  std::byte* to;
+  uint32_t bytes;
+  uint32_t words[64];
+};
+
+struct FillArguments {
+  std::byte* out;
+  uint64_t bytes;
+  uint64_t pattern;  ///< The element, repeated.
+};
+
+struct ArangeArguments {
+  void* out;
+  uint64_t count;
+  uint64_t start;  ///< The bits of an int64 or a double, as is `step`.
+  uint64_t step;
+  bool integers;
+};
+
+struct RandomArguments {
+  void* out;
+  uint64_t count;
+  Draw draw;
+};
+
+/// Elements that one Philox block makes.
+constexpr int random_width(Distribution distribution, size_t element_bytes) {
+  return distribution == Distribution::permutation ? 1 : element_bytes == 8 ? 2 : 4;
+}
+
+/// Enough for a bias on the channels of a batch of images.
+inline constexpr int vector_rank = 3;
+/// Elements per thread in a strided kernel. More keep more loads in flight, but each is another copy of the formula.
+inline constexpr int strided_items = 2;
+
+/// Operand 0 is the output. For `vector`, inner strides are 1 or 0, and all that has stride 1 is aligned.
+template <int Inputs, Variant variant>
+struct ElementwiseArguments {
+  void* out;
+  /// An address or, with the input's bit in `scalars` set, the bits of a number of its compute type.
+  uint64_t inputs[Inputs];
+  uint32_t scalars;
+  uint32_t count;
+  Walk<uint32_t, Inputs + 1, variant == Variant::vector ? vector_rank : max_rank> walk;
+};
+
+inline constexpr int transpose_tile = 64;
+
+/// Per batch entry, `out[row * out_pitch + column] = in[column * in_pitch + row]`.
+struct TransposeArguments {
+  void* out;
+  const void* in;
+  uint64_t rows, columns;
+  uint64_t out_pitch, in_pitch;
+  Divisor<uint32_t> row_tiles, column_tiles;
+  Walk<uint64_t, 2, max_rank - 2> batch;
+};
+
+/// How a block shares out jobs, such as rows to reduce: `count()` threads, its lanes, work on each. They are either
+/// neighbours, or as far apart as the block has jobs, so that neighbouring threads read neighbouring memory.
+struct Lanes {
+  uint8_t count_log2;
+  uint8_t stride_log2;
+
+  WICK_HD uint32_t count() const { return 1u << count_log2; }
+  WICK_HD uint32_t stride() const { return 1u << stride_log2; }
+  WICK_HD uint32_t lane_of(uint32_t thread) const { return (thread >> stride_log2) & (count() - 1); }
+  WICK_HD uint32_t job_of(uint32_t thread) const {
+    return stride_log2 == 0 ? thread >> count_log2 : thread & (stride() - 1);
+  }
+};
+
+/// Loads that a reducing thread has in flight at once.
+inline constexpr int reduce_batch = 4;
+
+/// The sum of aligned, contiguous float32.
+struct TotalArguments {
+  float* out;
+  const float* in;
+  uint64_t count;
+  double factor;
+  double* partials;  ///< One per block, if there are several.
+  uint32_t* counter;
+};
+
+/// Elements in one load. Each column has a running result of its own, so more than four would crowd the registers.
+constexpr int width_of(ReduceVariant variant, size_t element_bytes) {
+  const int most = width_of(Variant::vector, element_bytes);
+  return variant == ReduceVariant::rows ? most : variant == ReduceVariant::strided ? 1 : most < 4 ? most : 4;
+}
+
+inline constexpr size_t reduce_partial_bytes = 16;
+
+/// A job is one result or, for `columns`, a load's width of them. The grid's y blocks split each job's length.
+struct ReduceArguments {
+  void* out;
+  const void* in;
+  void* partials;      ///< With splits: `reduce_partial_bytes` per result and split.
+  uint32_t* counters;  ///< With splits: one per x block.
+  uint64_t jobs;
+  uint64_t length;
+  double divisor;  ///< Of a sum.
+  bool smallest;   ///< Of an extreme, as is `positions`.
+  bool positions;
+  Lanes lanes;
+  Walk<uint64_t, 2> kept;  ///< Input, then output.
+  Walk<uint64_t, 1> reduced;
+};
+
+/// A thread sums one segment of one column of [outer, length, inner]. Totals are [outer, segments, inner], and are
+/// float64 for floats.
+struct ScanArguments {
+  void* out;  ///< Null to write each segment's total instead.
+  const void* in;
+  void* totals;  ///< With `out`: the running sums of the totals, or null if there is one segment.
+  uint64_t jobs;
+  uint64_t length;
+  uint64_t segment_length;
+  Divisor<uint64_t> inner, segments;
+};
+
+inline constexpr int gemm_tile_rows = 32;
+inline constexpr int gemm_slice = 16;  ///< How much of k a warp takes at a time.
+/// Puts the four lines of a slice that a warp stores at once in different banks.
+inline constexpr int gemm_padding = 8;
+
+constexpr int gemm_tile_columns(bool wide) { return wide ? 32 : 16; }
+/// Numbers in a block's result: its tile, then its row sums.
+constexpr int gemm_results(bool wide) { return gemm_tile_rows * (gemm_tile_columns(wide) + 1); }
+/// Numbers in each warp's part of the dynamic shared memory.
+constexpr int gemm_warp_area(bool wide) {
+  return gemm_slice * (gemm_tile_rows + gemm_tile_columns(wide) + 2 * gemm_padding);
+}
+
+struct GemmOperand {
+  const void* data;
+  int64_t batch_stride;
+  int64_t stride;  ///< Along m or n.
+  int64_t k_stride;
+};
+
+/// An x block makes one tile of one batch entry. The grid's y blocks, and each block's warps, split k.
+struct GemmArguments {
+  void* out;
+  const void* bias;
+  void* row_sums;
+  void* partials;      ///< With y blocks: `gemm_results` for each block.
+  uint32_t* counters;  ///< With y blocks: one per x block.
+  GemmOperand a, b;
+  int64_t m, n, k;
+  Divisor<uint32_t> row_tiles, column_tiles;
+};
+
+/// Moves `count` items between `listed`, which has the shape of the index, and the places in `indexed` that it names.
+struct IndexArguments {
+  void* listed;
+  void* indexed;
+  const int64_t* index;
+  uint64_t count;
+  int64_t size;  ///< Of the indexed dimension, as is `stride`.
+  int64_t stride;
+  IndexFault* fault;
+  const char* op;
+  Walk<uint64_t, 3> walk;  ///< `listed`, `indexed` but for that dimension, `index`.
+};
+
+/// Loads that each lane keeps in registers between its passes over a row. The rest of a longer row is read again.
+inline constexpr int row_cache = 4;
+inline constexpr int row_block_limit = 1024;
+
+/// A job is one column of [outer, length, inner]. For `vector`, `inner` is 1 and every row is aligned.
+struct SoftmaxArguments {
+  void* out;
+  const void* in;      ///< Backward: the forward result.
+  const void* gradient;  ///< Backward only.
+  uint64_t jobs;
+  uint64_t length;
+  Divisor<uint64_t> inner;
+  Lanes lanes;
+  bool log;
+};
+
+struct LossTotals {
+  double loss;
+  double weight;
+};
+
+struct CrossEntropyArguments {
+  void* out;  ///< The loss, or backward the logits' gradient.
+  const void* logits;
+  const int64_t* labels;
+  const void* weight;
+  void* saved;
+  const void* gradient;  ///< Backward only. The next four are forward only.
+  LossTotals* partials;  ///< One per block, if there are several.
+  uint32_t* counter;
+  IndexFault* fault;
+  const char* op;
+  uint64_t rows;
+  int64_t classes;
+  int64_t ignore_index;
+  Lanes lanes;
+  bool reduce;
+  bool mean;
+};
+
+// Big arguments make a launch slower, so a small model gets a kernel with few slots. The many fill Pascal's 4 KiB.
+inline constexpr int few_update_slots = 16;
+inline constexpr int many_update_slots = 96;
+
+struct UpdateArrays {
+  void* data[4];  ///< The parameter, its gradient and its moments, or null.
+  uint32_t count;
+  uint32_t first_block;  ///< A block takes `block_size` vectors of one parameter.
+};
+
+template <class Rule, int Slots>
+struct UpdateArguments {
+  Rule rule;
+  int32_t used;
+  UpdateArrays slots[Slots];
+};
+
+}  // namespace wick::kernels

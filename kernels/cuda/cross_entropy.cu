@@ -1,0 +1,96 @@
+// Cross-entropy from logits, in one launch each way.
+
+#include "kernels/cuda/row.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+namespace {
+
+/// A thread's row and its label.
+template <class T, Variant variant>
+struct Example {
+  uint64_t index;
+  bool exists;
+  uint64_t start;
+  int64_t label;
+  Row<T, variant> row;
+
+  WICK_DEVICE explicit Example(const CrossEntropyArguments& args)
+      : index(own_job(args.lanes)),
+        exists(index < args.rows),
+        start(exists ? index * args.classes : 0),
+        label(exists ? args.labels[index] : args.ignore_index),
+        row({{static_cast<const T*>(args.logits) + start}}, exists ? args.classes : 0, 1, args.lanes) {}
+
+  WICK_DEVICE bool counts(const CrossEntropyArguments& args) const {
+    return label != args.ignore_index && label >= 0 && label < args.classes;
+  }
+  WICK_DEVICE Compute<T> weight(const CrossEntropyArguments& args) const {
+    return args.weight != nullptr ? widen(static_cast<const T*>(args.weight)[label]) : 1;
+  }
+};
+
+template <class T, Variant variant>
+struct CrossEntropy {
+  using Arguments = CrossEntropyArguments;
+  static constexpr const char* name = "cross_entropy";
+  static constexpr int max_threads = row_block_limit;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const Example<T, variant> example(args);
+    const auto largest = example.row.largest();
+    const auto log_sum = log(example.row.sum([&](auto x) { return exp_for<T>(x.at[0] - largest); }));
+    T* out = static_cast<T*>(args.out);
+    auto* saved = static_cast<Compute<T>*>(args.saved);
+
+    LossTotals totals{};
+    if (example.exists && args.lanes.lane_of(thread_index()) == 0) {
+      saved[example.index] = largest + log_sum;
+      if (example.counts(args)) {
+        const auto chosen = widen(static_cast<const T*>(args.logits)[example.start + example.label]);
+        const auto weight = example.weight(args);
+        totals = {weight * (largest - chosen + log_sum), weight};
+      } else if (example.label != args.ignore_index) {
+        report_bad_index(args.fault, args.op, example.label, args.classes);
+      }
+      if (!args.reduce) out[example.index] = convert<T>(totals.loss);
+    }
+    if (!args.reduce) {
+      if (global_thread() == 0) saved[args.rows] = 1;
+      return;
+    }
+
+    const auto add = [](LossTotals a, LossTotals b) { return LossTotals{a.loss + b.loss, a.weight + b.weight}; };
+    if (!combine_grid<max_threads>(totals, args.partials, args.counter, add)) return;
+    const double divisor = args.mean ? totals.weight : 1;
+    saved[args.rows] = static_cast<Compute<T>>(divisor);
+    *out = convert<T>(totals.loss / divisor);
+  }
+};
+
+template <class T, Variant variant>
+struct CrossEntropyBackward {
+  using Arguments = CrossEntropyArguments;
+  static constexpr const char* name = "cross_entropy_backward";
+  static constexpr int max_threads = row_block_limit;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const Example<T, variant> example(args);
+    if (!example.exists) return;
+    const auto* saved = static_cast<const Compute<T>*>(args.saved);
+    const auto log_sum_exp = saved[example.index];
+    auto scale = widen(static_cast<const T*>(args.gradient)[args.reduce ? 0 : example.index]) / saved[args.rows];
+    const bool counts = example.counts(args);
+    if (counts) scale *= example.weight(args);
+    example.row.write(static_cast<T*>(args.out) + example.start, [&](auto x, uint64_t position) {
+      const auto probability = exp_for<T>(x.at[0] - log_sum_exp);
+      return counts ? scale * (position == static_cast<uint64_t>(example.label) ? probability - 1 : probability) : 0;
+    });
+  }
+};
+
+}  // namespace
+
+const Kernel& cross_entropy_kernel(DType dtype, Variant variant) { return row_kernel<CrossEntropy>(dtype, variant); }
+const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant) { return row_kernel<CrossEntropyBackward>(dtype, variant); }
+
+}  // namespace wick::kernels::WICK_TARGET

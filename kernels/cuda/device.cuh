@@ -1,0 +1,137 @@
+#pragma once
+
+// All that kernels know of the GPU. The tests' emulator defines the same names for the host and compiles the same
+// kernel files, so a kernel uses no CUDA built-in directly.
+//
+// A kernel is a struct with `Arguments`, `name`, `max_threads` and `static void run(const Arguments&)`; `kernel<Body>()`
+// gives its entry point. Every thread of a block must reach a barrier, and every thread of a warp a shuffle.
+
+#include "kernels/cuda/arguments.h"
+
+#ifdef __CUDACC__
+
+/// The namespace of all kernels, which keeps the emulator's apart from these in one program.
+#define WICK_TARGET native
+#define WICK_DEVICE __device__ __forceinline__
+#define WICK_UNROLL _Pragma("unroll")
+#define WICK_NO_UNROLL _Pragma("unroll 1")
+
+namespace wick::kernels::native {
+
+WICK_DEVICE uint32_t thread_index() { return threadIdx.x; }
+WICK_DEVICE uint32_t thread_count() { return blockDim.x; }
+WICK_DEVICE uint32_t block_x() { return blockIdx.x; }
+WICK_DEVICE uint32_t block_y() { return blockIdx.y; }
+WICK_DEVICE uint32_t blocks_x() { return gridDim.x; }
+WICK_DEVICE uint32_t blocks_y() { return gridDim.y; }
+
+WICK_DEVICE void barrier() { __syncthreads(); }
+/// A barrier that tells every thread whether any passed true.
+WICK_DEVICE bool barrier_any(bool flag) { return __syncthreads_or(flag) != 0; }
+WICK_DEVICE void warp_barrier() { __syncwarp(); }
+/// Orders this thread's accesses as other blocks see them.
+WICK_DEVICE void fence() { __threadfence(); }
+/// The same, as the host sees them.
+WICK_DEVICE void fence_to_host() { __threadfence_system(); }
+
+/// The `value` of the thread in this warp whose index differs from this one's by the bits in `distance`.
+template <class T>
+WICK_DEVICE T shuffle_xor(T value, uint32_t distance) {
+  uint32_t words[sizeof(T) / 4];
+  static_assert(sizeof words == sizeof value);
+  memcpy(words, &value, sizeof value);
+  WICK_UNROLL
+  for (uint32_t& word : words) word = __shfl_xor_sync(0xffffffff, word, distance);
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+/// The block's one uninitialised array of this type and size.
+template <class T, int Count>
+WICK_DEVICE T* shared_array() {
+  __shared__ T array[Count];
+  return array;
+}
+
+/// The `Grid::shared_bytes` of the block, aligned for vectors.
+WICK_DEVICE void* dynamic_shared() {
+  extern __shared__ uint4 dynamic_area[];
+  return dynamic_area;
+}
+
+/// Replaces `*address` by `change` of it. One or two bytes are changed within the aligned word around them.
+template <class T, class Change>
+WICK_DEVICE void atomic_change(T* address, Change change) {
+  using Word = std::conditional_t<sizeof(T) == 8, unsigned long long, uint32_t>;
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  auto* word = reinterpret_cast<Word*>(place - place % sizeof(Word));
+  const uint32_t shift = place % sizeof(Word) * 8;
+  constexpr Word mask = ~Word{0} >> 8 * (sizeof(Word) - sizeof(T));
+  Word seen = *word, expected;
+  do {
+    expected = seen;
+    Word bits = expected >> shift;
+    T value;
+    memcpy(&value, &bits, sizeof value);
+    value = change(value);
+    memcpy(&bits, &value, sizeof value);
+    seen = atomicCAS(word, expected, (expected & ~(mask << shift)) | (bits & mask) << shift);
+  } while (seen != expected);
+}
+
+/// Adds 1 and returns what was there.
+WICK_DEVICE uint32_t atomic_increment(uint32_t* counter) { return atomicAdd(counter, 1u); }
+
+template <class T>
+WICK_DEVICE void atomic_add(T* address, T value) {
+#if __CUDA_ARCH__ >= 600
+  constexpr bool built_in = std::is_floating_point_v<T> || std::is_same_v<T, int32_t>;
+#else
+  constexpr bool built_in = std::is_same_v<T, float> || std::is_same_v<T, int32_t>;
+#endif
+  if constexpr (built_in) {
+    atomicAdd(address, value);
+  } else if constexpr (std::is_same_v<T, int64_t>) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
+  } else {
+    atomic_change(address, [value](T old) { return convert<T>(widen(old) + widen(value)); });
+  }
+}
+
+/// Does nothing here, where the hardware checks.
+WICK_DEVICE void expect_aligned(const void* /*address*/, size_t /*bytes*/) {}
+
+/// A product that is not fused with an addition after it, so that it rounds as on the CPU.
+WICK_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
+// The special function unit's approximations: about 2^-21 of error, in a few instructions.
+WICK_DEVICE float fast_exp(float x) { return __expf(x); }
+WICK_DEVICE float fast_log(float x) { return __logf(x); }
+WICK_DEVICE float fast_sin(float x) { return __sinf(x); }  ///< For [-pi, pi], as is `fast_cos`.
+WICK_DEVICE float fast_cos(float x) { return __cosf(x); }
+WICK_DEVICE float fast_sqrt(float x) {
+  float root;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+  return root;
+}
+
+/// From Hopper on, a kernel is launched while the one before it still runs. So it waits for that one's results before
+/// it touches memory, and only then lets the next be launched, so that at most one is ever waiting.
+template <class Body>
+__global__ void __launch_bounds__(Body::max_threads) entry(const typename Body::Arguments arguments) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  Body::run(arguments);
+}
+
+template <class Body>
+const Kernel& kernel() {
+  static const Kernel instance{reinterpret_cast<const void*>(&entry<Body>), Body::name};
+  return instance;
+}
+
+}  // namespace wick::kernels::native
+
+#endif

@@ -1,0 +1,49 @@
+#pragma once
+
+// What each kernel file exports; library.cu gathers them. The driver loads a whole file at a time, and with PTX also
+// compiles it, so what a program's first result needs sits in files of one kernel.
+
+#include "kernels/cuda/device.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+
+const Kernel& copy_small_kernel();
+const Kernel& write_small_kernel();
+const Kernel& fill_kernel();
+const Kernel& arange_kernel(DType dtype);
+const Kernel& normal_float32_kernel();
+const Kernel& random_kernel(Distribution distribution, DType dtype);
+const Kernel& transpose_kernel(size_t item_bytes);
+const Kernel& copy_kernel(size_t item_bytes, Variant variant);
+const Kernel& cast_kernel(DType to, DType from, Variant variant);
+const Kernel& where_kernel(size_t item_bytes, Variant variant);
+
+// One per list in kernels/ops.h. Null for an op of another list.
+const Kernel* arithmetic_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* order_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* function_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* activation_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* gradient_kernel(MapOp op, DType dtype, Variant variant);
+
+const Kernel& total_kernel();
+const Kernel& sum_kernel(DType dtype, ReduceVariant variant);
+const Kernel& extreme_kernel(DType dtype, ReduceVariant variant);
+const Kernel& scan_kernel(DType dtype);
+const Kernel& gemm_vector_kernel(GemmVariant variant);
+const Kernel& gemm_strided_kernel(DType dtype);
+const Kernel& gather_kernel(size_t item_bytes);
+const Kernel& scatter_kernel(size_t item_bytes);
+const Kernel& scatter_add_kernel(DType dtype);
+const Kernel& softmax_kernel(DType dtype, Variant variant);
+const Kernel& softmax_backward_kernel(DType dtype, Variant variant);
+const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
+const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
+const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
+
+const KernelLibrary& library();
+
+/// `T`, but uint8 for bool, whose bytes are 0 or 1: that spares a kernel.
+template <class T>
+using NonBoolean = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+
+}  // namespace wick::kernels::WICK_TARGET

@@ -1,0 +1,13 @@
+# The GPU kernels, compiled as host C++ for the fake driver.
+
+file(GLOB emulated_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+# Source properties hold for this folder alone, so nvcc still gets the same files.
+set_source_files_properties(${emulated_kernels} PROPERTIES LANGUAGE CXX
+                            COMPILE_OPTIONS "-include;tests/emulator/device.h")
+
+add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp
+                                 ${CMAKE_CURRENT_LIST_DIR}/fiber.cpp)
+wick_set_options(wick_emulator)
+# Integers wrap and vectors alias their elements, as on the GPU. ThreadSanitizer cannot follow the changes of stack.
+target_compile_options(wick_emulator PRIVATE -O1 -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-sanitize=thread)
+target_link_libraries(wick_test_support PUBLIC wick_emulator)
