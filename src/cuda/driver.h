@@ -105,4 +105,7 @@ class Driver {
 /// The CUDA runtime's driver, or null in a build without CUDA. Getting it makes no call to NVIDIA's code.
 Driver* system_driver();
 
+/// Throws `gpu::Unavailable` in the current call's name.
+[[noreturn]] void throw_unavailable(Device device, gpu::Diagnosis diagnosis);
+
 }  // namespace wick::detail

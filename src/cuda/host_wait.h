@@ -20,4 +20,16 @@ inline void host_wait(const char* cause, FunctionRef<void()> wait) {
   host_wait([cause] { return std::string(cause); }, wait);
 }
 
+/// Lifts this thread's `NoHostWait`, for a wait that cannot be refused, as in a destructor. It is still recorded.
+class AllowHostWait {
+ public:
+  AllowHostWait();
+  ~AllowHostWait();
+  AllowHostWait(const AllowHostWait&) = delete;
+  AllowHostWait& operator=(const AllowHostWait&) = delete;
+
+ private:
+  int guards_;
+};
+
 }  // namespace wick::detail

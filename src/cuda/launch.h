@@ -1,10 +1,9 @@
 #pragma once
 
-#include <string>
 #include <type_traits>
-#include <vector>
 
 #include "src/cuda/driver.h"
+#include "src/cuda/inline_vector.h"
 #include "src/tensor/backend.h"
 #include "src/tensor/function_ref.h"
 
@@ -18,7 +17,7 @@ class Queue;
 class Launch {
  public:
   explicit Launch(Device device);
-  Launch(Context& context, Queue& queue) : context_(context), queue_(queue) {}
+  explicit Launch(Queue& queue);
   ~Launch();
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
@@ -33,6 +32,8 @@ class Launch {
     static_assert(std::is_trivially_copyable_v<Arguments> && sizeof(Arguments) <= 4096, "Pascal's limit");
     run(kernel, grid, &arguments, sizeof arguments);
   }
+  /// Queues a copy, between device and pinned memory or two devices.
+  void copy(void* to, const void* from, size_t bytes, Direction direction);
   /// Queues work by other means than `run`, such as a vendor library, with the device current and the profile kept.
   void run_external(FunctionRef<void(StreamHandle)> queue_work);
 
@@ -57,18 +58,13 @@ class Launch {
     Storage* storage;
     Access access;
   };
-  static constexpr int inline_operands = 8;
-  static constexpr int inline_scratch = 2;
 
   void run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes);
 
-  Context& context_;
   Queue& queue_;
-  int operand_count_ = 0;
-  Operand operands_[inline_operands];
-  std::vector<Operand> more_operands_;
-  Ref<Storage> scratch_[inline_scratch];
-  std::vector<Ref<Storage>> more_scratch_;
+  Context& context_;
+  InlineVector<Operand, 8> operands_;
+  InlineVector<Ref<Storage>, 2> scratch_;
 };
 
 }  // namespace wick::detail

@@ -2,6 +2,7 @@
 #include <string_view>
 
 #include "tests/support/devices.h"
+#include "tests/support/fake_driver.h"
 
 namespace wick::test {
 namespace {
@@ -30,5 +31,6 @@ void need_gpu(bool real_only) {
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
+  if (wick::test::gpu_is_fake()) wick::test::install_fake_gpu({});
   return RUN_ALL_TESTS();
 }

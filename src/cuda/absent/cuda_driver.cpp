@@ -1,0 +1,7 @@
+#include "src/cuda/driver.h"
+
+namespace wick::detail {
+
+Driver* system_driver() { return nullptr; }
+
+}  // namespace wick::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+// Storages over cached blocks.
+
+#include "src/cuda/block_cache.h"
+#include "src/cuda/tracked_storage.h"
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+class CachedStorage final : public TrackedStorage, public Recycled<CachedStorage> {
+ public:
+  /// `block` is null for no bytes.
+  CachedStorage(Runtime& runtime, BlockCache& cache, BlockCache::Block* block, size_t bytes, Device device)
+      : TrackedStorage(runtime, block != nullptr ? block->data : nullptr, bytes, device, /*borrowed=*/false),
+        cache_(cache),
+        block_(block) {}
+  ~CachedStorage() override;
+
+  bool is_mapped() const override { return is_pinned() && block_ != nullptr && block_->tier == 0; }
+
+ private:
+  BlockCache& cache_;
+  BlockCache::Block* block_;
+};
+
+/// Device memory for work on this thread's current stream. Throws with the figures if there is none.
+Ref<Storage> allocate_on_gpu(Device device, size_t bytes, Purpose purpose);
+Ref<Storage> allocate_on_queue(Queue& queue, size_t bytes, Purpose purpose);
+
+/// One range of device memory, cut into a storage for each size. Each starts at the next multiple of the granule.
+std::vector<Ref<Storage>> allocate_adjacent(Queue& queue, std::span<const size_t> sizes);
+
+/// Pinned memory for a tensor, or null if the cap or the driver refuses.
+Ref<Storage> try_allocate_pinned(Runtime& runtime, size_t bytes);
+
+/// Pinned memory for wick's own passing use, which the cap on pinned tensors does not cover.
+Ref<Storage> allocate_staging(Runtime& runtime, size_t bytes);
+
+}  // namespace wick::detail

@@ -1,0 +1,118 @@
+#pragma once
+
+// The caching allocator, for device and pinned memory alike.
+//
+// Memory comes from the driver in segments, which are split into blocks and merged again. Each segment belongs to one
+// pool, and each pool to one queue or to the host. A free block is safe for its pool's queue at once, since that queue
+// runs in order; a block that any other queue may still use is parked until it is done. Freeing never waits.
+//
+// A request takes only from segments near its own size. So small, long-lived tensors cannot settle in a huge segment
+// and keep it from being reused or returned.
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <memory_resource>
+#include <mutex>
+#include <set>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include <wick/gpu.h>
+
+#include "src/cuda/queue.h"
+
+namespace wick::detail {
+
+class BlockCache {
+  struct Pool;
+
+ public:
+  /// Blocks are sized and aligned in multiples of this.
+  static constexpr size_t granule = 512;
+  /// Requests up to this size share segments of `Driver::mapped_limit` bytes, apart from all larger ones.
+  static constexpr size_t small_limit = size_t{1} << 20;
+
+  static constexpr size_t rounded(size_t bytes, size_t unit = granule) { return (bytes + unit - 1) / unit * unit; }
+
+  struct Settings {
+    const char* wait_cause;  ///< What a profile calls the wait for a new segment.
+    size_t shared_segment;   ///< The size of the segments that middling requests share.
+    size_t parked_limit;     ///< Past this many parked bytes, a pool waits for the oldest rather than grow.
+    size_t limit;            ///< The most that it may hold.
+    std::function<void*(size_t bytes)> allocate;  ///< Null when there is no room.
+    std::function<void(void* data, size_t bytes)> free;
+  };
+
+  struct Block {
+    std::byte* data;
+    size_t size;
+    Pool* pool;
+    int tier;  ///< Its segment's class: 0 for small requests, else the bit width of its size.
+    bool is_free = false;
+    Block* previous = nullptr;  ///< Neighbours in the segment.
+    Block* next = nullptr;
+  };
+
+  explicit BlockCache(Settings settings);
+
+  /// A block that `queue`, or if that is null anyone, can use at once. Null only after waiting for all parked blocks
+  /// and returning all idle segments.
+  Block* allocate(size_t bytes, Queue* queue);
+  /// Cuts a live block after its first `bytes`, and returns the rest as a live block of its own.
+  Block* split(Block* block, size_t bytes);
+  void release(Block* block, const Uses& uses) noexcept;
+
+  /// Waits for parked blocks, and gives idle segments back to the driver.
+  void release_unused();
+  void set_limit(size_t bytes);
+  /// Whether `bytes` more would fit under the limit, if all but the live blocks went.
+  bool could_hold(size_t bytes);
+  gpu::CacheStats stats();
+
+ private:
+  struct BestFit {
+    bool operator()(const Block* a, const Block* b) const {
+      return std::tie(a->tier, a->size, a->data) < std::tie(b->tier, b->size, b->data);
+    }
+  };
+
+  struct Parked {
+    Block* block;
+    Uses uses;
+  };
+
+  struct Pool {
+    Pool(Queue* queue, std::pmr::memory_resource* nodes) : queue(queue), free(nodes), parked(nodes) {}
+
+    Queue* queue;
+    std::pmr::set<Block*, BestFit> free;
+    std::pmr::list<Parked> parked;  ///< Oldest first.
+    size_t parked_bytes = 0;
+  };
+
+  using Lock = std::unique_lock<std::mutex>;
+
+  // These need `mutex_`; those that take the lock drop it while they wait.
+  Pool& pool_of(Queue* queue);
+  Block* take(Pool& pool, size_t size, int lowest_tier, int highest_tier);
+  Block* take_near_size(Pool& pool, size_t size);
+  Block* claim(Block* block, size_t size);
+  Block* cut(Block* block, size_t size);
+  void put_back(Block* block);
+  void unpark_finished(Pool& pool);
+  Block* grow(Lock& lock, Pool& pool, size_t size, size_t segment);
+
+  size_t segment_for(size_t size) const;
+
+  Settings settings_;
+  std::mutex mutex_;
+  std::pmr::unsynchronized_pool_resource nodes_;  ///< Recycles all bookkeeping, so the steady state needs no heap.
+  std::pmr::polymorphic_allocator<> blocks_{&nodes_};
+  std::list<Pool> pools_;
+  size_t reserved_ = 0;
+  gpu::CacheStats stats_;
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,93 @@
+#include "src/cuda/context.h"
+
+#include "src/cuda/diagnosis/system.h"
+#include "src/cuda/host_wait.h"
+#include "src/cuda/runtime.h"
+#include "src/tensor/check.h"
+
+namespace wick::detail {
+
+Context::Context(Runtime& runtime, Driver& driver, int index)
+    : runtime_(runtime),
+      driver_(driver),
+      index_(index),
+      limits_(driver.start(index)),
+      cache_({.wait_cause = "device memory from the driver",
+              .shared_segment = size_t{20} << 20,
+              .parked_limit = size_t{256} << 20,
+              .limit = SIZE_MAX,
+              .allocate = [this](size_t bytes) { return driver_.allocate(index_, bytes); },
+              .free = [this](void* data, size_t) { driver_.free(index_, data); }}),
+      default_queue_(&queues_.emplace_back(*this, "default stream")) {}
+
+Queue& Context::lazy_queue(std::atomic<Queue*>& slot, const char* name) {
+  if (Queue* queue = slot.load(std::memory_order_acquire)) return *queue;
+  host_wait("a new stream", [&] {
+    const std::lock_guard lock(mutex_);
+    if (slot.load() == nullptr) slot = &queues_.emplace_back(*this, name);
+  });
+  return *slot;
+}
+
+std::shared_ptr<Queue> Context::lease_queue() {
+  Queue* queue = nullptr;
+  if (const std::lock_guard lock(mutex_); !idle_queues_.empty()) {
+    queue = idle_queues_.back();
+    idle_queues_.pop_back();
+  }
+  if (queue == nullptr) {
+    host_wait("a new stream", [&] {
+      const std::lock_guard lock(mutex_);
+      queue = &queues_.emplace_back(*this, message("stream ", leases_.size() + 1));
+    });
+  }
+  std::shared_ptr<Queue> lease(queue, [this](Queue* returned) {
+    if (is_forked_child()) return;
+    const std::lock_guard lock(mutex_);
+    idle_queues_.push_back(returned);
+  });
+  const std::lock_guard lock(mutex_);
+  leases_[queue] = lease;
+  return lease;
+}
+
+std::shared_ptr<Queue> Context::lease_of(const Queue& queue) {
+  const std::lock_guard lock(mutex_);
+  const auto lease = leases_.find(&queue);
+  return lease != leases_.end() ? lease->second.lock() : nullptr;
+}
+
+Uses Context::all_work() {
+  const std::lock_guard lock(mutex_);
+  Uses uses;
+  for (Queue& queue : queues_) uses.push_back({&queue, queue.now()});
+  return uses;
+}
+
+EventHandle Context::take_timed_event() {
+  if (const std::lock_guard lock(mutex_); !timed_events_.empty()) {
+    const EventHandle event = timed_events_.back();
+    timed_events_.pop_back();
+    return event;
+  }
+  return driver_.create_event(index_, /*timed=*/true);
+}
+
+void Context::return_timed_event(EventHandle event) noexcept {
+  if (is_forked_child()) return;
+  const std::lock_guard lock(mutex_);
+  timed_events_.push_back(event);
+}
+
+void Context::enable_peer_access(int peer) {
+  const uint64_t bit = uint64_t{1} << peer;
+  if ((peers_ & bit) != 0) return;
+  host_wait("peer access to be set up", [&] { driver_.enable_peer_access(index_, peer); });
+  peers_ |= bit;
+}
+
+void Context::refuse_if_forked() const {
+  if (is_forked_child()) runtime_.require_usable(device());
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "src/cuda/block_cache.h"
+#include "src/cuda/driver.h"
+#include "src/cuda/profile/stopwatch.h"
+#include "src/cuda/queue.h"
+
+namespace wick::detail {
+
+class Runtime;
+
+inline constexpr int max_devices = 64;
+
+/// The queue that a `StreamGuard` has chosen for this thread on each GPU; null for the default.
+inline constinit thread_local Queue* guarded_queue[max_devices] = {};
+
+/// One started GPU: its queues and its memory. Never destroyed, so a static tensor can be freed at exit.
+class Context {
+ public:
+  Context(Runtime& runtime, Driver& driver, int index);
+
+  Runtime& runtime() const { return runtime_; }
+  Driver& driver() const { return driver_; }
+  int index() const { return index_; }
+  Device device() const { return cuda(index_); }
+  const DeviceLimits& limits() const { return limits_; }
+  BlockCache& cache() { return cache_; }
+  Stopwatch& stopwatch() { return stopwatch_; }
+
+  Queue& default_queue() { return *default_queue_; }
+  Queue& current_queue() { return guarded_queue[index_] != nullptr ? *guarded_queue[index_] : *default_queue_; }
+  /// Uploads have a queue to themselves, and so never stand behind kernels.
+  Queue& upload_queue() { return lazy_queue(upload_queue_, "uploads"); }
+  /// Copies that leave this GPU, which do wait for the kernels that produce them.
+  Queue& download_queue() { return lazy_queue(download_queue_, "downloads"); }
+
+  /// A queue for a user's stream. It returns to the context, with its cached memory, when the last owner goes.
+  std::shared_ptr<Queue> lease_queue();
+  /// Another owner of a leased queue; null for any other queue.
+  std::shared_ptr<Queue> lease_of(const Queue& queue);
+  /// Everything queued so far, on all queues.
+  Uses all_work();
+
+  EventHandle take_timed_event();
+  void return_timed_event(EventHandle event) noexcept;
+
+  /// Once per peer.
+  void enable_peer_access(int peer);
+
+  /// Throws in the child of a fork, which must make no driver call.
+  void refuse_if_forked() const;
+
+ private:
+  Queue& lazy_queue(std::atomic<Queue*>& slot, const char* name);
+
+  Runtime& runtime_;
+  Driver& driver_;
+  int index_;
+  DeviceLimits limits_;
+  BlockCache cache_;
+  Stopwatch stopwatch_{*this};
+
+  std::mutex mutex_;
+  std::deque<Queue> queues_;
+  std::vector<Queue*> idle_queues_;
+  std::map<const Queue*, std::weak_ptr<Queue>> leases_;
+  std::vector<EventHandle> timed_events_;
+  Queue* default_queue_;
+  std::atomic<Queue*> upload_queue_{nullptr};
+  std::atomic<Queue*> download_queue_{nullptr};
+  std::atomic<uint64_t> peers_{0};
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,98 @@
+#include "src/cuda/loans.h"
+
+#include "src/cuda/host_wait.h"
+#include "src/cuda/runtime.h"
+#include "src/cuda/tracked_storage.h"
+#include "src/tensor/check.h"
+#include "src/tensor/gpu_memory.h"
+
+namespace wick::detail {
+namespace {
+
+class BorrowedStorage final : public TrackedStorage {
+ public:
+  BorrowedStorage(Context& context, void* data, size_t bytes, Device device)
+      : TrackedStorage(context.runtime(), data, bytes, device, /*borrowed=*/true), context_(context) {}
+
+  void pin() {
+    host_wait("host memory to be pinned", [&] { unpin_ = context_.driver().pin(context_.index(), data(), bytes()); });
+  }
+  void set_deleter(std::function<void(void*)> deleter) { deleter_ = std::move(deleter); }
+
+  ~BorrowedStorage() override {
+    if (is_forked_child()) {
+      if (device().is_cpu()) run_deleter(deleter_, data());
+      return;
+    }
+    const bool can_defer = deleter_ != nullptr;
+    auto give_back = [&driver = context_.driver(), unpin = unpin_, data = data(), deleter = std::move(deleter_)] {
+      const AllowHostWait allow;
+      if (unpin) host_wait("host memory to be unpinned", [&] { driver.unpin(data); });
+      run_deleter(deleter, data);
+    };
+    if (can_defer) {
+      runtime().loans().add(conflicts(Access::write), std::move(give_back));
+    } else {
+      // Nothing would tell the owner when the buffer is theirs again, so it has to be now.
+      wait_regardless(conflicts(Access::write));
+      give_back();
+    }
+  }
+
+ private:
+  Context& context_;
+  bool unpin_ = false;
+  std::function<void(void*)> deleter_;
+};
+
+bool are_surely_done(const Uses& uses) noexcept {
+  try {
+    return are_done(uses);
+  } catch (const Error&) {
+    return false;  // The next op on that GPU reports it.
+  }
+}
+
+}  // namespace
+
+void Loans::add(Uses uses, std::function<void()> give_back) {
+  if (are_surely_done(uses)) return give_back();
+  const std::lock_guard lock(mutex_);
+  loans_.push_back({std::move(uses), std::move(give_back)});
+  any_ = true;
+}
+
+void Loans::poll() {
+  std::list<Loan> finished;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto loan = loans_.begin(); loan != loans_.end();) {
+      const auto current = loan++;
+      if (are_surely_done(current->uses)) finished.splice(finished.end(), loans_, current);
+    }
+    any_ = !loans_.empty();
+  }
+  for (const Loan& loan : finished) loan.give_back();  // With no lock held, since a deleter may call wick.
+}
+
+Ref<Storage> borrow_for_gpu(void* data, size_t bytes, Device device, std::function<void(void*)> deleter) {
+  Context& context = device.is_cpu() ? Runtime::get().any_context() : Runtime::get().context(device);
+  context.runtime().loans().return_finished();
+  if (bytes != 0) {
+    const int owner = context.driver().device_of(data);
+    const Device actual = owner < 0 ? cpu : cuda(owner);
+    WICK_CHECK(actual == device, device, "the pointer is to memory on ", actual, ", not on ", device,
+               "; name that device in the options");
+  }
+  auto* storage = new BorrowedStorage(context, data, bytes, device);
+  Ref<Storage> result(storage);
+  if (device.is_cuda()) {
+    storage->expose(Access::write);
+  } else if (bytes != 0) {
+    storage->pin();
+  }
+  storage->set_deleter(std::move(deleter));
+  return result;
+}
+
+}  // namespace wick::detail

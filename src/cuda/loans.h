@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "src/cuda/queue.h"
+
+namespace wick::detail {
+
+/// Users' buffers whose tensors are gone, but which queued work may still use.
+class Loans {
+ public:
+  void add(Uses uses, std::function<void()> give_back);
+
+  /// Gives back those whose work is done. Allocations and waits call it, so it is cheap when there are none.
+  void return_finished() {
+    if (any_.load(std::memory_order_relaxed)) poll();
+  }
+
+ private:
+  struct Loan {
+    Uses uses;
+    std::function<void()> give_back;
+  };
+
+  void poll();
+
+  std::mutex mutex_;
+  std::list<Loan> loans_;
+  std::atomic<bool> any_{false};
+};
+
+}  // namespace wick::detail

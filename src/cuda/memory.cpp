@@ -1,0 +1,45 @@
+// Users' view of the caches.
+
+#include <wick/gpu.h>
+
+#include "src/cuda/runtime.h"
+#include "src/tensor/call.h"
+
+namespace wick::gpu {
+
+using namespace detail;
+
+MemoryStats memory_stats(Device device) {
+  const Call call("memory_stats");
+  Runtime& runtime = Runtime::get();
+  Context& context = runtime.context(device);
+  const DeviceMemory memory = context.driver().memory(context.index());
+  MemoryStats stats{context.cache().stats(), runtime.pinned().stats(), runtime.staging().stats(), memory.free,
+                    memory.total};
+  stats.device.limit = std::min(stats.device.limit, memory.total);
+  return stats;
+}
+
+void empty_cache(Place place) {
+  const Call call("empty_cache", place);
+  Runtime& runtime = Runtime::get();
+  for (Context* context : runtime.all_started()) {
+    context->refuse_if_forked();
+    context->cache().release_unused();
+  }
+  runtime.pinned().release_unused();
+  runtime.staging().release_unused();
+}
+
+void set_memory_limit(size_t bytes, Device device) {
+  const Call call("set_memory_limit");
+  Runtime::get().context(device).cache().set_limit(bytes);
+}
+
+void set_pinned_memory_limit(size_t bytes) {
+  const Call call("set_pinned_memory_limit");
+  for (const Context* context : Runtime::get().all_started()) context->refuse_if_forked();
+  Runtime::get().pinned().set_limit(bytes);
+}
+
+}  // namespace wick::gpu

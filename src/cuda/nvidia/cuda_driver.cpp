@@ -1,0 +1,266 @@
+// `Driver` on the CUDA runtime.
+
+#include <cuda_runtime_api.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "kernels/cuda/library.h"
+#include "src/cuda/diagnosis/system.h"
+#include "src/cuda/driver.h"
+#include "src/tensor/check.h"
+#include "src/tensor/tune.h"
+
+namespace wick::detail {
+namespace {
+
+constexpr size_t huge_page = size_t{2} << 20;
+
+/// Errors after which the context is lost for good.
+bool is_sticky(cudaError_t code) {
+  return code == cudaErrorECCUncorrectable || code == cudaErrorIllegalAddress || code == cudaErrorLaunchTimeout ||
+         code == cudaErrorAssert || (code >= cudaErrorHardwareStackError && code <= cudaErrorLaunchFailure);
+}
+
+/// Clears the runtime's last error, which would otherwise fail the host program's next check of it.
+bool failed(cudaError_t code) {
+  if (code != cudaSuccess) cudaGetLastError();
+  return code != cudaSuccess;
+}
+
+void check(cudaError_t code, const char* action) {
+  if (!failed(code)) return;
+  fail(code == cudaErrorMemoryAllocation ? ErrorKind::out_of_memory : ErrorKind::gpu, "CUDA could not ", action, ": ",
+       cudaGetErrorString(code), " (", cudaGetErrorName(code), ", ", static_cast<int>(code), "). ",
+       is_sticky(code) ? "An earlier kernel faulted, and this process cannot use the GPU again; run it under "
+                         "compute-sanitizer to find the kernel"
+                       : "`wick doctor` checks the GPU and its driver");
+}
+
+bool is_finished(cudaError_t code, const char* action) {
+  if (code != cudaErrorNotReady) check(code, action);
+  return code == cudaSuccess;
+}
+
+cudaStream_t native(StreamHandle stream) { return static_cast<cudaStream_t>(stream.native); }
+cudaEvent_t native(EventHandle event) { return static_cast<cudaEvent_t>(event.native); }
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "read a device attribute");
+  return value;
+}
+
+/// Huge pages, touched: pinning them takes a fraction of the time that `cudaHostAlloc` does.
+void* map_huge_pages(size_t bytes) {
+  void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const size_t head = -reinterpret_cast<uintptr_t>(mapped) % huge_page;
+  auto* data = static_cast<std::byte*>(mapped) + head;
+  if (head != 0) munmap(mapped, head);
+  munmap(data + bytes, huge_page - head);
+  madvise(data, bytes, MADV_HUGEPAGE);
+  for (size_t offset = 0; offset < bytes; offset += 4096) data[offset] = std::byte{0};
+  return data;
+}
+
+size_t whole_pages(size_t bytes) { return (bytes + huge_page - 1) / huge_page * huge_page; }
+
+class CudaDriver final : public Driver {
+ public:
+  gpu::Diagnosis diagnose(int device) override { return diagnose_system(device); }
+  int device_count() override { return system_device_count(); }
+  DeviceInfo describe(int device) override { return describe_system_device(device); }
+
+  DeviceLimits start(int device) override {
+    announce_ptx_compile(device);
+    if (const cudaError_t code = cudaSetDevice(device); failed(code)) refuse(device, code);
+    if (attribute(cudaDevAttrCanUseHostPointerForRegisteredMem, device) == 0) registers_in_place_ = false;
+    return {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device),
+            .threads_per_multiprocessor = attribute(cudaDevAttrMaxThreadsPerMultiProcessor, device),
+            .capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
+                          attribute(cudaDevAttrComputeCapabilityMinor, device)};
+  }
+
+  void activate(int device) override { check(cudaSetDevice(device), "choose the device"); }
+  const KernelLibrary& kernels() override { return kernels::native_kernels(); }
+
+  void* allocate(int device, size_t bytes) override {
+    select(device);
+    void* data = nullptr;
+    const cudaError_t code = cudaMalloc(&data, bytes);
+    if (failed(code) && code == cudaErrorMemoryAllocation) return nullptr;
+    check(code, "allocate device memory");
+    return data;
+  }
+
+  void free(int /*device*/, void* data) noexcept override { failed(cudaFree(data)); }
+
+  DeviceMemory memory(int device) override {
+    select(device);
+    DeviceMemory memory;
+    check(cudaMemGetInfo(&memory.free, &memory.total), "read the free memory");
+    return memory;
+  }
+
+  void* allocate_pinned(int device, size_t bytes) override {
+    select(device);
+    constexpr unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped;
+    if (registers_in_place_ && tune("REGISTER", 1)) {
+      void* data = map_huge_pages(whole_pages(bytes));
+      if (data == nullptr) return nullptr;
+      if (!failed(cudaHostRegister(data, whole_pages(bytes), flags))) return data;
+      munmap(data, whole_pages(bytes));
+    }
+    void* data = nullptr;
+    const cudaError_t code = cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    if (failed(code) && code == cudaErrorMemoryAllocation) return nullptr;
+    check(code, "allocate pinned memory");
+    return data;
+  }
+
+  void free_pinned(void* data, size_t bytes) noexcept override {
+    // Only memory that was registered can be unregistered, which tells the two kinds apart.
+    if (failed(cudaHostUnregister(data))) {
+      failed(cudaFreeHost(data));
+    } else {
+      munmap(data, whole_pages(bytes));
+    }
+  }
+
+  bool pin(int device, void* data, size_t bytes) override {
+    select(device);
+    const auto* last = static_cast<const std::byte*>(data) + bytes - 1;
+    if (facts_of(data).type == cudaMemoryTypeHost && facts_of(last).type == cudaMemoryTypeHost) return false;
+    const cudaError_t code = cudaHostRegister(data, bytes, cudaHostRegisterPortable);
+    WICK_CHECK(!failed(code) || code == cudaErrorMemoryAllocation || is_sticky(code), value, "cannot pin these ",
+               Bytes{bytes}, ": ", cudaGetErrorString(code),
+               ". The buffer must be writable, and pinned either wholly or not at all; or leave `pin` off");
+    check(code, "pin the buffer");
+    return true;
+  }
+
+  void unpin(void* data) noexcept override { failed(cudaHostUnregister(data)); }
+
+  int device_of(const void* data) override {
+    const cudaPointerAttributes facts = facts_of(data);
+    return facts.type == cudaMemoryTypeDevice || facts.type == cudaMemoryTypeManaged ? facts.device : -1;
+  }
+
+  StreamHandle create_stream(int device) override {
+    select(device);
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    return {stream, device};
+  }
+
+  bool is_done(StreamHandle stream) override { return is_finished(cudaStreamQuery(native(stream)), "query a stream"); }
+  void synchronize(StreamHandle stream) override { check(cudaStreamSynchronize(native(stream)), "finish queued work"); }
+
+  EventHandle create_event(int device, bool timed) override {
+    select(device);
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming), "create an event");
+    return {event};
+  }
+
+  void record(EventHandle event, StreamHandle stream) override {
+    select(stream.device);
+    check(cudaEventRecord(native(event), native(stream)), "record an event");
+  }
+
+  void wait(StreamHandle stream, EventHandle event) override {
+    select(stream.device);
+    check(cudaStreamWaitEvent(native(stream), native(event)), "order two streams");
+  }
+
+  bool is_done(EventHandle event) override { return is_finished(cudaEventQuery(native(event)), "query an event"); }
+  void synchronize(EventHandle event) override { check(cudaEventSynchronize(native(event)), "finish queued work"); }
+
+  float milliseconds_between(EventHandle start, EventHandle end) override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, native(start), native(end)), "time two events");
+    return milliseconds;
+  }
+
+  void copy(void* to, const void* from, size_t bytes, Direction direction, StreamHandle stream) override {
+    select(stream.device);
+    const cudaMemcpyKind kind = direction == Direction::upload     ? cudaMemcpyHostToDevice
+                                : direction == Direction::download ? cudaMemcpyDeviceToHost
+                                                                   : cudaMemcpyDefault;
+    check(cudaMemcpyAsync(to, from, bytes, kind, native(stream)), "queue a copy");
+  }
+
+  void enable_peer_access(int device, int peer) override {
+    int possible = 0;
+    check(cudaDeviceCanAccessPeer(&possible, device, peer), "ask about peer access");
+    select(device);
+    // If it is on already, or the GPU has too many peers, copies work all the same.
+    if (possible != 0) failed(cudaDeviceEnablePeerAccess(peer, 0));
+  }
+
+  void clear(void* data, size_t bytes, StreamHandle stream) override {
+    select(stream.device);
+    check(cudaMemsetAsync(data, 0, bytes, native(stream)), "clear device memory");
+  }
+
+  void load(const Kernel& kernel, int device) override {
+    select(device);
+    cudaFuncAttributes facts;
+    const cudaError_t code = cudaFuncGetAttributes(&facts, kernel.entry);
+    if (failed(code) && code != cudaErrorMemoryAllocation && !is_sticky(code)) refuse(device, code);
+    check(code, "load a kernel");
+    // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
+    if (facts.ptxVersion >= 90 && tune("PDL", 1)) starts_early_ |= uint64_t{1} << device;
+  }
+
+  void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t /*bytes*/,
+              StreamHandle stream) override {
+    select(stream.device);
+    cudaLaunchAttribute early_start{};
+    early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early_start.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{
+        .gridDim = {grid.blocks_x, grid.blocks_y, grid.blocks_z},
+        .blockDim = {grid.threads, 1, 1},
+        .dynamicSmemBytes = grid.shared_bytes,
+        .stream = native(stream),
+        .attrs = &early_start,
+        .numAttrs = static_cast<unsigned>(starts_early_.load(std::memory_order_relaxed) >> stream.device & 1)};
+    void* parameters[] = {const_cast<void*>(arguments)};
+    check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
+  }
+
+  bool has_vendor_libraries() const override { return true; }
+
+ private:
+  /// The host program may have changed the thread's device since the last call.
+  void select(int device) {
+    int current = -1;
+    if (failed(cudaGetDevice(&current)) || current != device) activate(device);
+  }
+
+  [[noreturn]] static void refuse(int device, cudaError_t code) {
+    throw_unavailable(cuda(device), diagnose_start_failure(device, code));
+  }
+
+  static cudaPointerAttributes facts_of(const void* data) {
+    cudaPointerAttributes facts;
+    check(cudaPointerGetAttributes(&facts, data), "look up a pointer");
+    return facts;
+  }
+
+  std::atomic<bool> registers_in_place_{true};  ///< Whether kernels reach registered memory at its host address.
+  std::atomic<uint64_t> starts_early_{0};       ///< The GPUs on which a kernel may start before the last has ended.
+};
+
+}  // namespace
+
+Driver* system_driver() {
+  static Driver* const driver = new CudaDriver;
+  return driver;
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,94 @@
+#include <wick/profile.h>
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "src/cuda/profile/recording.h"
+#include "src/cuda/runtime.h"
+#include "src/tensor/check.h"
+
+namespace wick {
+namespace {
+
+using namespace detail;
+
+void finish_timed_work() {
+  if (is_forked_child()) return;
+  for (Context* context : Runtime::get().all_started()) context->stopwatch().finish();
+}
+
+std::string duration(double milliseconds) {
+  char text[32];
+  std::snprintf(text, sizeof text,
+                milliseconds >= 100 ? "%.0f ms"
+                : milliseconds >= 1 ? "%.1f ms"
+                                    : "%.3f ms",
+                milliseconds);
+  return text;
+}
+
+std::string padded(std::string text, size_t width) { return text.insert(0, width - std::min(width, text.size()), ' '); }
+
+Profile* start_environment_profile() {
+  const char* value = std::getenv("WICK_PROFILE");
+  const std::string_view setting = value != nullptr ? value : "";
+  if (setting.empty() || setting == "0") return nullptr;
+  std::atexit(finish_environment_profile);
+  return new Profile({.trace = setting.ends_with(".json") ? value : ""});
+}
+
+std::atomic<Profile*> environment_profile{start_environment_profile()};
+const pid_t profiled_process = getpid();
+
+}  // namespace
+
+void detail::finish_environment_profile() noexcept {
+  if (getpid() == profiled_process) delete environment_profile.exchange(nullptr);
+}
+
+Profile::Profile(ProfileOptions options) : options_(std::move(options)), recording_(Recording::start()) {}
+
+Profile::~Profile() {
+  try {
+    if (options_.print) std::fputs(report().c_str(), stderr);
+    if (!options_.trace.empty()) save_trace(options_.trace);
+  } catch (const std::exception& error) {
+    notice(error.what());
+  }
+  recording_->stop();
+}
+
+std::vector<HostWait> Profile::waits() const { return recording_->waits(); }
+
+std::vector<OpTime> Profile::op_times() const {
+  const Call call("Profile::op_times");
+  finish_timed_work();
+  return recording_->op_times();
+}
+
+std::string Profile::report() const {
+  const std::vector<HostWait> all_waits = waits();
+  std::string text = all_waits.empty() ? "wick: the host never waited\n" : "wick: where the host waited\n";
+  for (const HostWait& wait : all_waits) {
+    text += message("  ", wait.call, "()", wait.place.empty() ? "" : " at ", wait.place, " waited ",
+                    duration(wait.milliseconds), " for ", wait.cause,
+                    wait.count == 1 ? "" : message(" (", wait.count, " waits in all)"), "\n");
+  }
+  const std::vector<OpTime> times = op_times();
+  text += times.empty() ? "wick: no work ran on a GPU\n" : "wick: GPU time per op\n";
+  for (const OpTime& op : times) {
+    text += message(padded(duration(op.milliseconds), 12), padded(std::to_string(op.count), 9), " x ", op.name, "\n");
+  }
+  return text;
+}
+
+void Profile::save_trace(const std::string& path) const {
+  const Call call("Profile::save_trace");
+  finish_timed_work();
+  recording_->save_trace(path);
+}
+
+}  // namespace wick

@@ -1,0 +1,164 @@
+#include "src/cuda/queue.h"
+
+#include <algorithm>
+
+#include "src/cuda/context.h"
+#include "src/cuda/host_wait.h"
+#include "src/cuda/launch.h"
+#include "src/tensor/check.h"
+
+namespace wick::detail {
+namespace {
+
+// Below this many marks, a new one gets a new event unless the oldest is known to be done: that saves a query.
+constexpr size_t marks_before_polling = 32;
+
+}  // namespace
+
+Queue::Queue(Context& context, std::string name)
+    : context_(context),
+      driver_(context.driver()),
+      stream_(driver_.create_stream(context.index())),
+      name_(std::move(name)) {}
+
+void Queue::note_done(uint64_t epoch) {
+  uint64_t known = done_.load(std::memory_order_relaxed);
+  while (known < epoch && !done_.compare_exchange_weak(known, epoch, std::memory_order_release)) {
+  }
+}
+
+const Queue::Mark* Queue::find_mark(uint64_t epoch) {
+  if (marks_.empty() || marks_.back().epoch < epoch) return nullptr;
+  return &*std::partition_point(marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.epoch < epoch; });
+}
+
+const Queue::Mark& Queue::add_mark() {
+  if (marks_.size() >= marks_before_polling) {
+    const Mark& older = marks_[marks_before_polling / 2];
+    if (!is_known_done(marks_.front().epoch) && driver_.is_done(older.event)) note_done(older.epoch);
+  }
+  if (marks_.empty() || !is_known_done(marks_.front().epoch)) {
+    marks_.push_front({0, driver_.create_event(context_.index(), /*timed=*/false)});
+  }
+  const Mark mark{close_epoch(), marks_.front().event};
+  driver_.record(mark.event, stream_);
+  marks_.pop_front();
+  return marks_.emplace_back(mark);
+}
+
+void Queue::mark(uint64_t epoch) {
+  if (is_known_done(epoch)) return;
+  const std::lock_guard lock(mutex_);
+  if (find_mark(epoch) == nullptr) add_mark();
+}
+
+bool Queue::is_marked(uint64_t epoch) {
+  const std::lock_guard lock(mutex_);
+  return find_mark(epoch) != nullptr;
+}
+
+bool Queue::is_done(uint64_t epoch) {
+  if (is_known_done(epoch)) return true;
+  context_.refuse_if_forked();
+  const std::lock_guard lock(mutex_);
+  if (const Mark* mark = find_mark(epoch)) {
+    if (driver_.is_done(mark->event)) note_done(mark->epoch);
+  } else if (const uint64_t closed = close_epoch(); driver_.is_done(stream_)) {
+    note_done(closed);
+  } else {
+    add_mark();  // A stream that is kept busy would otherwise never show this epoch as done.
+  }
+  return is_known_done(epoch);
+}
+
+void Queue::synchronize(uint64_t epoch) {
+  if (is_known_done(epoch)) return;
+  context_.refuse_if_forked();
+  std::unique_lock lock(mutex_);
+  if (is_known_done(epoch)) return;
+  const Mark* found = find_mark(epoch);
+  const Mark mark = found != nullptr ? *found : Mark{close_epoch(), {}};
+  lock.unlock();
+  // If the event is reused meanwhile, it is for a later point of this stream, so the wait is still long enough.
+  mark.event.native != nullptr ? driver_.synchronize(mark.event) : driver_.synchronize(stream_);
+  note_done(mark.epoch);
+}
+
+void Queue::follow(Use use) {
+  Queue& other = *use.queue;
+  if (&other == this || other.is_known_done(use.epoch)) return;
+  const auto entry = [&]() -> Use& {
+    for (Use& followed : followed_) {
+      if (followed.queue == &other) return followed;
+    }
+    return followed_.push_back({&other, 0});
+  };
+  if (const std::lock_guard lock(followed_lock_); entry().epoch >= use.epoch) return;
+
+  std::unique_lock other_lock(other.mutex_);
+  if (other.is_known_done(use.epoch)) return;
+  const Mark* found = other.find_mark(use.epoch);
+  const Mark mark = found != nullptr ? *found : other.add_mark();
+  driver_.wait(stream_, mark.event);
+  other_lock.unlock();
+
+  const std::lock_guard lock(followed_lock_);
+  entry().epoch = std::max(entry().epoch, mark.epoch);
+}
+
+Uses Queue::followed() {
+  const std::lock_guard lock(followed_lock_);
+  return followed_;
+}
+
+uint32_t* Queue::counters() {
+  uint32_t* existing = counters_.load(std::memory_order_acquire);
+  if (existing != nullptr) return existing;
+
+  constexpr size_t bytes = Launch::counter_count * sizeof(uint32_t);
+  void* made = nullptr;
+  const auto allocate = [&] { made = driver_.allocate(context_.index(), bytes); };
+  host_wait("device memory from the driver", allocate);
+  if (made == nullptr) {
+    context_.cache().release_unused();
+    allocate();
+  }
+  WICK_CHECK(made != nullptr, out_of_memory, "out of memory on ", context_.device(), ": not even ", Bytes{bytes},
+             " of working space is free. Drop some tensors, or stop other programs on this GPU");
+  try {
+    driver_.clear(made, bytes, stream_);
+  } catch (...) {
+    driver_.free(context_.index(), made);
+    throw;
+  }
+  // The loser of a race keeps its 16 KiB, since freeing them would mean waiting for the clear.
+  return counters_.compare_exchange_strong(existing, static_cast<uint32_t*>(made)) ? counters_.load() : existing;
+}
+
+bool are_done(const Uses& uses) {
+  return std::all_of(uses.begin(), uses.end(), [](Use use) { return use.queue->is_done(use.epoch); });
+}
+
+void wait_on_host(const Uses& uses, Certainty certainty, const char* reason) {
+  if (std::all_of(uses.begin(), uses.end(), [](Use use) { return use.queue->is_known_done(use.epoch); })) return;
+  if (certainty == Certainty::may_be_done && waits_are_observed() && are_done(uses)) return;
+  host_wait(
+      [&] {
+        const std::string work = describe_unfinished(uses);
+        return reason == nullptr ? work : message(work, " (", reason, ")");
+      },
+      [&] {
+        for (const Use use : uses) use.queue->synchronize(use.epoch);
+      });
+}
+
+void wait_regardless(const Uses& uses) noexcept {
+  try {
+    const AllowHostWait allow;
+    wait_on_host(uses);
+  } catch (const std::exception&) {
+    // The context is lost or the process is ending. Either way, the work will touch nothing more.
+  }
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+// Copies between pageable memory and a GPU. The bus can only reach pinned memory, so they pass through a ring of pinned
+// slabs, which the copy threads fill or drain while other slabs are in flight. Only the calling thread talks to the
+// driver.
+
+#include "src/cuda/launch.h"
+#include "src/cuda/queue.h"
+#include "src/tensor/gpu_memory.h"
+
+namespace wick::detail {
+
+/// `memcpy` that writes past the CPU's caches, for bytes that only the GPU will read.
+void copy_uncached(std::byte* to, const std::byte* from, size_t bytes);
+
+/// Returns once all bytes have been taken from `fill` and their copies are queued. The caller's `Launch` on `queue`
+/// names the device memory.
+void staged_upload(Queue& queue, std::byte* to, size_t bytes, Filler fill);
+
+/// Returns once the bytes have landed. `from` is ordered and noted here.
+void staged_download(Queue& queue, std::byte* to, const Region& from);
+
+}  // namespace wick::detail

@@ -1,0 +1,136 @@
+// Users' streams and events, over the queues.
+
+#include <wick/gpu.h>
+
+#include "src/cuda/host_wait.h"
+#include "src/cuda/runtime.h"
+#include "src/tensor/check.h"
+
+namespace wick {
+
+struct detail::TimedEvent {
+  explicit TimedEvent(Queue& queue) : work{&queue, queue.close_epoch()}, handle(context().take_timed_event()) {}
+  ~TimedEvent() { context().return_timed_event(handle); }
+  TimedEvent(const TimedEvent&) = delete;
+  TimedEvent& operator=(const TimedEvent&) = delete;
+
+  Context& context() const { return work.queue->context(); }
+
+  Use work;  ///< What comes before it.
+  EventHandle handle;
+};
+
+namespace gpu {
+namespace {
+
+using namespace detail;
+
+/// For queues that the context owns.
+std::shared_ptr<Queue> unowned(Queue& queue) { return {std::shared_ptr<Queue>(), &queue}; }
+
+template <class T>
+T& named_by(const std::shared_ptr<T>& handle) {
+  WICK_CHECK(handle != nullptr, value, "the stream or event was moved from; assign it anew first");
+  return *handle;
+}
+
+Uses work_so_far(Queue& queue) {
+  Uses uses;
+  uses.push_back({&queue, queue.now()});
+  return uses;
+}
+
+}  // namespace
+
+Stream::Stream(Device device) {
+  const Call call("Stream");
+  queue_ = Runtime::get().context(device).lease_queue();
+}
+
+Device Stream::device() const { return named_by(queue_).context().device(); }
+void* Stream::native() const { return named_by(queue_).stream().native; }
+
+bool Stream::ready() const {
+  const Call call("Stream::ready");
+  return are_done(work_so_far(named_by(queue_)));
+}
+
+void Stream::synchronize(Place place) const {
+  const Call call("Stream::synchronize", place);
+  wait_on_host(work_so_far(named_by(queue_)));
+  queue_->context().runtime().settle();
+}
+
+Event Stream::record() const {
+  const Call call("Stream::record");
+  named_by(queue_).context().refuse_if_forked();
+  auto event = std::make_shared<TimedEvent>(*queue_);
+  queue_->context().driver().record(event->handle, queue_->stream());
+  return Event(std::move(event));
+}
+
+void Stream::wait(const Event& event) const {
+  const Call call("Stream::wait");
+  named_by(queue_).context().refuse_if_forked();
+  queue_->context().driver().wait(queue_->stream(), named_by(event.event_).handle);
+}
+
+Stream default_stream(Device device) {
+  const Call call("default_stream");
+  return Stream(unowned(Runtime::get().context(device).default_queue()));
+}
+
+Stream current_stream(Device device) {
+  const Call call("current_stream");
+  Queue& queue = Runtime::get().context(device).current_queue();
+  std::shared_ptr<Queue> lease = queue.context().lease_of(queue);
+  return Stream(lease != nullptr ? std::move(lease) : unowned(queue));
+}
+
+StreamGuard::StreamGuard(Stream stream)
+    : stream_(std::move(stream)),
+      previous_(std::exchange(guarded_queue[stream_.device().index()], stream_.queue_.get())) {}
+
+StreamGuard::~StreamGuard() { guarded_queue[stream_.queue_->context().index()] = previous_; }
+
+bool Event::ready() const {
+  const Call call("Event::ready");
+  const TimedEvent& event = named_by(event_);
+  event.context().refuse_if_forked();
+  if (!event.context().driver().is_done(event.handle)) return false;
+  event.work.queue->note_done(event.work.epoch);
+  return true;
+}
+
+void Event::synchronize(Place place) const {
+  const Call call("Event::synchronize", place);
+  const TimedEvent& event = named_by(event_);
+  if (!ready()) {
+    Uses before;
+    before.push_back(event.work);
+    host_wait([&] { return describe_unfinished(before); }, [&] { event.context().driver().synchronize(event.handle); });
+    event.work.queue->note_done(event.work.epoch);
+  }
+  event.context().runtime().settle();
+}
+
+double Event::milliseconds_since(const Event& earlier, Place place) const {
+  const Call call("Event::milliseconds_since", place);
+  Context& context = named_by(event_).context();
+  WICK_CHECK(&context == &named_by(earlier.event_).context(), device, "the events are on ", context.device(), " and ",
+             earlier.event_->context().device(), ", whose clocks differ; record both on one GPU");
+  earlier.synchronize();
+  synchronize();
+  return context.driver().milliseconds_between(earlier.event_->handle, event_->handle);
+}
+
+void synchronize(Device device, Place place) {
+  const Call call("synchronize", place);
+  Runtime& runtime = Runtime::get();
+  if (runtime.started(device) == nullptr) return;
+  wait_on_host(runtime.context(device).all_work());
+  runtime.settle();
+}
+
+}  // namespace gpu
+}  // namespace wick

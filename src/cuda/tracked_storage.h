@@ -1,0 +1,64 @@
+#pragma once
+
+// Memory that queued work can use: device and pinned.
+//
+// The one invariant behind all of wick's ordering: a storage knows, for each queue, the last work there that wrote it
+// and the last that used it at all. A reader follows the writes, and a writer follows everything. That holds for a
+// queue, which is told to wait, and for the host, which waits; and it tells the allocator when the memory is reusable.
+
+#include "src/cuda/queue.h"
+#include "src/tensor/call.h"
+#include "src/tensor/storage.h"
+
+namespace wick::detail {
+
+class Runtime;
+
+class TrackedStorage : public Storage {
+ public:
+  /// For a storage on a GPU or in pinned memory.
+  static TrackedStorage& of(Storage& storage) { return static_cast<TrackedStorage&>(storage); }
+
+  /// The unfinished work that `access` has to follow, but for that on `except`.
+  Uses conflicts(Access access, const Queue* except = nullptr);
+  /// To call before queueing work that uses this storage...
+  void order(Queue& queue, Access access) {
+    for (const Use use : conflicts(access, &queue)) queue.follow(use);
+  }
+  /// ...and after.
+  void note(Queue& queue, Access access) { note(queue, access, queue.now()); }
+
+  /// Remembers the current call as the one that began a download into this memory, for a profile to point at.
+  void note_download();
+  /// Whether a kernel can reach this host memory.
+  virtual bool is_mapped() const { return false; }
+
+  void wait(Access access) override;
+  bool ready() override { return are_done(conflicts(Access::write)); }
+  void expose(Access access) override;
+
+ protected:
+  TrackedStorage(Runtime& runtime, void* data, size_t bytes, Device device, bool borrowed)
+      : Storage(data, bytes, device, /*pinned=*/device.is_cpu(), borrowed), runtime_(runtime) {}
+
+  Runtime& runtime() const { return runtime_; }
+
+ private:
+  /// The epoch of work that the user queues through a raw pointer. It is read as "up to now" when someone asks.
+  static constexpr uint64_t open_ended = UINT64_MAX;
+
+  struct Entry {
+    Queue* queue = nullptr;
+    uint64_t written = 0;
+    uint64_t used = 0;
+  };
+
+  void note(Queue& queue, Access access, uint64_t epoch);
+
+  Runtime& runtime_;
+  SpinLock lock_;
+  InlineVector<Entry, 3> entries_;
+  CallSite download_;
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,116 @@
+#include "src/tensor/transfer.h"
+
+#include <algorithm>
+
+#include "src/tensor/gpu_memory.h"
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+namespace {
+
+/// From the first element to the last, gaps included.
+Region region_of(const TensorImpl& tensor) {
+  return {tensor.storage.get(), tensor.data(), extent(tensor.shape, tensor.strides) * element_size(tensor.dtype)};
+}
+
+/// Copies on one device, broadcasting `source` to the shape of `target`.
+void copy_locally(const Tensor& target, const Tensor& source) {
+  const View out = writing(target);
+  View in = reading(source);
+  while (in.shape.size() < out.shape.size()) {
+    in.shape.insert(0, 1);
+    in.strides.insert(0, 0);
+  }
+  while (in.shape.size() > out.shape.size()) {
+    in.shape.erase(0);
+    in.strides.erase(0);
+  }
+  for (int dim = 0; dim < out.shape.size(); ++dim) {
+    if (in.shape[dim] != out.shape[dim]) in.strides[dim] = 0;
+  }
+  in.shape = out.shape;
+  backend(out.device()).copy(out, in);
+}
+
+/// A dense copy on the same device.
+Tensor packed(const Tensor& source, DType dtype, const Shape& strides) {
+  const TensorImpl& from = impl(source);
+  Ref<Storage> storage =
+      backend(from.device()).allocate(from.device(), checked_bytes(from.shape, dtype), {from.shape, dtype});
+  Tensor result = make_tensor(std::move(storage), dtype, from.shape, strides);
+  copy_locally(result, source);
+  return result;
+}
+
+/// The same bytes, gaps included, under the same strides on `device`.
+Tensor mirrored(const Tensor& source, Device device) {
+  const TensorImpl& from = impl(source);
+  const Region bytes = region_of(from);
+  Ref<Storage> storage = allocate_landing(device, from.storage.get(), bytes.bytes, {from.shape, from.dtype});
+  if (bytes.bytes != 0) copy_across({storage.get(), storage->data(), bytes.bytes}, bytes);
+  return make_tensor(std::move(storage), from.dtype, from.shape, from.strides);
+}
+
+Shape result_strides(const TensorImpl& source) {
+  return is_dense(source.shape, source.strides) ? source.strides : contiguous_strides(source.shape);
+}
+
+/// Whether to send `source` as it lies, and leave packing and converting to the other side.
+bool crosses_as_it_is(const TensorImpl& source, Device device, DType dtype) {
+  const size_t as_it_is = region_of(source).bytes;
+  const size_t when_packed = checked_bytes(source.shape, dtype);
+  // The CPU could only repack after waiting for the download, so that has to save bytes to be worth it.
+  if (device.is_cpu()) {
+    return is_dense(source.shape, source.strides) && (source.dtype == dtype || as_it_is < when_packed);
+  }
+  // A few gaps, such as a camera's row padding, cost less on the bus than a pass over host memory does.
+  return as_it_is <= when_packed + when_packed / 2;
+}
+
+/// `source` on `device`, in whichever dtype and layout were cheapest to send.
+Tensor sent(const Tensor& source, Device device, DType dtype) {
+  const TensorImpl& from = impl(source);
+  if (crosses_as_it_is(from, device, dtype)) return mirrored(source, device);
+  const DType narrower = element_size(from.dtype) < element_size(dtype) ? from.dtype : dtype;
+  return mirrored(packed(source, narrower, result_strides(from)), device);
+}
+
+bool same_layout(const TensorImpl& a, const TensorImpl& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  for (int dim = 0; dim < a.shape.size(); ++dim) {
+    if (a.shape[dim] != 1 && a.strides[dim] != b.strides[dim]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Tensor transfer(const Tensor& source, Device device, DType dtype) {
+  const TensorImpl& from = impl(source);
+  if (from.numel == 0) return allocate(from.shape, dtype, device);
+  Tensor landed = sent(source, device, dtype);
+  const TensorImpl& result = impl(landed);
+  if (result.dtype == dtype && is_dense(result.shape, result.strides)) return landed;
+  return packed(landed, dtype, result_strides(from));
+}
+
+void transfer_into(const Tensor& target, const Tensor& source) {
+  const TensorImpl& to = impl(target);
+  const TensorImpl& from = impl(source);
+  if (to.numel == 0) return;
+  // An upload into memory that kernels still use would hold up every upload behind it, so it lands elsewhere first.
+  const bool direct = is_dense(to.shape, to.strides) && (from.device().is_cuda() || to.storage->ready());
+  if (direct && same_layout(to, from)) return copy_across(region_of(to), region_of(from));
+  if (direct && to.device().is_cpu() && to.shape == from.shape && element_size(to.dtype) <= element_size(from.dtype)) {
+    const Tensor arranged = packed(source, to.dtype, to.strides);
+    return copy_across(region_of(to), region_of(impl(arranged)));
+  }
+  copy_locally(target, sent(source, to.device(), to.dtype));
+}
+
+Tensor allocate_pinned(const Shape& shape, DType dtype) {
+  return make_tensor(allocate_pinned_storage(checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
+                     contiguous_strides(shape));
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,266 @@
+#include "tests/support/fake_driver.h"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "src/cuda/profile/recording.h"
+#include "src/cuda/runtime.h"
+#include "src/tensor/check.h"
+#include "tests/emulator/emulator.h"
+
+namespace wick::test {
+namespace {
+
+using namespace detail;
+
+// A real queue is finite too, and holds the host when it is full.
+constexpr size_t queue_depth = 4096;
+// Larger allocations are left untouched, so that tests can ask for gigabytes.
+constexpr size_t poisoned_up_to = size_t{32} << 20;
+
+}  // namespace
+
+FakeDriver::FakeDriver(const FakeOptions& options) : options_(options), random_(options.seed.value_or(0)) {}
+
+FakeDriver& install_fake_gpu(const FakeOptions& options) {
+  static auto& all = *new std::vector<Runtime*>;  // Keeps them reachable, for the leak checker.
+  auto* driver = new FakeDriver(options);
+  Runtime::install(all.emplace_back(new Runtime(driver)));
+  return *driver;
+}
+
+FakeDriver::Counts FakeDriver::counts() {
+  const std::lock_guard lock(mutex_);
+  Counts counts = counts_;
+  for (int device = 0; device < options_.devices; ++device) counts.device_bytes += held_by(device);
+  counts.pinned_bytes = held_by(pinned);
+  return counts;
+}
+
+void FakeDriver::fail_call(int n) {
+  const std::lock_guard lock(mutex_);
+  failing_call_ = counts_.calls + n;
+}
+
+bool FakeDriver::disarm() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(failing_call_, 0) <= counts_.calls;
+}
+
+void FakeDriver::drain() {
+  const std::lock_guard lock(mutex_);
+  for (Stream& stream : streams_) run_to(stream.end());
+}
+
+std::unique_lock<std::mutex> FakeDriver::enter(const char* call) {
+  std::unique_lock lock(mutex_);
+  WICK_CHECK(++counts_.calls != failing_call_, gpu, "the fake driver failed ", call);
+  while (options_.seed && random_() % 3 == 0) run_at_random();
+  return lock;
+}
+
+gpu::Diagnosis FakeDriver::diagnose(int device) {
+  if (device >= 0 && device < options_.devices) return {.message = "The fake GPU is usable.", .fix = ""};
+  return {gpu::Cause::no_such_device, message("There is no cuda:", device, "."), "Use cuda:0."};
+}
+
+DeviceLimits FakeDriver::start(int /*device*/) {
+  const auto lock = enter("start");
+  return {.multiprocessors = 4, .threads_per_multiprocessor = 2048, .capability = 90};
+}
+
+const KernelLibrary& FakeDriver::kernels() { return emulated_kernels(); }
+
+void* FakeDriver::map(size_t bytes, int owner) {
+  const size_t capacity = owner == pinned ? options_.pinned_memory : options_.device_memory;
+  if (bytes > capacity - held_by(owner)) return nullptr;
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) return nullptr;
+  if (bytes <= poisoned_up_to) std::memset(data, 0xFF, bytes);
+  ranges_[static_cast<std::byte*>(data)] = {bytes, owner};
+  return data;
+}
+
+// Like a real driver at its laziest, it does not wait for queued work first. Such work would then fault.
+void FakeDriver::unmap(void* data, int owner) {
+  const std::lock_guard lock(mutex_);
+  const auto range = ranges_.find(static_cast<std::byte*>(data));
+  ASSERT_TRUE(range != ranges_.end() && range->second.owner == owner) << "freed what was not allocated";
+  munmap(data, range->second.bytes);
+  ranges_.erase(range);
+}
+
+int FakeDriver::owner_of(const void* data, size_t bytes) const {
+  const auto* start = static_cast<const std::byte*>(data);
+  auto range = ranges_.upper_bound(start);
+  if (range == ranges_.begin()) return pageable;
+  --range;
+  return start + bytes <= range->first + range->second.bytes ? range->second.owner : pageable;
+}
+
+size_t FakeDriver::held_by(int owner) const {
+  size_t bytes = 0;
+  for (const auto& [data, range] : ranges_) bytes += range.owner == owner ? range.bytes : 0;
+  return bytes;
+}
+
+void* FakeDriver::allocate(int device, size_t bytes) {
+  const auto lock = enter("allocate");
+  return map(bytes, device);
+}
+
+void FakeDriver::free(int device, void* data) noexcept { unmap(data, device); }
+
+DeviceMemory FakeDriver::memory(int device) {
+  const auto lock = enter("memory");
+  return {options_.device_memory - held_by(device), options_.device_memory};
+}
+
+void* FakeDriver::allocate_pinned(int /*device*/, size_t bytes) {
+  const auto lock = enter("allocate_pinned");
+  return map(bytes, pinned);
+}
+
+void FakeDriver::free_pinned(void* data, size_t /*bytes*/) noexcept { unmap(data, pinned); }
+
+bool FakeDriver::pin(int /*device*/, void* data, size_t bytes) {
+  const auto lock = enter("pin");
+  if (owner_of(data, bytes) == pinned) return false;
+  ranges_[static_cast<std::byte*>(data)] = {bytes, pinned};
+  ++counts_.user_pins;
+  return true;
+}
+
+void FakeDriver::unpin(void* data) noexcept {
+  const std::lock_guard lock(mutex_);
+  EXPECT_EQ(ranges_.erase(static_cast<std::byte*>(data)), 1u) << "unpinned what was not pinned";
+  --counts_.user_pins;
+}
+
+int FakeDriver::device_of(const void* data) {
+  const auto lock = enter("device_of");
+  return std::max(owner_of(data, 1), -1);
+}
+
+StreamHandle FakeDriver::create_stream(int device) {
+  const auto lock = enter("create_stream");
+  return {&streams_.emplace_back(Stream{device}), device};
+}
+
+bool FakeDriver::is_done(StreamHandle stream) {
+  const auto lock = enter("is_done");
+  return poll(static_cast<Stream*>(stream.native)->end());
+}
+
+void FakeDriver::synchronize(StreamHandle stream) {
+  const auto lock = enter("synchronize");
+  run_to(static_cast<Stream*>(stream.native)->end());
+}
+
+EventHandle FakeDriver::create_event(int device, bool /*timed*/) {
+  const auto lock = enter("create_event");
+  return {&events_.emplace_back(Event{device})};
+}
+
+void FakeDriver::record(EventHandle handle, StreamHandle stream) {
+  const auto lock = enter("record");
+  auto* event = static_cast<Event*>(handle.native);
+  EXPECT_EQ(event->device, stream.device) << "an event was recorded on another device's stream";
+  enqueue(stream, {{}, [event] { event->milliseconds = profile_clock() / 1000; }});
+  event->point = static_cast<Stream*>(stream.native)->end();
+  ++counts_.records;
+}
+
+void FakeDriver::wait(StreamHandle stream, EventHandle event) {
+  const auto lock = enter("wait");
+  enqueue(stream, {static_cast<Event*>(event.native)->point, [] {}});
+}
+
+bool FakeDriver::is_done(EventHandle event) {
+  const auto lock = enter("is_done");
+  return poll(static_cast<Event*>(event.native)->point);
+}
+
+void FakeDriver::synchronize(EventHandle event) {
+  const auto lock = enter("synchronize");
+  run_to(static_cast<Event*>(event.native)->point);
+}
+
+float FakeDriver::milliseconds_between(EventHandle start, EventHandle end) {
+  const auto lock = enter("milliseconds_between");
+  const auto *first = static_cast<Event*>(start.native), *second = static_cast<Event*>(end.native);
+  EXPECT_TRUE(is_reached(first->point) && is_reached(second->point)) << "timed an event that is still to come";
+  return static_cast<float>(second->milliseconds - first->milliseconds);
+}
+
+void FakeDriver::copy(void* to, const void* from, size_t bytes, Direction direction, StreamHandle stream) {
+  const auto lock = enter("copy");
+  const bool up = direction == Direction::upload, down = direction == Direction::download;
+  ++(up ? counts_.uploads : down ? counts_.downloads : counts_.peer_copies);
+  if (up || down) (up ? counts_.bytes_up : counts_.bytes_down) += bytes;
+  const auto run = [=, this] {
+    const int target = owner_of(to, bytes), source = owner_of(from, bytes);
+    ASSERT_TRUE((down ? target == pinned : target >= 0) && (up ? source == pinned : source >= 0))
+        << "a copy ran on memory that was freed, not pinned, or on the wrong side";
+    std::memcpy(to, from, bytes);
+  };
+  enqueue(stream, {{}, run});
+}
+
+void FakeDriver::enable_peer_access(int /*device*/, int /*peer*/) { const auto lock = enter("enable_peer_access"); }
+
+void FakeDriver::clear(void* data, size_t bytes, StreamHandle stream) {
+  const auto lock = enter("clear");
+  enqueue(stream, {{}, [=] { std::memset(data, 0, bytes); }});
+}
+
+void FakeDriver::load(const Kernel& /*kernel*/, int /*device*/) { const auto lock = enter("load"); }
+
+void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
+                        StreamHandle stream) {
+  const auto lock = enter("launch");
+  ++counts_.launches;
+  std::vector<std::max_align_t> copied(bytes / sizeof(std::max_align_t) + 1);
+  std::memcpy(copied.data(), arguments, bytes);
+  enqueue(stream, {{}, [&kernel, grid, copied = std::move(copied)] { emulate(kernel, grid, copied.data()); }});
+}
+
+void FakeDriver::enqueue(StreamHandle handle, Step step) {
+  Stream& stream = *static_cast<Stream*>(handle.native);
+  if (stream.steps.size() == queue_depth) run_to({&stream, stream.finished + 1});
+  stream.steps.push_back(std::move(step));
+  fruitless_polls_ = 0;
+}
+
+bool FakeDriver::poll(Point point) {
+  // A host that does nothing but ask must get its answer in the end.
+  if (!is_reached(point) && ++fruitless_polls_ > 1000) run_to(point);
+  return is_reached(point);
+}
+
+void FakeDriver::run_to(Point point) {
+  while (!is_reached(point)) {
+    // Other streams get well ahead, which is what exposes a write that overtakes a read.
+    while (options_.seed && random_() % 8 != 0) run_at_random();
+    if (is_reached(point)) break;
+    const Point after = point.stream->steps.front().after;
+    is_reached(after) ? run_step(*point.stream) : run_to(after);
+  }
+}
+
+void FakeDriver::run_step(Stream& stream) {
+  stream.steps.front().run();
+  stream.steps.pop_front();
+  ++stream.finished;
+}
+
+void FakeDriver::run_at_random() {
+  if (streams_.empty()) return;
+  Stream& stream = streams_[random_() % streams_.size()];
+  if (!stream.steps.empty() && is_reached(stream.steps.front().after)) run_step(stream);
+}
+
+}  // namespace wick::test

@@ -1,0 +1,140 @@
+#pragma once
+
+// A GPU driver made of host memory. It runs queued work as late as CUDA's rules permit, or in a seeded random order
+// that they permit, so a missing wait or an early reuse shows as wrong bytes. It fails the current test on misuse.
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+
+#include "src/cuda/driver.h"
+
+namespace wick::test {
+
+struct FakeOptions {
+  int devices = 1;
+  size_t device_memory = size_t{16} << 30;  ///< Address space only, until it is touched.
+  size_t pinned_memory = size_t{4} << 30;
+  std::optional<unsigned> seed = {};  ///< Unset: nothing runs until the host waits for it.
+};
+
+class FakeDriver final : public detail::Driver {
+ public:
+  struct Counts {
+    int calls = 0;
+    int launches = 0;
+    int uploads = 0;
+    int downloads = 0;
+    int peer_copies = 0;
+    int records = 0;
+    size_t bytes_up = 0;
+    size_t bytes_down = 0;
+    size_t device_bytes = 0;  ///< Held now, on all devices.
+    size_t pinned_bytes = 0;
+    int user_pins = 0;
+  };
+
+  explicit FakeDriver(const FakeOptions& options);
+
+  Counts counts();
+  /// Makes the nth call from now, counting from 1, throw.
+  void fail_call(int n);
+  /// Whether that has happened. Disarms it either way.
+  bool disarm();
+  /// Runs all that is queued.
+  void drain();
+
+  gpu::Diagnosis diagnose(int device) override;
+  int device_count() override { return options_.devices; }
+  DeviceInfo describe(int device) override { return {cuda(device), "Fake GPU", options_.device_memory, 4, 90}; }
+  detail::DeviceLimits start(int device) override;
+  void activate(int /*device*/) override {}
+  const detail::KernelLibrary& kernels() override;
+  void* allocate(int device, size_t bytes) override;
+  void free(int device, void* data) noexcept override;
+  detail::DeviceMemory memory(int device) override;
+  void* allocate_pinned(int device, size_t bytes) override;
+  void free_pinned(void* data, size_t bytes) noexcept override;
+  bool pin(int device, void* data, size_t bytes) override;
+  void unpin(void* data) noexcept override;
+  int device_of(const void* data) override;
+  detail::StreamHandle create_stream(int device) override;
+  bool is_done(detail::StreamHandle stream) override;
+  void synchronize(detail::StreamHandle stream) override;
+  detail::EventHandle create_event(int device, bool timed) override;
+  void record(detail::EventHandle event, detail::StreamHandle stream) override;
+  void wait(detail::StreamHandle stream, detail::EventHandle event) override;
+  bool is_done(detail::EventHandle event) override;
+  void synchronize(detail::EventHandle event) override;
+  float milliseconds_between(detail::EventHandle start, detail::EventHandle end) override;
+  void copy(void* to, const void* from, size_t bytes, detail::Direction direction,
+            detail::StreamHandle stream) override;
+  void enable_peer_access(int device, int peer) override;
+  void clear(void* data, size_t bytes, detail::StreamHandle stream) override;
+  void load(const detail::Kernel& kernel, int device) override;
+  void launch(const detail::Kernel& kernel, const detail::Grid& grid, const void* arguments, size_t bytes,
+              detail::StreamHandle stream) override;
+  bool has_vendor_libraries() const override { return false; }
+
+ private:
+  struct Stream;
+  /// The moment when a stream has run this many of its steps.
+  struct Point {
+    Stream* stream = nullptr;
+    uint64_t steps = 0;
+  };
+  struct Step {
+    Point after;
+    std::function<void()> run;
+  };
+  struct Stream {
+    int device;
+    uint64_t finished = 0;
+    std::deque<Step> steps = {};
+    Point end() { return {this, finished + steps.size()}; }
+  };
+  struct Event {
+    int device;
+    Point point = {};
+    double milliseconds = 0;
+  };
+  /// `owner` is a device, or `pinned`.
+  struct Range {
+    size_t bytes;
+    int owner;
+  };
+  static constexpr int pinned = -1;
+  static constexpr int pageable = -2;
+
+  /// Takes the lock, counts the call, fails it if it is the chosen one, and lets a random amount of work run.
+  std::unique_lock<std::mutex> enter(const char* call);
+  void* map(size_t bytes, int owner);
+  void unmap(void* data, int owner);
+  int owner_of(const void* data, size_t bytes) const;
+  size_t held_by(int owner) const;
+  void enqueue(detail::StreamHandle stream, Step step);
+  static bool is_reached(Point point) { return point.stream == nullptr || point.stream->finished >= point.steps; }
+  bool poll(Point point);
+  void run_to(Point point);
+  void run_step(Stream& stream);
+  void run_at_random();
+
+  FakeOptions options_;
+  std::mutex mutex_;
+  std::mt19937 random_;
+  std::map<const std::byte*, Range> ranges_;
+  std::deque<Stream> streams_;
+  std::deque<Event> events_;
+  Counts counts_;
+  int failing_call_ = 0;
+  int fruitless_polls_ = 0;
+};
+
+/// Makes `cuda` mean a new fake, until the next `Runtime::install`. Neither it nor its runtime is ever destroyed.
+FakeDriver& install_fake_gpu(const FakeOptions& options);
+
+}  // namespace wick::test
