@@ -51,6 +51,8 @@ class Tensor {
   bool defined() const noexcept { return impl_ != nullptr; }
   /// Whether both handles are the same tensor, as tied weights are. Views of a tensor are not.
   bool is_same(const Tensor& other) const noexcept { return impl_ == other.impl_; }
+  /// A key for maps and sets: equal for two live handles exactly if `is_same` holds.
+  const void* id() const noexcept { return impl_; }
 
   Shape shape() const;
   Shape strides() const;  ///< In elements, never negative.
