@@ -1,0 +1,78 @@
+#include <set>
+#include <string_view>
+
+#include <wick/autograd.h>
+#include <wick/nn.h>
+
+#include "src/nn/checks.h"
+#include "src/nn/module_node.h"
+
+namespace wick::nn {
+namespace {
+
+using State = std::map<std::string, Tensor>;
+
+/// Whether two tensors of one shape hold the same values, NaN counting as equal to NaN.
+bool agree(const Tensor& a, const Tensor& b, Place place) {
+  if (a.is_same(b)) return true;
+  const Tensor beside_a = b.to(a.device(), place);
+  return all(logical_or(a == beside_a, logical_and(isnan(a), isnan(beside_a)))).item<bool>(place);
+}
+
+/// The entry of `state` to load into `target`, or null if it has none that fits.
+const State::value_type* find_source(const detail::TreeTensor& target, const State& state,
+                                     detail::Mismatches& mismatches, Place place) {
+  const State::value_type* source = nullptr;
+  for (const std::string& name : target.names) {
+    const auto entry = state.find(name);
+    if (entry == state.end() || !mismatches.check_shape(name, entry->second, target.tensor.shape())) continue;
+    if (source == nullptr) {
+      source = &*entry;
+    } else if (!agree(source->second, entry->second, place)) {
+      mismatches.add("\"" + source->first + "\" and \"" + name + "\" are tied, but were given different values");
+    }
+  }
+  return source;
+}
+
+}  // namespace
+
+State Module::state_dict() const {
+  State state;
+  for (const detail::TreeTensor& entry : tensors_of(*node_, detail::Leaves::all)) {
+    const Tensor alias = entry.tensor.detach();
+    for (const std::string& name : entry.names) state.emplace(name, alias);
+  }
+  return state;
+}
+
+LoadResult Module::load_state_dict(const State& state, const LoadOptions& options, Place place) const {
+  const NoGrad no_grad;
+  const std::vector<detail::TreeTensor> targets = tensors_of(*node_, detail::Leaves::all);
+  LoadResult result;
+  detail::Mismatches mismatches;
+  std::set<std::string_view> known;
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  for (const detail::TreeTensor& target : targets) {
+    known.insert(target.names.begin(), target.names.end());
+    size_t given = 0;
+    for (const std::string& name : target.names) given += state.count(name);
+    if (given == 0) result.missing_keys.push_back(target.names.front());
+    if (const auto* source = find_source(target, state, mismatches, place)) {
+      copies.emplace_back(target.tensor, source->second);
+    }
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!known.contains(name)) result.unexpected_keys.push_back(name);
+  }
+  if (options.strict) {
+    for (const std::string& name : result.missing_keys) mismatches.missing(name);
+    for (const std::string& name : result.unexpected_keys) mismatches.unexpected(name);
+  }
+  mismatches.throw_if_any("module");
+
+  for (const auto& [target, source] : copies) target.copy_(source, place);
+  return result;
+}
+
+}  // namespace wick::nn
