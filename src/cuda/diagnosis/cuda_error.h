@@ -14,6 +14,7 @@ inline constexpr int call_needs_newer_driver = 36;
 inline constexpr int devices_unavailable = 46;
 inline constexpr int invalid_device_function = 98;
 inline constexpr int no_device = 100;
+inline constexpr int invalid_device = 101;
 inline constexpr int no_kernel_image = 209;
 inline constexpr int device_in_use = 216;
 inline constexpr int jit_compiler_not_found = 221;
