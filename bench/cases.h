@@ -29,8 +29,8 @@ struct Case {
 };
 
 struct Settings {
-  bool cpu = false;                ///< Stand the CPU in for the GPU, to try the programs where there is none.
-  bool quick = false;              ///< Shrink the work, for the same purpose. The figures then mean nothing.
+  bool cpu = false;                ///< Measure the CPU instead, in the cases that need no GPU.
+  bool quick = false;              ///< Shrink the work, to try the programs. The figures then mean nothing.
   bool lines = false;              ///< Report in the lines that compare.py reads, as the peers always do.
   std::string files;               ///< The folder where compare.py has put the weight files.
   std::vector<std::string> names;  ///< The cases to run; all if there are none.
@@ -74,8 +74,11 @@ struct Settings {
 /// Adds a case per route and size, measured by `copy_seconds(route, bytes)`.
 template <class CopySeconds>
 void add_copy_cases(std::vector<Case>& cases, const Settings& settings, const CopySeconds& copy_seconds) {
+  std::vector<size_t> sizes = sizes_by_fours(size_t{1} << 30);
+  sizes.insert(sizes.end(), {image_bytes, frame_bytes});
+  std::sort(sizes.begin(), sizes.end());
   for (const Route route : routes) {
-    for (const size_t bytes : copy_sizes) {
+    for (const size_t bytes : sizes) {
       const size_t copied = std::min(bytes, settings.large_bytes());
       cases.push_back({std::string("copy/") + name_of(route) + "/" + std::to_string(bytes), [=] {
                          return Figures{{"seconds", copy_seconds(route, copied)}};

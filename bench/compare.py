@@ -16,6 +16,8 @@ from processes import ROOT, BenchmarkError, checked
 from session import Session
 from targets import GROUPS, UNITS, Row
 
+MOST_PROBLEMS_SHOWN = 8
+
 
 @dataclass
 class Result:
@@ -48,17 +50,18 @@ def judge(row: Row, group: str, session: Session) -> Result:
     return Result(group, row.label, row.unit, wick, limit, peer, ratio, row.target.text, verdict)
 
 
-def table(results: list[Result]) -> str:
+def line(label: str, unit: str, *cells: str) -> str:
+    *figures, remark = cells
+    return f"{label:32} {unit:4}{''.join(f' {figure:>7}' for figure in figures)}  {remark}".rstrip()
+
+
+def result_line(result: Result) -> str:
     def number(value: float | None) -> str:
         return "-" if value is None else f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
-    rows = [["", "", "wick", "limit", "peer", "ratio", "target", ""]]
-    rows += [[r.label, r.unit, *map(number, (r.wick, r.limit, r.peer)), r.ratio, r.target, r.verdict] for r in results]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        " ".join(f"{cell:{side}{width}}" for cell, side, width in zip(cells, "<<>>>><<", widths, strict=True)).rstrip()
-        for cells in rows
-    )
+    figures = map(number, (result.wick, result.limit, result.peer))
+    remark = f"{result.target}: {result.verdict}" if result.verdict else ""
+    return line(result.label, result.unit, *figures, result.ratio, remark)
 
 
 def machine() -> str:
@@ -76,8 +79,10 @@ def print_notes(session: Session) -> None:
     for failures in session.failures.values():
         for key, problem in failures.items():
             cases_by_problem.setdefault(problem, []).append(" ".join(key))
-    for problem, cases in cases_by_problem.items():
+    for problem, cases in list(cases_by_problem.items())[:MOST_PROBLEMS_SHOWN]:
         print(f"FAILED {cases[0]}{f' and {len(cases) - 1} more' if len(cases) > 1 else ''}: {problem}")
+    if len(cases_by_problem) > MOST_PROBLEMS_SHOWN:
+        print(f"More failures are in {session.options.json}.")
 
 
 def write_json(path: Path, host: str, results: list[Result], session: Session) -> None:
@@ -115,7 +120,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--bin", type=folder, default=ROOT / "build/release/bin", help="wick's programs (default: build/release/bin)")
-    add("--ptx-bin", type=folder, help="a folder with wick_cold_start from a build that has PTX only")
+    add("--ptx-bin", type=folder, help="programs from a PTX-only build (default: those in --bin, forced to their PTX)")
     add("--only", type=group_list, default=list(GROUPS), metavar="GROUP,...", help=f"from: {', '.join(GROUPS)}")
     add("--skip", type=group_list, default=[], metavar="GROUP,...", help="groups to leave out")
     add("--no-peers", action="store_true", help="leave out libtorch and PyTorch")
@@ -124,7 +129,6 @@ def parse_options() -> argparse.Namespace:
     add("--runs", type=positive, default=30, help="rounds of cold starts (default: 30)")
     add("--queues", type=positive, default=2, help="hardware queues for the start with few of them (default: 2)")
     add("--json", type=Path, default=ROOT / "build/compare.json", help="the report (default: build/compare.json)")
-    add("--cpu", action="store_true", help="stand the CPU in for the GPU, to try the programs")
     add("--quick", action="store_true", help="shrink the work, to try the programs; the figures then mean nothing")
     options = parser.parse_args()
     if not options.bin.is_dir():
@@ -136,7 +140,10 @@ def main() -> int:
     options = parse_options()
     options.json.parent.mkdir(parents=True, exist_ok=True)
     groups = [group for group in GROUPS if group in options.only and group not in options.skip]
+    began = time.monotonic()
     host = machine()
+    print(f"{host}. With no target, the ratio is wick's speed over the peer's.")
+    print(line("", "", "wick", "limit", "peer", "ratio", "target"), flush=True)
     session = Session(options)
     session.prepare(groups)
 
@@ -144,18 +151,16 @@ def main() -> int:
     for group in groups:
         start = time.monotonic()
         session.measure(group)
-        results += [judge(row, group, session) for row in GROUPS[group]]
-        write_json(
-            options.json, host, results, session
-        )  # After each group, so that a run cut short leaves its figures.
-        print(f"{group}: {time.monotonic() - start:.1f} s", flush=True)
+        judged = [judge(row, group, session) for row in GROUPS[group]]
+        results += judged
+        # After each group, so that a run cut short leaves its figures.
+        write_json(options.json, host, results, session)
+        print(f"[{group}, {time.monotonic() - start:.0f} s]", *map(result_line, judged), sep="\n", flush=True)
 
     print_notes(session)
     verdicts = [result.verdict for result in results]
-    print(f"\n{host}. With no target, the ratio is wick's speed over the peer's.\n{table(results)}")
-    print(
-        f"{verdicts.count('met')} met, {verdicts.count('MISSED')} missed, {verdicts.count('no figure')} with no figure"
-    )
+    counts = ", ".join(f"{verdicts.count(verdict)} {verdict.lower()}" for verdict in ("met", "MISSED", "no figure"))
+    print(f"Targets: {counts}; in {time.monotonic() - began:.0f} s")
     return 1 if any(session.failures.values()) else 0
 
 

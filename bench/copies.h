@@ -15,6 +15,13 @@ double small_op_seconds(const Runtime& runtime) {
       small_ops_in_a_row, [&] { const auto total = a + b; }, [&] { runtime.synchronize(); });
 }
 
+/// One op, and its result read on the host.
+template <class Runtime>
+double round_trip_seconds(const Runtime& runtime) {
+  const auto number = runtime.randn({1});
+  return median_seconds([&] { (number + number).template item<float>(); });
+}
+
 /// One copy, until it has landed.
 template <class Runtime>
 double copy_seconds(const Runtime& runtime, Route route, size_t bytes) {

@@ -1,64 +1,73 @@
-"""Builds the libtorch programs against the headers and libraries inside a PyTorch package."""
+"""Builds the libtorch programs against the headers and libraries inside a PyTorch package.
+
+The programs hold no path, so a folder of them serves any machine that has the same release of PyTorch.
+"""
 
 import hashlib
 import importlib.util
+import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from processes import COMPILE, ROOT, BenchmarkError, checked, seconds_to_run
+from processes import COMPILE, ROOT, BenchmarkError, Finished, checked, seconds_to_run
 
 PROGRAMS = ("libtorch_benchmarks", "libtorch_cold_start")
 SHARED_HEADERS = ("cases.h", "copies.h", "sizes.h", "timing.h", "workloads.h")
-COMPILE_TIMEOUT = 600
+COMPILE_TIMEOUT = 1200
 
 
 class Libtorch:
-    def __init__(self, package: Path | None, folder: Path, cpu: bool) -> None:
+    def __init__(self, package: Path | None, folder: Path) -> None:
         if package is None:
             spec = importlib.util.find_spec("torch")  # Importing it would take seconds.
             if spec is None or spec.origin is None:
                 raise BenchmarkError("PyTorch is not installed; name its folder with --torch, or pass --no-peers")
             package = Path(spec.origin).parent
+        if not (package / "lib/libtorch_cpu.so").exists():
+            raise BenchmarkError(f"{package} holds no lib/libtorch_cpu.so")
         self.package = package.resolve()
         self.folder = folder
+        search_path = filter(None, [str(self.package / "lib"), os.environ.get("LD_LIBRARY_PATH")])
+        self.environment = {"LD_LIBRARY_PATH": ":".join(search_path)}
         includes = [self.package / "include", self.package / "include/torch/csrc/api/include"]
-        self.compile = [*COMPILE, *(f"-isystem{path}" for path in includes)]
+        self._compile = [*COMPILE, *(f"-isystem{path}" for path in includes)]
         # Nothing names a symbol of the CUDA half, so the linker must be told to keep it.
-        has_cuda = not cpu and (self.package / "lib/libtorch_cuda.so").exists()
-        self.link = [
+        self._link = [
             f"-L{self.package}/lib",
-            f"-Wl,-rpath,{self.package}/lib,--no-as-needed,--allow-shlib-undefined,--strip-all",
-            *(["-ltorch_cuda", "-lc10_cuda"] if has_cuda else []),
+            "-Wl,--no-as-needed,--allow-shlib-undefined,--strip-all",
+            *(["-ltorch_cuda", "-lc10_cuda"] if (self.package / "lib/libtorch_cuda.so").exists() else []),
             *["-ltorch_cpu", "-lc10", "-pthread"],
         ]
 
-    def build(self) -> None:
-        """Builds, side by side, the programs that are missing or stale. Copies of the folder stay good."""
+    def build(self, name: str) -> None:
+        """Builds one of PROGRAMS, unless it is there, up to date, and starts on this machine."""
+        program = self.folder / name
+        stamp = self.folder / f"{name}.sha256"
+        digest = self._digest(name)
+        if program.exists() and stamp.exists() and stamp.read_text() == digest:
+            program.chmod(0o755)  # A copy may have lost its mode.
+            if not Finished([str(program), "--cpu", "round_trip"], self.environment, timeout=120).problem:
+                return
+        print(f"building {program}, which takes about a minute", flush=True)
         self.folder.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self._build_program, PROGRAMS))
+        stamp.unlink(missing_ok=True)
+        checked([*self._compile, str(self._source(name)), "-o", str(program), *self._link], timeout=COMPILE_TIMEOUT)
+        stamp.write_text(digest)
 
     def compile_seconds(self) -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            command = [*self.compile, "-c", str(self._source("libtorch_cold_start")), "-o", f"{scratch}/one.o"]
+            command = [*self._compile, "-c", str(self._source("libtorch_cold_start")), "-o", f"{scratch}/one.o"]
             return seconds_to_run(command, timeout=COMPILE_TIMEOUT)
 
     @staticmethod
     def _source(program: str) -> Path:
         return ROOT / "bench/peers" / f"{program}.cpp"
 
-    def _build_program(self, name: str) -> None:
-        program = self.folder / name
-        stamp = self.folder / f"{name}.sha256"
-        inputs = [self._source(name), *(ROOT / "bench" / header for header in SHARED_HEADERS)]
-        release = (self.package / "lib/libtorch_cpu.so").stat().st_size  # Tells builds apart without reading them.
-        recipe = f"{release} {self.compile} {self.link}".replace(str(ROOT), "")
-        digest = hashlib.sha256(recipe.encode() + b"".join(path.read_bytes() for path in inputs)).hexdigest()
-        if program.exists() and stamp.exists() and stamp.read_text() == digest:
-            program.chmod(0o755)  # A copy may have lost its mode.
-            return
-        print(f"building {program}, which takes about a minute", flush=True)
-        stamp.unlink(missing_ok=True)
-        checked([*self.compile, str(self._source(name)), "-o", str(program), *self.link], timeout=COMPILE_TIMEOUT)
-        stamp.write_text(digest)
+    def _digest(self, name: str) -> str:
+        source = self._source(name)
+        headers = SHARED_HEADERS if name == "libtorch_benchmarks" else ["sizes.h"]
+        # The first names the release in a Python package, the second in the C++ archive.
+        release = [path for path in (self.package / "version.py", self.package / "build-version") if path.exists()]
+        inputs = [source, *(ROOT / "bench" / header for header in headers), *release]
+        flags = f"{self._compile} {self._link}".replace(str(self.package), "").replace(str(ROOT), "")
+        return hashlib.sha256(flags.encode() + b"".join(path.read_bytes() for path in inputs)).hexdigest()

@@ -11,6 +11,8 @@ namespace {
 bool any_failed = false;
 
 void run(benchmark::State& state, const bench::Case& measured, bool print_lines) {
+  // compare.py goes on in a new process, since a failure may have spoiled the GPU's context.
+  if (print_lines && any_failed) state.SkipWithError("follows a failure");
   while (state.KeepRunning()) {
     try {
       for (const auto& [name, value] : print_lines ? bench::measure_and_print(measured) : measured.measure()) {
@@ -32,6 +34,11 @@ void run(benchmark::State& state, const bench::Case& measured, bool print_lines)
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   const bench::Settings settings(argc, argv);
+  // Asking starts the driver, which compare.py counts in the first call's cost.
+  if (!settings.cpu && !settings.lines && !wick::gpu::is_available()) {
+    std::fprintf(stderr, "%s To measure the CPU, pass --cpu.\n", wick::gpu::diagnose().summary().c_str());
+    return 1;
+  }
   const bench::Wick runtime{settings.cpu ? wick::cpu : wick::cuda};
   const bench::Workloads workloads(runtime, settings);
 

@@ -20,6 +20,12 @@ class BenchmarkError(Exception):
     """Why a figure is missing."""
 
 
+def gist(errors: str) -> str:
+    """A compiler's first error, or else the end."""
+    first = next((line for line in errors.splitlines() if " error: " in line), "")
+    return " ".join((first[:300] or errors[-300:]).split())
+
+
 class Finished:
     """One run of a program. `problem` is empty if it succeeded."""
 
@@ -42,34 +48,37 @@ class Finished:
             output.seek(0)
             errors.seek(0)
             self.output = output.read().decode(errors="replace")
-            complaint = " ".join(errors.read().decode(errors="replace").split())[-400:]
+            complaint = gist(errors.read().decode(errors="replace"))
 
         self.problem = ""
-        if self.seconds >= timeout or status == -signal.SIGALRM:
+        self.hung = self.seconds >= timeout or status == -signal.SIGALRM
+        if self.hung:
             self.problem = f"{Path(command[0]).name} hung, and was stopped"
         elif status != 0:
             ending = f"exit status {status}" if status > 0 else signal.strsignal(-status)
             self.problem = f"{Path(command[0]).name} failed ({ending}): {complaint}"
 
 
-def checked(command: Sequence[str], environment: Mapping[str, str] | None = None, timeout: float = 30) -> Finished:
+def checked(command: Sequence[str], environment: Mapping[str, str] | None = None, timeout: float = 60) -> Finished:
     finished = Finished(command, environment, timeout)
     if finished.problem:
         raise BenchmarkError(finished.problem)
     return finished
 
 
-def seconds_to_run(command: Sequence[str], environment: Mapping[str, str] | None = None, timeout: float = 30) -> float:
+def seconds_to_run(command: Sequence[str], environment: Mapping[str, str] | None = None, timeout: float = 60) -> float:
     return checked(command, environment, timeout).seconds
 
 
-def run_cases(command: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, Figures | str]]:
+def run_cases(
+    command: Sequence[str], environment: Mapping[str, str], names: Sequence[str]
+) -> Iterator[tuple[str, Figures | str]]:
     """Each case's figures, or why it failed. After a failure the rest run in a new process, with a sound context."""
     pending = list(names)
     failures_in_a_row = 0
     while pending:
         try:
-            finished = Finished([*command, *pending], None, timeout=120)
+            finished = Finished([*command, *pending], environment, timeout=120)
         except BenchmarkError as error:
             yield from ((name, str(error)) for name in pending)
             return
@@ -87,13 +96,14 @@ def run_cases(command: Sequence[str], names: Sequence[str]) -> Iterator[tuple[st
                 failures_in_a_row = 0
                 yield pending.pop(0), figures
             elif word == "@error":
-                problem = rest
+                problem = rest[:300]
                 break
         if pending:
             failures_in_a_row += 1
             yield pending.pop(0), problem
-        if failures_in_a_row == 3:
-            yield from ((name, "not tried, after three failures in a row") for name in pending)
+        # A hang is costly, and seldom comes alone.
+        if failures_in_a_row == 3 or (finished.hung and failures_in_a_row == 2):
+            yield from ((name, "not tried, after failures in a row") for name in pending)
             return
 
 

@@ -3,19 +3,26 @@
 import argparse
 import functools
 import json
+import os
+import random
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import weight_files
-from libtorch_build import Libtorch
+from libtorch_build import PROGRAMS, Libtorch
 from processes import COMPILE, ROOT, BenchmarkError, Figures, checked, on_cores, run_cases, seconds_to_run
 from targets import GROUPS
 
 Key = tuple[str, str]  # program, case
+Runs = dict[Key, Callable[[], float]]
 PEERS = ("libtorch", "pytorch")
+CORES_FOR_BACKGROUND_WORK = 8
+SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
 
 
 class Session:
@@ -24,16 +31,23 @@ class Session:
         self.figures: dict[str, dict[Key, Figures]] = {}  # by group
         self.failures: dict[str, dict[Key, str]] = {}
         self._group = ""
-        self._libtorch_problem = ""
+        self._builds: dict[str, Future[None]] = {}
+        self._compile_times: dict[str, Future[float]] = {}
 
     def prepare(self, groups: Sequence[str]) -> None:
-        """Builds what is missing, so that nothing is timed beside a compiler."""
-        sources = [source for group in groups if group != "compile" for row in GROUPS[group] for source in row.sources]
-        if self._wanted("libtorch") and any(source and source.program == "libtorch" for source in sources):
-            try:
-                self._libtorch.build()
-            except (BenchmarkError, OSError) as error:
-                self._libtorch_problem = str(error)
+        """Starts the compilers. Only the cold starts, which need one core and take turns, are measured beside them."""
+        has_spare_cores = len(os.sched_getaffinity(0)) >= CORES_FOR_BACKGROUND_WORK
+        background = ThreadPoolExecutor(4 if has_spare_cores else 1)
+        if "compile" in groups:
+            self._compile_times["wick"] = background.submit(self._seconds_to_compile_hello)
+        if self._wanted("libtorch"):
+            if "compile" in groups:
+                self._compile_times["libtorch"] = background.submit(lambda: self._libtorch.compile_seconds())
+            users = {group for group in groups if self._cases_of("libtorch", group)} - {"compile"}
+            for name, needed_by in zip(PROGRAMS, (users - {"start"}, users & {"start"}), strict=True):
+                if needed_by:
+                    self._builds[name] = background.submit(self._build, name)
+        background.shutdown(wait=not has_spare_cores)
 
     def measure(self, group: str) -> None:
         self._group = group
@@ -46,8 +60,11 @@ class Session:
             "two_cores": self._two_cores,
             "pipeline": self._pipeline,
             "kernels": self._kernels,
+            "cpu": lambda: self._cases("--cpu"),
             "weights": self._weights,
         }
+        if group != "start":
+            self._wait_for_compilers()
         try:
             special.get(group, self._cases)()
         except (BenchmarkError, OSError) as error:
@@ -55,10 +72,22 @@ class Session:
 
     @functools.cached_property
     def _libtorch(self) -> Libtorch:
-        return Libtorch(self.options.torch, self.options.peer_dir, self.options.cpu)
+        return Libtorch(self.options.torch, self.options.peer_dir)
+
+    def _build(self, name: str) -> None:
+        self._libtorch.build(name)
+
+    def _wait_for_compilers(self) -> None:
+        wait(self._builds.values())
+        wait(self._compile_times.values())
 
     def _wanted(self, program: str) -> bool:
-        return not (self.options.no_peers and program in PEERS) and not (self.options.cpu and program == "bare")
+        return not (self.options.no_peers and program in PEERS)
+
+    @staticmethod
+    def _cases_of(program: str, group: str) -> list[str]:
+        sources = [source for row in GROUPS[group] for source in row.sources if source]
+        return list(dict.fromkeys(source.case for source in sources if source.program == program))
 
     def _record(self, key: Key, outcome: Figures | str) -> None:
         if isinstance(outcome, str):
@@ -69,32 +98,33 @@ class Session:
     def _attempt(self, key: Key, measure: Callable[[], Figures]) -> None:
         try:
             self._record(key, measure())
-        except BenchmarkError as error:
+        except (BenchmarkError, OSError) as error:
             self._record(key, str(error))
 
-    def _command(self, program: str, kind: str) -> list[str]:
-        on_cpu = ["--cpu"] if self.options.cpu else []
+    def _command(self, program: str, kind: str) -> tuple[list[str], dict[str, str]]:
+        """The command and its variables. Raises whatever kept the program from being built."""
+        name = f"{program}_{kind}"
         if program == "pytorch":
-            return [sys.executable, str(ROOT / "bench/peers/pytorch.py"), *on_cpu]
-        if program == "libtorch" and self._libtorch_problem:
-            raise BenchmarkError(self._libtorch_problem)
-        folder = self.options.peer_dir if program == "libtorch" else self.options.bin
-        return [str(folder / f"{program}_{kind}"), *on_cpu]
+            return [sys.executable, str(ROOT / "bench/peers/pytorch.py")], {}
+        if program == "libtorch":
+            self._builds[name].result()
+            return [str(self.options.peer_dir / name)], self._libtorch.environment
+        return [str(self.options.bin / name)], {}
 
     def _run(self, program: str, names: Sequence[str], *flags: str) -> None:
         try:
-            command = [*self._command(program, "benchmarks"), "--lines", *flags]
-        except BenchmarkError as error:
+            command, environment = self._command(program, "benchmarks")
+        except (BenchmarkError, OSError) as error:
             self._record((program, "all"), str(error))
             return
-        for name, outcome in run_cases(command + ["--quick"] * self.options.quick, names):
+        command += ["--lines", *flags, *["--quick"] * self.options.quick]
+        for name, outcome in run_cases(command, environment, names):
             self._record((program, name), outcome)
 
     def _cases(self, *flags: str) -> None:
         """Runs the cases that the group's rows name, in one new process per program."""
-        sources = [source for row in GROUPS[self._group] for source in row.sources if source]
         for program in filter(self._wanted, ("wick", "bare", *PEERS)):
-            if names := list(dict.fromkeys(source.case for source in sources if source.program == program)):
+            if names := self._cases_of(program, self._group):
                 self._run(program, names, *flags)
 
     def _two_cores(self) -> None:
@@ -110,66 +140,78 @@ class Session:
             weight_files.write_all(Path(folder), self.options.quick)
             self._cases(f"--files={folder}")
 
-    def _interleave(self, runs: dict[Key, Callable[[], float]]) -> None:
-        """Medians of whole processes, taken in turns. Round 0 only fills the page cache.
+    def _interleave(self, runs: Runs, rounds: int) -> None:
+        """Medians of whole processes, taken in turns. A first round only fills the page cache."""
+        samples: dict[Key, list[float]] = {key: [] for key in runs}
+        # Each follows the last one's teardown in the driver, so none keeps its place in the order.
+        shuffler = random.Random(0)
 
-        No target rests on libtorch's start, which takes as long as the rest together, so it runs every third round.
-        """
-        samples: dict[Key, list[float]] = {key: [] for key in runs if self._wanted(key[0])}
-        for round_number in range(self.options.runs + 1):
-            # Each follows the last one's teardown in the driver, so none keeps its place in the order.
-            for key in list(samples)[:: -1 if round_number % 2 else 1]:
-                if key[0] == "libtorch" and round_number % 3 != 1 and round_number > 0:
-                    continue
+        def run_round() -> None:
+            for key in shuffler.sample(list(samples), len(samples)):
                 try:
                     samples[key].append(runs[key]())
-                except BenchmarkError as error:
+                except (BenchmarkError, OSError) as error:
                     self._record(key, str(error))
                     del samples[key]
+
+        run_round()
+        deadline = time.monotonic() + SECONDS_PER_ROUND * rounds
+        for done in range(1, rounds + 1):
+            run_round()
+            if done < rounds and time.monotonic() > deadline:
+                print(f"{self._group}: stopped after {done} of {rounds} rounds, to save time", flush=True)
+                break
         for key, (_, *times) in samples.items():
             self._record(key, {"seconds": statistics.median(times), "fastest": min(times), "runs": len(times)})
 
+    def _cold_start(self, program: str, few_queues: bool) -> float:
+        command, environment = self._command(program, "cold_start")
+        if few_queues and program == "wick":
+            command.append(f"--queues={self.options.queues}")
+        elif few_queues:
+            environment = {**environment, "CUDA_DEVICE_MAX_CONNECTIONS": str(self.options.queues)}
+        return seconds_to_run(command, environment)
+
+    def _cold_start_from_ptx(self) -> float:
+        folder = self.options.ptx_bin or self.options.bin
+        ignore_native_code = {} if self.options.ptx_bin else {"CUDA_FORCE_PTX_JIT": "1"}
+        with tempfile.TemporaryDirectory() as cache:
+            return seconds_to_run([str(folder / "wick_cold_start")], {"CUDA_CACHE_PATH": cache, **ignore_native_code})
+
     def _start(self) -> None:
-        queues = str(self.options.queues)
+        def both_ways(program: str) -> Runs:
+            return {
+                (program, case): functools.partial(self._cold_start, program, few_queues)
+                for case, few_queues in (("start", False), ("start/few_queues", True))
+            }
 
-        def start(program: str) -> float:
-            return seconds_to_run(self._command(program, "cold_start"))
-
-        def start_with_few_queues(program: str) -> float:
-            if program == "wick":
-                return seconds_to_run([*self._command(program, "cold_start"), f"--queues={queues}"])
-            return seconds_to_run(self._command(program, "cold_start"), {"CUDA_DEVICE_MAX_CONNECTIONS": queues})
-
-        def start_from_ptx() -> float:
-            with tempfile.TemporaryDirectory() as cache:
-                return seconds_to_run([str(self.options.ptx_bin / "wick_cold_start")], {"CUDA_CACHE_PATH": cache})
-
-        runs: dict[Key, Callable[[], float]] = {
-            (program, case): functools.partial(run, program)
-            for case, run in (("start", start), ("start/few_queues", start_with_few_queues))
-            for program in ("wick", "bare", "libtorch")
-        }
-        if self.options.ptx_bin:
-            runs["wick", "start/ptx"] = start_from_ptx
-        self._interleave(runs)
+        runs = {**both_ways("wick"), **both_ways("bare"), ("wick", "start/ptx"): self._cold_start_from_ptx}
+        self._interleave(runs, self.options.runs)
+        # No target rests on libtorch's start, which takes as long as the rest together.
+        if self._wanted("libtorch"):
+            self._wait_for_compilers()
+            self._interleave(both_ways("libtorch"), min(self.options.runs, 3))
 
     def _cpu_start(self) -> None:
         folder = self.options.bin
-        self._interleave(
-            {
-                ("wick", "start/cpu"): lambda: seconds_to_run([str(folder / "wick_cold_start"), "--cpu"]),
-                ("empty", "start/cpu"): lambda: seconds_to_run([str(folder / "empty_program")]),
-            }
-        )
+        runs: Runs = {
+            ("wick", "start/cpu"): lambda: seconds_to_run([str(folder / "wick_cold_start"), "--cpu"]),
+            ("empty", "start/cpu"): lambda: seconds_to_run([str(folder / "empty_program")]),
+        }
+        self._interleave(runs, self.options.runs)
 
-    def _compile(self) -> None:
+    @staticmethod
+    def _seconds_to_compile_hello() -> float:
         with tempfile.TemporaryDirectory() as scratch:
             hello = [*COMPILE, f"-I{ROOT}/include", "-c", str(ROOT / "examples/hello.cpp"), "-o", f"{scratch}/hello.o"]
-            self._attempt(
-                ("wick", "compile"), lambda: {"seconds": statistics.median(seconds_to_run(hello) for _ in range(3))}
-            )
-        if self._wanted("libtorch"):
-            self._attempt(("libtorch", "compile"), lambda: {"seconds": self._libtorch.compile_seconds()})
+            return statistics.median(seconds_to_run(hello) for _ in range(3))
+
+    def _compile(self) -> None:
+        def figures(program: str) -> Figures:
+            return {"seconds": self._compile_times[program].result()}
+
+        for program in self._compile_times:
+            self._attempt((program, "compile"), functools.partial(figures, program))
 
     def _pipeline(self) -> None:
         def run(source: str) -> Figures:
@@ -177,7 +219,7 @@ class Session:
             try:
                 report = json.loads(output)
                 return {name: report[f"{name}_ms"] / 1e3 for name in ("pipelined", "compute", "serialised", "copies")}
-            except (ValueError, KeyError) as error:
+            except (ValueError, KeyError, TypeError) as error:
                 raise BenchmarkError(f"unexpected output: {output[-300:]}") from error
 
         for source in ("float", "camera"):

@@ -16,7 +16,14 @@ inline constexpr int64_t mlp_batch = 128;
 inline constexpr int64_t mlp_widths[] = {784, 512, 256, 10};
 
 inline constexpr size_t frame_bytes = size_t{800} * 800 * 3 * sizeof(float);
-inline constexpr size_t copy_sizes[] = {4096, size_t{224} * 224 * 3 * sizeof(float), frame_bytes, size_t{256} << 20};
+inline constexpr size_t image_bytes = size_t{224} * 224 * 3 * sizeof(float);
+
+/// 4 B, 16 B and so on by fours, up to `largest`.
+inline std::vector<size_t> sizes_by_fours(size_t largest) {
+  std::vector<size_t> sizes;
+  for (size_t bytes = 4; bytes != 0 && bytes <= largest; bytes *= 4) sizes.push_back(bytes);
+  return sizes;
+}
 
 /// Where a copy goes. `plain_down` lets the runtime choose the destination, as `to(cpu)` does.
 enum class Route { pageable_up, pinned_up, plain_down, pageable_down, pinned_down, on_device };

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ms/s": 1e3, "GB/s": 1e-9, "MB": 1e-6, "/s": 1, "": 1}
+UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ms/s": 1e3, "GB/s": 1e-9, "MB": 1e-6, "/s": 1, "GF/s": 1e-9, "": 1}
 
 
 class Source(NamedTuple):
@@ -44,6 +44,10 @@ def at_most_above(extra: float, unit: str) -> Target:
 
 def under(bound: float, unit: str) -> Target:
     return Target(f"< {bound:g} {unit}", lambda wick, *_: wick * UNITS[unit] / bound, "{:.0%}", most=1)
+
+
+def part_of(what: str, share: float) -> Target:
+    return Target(f"< {share:.0%} of the {what}", lambda wick, limit, _: wick / limit, "{:.2%}", most=share)
 
 
 def faster(factor: float) -> Target:
@@ -114,9 +118,10 @@ def copy_row(route: str, size: str) -> Row:
 
 
 def two_core_row(route: str, size: str) -> Row:
+    """The limit is bare CUDA's pageable copy."""
     pageable = f"copy/{route.replace('plain', 'pageable')}/{SIZES[size]}"
     case = f"copy/{route}/{SIZES[size]}"
-    return row(f"2 cores: {ROUTES[route]}, {size}", "us", case, within(1, "bare pageable"), limit=pageable, peer=None)
+    return row(f"2 cores: {ROUTES[route]}, {size}", "us", case, within(1), limit=pageable, peer=None)
 
 
 def bandwidth_row(kernel: str, target: Target = RATE) -> Row:
@@ -133,9 +138,10 @@ def growth_row(label: str, case: str, target: Target, suffix: str = "") -> Row:
 def pipeline_row(source: str) -> Row:
     case = f"pipeline/{source}"
     figures = (Source("wick", case, figure) for figure in ("pipelined", "compute", "serialised"))
-    return Row(f"pipeline, {source} (peer: serialised)", "us", within(1.1, "compute"), *figures)
+    return Row(f"pipeline, {source} (peer: serial)", "us", within(1.1, "compute"), *figures)
 
 
+SMALL_OP = Source("wick", "small_op")
 FIRST_CALLS = ("upload", "second_upload", "download", "add", "mlp_step", "large_matmul")
 TUNED_KERNELS = (
     *("add_row", "add_transposed", "tanh", "sum_dim_0", "sum_dim_1", "sum_rows_of_8", "argmax", "transpose"),
@@ -170,15 +176,24 @@ GROUPS: dict[str, list[Row]] = {
             limit="small_op_heap",
             peer=None,
         ),
-        row("sum of a normal sample", "us", "sample_sum", faster(2), limit="sample_sum"),
+        row("one op, read on the host", "us", "round_trip", limit="round_trip"),
+        row("sum of a normal sample", "us", "sample_sum", faster(2), limit="round_trip"),
         bandwidth_row("add", share_of_rate(0.9)),
         bandwidth_row("sum", share_of_rate(0.9)),
         row("MLP step", "us", "mlp_step", faster(8)),
-        row("small op, profiling on", "us", "small_op_profiled", limit=Source("wick", "small_op"), peer=None),
+        row("profiling off: hooks per op", "us", "profile_hooks", part_of("op", 0.01), limit=SMALL_OP, peer=None),
+        row("profiling on: small op", "us", "small_op_profiled", limit=SMALL_OP, peer=None),
     ],
     "copies": [
-        *(copy_row(route, size) for route in ROUTES for size in SIZES),
-        row("upload behind kernels", "ms", "upload_behind_kernels", under(1, "ms")),
+        *(copy_row(route, size) for route in PLAIN for size in SIZES),
+        *(copy_row(route, size) for route in ROUTES if route not in PLAIN for size in ("4 KiB", "7.68 MB")),
+        row(
+            "upload behind kernels",
+            "ms",
+            "upload_behind_kernels",
+            under(1, "ms"),
+            limit=Source("wick", "upload_behind_kernels", "queued_seconds"),
+        ),
     ],
     "two_cores": [
         two_core_row(route, size)
@@ -189,6 +204,7 @@ GROUPS: dict[str, list[Row]] = {
         row("CPU use when idle", "ms/s", "idle", at_most_above(1, "ms/s"), limit="idle", peer=None),
         growth_row("live at step 10,000", "training_memory", equal_to("step 100"), "_live"),
         growth_row("reserved at step 10,000", "training_memory", equal_to("step 100"), "_reserved"),
+        growth_row("GPU in use at step 10,000", "training_memory", equal_to("step 100"), "_used"),
         growth_row("held after 3000 unread uploads", "unread_uploads", within(1.05, "after 1000")),
     ],
     "pipeline": [pipeline_row("float"), pipeline_row("camera")],
@@ -209,12 +225,20 @@ GROUPS: dict[str, list[Row]] = {
             for layer in (1, 2, 3)
             for kernel in ("forward", "input_gradient", "weight_gradient", "bias_gradient")
         ),
+        *(row(f"matmul {side}", "us", f"matmul/{side}") for side in (64, 256, 1024, 4096)),
+    ],
+    "cpu": [
+        row("CPU: small op", "us", "small_op"),
+        row("CPU: sum of a normal sample", "us", "sample_sum"),
+        row("CPU: MLP step", "us", "mlp_step"),
+        *(row(f"CPU: matmul {side}", "GF/s", f"matmul/{side}", RATE, figure="flops") for side in (256, 1024)),
     ],
     # Last, since the system goes on writing the large file out afterwards.
     "weights": [
         row("loading 2 GB", "ms", "load_file", faster(3), peer="pytorch"),
-        row("  the first time", "ms", "load_file", figure="first_seconds", peer="pytorch"),
+        row("  the first load", "ms", "load_file", figure="first_seconds", peer="pytorch"),
         row("  extra RAM", "MB", "load_file", under(300, "MB"), figure="extra_ram", peer="pytorch"),
         row("moving ResNet-50", "ms", "move_module", faster(8), peer="pytorch"),
+        row("  the first move", "ms", "move_module", figure="first_seconds", peer="pytorch"),
     ],
 }

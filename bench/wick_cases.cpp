@@ -6,6 +6,8 @@
 
 #include "bench/heap_count.h"
 #include "bench/workloads.h"
+#include "src/cuda/profile/recording.h"
+#include "src/tensor/call.h"
 
 namespace bench {
 namespace {
@@ -21,6 +23,19 @@ Figures small_op_heap(const Wick& runtime, const Settings&) {
 Figures small_op_profiled(const Wick& runtime, const Settings&) {
   const Profile profile({.print = false});
   return {{"seconds", small_op_seconds(runtime)}};
+}
+
+/// All that a launch does for a profile when none runs: nested calls name themselves, and the launch tests a flag. Far
+/// below the noise in a launch's own time, it is timed by itself, with fences that keep the compiler from merging it.
+Figures profile_hooks(const Wick&, const Settings&) {
+  const auto hooks = [] {
+    const detail::Call outer("outer");
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const detail::Call inner("inner");
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (detail::is_profiling()) throw std::runtime_error("a profile is running; unset WICK_PROFILE");
+  };
+  return {{"seconds", median_seconds_each(small_ops_in_a_row, hooks, [] {})}};
 }
 
 /// The GPU's time per step in each op. The profile's own events lengthen short kernels.
@@ -44,14 +59,13 @@ Figures training_memory(const Wick& runtime, const Settings& settings) {
   const auto after = [&](int steps) {
     for (int i = 0; i < settings.repeats(steps); ++i) training.step();
     runtime.synchronize();
-    return gpu::memory_stats(runtime.device).device;
+    return gpu::memory_stats(runtime.device);
   };
-  const gpu::CacheStats early = after(100);
-  const gpu::CacheStats late = after(9900);
-  return {{"early_live", early.live},
-          {"late_live", late.live},
-          {"early_reserved", early.reserved()},
-          {"late_reserved", late.reserved()}};
+  const gpu::MemoryStats early = after(100);
+  const gpu::MemoryStats late = after(9900);
+  return {{"early_live", early.device.live},           {"late_live", late.device.live},
+          {"early_reserved", early.device.reserved()}, {"late_reserved", late.device.reserved()},
+          {"early_used", early.total - early.free},    {"late_used", late.total - late.free}};
 }
 
 /// Each frame's kernels take longer than its upload, and nothing is read, so the host runs ahead.
@@ -77,7 +91,6 @@ Figures idle(const Wick& runtime, const Settings&) {
 }
 
 std::string weight_file(const Settings& settings, const std::string& name) {
-  if (settings.files.empty()) throw std::invalid_argument("needs the weight files that bench/compare.py writes");
   return settings.files + "/" + name + ".safetensors";
 }
 
@@ -94,7 +107,9 @@ Figures move_module(const Wick& runtime, const Settings& settings) {
       runtime.synchronize();
     });
   };
-  return {{"seconds", median_of(move)}};
+  gpu::empty_cache();
+  const double first = move();
+  return {{"seconds", median_of(move)}, {"first_seconds", first}};
 }
 
 double resident_bytes() {
@@ -135,10 +150,16 @@ std::vector<Case> wick_only_cases(const Wick& runtime, const Settings& settings)
   const auto named = [&](const char* name, Figures (*measure)(const Wick&, const Settings&)) {
     return Case{name, [=] { return measure(runtime, settings); }};
   };
-  return {named("small_op_heap", small_op_heap),   named("small_op_profiled", small_op_profiled),
-          named("mlp_step_by_op", mlp_step_by_op), named("training_memory", training_memory),
-          named("unread_uploads", unread_uploads), named("idle", idle),
-          named("load_file", load_file),           named("move_module", move_module)};
+  std::vector<Case> cases = {named("small_op_heap", small_op_heap), named("profile_hooks", profile_hooks)};
+  if (!settings.cpu) {
+    cases.insert(cases.end(), {named("small_op_profiled", small_op_profiled), named("mlp_step_by_op", mlp_step_by_op),
+                               named("training_memory", training_memory), named("unread_uploads", unread_uploads),
+                               named("idle", idle)});
+  }
+  if (!settings.files.empty()) {
+    cases.insert(cases.end(), {named("load_file", load_file), named("move_module", move_module)});
+  }
+  return cases;
 }
 
 }  // namespace bench

@@ -42,15 +42,19 @@ class Workloads {
     std::vector<Case> cases = {
         {"first_calls", [this] { return first_calls(); }},
         {"small_op", [this] { return timed(small_op_seconds(runtime_)); }},
+        {"round_trip", [this] { return timed(round_trip_seconds(runtime_)); }},
         {"sample_sum", [this] { return timed(median_seconds([this] { sample_sum(); })); }},
         {"mlp_step", [this] { return mlp_step(); }},
-        {"upload_behind_kernels", [this] { return upload_behind_kernels(); }},
         {"serving", [this] { return serving(); }},
     };
-    add_copy_cases(cases, settings_,
-                   [this](Route route, size_t bytes) { return copy_seconds(runtime_, route, bytes); });
+    if (!settings_.cpu) {
+      cases.push_back({"upload_behind_kernels", [this] { return upload_behind_kernels(); }});
+      add_copy_cases(cases, settings_,
+                     [this](Route route, size_t bytes) { return copy_seconds(runtime_, route, bytes); });
+    }
     add_large_kernels(cases);
     add_small_kernels(cases);
+    add_products(cases);
     return cases;
   }
 
@@ -91,12 +95,12 @@ class Workloads {
   Figures mlp_step() const {
     Training<Runtime> training(runtime_);
     const float first_loss = training.step().template item<float>();
-    const double seconds = seconds_each(settings_.repeats(100), [&] { training.step(); });
+    const double seconds = seconds_each(settings_.repeats(settings_.cpu ? 10 : 100), [&] { training.step(); });
     if (!(training.step().template item<float>() < first_loss)) throw std::runtime_error("the loss did not fall");
     return timed(seconds);
   }
 
-  /// How long a frame's upload holds the host, behind 100 ms of kernels.
+  /// How long a frame's upload holds the host, behind 100 ms of kernels, and how long those really took.
   Figures upload_behind_kernels() const {
     constexpr double busy_seconds = 0.1;
     const Tensor large = runtime_.randn({settings_.large_side(), settings_.large_side()});
@@ -104,12 +108,14 @@ class Workloads {
     const int kernels = static_cast<int>(std::ceil(busy_seconds / seconds_each(10, kernel)));
     std::vector<float> memory = pageable_floats(frame_bytes);
     const Tensor host = runtime_.borrow(memory);
-    return timed(median_of([&] {
+    double behind = 0;
+    const double seconds = median_of([&] {
       for (int i = 0; i < kernels; ++i) kernel();
       const double held = seconds_of([&] { runtime_.upload(host); });
-      runtime_.synchronize();
+      behind = held + seconds_of([this] { runtime_.synchronize(); });
       return held;
-    }));
+    });
+    return {{"seconds", seconds}, {"queued_seconds", behind}};
   }
 
   /// Four threads share the MLP. A request uploads one input from pageable memory and reads its ten scores.
@@ -192,6 +198,21 @@ class Workloads {
       add("input_gradient", [](In, In weight, In, In output) { return matmul(output, weight); });
       add("weight_gradient", [](In input, In, In, In output) { return matmul(output.t(), input); });
       add("bias_gradient", [](In, In, In, In output) { return sum(output, 0); });
+    }
+  }
+
+  /// Square float32 products.
+  void add_products(std::vector<Case>& cases) const {
+    for (const int64_t named_side : {64, 256, 1024, 4096}) {
+      const int64_t side = std::min(named_side, settings_.large_side());
+      cases.push_back({"matmul/" + std::to_string(named_side), [this, side] {
+                         const Tensor a = runtime_.randn({side, side});
+                         const Tensor b = runtime_.randn({side, side});
+                         const auto count = static_cast<int>(4096 / side);
+                         const double seconds = seconds_each(settings_.repeats(count), [&] { matmul(a, b); });
+                         const double flops = 2 * std::pow(static_cast<double>(side), 3) / seconds;
+                         return Figures{{"seconds", seconds}, {"flops", flops}};
+                       }});
     }
   }
 

@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
   using namespace bench;
   const Settings settings(argc, argv);
   const auto small_op = [] { return Figures{{"seconds", bare::small_op_seconds()}}; };
-  const auto sample_sum = [] { return Figures{{"seconds", bare::round_trip_seconds()}}; };
+  const auto round_trip = [] { return Figures{{"seconds", bare::round_trip_seconds()}}; };
   const auto small_op_heap = [] {
     const bare::SmallOp op;
     return count_heap_allocations([&] { op.launch(); }, [&] { op.wait(); });
@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
 
   std::vector<Case> cases = {{"small_op", small_op},
                              {"small_op_heap", small_op_heap},
-                             {"sample_sum", sample_sum},
+                             {"round_trip", round_trip},
                              {"large/copy", large_copy},
                              {"idle", idle}};
   add_copy_cases(cases, settings, &bare::copy_seconds);

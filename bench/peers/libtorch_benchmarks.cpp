@@ -7,7 +7,7 @@ namespace {
 
 struct Libtorch {
   using Tensor = torch::Tensor;
-  using NoGrad = torch::NoGradGuard;
+  using NoGrad = c10::InferenceMode;  // Its fastest way to serve.
 
   class Trainer {
    public:

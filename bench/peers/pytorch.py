@@ -4,14 +4,16 @@ It takes the command line and prints the lines of the C++ programs; see bench/ca
 """
 
 import argparse
+import json
 import resource
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import safetensors.torch
 import torch
+
+DTYPES = {"F32": torch.float32, "I64": torch.int64}
 
 
 def timed(work: Callable[[], object], device: str) -> float:
@@ -26,6 +28,8 @@ def timed(work: Callable[[], object], device: str) -> float:
 
 
 def load_file(files: Path, device: str) -> dict[str, float]:
+    import safetensors.torch  # Here, so that its absence costs only this case.
+
     torch.randn(1, device=device).sum().item()
     before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     loads = []
@@ -37,7 +41,9 @@ def load_file(files: Path, device: str) -> dict[str, float]:
 
 
 def move_module(files: Path, device: str) -> dict[str, float]:
-    weights = safetensors.torch.load_file(files / "resnet50.safetensors")
+    with (files / "resnet50.safetensors").open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    weights = {name: torch.ones(entry["shape"], dtype=DTYPES[entry["dtype"]]) for name, entry in header.items()}
 
     def move() -> float:
         module = torch.nn.Module()
@@ -48,8 +54,10 @@ def move_module(files: Path, device: str) -> dict[str, float]:
                 module.register_parameter(name, torch.nn.Parameter(value.clone()))
         return timed(lambda: module.to(device), device)
 
-    move()
-    return {"seconds": statistics.median(move() for _ in range(5))}
+    torch.randn(1, device=device).sum().item()
+    torch.cuda.empty_cache()
+    first = move()
+    return {"seconds": statistics.median(move() for _ in range(5)), "first_seconds": first}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ namespace wick::cli {
 namespace {
 
 using bench::Route;
+using bench::sizes_by_fours;
 
 struct TitledRoute {
   Route route;
@@ -56,11 +57,6 @@ std::optional<Link> link_under_load(const bench::Wick& runtime, const std::strin
   return link.get();
 }
 
-double round_trip_seconds(const bench::Wick& runtime) {
-  const Tensor number = runtime.randn({1});
-  return bench::median_seconds([&] { (number + number).item<float>(); });
-}
-
 }  // namespace
 
 BenchReport measure(Device device, size_t largest) {
@@ -68,8 +64,8 @@ BenchReport measure(Device device, size_t largest) {
   for (const DeviceInfo& info : list_devices()) {
     if (info.device == device) report.gpu = info.name + " (" + to_string(device) + ")";
   }
-  const std::vector<size_t> sizes = transfer_sizes(std::clamp(largest_that_fits(device), sizeof(float), largest));
-  if (sizes != transfer_sizes(largest)) {
+  const std::vector<size_t> sizes = sizes_by_fours(std::clamp(largest_that_fits(device), sizeof(float), largest));
+  if (sizes != sizes_by_fours(largest)) {
     report.size_note = "The sizes stop at " + size_name(sizes.back()) + ", for want of free memory.";
   }
 
@@ -77,7 +73,7 @@ BenchReport measure(Device device, size_t largest) {
   const std::string address = bench::bare::use_gpu(device.index());
   report.link = link_under_load(runtime, address, size_t{4} << 20);
   report.launch = {bench::small_op_seconds(runtime), bench::bare::small_op_seconds()};
-  report.round_trip = {round_trip_seconds(runtime), bench::bare::round_trip_seconds()};
+  report.round_trip = {bench::round_trip_seconds(runtime), bench::bare::round_trip_seconds()};
   for (const auto& [route, title] : measured_routes) {
     Curve& curve = report.curves.emplace_back(Curve{bench::name_of(route), title, {}});
     for (const size_t bytes : sizes) {

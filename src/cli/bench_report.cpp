@@ -28,12 +28,6 @@ Json in_microseconds(Timing seconds) { return {{"wick_us", seconds.wick * 1e6}, 
 
 }  // namespace
 
-std::vector<size_t> transfer_sizes(size_t largest) {
-  std::vector<size_t> sizes;
-  for (size_t bytes = 4; bytes != 0 && bytes <= largest; bytes *= 4) sizes.push_back(bytes);
-  return sizes;
-}
-
 std::string size_name(size_t bytes) {
   const char* const units[] = {" B", " KiB", " MiB", " GiB"};
   size_t unit = 0;

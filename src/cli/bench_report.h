@@ -45,9 +45,7 @@ struct BenchReport {
   std::string size_note;  ///< Why the sizes stop short of what was asked for; empty if they do not.
 };
 
-/// 4 B, 16 B and so on by fours, up to `largest`.
-std::vector<size_t> transfer_sizes(size_t largest);
-/// Such as "4 KiB", for one of those.
+/// Such as "4 KiB", for a power of two.
 std::string size_name(size_t bytes);
 
 /// One sentence on the link, and where it runs below its best, another on what that costs and what to check.

@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "bench/sizes.h"
 #include "src/cli/bench_link.h"
 
 namespace wick::cli {
@@ -25,9 +26,9 @@ BenchReport fixed_report() {
 }
 
 TEST(BenchSizes, RiseByFoursToTheCap) {
-  EXPECT_EQ(transfer_sizes(255), (std::vector<size_t>{4, 16, 64}));
-  EXPECT_EQ(transfer_sizes(size_t{1} << 30).size(), 15);
-  EXPECT_EQ(transfer_sizes(SIZE_MAX).back(), size_t{1} << 62);
+  EXPECT_EQ(bench::sizes_by_fours(255), (std::vector<size_t>{4, 16, 64}));
+  EXPECT_EQ(bench::sizes_by_fours(size_t{1} << 30).size(), 15);
+  EXPECT_EQ(bench::sizes_by_fours(SIZE_MAX).back(), size_t{1} << 62);
   EXPECT_EQ(size_name(256), "256 B");
   EXPECT_EQ(size_name(4096), "4 KiB");
   EXPECT_EQ(size_name(size_t{1} << 30), "1 GiB");
