@@ -20,7 +20,8 @@ struct Arange {
     if (args.integers) {
       out[i] = convert<T>(static_cast<int64_t>(args.start + i * args.step));
     } else {
-      out[i] = convert<T>(bits_as<double>(args.start) + rounded_product(static_cast<double>(i), bits_as<double>(args.step)));
+      out[i] =
+          convert<T>(bits_as<double>(args.start) + rounded_product(static_cast<double>(i), bits_as<double>(args.step)));
     }
   }
 };

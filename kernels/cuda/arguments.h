@@ -197,7 +197,7 @@ inline constexpr int row_block_limit = 1024;
 /// A job is one column of [outer, length, inner]. For `vector`, `inner` is 1 and every row is aligned.
 struct SoftmaxArguments {
   void* out;
-  const void* in;      ///< Backward: the forward result.
+  const void* in;        ///< Backward: the forward result.
   const void* gradient;  ///< Backward only.
   uint64_t jobs;
   uint64_t length;

@@ -65,11 +65,14 @@ struct Transpose {
 }  // namespace
 
 const Kernel& copy_kernel(size_t item_bytes, Variant variant) {
-  return with_bits<8>(item_bytes, [variant]<class T>() -> const Kernel& { return elementwise_kernel<Copy, T, T>(variant); });
+  return with_bits<8>(item_bytes,
+                      [variant]<class T>() -> const Kernel& { return elementwise_kernel<Copy, T, T>(variant); });
 }
 
 const Kernel& where_kernel(size_t item_bytes, Variant variant) {
-  return with_bits<8>(item_bytes, [variant]<class T>() -> const Kernel& { return elementwise_kernel<Where, T, uint8_t, T, T>(variant); });
+  return with_bits<8>(item_bytes, [variant]<class T>() -> const Kernel& {
+    return elementwise_kernel<Where, T, uint8_t, T, T>(variant);
+  });
 }
 
 const Kernel& transpose_kernel(size_t item_bytes) {

@@ -91,6 +91,8 @@ struct CrossEntropyBackward {
 }  // namespace
 
 const Kernel& cross_entropy_kernel(DType dtype, Variant variant) { return row_kernel<CrossEntropy>(dtype, variant); }
-const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant) { return row_kernel<CrossEntropyBackward>(dtype, variant); }
+const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant) {
+  return row_kernel<CrossEntropyBackward>(dtype, variant);
+}
 
 }  // namespace wick::kernels::WICK_TARGET

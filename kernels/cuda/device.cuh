@@ -3,8 +3,9 @@
 // All that kernels know of the GPU. The tests' emulator defines the same names for the host and compiles the same
 // kernel files, so a kernel uses no CUDA built-in directly.
 //
-// A kernel is a struct with `Arguments`, `name`, `max_threads` and `static void run(const Arguments&)`; `kernel<Body>()`
-// gives its entry point. Every thread of a block must reach a barrier, and every thread of a warp a shuffle.
+// A kernel is a struct with `Arguments`, `name`, `max_threads` and `static void run(const Arguments&)`;
+// `kernel<Body>()` gives its entry point. Every thread of a block must reach a barrier, and every thread of a warp a
+// shuffle.
 
 #include "kernels/cuda/arguments.h"
 
@@ -115,10 +116,17 @@ WICK_DEVICE float fast_sqrt(float x) {
   return root;
 }
 
+// Promises that the arguments are read where they are, even by a computed index, and never copied to local memory.
+#if __CUDA_ARCH__ >= 700
+#define WICK_IN_PLACE __grid_constant__
+#else
+#define WICK_IN_PLACE
+#endif
+
 /// From Hopper on, a kernel is launched while the one before it still runs. So it waits for that one's results before
 /// it touches memory, and only then lets the next be launched, so that at most one is ever waiting.
 template <class Body>
-__global__ void __launch_bounds__(Body::max_threads) entry(const typename Body::Arguments arguments) {
+__global__ void __launch_bounds__(Body::max_threads) entry(const WICK_IN_PLACE typename Body::Arguments arguments) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");

@@ -53,7 +53,8 @@ struct Elementwise<Formula, variant, Out, std::integer_sequence<int, Position...
   WICK_DEVICE static Pack<Out, Width> apply(const Arguments& args, const Pack<In, Width>&... packs) {
     Pack<Out, Width> results;
     WICK_UNROLL
-    for (int i = 0; i < Width; ++i) results.at[i] = convert<Out>(Formula::value(operand(args, Position, packs.at[i])...));
+    for (int i = 0; i < Width; ++i)
+      results.at[i] = convert<Out>(Formula::value(operand(args, Position, packs.at[i])...));
     return results;
   }
 

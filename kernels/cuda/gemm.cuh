@@ -93,8 +93,12 @@ struct Gemm {
     const uint32_t band = args.column_tiles.divide(block_x()), entry = args.row_tiles.divide(band);
     const int64_t row = int64_t{band - entry * args.row_tiles.value} * rows;
     const int64_t column = int64_t{block_x() - band * args.column_tiles.value} * columns;
-    return {entry, row, column, static_cast<int>(lesser<int64_t>(args.m - row, rows)),
-            static_cast<int>(lesser<int64_t>(args.n - column, columns)), args.row_sums != nullptr && column == 0};
+    return {entry,
+            row,
+            column,
+            static_cast<int>(lesser<int64_t>(args.m - row, rows)),
+            static_cast<int>(lesser<int64_t>(args.n - column, columns)),
+            args.row_sums != nullptr && column == 0};
   }
 
   WICK_DEVICE static uint32_t own_row() { return thread_index() % warp_size / 4 * 4; }
@@ -155,14 +159,16 @@ struct Gemm {
     }
 
     WICK_UNROLL
-    for (int i = 0; i < 4 * quads; ++i) store(area + (own_row() + i % 4) * columns + i / 4 * 16 + own_column(), sums[i % 4][i / 4]);
+    for (int i = 0; i < 4 * quads; ++i)
+      store(area + (own_row() + i % 4) * columns + i / 4 * 16 + own_column(), sums[i % 4][i / 4]);
     area[rows * columns + lane] = row_sum;
   }
 
   WICK_DEVICE static void write(const Arguments& args, const Tile& tile, int result, Sum sum, Sum bias) {
     const int row = result / columns, column = result % columns, summed_row = result - rows * columns;
     if (row < tile.height && column < tile.width) {
-      static_cast<T*>(args.out)[(tile.entry * args.m + tile.row + row) * args.n + tile.column + column] = convert<T>(sum + bias);
+      static_cast<T*>(args.out)[(tile.entry * args.m + tile.row + row) * args.n + tile.column + column] =
+          convert<T>(sum + bias);
     } else if (tile.sums_rows && summed_row >= 0 && summed_row < tile.height) {
       static_cast<T*>(args.row_sums)[tile.row + summed_row] = convert<T>(sum);
     }
@@ -173,7 +179,8 @@ struct Gemm {
     const auto thread = static_cast<int>(thread_index()), threads = static_cast<int>(thread_count());
     // A thread's results all lie in one column, so its bias can be on its way from the start.
     T bias{};
-    if (args.bias != nullptr && thread % columns < tile.width) bias = static_cast<const T*>(args.bias)[tile.column + thread % columns];
+    if (args.bias != nullptr && thread % columns < tile.width)
+      bias = static_cast<const T*>(args.bias)[tile.column + thread % columns];
 
     Sum* areas = static_cast<Sum*>(dynamic_shared());
     run_warp(args, tile, areas + thread / warp_size * warp_area);

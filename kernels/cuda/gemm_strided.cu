@@ -5,7 +5,8 @@
 namespace wick::kernels::WICK_TARGET {
 
 const Kernel& gemm_strided_kernel(DType dtype) {
-  return *with_element(dtype, []<class T>() { return &kernel<Gemm<NonBoolean<T>, Variant::strided, true, true, false>>(); });
+  return *with_element(dtype,
+                       []<class T>() { return &kernel<Gemm<NonBoolean<T>, Variant::strided, true, true, false>>(); });
 }
 
 }  // namespace wick::kernels::WICK_TARGET

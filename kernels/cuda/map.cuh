@@ -7,7 +7,8 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-static_assert(MapOps::size == ArithmeticOps::size + OrderOps::size + FunctionOps::size + ActivationOps::size + GradientOps::size,
+static_assert(MapOps::size ==
+                  ArithmeticOps::size + OrderOps::size + FunctionOps::size + ActivationOps::size + GradientOps::size,
               "a new list of ops needs a map_*.cu file and a line in library.cu");
 
 template <class Op>

@@ -4,8 +4,6 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-const Kernel* order_kernel(MapOp op, DType dtype, Variant variant) {
-  return find_op(OrderOps{}, op, dtype, variant);
-}
+const Kernel* order_kernel(MapOp op, DType dtype, Variant variant) { return find_op(OrderOps{}, op, dtype, variant); }
 
 }  // namespace wick::kernels::WICK_TARGET

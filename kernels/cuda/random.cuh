@@ -33,12 +33,16 @@ struct Random {
       const float turn = angle(words.word[i | 1]);
       return convert<T>(normal_radius(words.word[i & 2]) * (i % 2 == 0 ? fast_cos(turn) : fast_sin(turn)));
     } else if constexpr (distribution == Distribution::uniform) {
-      if constexpr (sizeof(T) == 8) return uniform_wide(words.wide(i));
-      else return convert<T>(uniform<T>(words.word[i]));
+      if constexpr (sizeof(T) == 8)
+        return uniform_wide(words.wide(i));
+      else
+        return convert<T>(uniform<T>(words.word[i]));
     } else {
       bool kept;
-      if constexpr (sizeof(T) == 8) kept = uniform_wide(words.wide(i)) < draw.probability;
-      else kept = uniform<float>(words.word[i]) < static_cast<float>(draw.probability);
+      if constexpr (sizeof(T) == 8)
+        kept = uniform_wide(words.wide(i)) < draw.probability;
+      else
+        kept = uniform<float>(words.word[i]) < static_cast<float>(draw.probability);
       return kept ? convert<T>(draw.value) : T{};
     }
   }

@@ -39,7 +39,8 @@ struct Reduce {
   };
 
   /// Reduces the loads at `first`, `first + stride` and so on, as far as one batch and `end` allow.
-  WICK_DEVICE static Results reduce_batch_at(const Arguments& args, const T* in, uint64_t first, uint64_t stride, uint64_t end) {
+  WICK_DEVICE static Results reduce_batch_at(const Arguments& args, const T* in, uint64_t first, uint64_t stride,
+                                             uint64_t end) {
     Pack<T, width> packs[reduce_batch] = {};
     WICK_UNROLL
     for (int i = 0; i < reduce_batch; ++i) {
@@ -55,7 +56,8 @@ struct Reduce {
     Results results;
     WICK_UNROLL
     for (int j = 0; j < across; ++j) {
-      results.at[j] = Reducer::finish(batches[j], [&](uint32_t slot) { return first + slot / along * stride + slot % along; });
+      results.at[j] =
+          Reducer::finish(batches[j], [&](uint32_t slot) { return first + slot / along * stride + slot % along; });
     }
     return results;
   }
@@ -91,7 +93,9 @@ struct Reduce {
     const auto offsets = args.kept.at(job * across);
 
     Results results = nothing();
-    if (active) results = reduce_share(args, static_cast<const T*>(args.in) + offsets.of[0], block_y() * lanes + lane, splits * lanes);
+    if (active)
+      results =
+          reduce_share(args, static_cast<const T*>(args.in) + offsets.of[0], block_y() * lanes + lane, splits * lanes);
     results = combine<max_threads>(results, args.lanes, Merge{});
 
     if (splits > 1) {

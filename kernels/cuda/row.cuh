@@ -27,8 +27,10 @@ class Row {
   /// The largest element of the first array, passing over NaN.
   WICK_DEVICE Value largest() const {
     const auto larger = [](Value a, Value b) -> Value {
-      if constexpr (sizeof(Value) == 4) return ::fmaxf(a, b);
-      else return ::fmax(a, b);
+      if constexpr (sizeof(Value) == 4)
+        return ::fmaxf(a, b);
+      else
+        return ::fmax(a, b);
     };
     auto best = -static_cast<Value>(__builtin_huge_val());
     visit([&](uint64_t, const Loads& loads) {
@@ -65,7 +67,9 @@ class Row {
  private:
   using Loads = Pack<Pack<T, width>, Arrays>;
 
-  WICK_DEVICE uint32_t position(int load) const { return (lanes_.lane_of(thread_index()) + load * lanes_.count()) * width; }
+  WICK_DEVICE uint32_t position(int load) const {
+    return (lanes_.lane_of(thread_index()) + load * lanes_.count()) * width;
+  }
 
   WICK_DEVICE Loads fetch(uint64_t first) const {
     Loads loads;
@@ -88,7 +92,8 @@ class Row {
       if (position(i) < length_) visitor(position(i), cache_[i]);
     }
     WICK_NO_UNROLL
-    for (uint64_t first = position(row_cache); first < length_; first += lanes_.count() * width) visitor(first, fetch(first));
+    for (uint64_t first = position(row_cache); first < length_; first += lanes_.count() * width)
+      visitor(first, fetch(first));
   }
 
   Pack<const T*, Arrays> starts_;

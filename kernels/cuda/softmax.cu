@@ -24,7 +24,8 @@ struct Softmax {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const Span span = own_span(args);
-    const Row<T, variant> row({{static_cast<const T*>(args.in) + span.start}}, span.length, args.inner.value, args.lanes);
+    const Row<T, variant> row({{static_cast<const T*>(args.in) + span.start}}, span.length, args.inner.value,
+                              args.lanes);
     const auto largest = row.largest();
     const auto sum = row.sum([&](auto x) { return exp_for<T>(x.at[0] - largest); });
     T* out = static_cast<T*>(args.out) + span.start;
@@ -47,8 +48,9 @@ struct SoftmaxBackward {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const Span span = own_span(args);
-    const Row<T, variant, 2> row({{static_cast<const T*>(args.in) + span.start, static_cast<const T*>(args.gradient) + span.start}},
-                                 span.length, args.inner.value, args.lanes);
+    const Row<T, variant, 2> row(
+        {{static_cast<const T*>(args.in) + span.start, static_cast<const T*>(args.gradient) + span.start}}, span.length,
+        args.inner.value, args.lanes);
     T* out = static_cast<T*>(args.out) + span.start;
     if (args.log) {
       const auto sum = row.sum([](auto x) { return x.at[gradient]; });
@@ -63,6 +65,8 @@ struct SoftmaxBackward {
 }  // namespace
 
 const Kernel& softmax_kernel(DType dtype, Variant variant) { return row_kernel<Softmax>(dtype, variant); }
-const Kernel& softmax_backward_kernel(DType dtype, Variant variant) { return row_kernel<SoftmaxBackward>(dtype, variant); }
+const Kernel& softmax_backward_kernel(DType dtype, Variant variant) {
+  return row_kernel<SoftmaxBackward>(dtype, variant);
+}
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -29,7 +29,8 @@ struct Total {
       sum += batch;
     }
     if (global_thread() < args.count % 4) sum += args.in[vectors * 4 + global_thread()];
-    if (combine_grid<max_threads>(sum, args.partials, args.counter, Plus{})) *args.out = static_cast<float>(sum * args.factor);
+    if (combine_grid<max_threads>(sum, args.partials, args.counter, Plus{}))
+      *args.out = static_cast<float>(sum * args.factor);
   }
 };
 

@@ -48,8 +48,10 @@ struct Update {
     int slot = 0;
     for (int end = args.used; end - slot > 1;) {
       const int middle = (slot + end) / 2;
-      if (args.slots[middle].first_block <= block_x()) slot = middle;
-      else end = middle;
+      if (args.slots[middle].first_block <= block_x())
+        slot = middle;
+      else
+        end = middle;
     }
     T* data[arrays];
     bool aligned = true;
@@ -76,7 +78,8 @@ const Kernel* update_with(UpdateRule rule, DType dtype) {
 }  // namespace
 
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots) {
-  return *(slots == few_update_slots ? update_with<few_update_slots>(rule, dtype) : update_with<many_update_slots>(rule, dtype));
+  return *(slots == few_update_slots ? update_with<few_update_slots>(rule, dtype)
+                                     : update_with<many_update_slots>(rule, dtype));
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -6,8 +6,10 @@
 
 // Null unless AddressSanitizer is linked, which must be told of every change of stack.
 extern "C" {
-[[gnu::weak, gnu::visibility("default")]] void __sanitizer_start_switch_fiber(void** saved, const void* stack, size_t bytes);
-[[gnu::weak, gnu::visibility("default")]] void __sanitizer_finish_switch_fiber(void* saved, const void** old_stack, size_t* old_bytes);
+[[gnu::weak, gnu::visibility("default")]] void __sanitizer_start_switch_fiber(void** saved, const void* stack,
+                                                                              size_t bytes);
+[[gnu::weak, gnu::visibility("default")]] void __sanitizer_finish_switch_fiber(void* saved, const void** old_stack,
+                                                                               size_t* old_bytes);
 }
 
 #ifdef __x86_64__

@@ -1,0 +1,255 @@
+// cuBLASLt is column-major, so it computes the transposed product, b' a'. That also puts its bias, which has one value
+// per row, on wick's columns.
+
+#include "src/cuda/ops/blas.h"
+
+#include <cublasLt.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "src/cuda/host_wait.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/library.h"
+#include "src/cuda/ops/plans.h"
+#include "src/tensor/check.h"
+
+namespace wick::detail {
+namespace {
+
+struct Api {
+  const SharedLibrary& library;
+#define WICK_FUNCTION(name) decltype(cublasLt##name)* name = library.symbol<decltype(cublasLt##name)>("cublasLt" #name)
+  WICK_FUNCTION(Create);
+  WICK_FUNCTION(Destroy);
+  WICK_FUNCTION(GetStatusString);
+  WICK_FUNCTION(Matmul);
+  WICK_FUNCTION(MatmulAlgoGetHeuristic);
+  WICK_FUNCTION(MatmulDescCreate);
+  WICK_FUNCTION(MatmulDescDestroy);
+  WICK_FUNCTION(MatmulDescSetAttribute);
+  WICK_FUNCTION(MatmulPreferenceCreate);
+  WICK_FUNCTION(MatmulPreferenceDestroy);
+  WICK_FUNCTION(MatmulPreferenceSetAttribute);
+  WICK_FUNCTION(MatrixLayoutCreate);
+  WICK_FUNCTION(MatrixLayoutDestroy);
+  WICK_FUNCTION(MatrixLayoutSetAttribute);
+#undef WICK_FUNCTION
+};
+
+/// Throws if the library is missing.
+const Api& api() {
+  static const Api functions{require_library(Vendor::cublas_lt)};
+  return functions;
+}
+
+void check(cublasStatus_t status, const char* doing) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorKind::out_of_memory : ErrorKind::gpu, "cuBLASLt could not ", doing,
+       ": ", api().GetStatusString(status), ". Set CUBLASLT_LOG_LEVEL=1 for its own account");
+}
+
+/// Says once, if it is not, that products will be slower and how to fix that.
+bool is_installed() {
+  static constinit std::atomic<bool> opened{false}, told{false};
+  if (!opened) host_wait("cuBLASLt to open", [] { vendor_library(Vendor::cublas_lt); });
+  opened = true;
+  const VendorLibrary& library = vendor_library(Vendor::cublas_lt);
+  if (!library.usable() && !told.exchange(true)) {
+    notice("large matrix products run on wick's own, slower kernel: " + library.problem);
+  }
+  return library.usable();
+}
+
+/// One of cuBLASLt's descriptors.
+template <class Handle, class Attribute>
+class Descriptor {
+ public:
+  using Destroy = cublasStatus_t (*)(Handle);
+  using Set = cublasStatus_t (*)(Handle, Attribute, const void*, size_t);
+
+  template <class Create, class... Arguments>
+  Descriptor(Create create, Destroy destroy, Set set, Arguments... arguments) : handle_(nullptr, destroy), set_(set) {
+    Handle handle = nullptr;
+    check(create(&handle, arguments...), "describe a product");
+    handle_.reset(handle);
+  }
+
+  Handle get() const { return handle_.get(); }
+
+  /// `T` must be the very type that the attribute has.
+  template <class T>
+  void set(Attribute attribute, std::type_identity_t<T> value) {
+    check(set_(get(), attribute, &value, sizeof value), "describe a product");
+  }
+
+ private:
+  std::unique_ptr<std::remove_pointer_t<Handle>, Destroy> handle_;
+  Set set_;
+};
+
+using Operation = Descriptor<cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t>;
+using Layout = Descriptor<cublasLtMatrixLayout_t, cublasLtMatrixLayoutAttribute_t>;
+using Preference = Descriptor<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceAttributes_t>;
+
+cudaDataType_t data_type(DType dtype) {
+  return dtype == float16 ? CUDA_R_16F : dtype == bfloat16 ? CUDA_R_16BF : dtype == float32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+Operation operation_of(const BlasProblem& problem, const void* bias) {
+  const bool wide = problem.dtype == float64;
+  Operation operation(api().MatmulDescCreate, api().MatmulDescDestroy, api().MatmulDescSetAttribute,
+                      wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, wide ? CUDA_R_64F : CUDA_R_32F);
+  operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, problem.b.along_k ? CUBLAS_OP_T : CUBLAS_OP_N);
+  operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a.along_k ? CUBLAS_OP_N : CUBLAS_OP_T);
+  if (bias != nullptr) {
+    operation.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+  return operation;
+}
+
+Layout layout_of(const BlasProblem& problem, const BlasMatrix& matrix, int64_t extent, int64_t depth) {
+  Layout layout(api().MatrixLayoutCreate, api().MatrixLayoutDestroy, api().MatrixLayoutSetAttribute,
+                data_type(problem.dtype), matrix.along_k ? depth : extent, matrix.along_k ? extent : depth,
+                matrix.leading);
+  if (problem.batch > 1) {
+    layout.set<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
+    layout.set<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  }
+  return layout;
+}
+
+/// Made for each call, since the operation holds the bias's address.
+struct Description {
+  Operation operation;
+  Layout a, b, out;
+
+  Description(const BlasProblem& problem, const void* bias)
+      : operation(operation_of(problem, bias)),
+        a(layout_of(problem, problem.a, problem.m, problem.k)),
+        b(layout_of(problem, problem.b, problem.n, problem.k)),
+        out(layout_of(problem, problem.out, problem.n, problem.m)) {}
+};
+
+/// Empty if cuBLASLt has no kernel for the problem.
+using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
+
+Choice choose(cublasLtHandle_t handle, const BlasProblem& problem, const Description& description, int capability) {
+  Preference preference(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy,
+                        api().MatmulPreferenceSetAttribute);
+  preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (capability >= 90 ? 32 : 4) << 20);
+  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment);
+  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
+  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
+  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
+  // The other ways to split k round the partial sums to the output's dtype.
+  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  // The compute type does not ask for TF32; this also keeps the environment from turning it on.
+  preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
+
+  cublasLtMatmulHeuristicResult_t result{};
+  int found = 0;
+  const cublasStatus_t status =
+      api().MatmulAlgoGetHeuristic(handle, description.operation.get(), description.b.get(), description.a.get(),
+                                   description.out.get(), description.out.get(), preference.get(), 1, &result, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH) check(status, "choose a kernel");
+  return status == CUBLAS_STATUS_SUCCESS && found > 0 ? Choice(result) : std::nullopt;
+}
+
+/// Each GPU's handle, and the kernels chosen so far. The lock is never held across a call that can take long.
+class Cache {
+ public:
+  /// Never destroyed, since static objects may still multiply at exit.
+  static Cache& get() {
+    static auto* instance = new Cache;
+    return *instance;
+  }
+
+  cublasLtHandle_t handle(Launch& launch) {
+    const int device = launch.device_index();
+    std::unique_lock lock(mutex_);
+    if (const auto known = handles_.find(device); known != handles_.end()) return known->second;
+    lock.unlock();
+    cublasLtHandle_t created = nullptr;
+    launch.driver().activate(device);
+    host_wait("cuBLASLt to start", [&] { check(api().Create(&created), "start"); });
+    lock.lock();
+    const cublasLtHandle_t first = handles_.emplace(device, created).first->second;
+    lock.unlock();
+    if (first != created) api().Destroy(created);
+    return first;
+  }
+
+  bool find(int device, const BlasProblem& problem, Choice& choice) {
+    const std::lock_guard lock(mutex_);
+    const auto known = choices_.find({device, problem});
+    if (known != choices_.end()) choice = known->second;
+    return known != choices_.end();
+  }
+
+  void remember(int device, const BlasProblem& problem, const Choice& choice) {
+    const std::lock_guard lock(mutex_);
+    if (choices_.size() >= choice_limit) choices_.clear();
+    choices_.insert({{device, problem}, choice});
+  }
+
+ private:
+  static constexpr size_t choice_limit = 8192;
+
+  std::mutex mutex_;
+  std::map<int, cublasLtHandle_t> handles_;
+  std::map<std::pair<int, BlasProblem>, Choice> choices_;
+};
+
+void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, const Description& description,
+              const cublasLtMatmulHeuristicResult_t& choice) {
+  static constexpr float narrow_factors[] = {1, 0};
+  static constexpr double wide_factors[] = {1, 0};
+  const auto factor = [&](int which) -> const void* {
+    if (product.out.dtype == float64) return &wide_factors[which];
+    return &narrow_factors[which];
+  };
+  void* workspace = choice.workspaceSize > 0 ? launch.scratch(choice.workspaceSize) : nullptr;
+  launch.run_external([&](StreamHandle stream) {
+    check(api().Matmul(handle, description.operation.get(), factor(0), product.b.data, description.b.get(),
+                       product.a.data, description.a.get(), factor(1), product.out.data, description.out.get(),
+                       product.out.data, description.out.get(), &choice.algo, workspace, choice.workspaceSize,
+                       static_cast<cudaStream_t>(stream.native)),
+          "multiply");
+  });
+}
+
+}  // namespace
+
+bool blas_gemm(Launch& launch, const Gemm& product) {
+  const auto problem = plan_blas(product);
+  if (!problem || !is_installed()) return false;
+  Cache& cache = Cache::get();
+  const cublasLtHandle_t handle = cache.handle(launch);
+  const Description description(*problem, product.bias.data);
+
+  Choice choice;
+  if (cache.find(launch.device_index(), *problem, choice)) {
+    if (choice) multiply(launch, handle, product, description, *choice);
+    return choice.has_value();
+  }
+  host_wait("cuBLASLt to choose and load a kernel", [&] {
+    launch.driver().activate(launch.device_index());
+    choice = choose(handle, *problem, description, launch.limits().capability);
+    if (choice) multiply(launch, handle, product, description, *choice);
+  });
+  cache.remember(launch.device_index(), *problem, choice);
+  return choice.has_value();
+}
+
+void warm_up_blas(Device device) {
+  Launch launch(device);
+  if (!launch.driver().has_vendor_libraries()) return;
+  Cache::get().handle(launch);
+  is_installed();  // So that the first product does not count opening it as a wait.
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,19 @@
+#include "src/cuda/ops/cuda_backend.h"
+
+#include "src/cuda/allocation.h"
+#include "src/tensor/call.h"
+
+namespace wick::detail {
+
+Backend& cuda_backend() {
+  static constinit CudaBackend instance;
+  return instance;
+}
+
+Ref<Storage> CudaBackend::allocate(Device device, size_t bytes, Purpose purpose) {
+  return allocate_on_gpu(device, bytes, purpose);
+}
+
+const char* reported_name(const char* family) { return current_call.name != nullptr ? current_call.name : family; }
+
+}  // namespace wick::detail

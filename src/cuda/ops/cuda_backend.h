@@ -1,0 +1,50 @@
+#pragma once
+
+// The CUDA back end. Each family names its operands to a `Launch`, asks a pure function in plans.h or loop_plans.h how
+// to run, and queues the kernel. Nothing here waits for the GPU.
+
+#include <atomic>
+#include <cstdint>
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// The largest count or offset that one launch of a kernel with 32-bit indices is given. Tests lower it.
+inline constinit std::atomic<int64_t> index_limit{INT32_MAX};
+
+class CudaBackend final : public Backend {
+ public:
+  Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) override;
+
+  // elementwise.cpp
+  void fill(const View& out, Scalar value) override;
+  void arange(const View& out, Scalar start, Scalar step) override;
+  void random(const View& out, const Draw& draw) override;
+  void copy(const View& out, const View& in) override;
+  void map(MapOp op, const View& out, std::span<const Input> inputs) override;
+  void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) override;
+
+  // reduce.cpp
+  void reduce(ReduceOp op, const View& out, const View& in) override;
+  void scan(const View& out, const View& in) override;
+  void softmax(const View& out, const View& in, bool log) override;
+  void softmax_backward(const View& out, const View& gradient, const View& result, bool log) override;
+  void cross_entropy(const View& loss, const CrossEntropy& problem) override;
+  void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) override;
+
+  // gemm.cpp
+  void gemm(const Gemm& product) override;
+
+  // index.cpp
+  void gather(const View& out, const View& in, int dim, const View& index) override;
+  void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) override;
+
+  // update.cpp
+  void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
+};
+
+/// The name that a kernel's report of a bad index carries: the user's call, or else the family's.
+const char* reported_name(const char* family);
+
+}  // namespace wick::detail

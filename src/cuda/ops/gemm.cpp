@@ -1,0 +1,54 @@
+// Matrix products: large ones on cuBLASLt, and the rest, or all if it is missing, on wick's own kernel.
+
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/blas.h"
+#include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/plans.h"
+
+namespace wick::detail {
+namespace {
+
+void run_own(Launch& launch, const Gemm& product) {
+  GemmPlan plan = plan_gemm(product, launch.limits());
+  plan.arguments.out = product.out.data;
+  plan.arguments.bias = product.bias.data;
+  plan.arguments.row_sums = product.row_sums.data;
+  if (plan.partial_bytes > 0) {
+    plan.arguments.partials = launch.scratch(plan.partial_bytes);
+    plan.arguments.counters = launch.counters();
+  }
+  launch.run(launch.kernels().gemm(product.out.dtype, plan.variant), plan.grid, plan.arguments);
+}
+
+void run_own_in_pieces(Launch& launch, const Gemm& product) {
+  const int64_t batch = product.out.shape[0];
+  const int64_t most = gemm_batch_limit(product, index_limit.load(std::memory_order_relaxed));
+  if (batch <= most) return run_own(launch, product);
+  for (int64_t first = 0; first < batch; first += most) {
+    Gemm piece = product;
+    for (View* view : {&piece.out, &piece.a, &piece.b}) {
+      view->data = static_cast<std::byte*>(view->data) + first * view->strides[0] * element_size(view->dtype);
+      view->shape[0] = std::min(most, batch - first);
+    }
+    run_own(launch, piece);
+  }
+}
+
+}  // namespace
+
+void CudaBackend::gemm(const Gemm& product) {
+  {
+    Launch launch(product.out.device());
+    for (const View* view : {&product.out, &product.row_sums}) launch.writes(*view);
+    for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
+    const bool by_blas = is_large(product) && launch.driver().has_vendor_libraries() && blas_gemm(launch, product);
+    if (!by_blas) return run_own_in_pieces(launch, product);
+  }
+  if (!product.row_sums) return;
+  View sums = product.row_sums;
+  sums.shape = {1, product.a.shape[1], 1};
+  sums.strides = {product.a.shape[1], 1, 1};
+  reduce(ReduceOp::sum, sums, product.a);
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+// Pure functions from a `Loop` to what kernels take: the split for 32-bit indices, the variant, and the `Walk`.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "kernels/cuda/arguments.h"
+#include "src/tensor/loop.h"
+
+namespace wick::detail {
+
+using kernels::Variant;
+
+constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+
+inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
+
+/// Enough blocks of the usual size for that many threads.
+inline kernels::Grid grid_for(int64_t threads) {
+  return {.blocks_x = static_cast<uint32_t>(divide_up(threads, kernels::block_size)), .threads = kernels::block_size};
+}
+
+template <class Index, int Operands, int MaxRank>
+void set_walk(kernels::Walk<Index, Operands, MaxRank>& walk, const Loop<Operands>& loop) {
+  walk.rank = loop.rank;
+  for (int dim = 0; dim < std::min(loop.rank, MaxRank); ++dim) {
+    for (int i = 0; i < Operands; ++i) walk.strides[dim][i] = static_cast<Index>(loop.strides[i][dim]);
+    if (dim > 0) walk.sizes[dim - 1] = kernels::Divisor<Index>::of(loop.sizes[dim - 1]);
+  }
+}
+
+/// The dimension to halve if the loop's count or any operand's largest offset is past `limit`, and else -1.
+template <int Operands>
+int dim_to_split(const Loop<Operands>& loop, int64_t limit) {
+  for (const auto& strides : loop.strides) {
+    int64_t last = 0, longest_reach = 0;
+    int longest = 0;
+    for (int dim = 0; dim < loop.rank; ++dim) {
+      const int64_t reach = (loop.sizes[dim] - 1) * strides[dim];
+      last += reach;
+      if (reach > longest_reach) longest = dim, longest_reach = reach;
+    }
+    if (last > limit) return longest;
+  }
+  if (loop.count() <= limit) return -1;
+  return static_cast<int>(std::max_element(loop.sizes, loop.sizes + loop.rank) - loop.sizes);
+}
+
+/// Calls `visit(piece, offsets)` for pieces that cover the loop and stay within `limit`, which is at least 1. The
+/// offsets say where each operand's part of the piece starts.
+template <int Operands, class Visit>
+void split_loop(const Loop<Operands>& loop, int64_t limit, const Visit& visit,
+                std::array<int64_t, size_t{Operands}> offsets = {}) {
+  const int dim = dim_to_split(loop, limit);
+  if (dim < 0) return visit(loop, offsets);
+
+  int64_t half = loop.sizes[dim] / 2;
+  if (half > kernels::vector_bytes) half -= half % kernels::vector_bytes;  // Keeps the second piece aligned.
+  Loop<Operands> piece = loop;
+  piece.sizes[dim] = half;
+  split_loop(piece, limit, visit, offsets);
+  piece.sizes[dim] = loop.sizes[dim] - half;
+  for (int i = 0; i < Operands; ++i) offsets[i] += half * loop.strides[i][dim];
+  split_loop(piece, limit, visit, offsets);
+}
+
+/// Where an operand's elements start, and their size.
+struct Elements {
+  uintptr_t address;
+  size_t item_bytes;
+};
+
+/// Whether each of the operand's rows starts on a boundary of `width` elements, a power of two.
+template <int Operands>
+bool rows_are_aligned(const Loop<Operands>& loop, int operand, Elements elements, int64_t width) {
+  int64_t strides = 0;
+  for (int dim = 1; dim < loop.rank; ++dim) strides |= loop.strides[operand][dim];
+  return (strides & (width - 1)) == 0 && (elements.address & (width * elements.item_bytes - 1)) == 0;
+}
+
+struct ElementwisePlan {
+  Variant variant;
+  kernels::Grid grid;
+};
+
+/// Operand 0 is the output. One that does not move, as a scalar, counts only by its size.
+template <int Operands>
+ElementwisePlan plan_elementwise(const Loop<Operands>& loop, const std::array<Elements, size_t{Operands}>& operands) {
+  size_t largest = 1;
+  for (const Elements& operand : operands) largest = std::max(largest, operand.item_bytes);
+  const int width_log2 = __builtin_ctz(kernels::vector_bytes) - __builtin_ctzll(largest);
+  const int64_t width = int64_t{1} << width_log2;
+
+  bool vector = loop.rank <= kernels::vector_rank && loop.strides[0][0] == 1 &&
+                (loop.rank == 1 || (loop.sizes[0] & (width - 1)) == 0);
+  for (int i = 0; vector && i < Operands; ++i) {
+    vector = loop.strides[i][0] == 0 || (loop.strides[i][0] == 1 && rows_are_aligned(loop, i, operands[i], width));
+  }
+  if (vector) return {Variant::vector, grid_for((loop.count() + width - 1) >> width_log2)};
+  return {Variant::strided, grid_for(divide_up(loop.count(), kernels::strided_items))};
+}
+
+}  // namespace wick::detail

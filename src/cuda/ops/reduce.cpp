@@ -1,0 +1,143 @@
+// The families that combine elements along a dimension.
+
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/plans.h"
+
+namespace wick::detail {
+namespace {
+
+void run_total(Launch& launch, const Grid& grid, bool mean, const View& out, const View& in) {
+  kernels::TotalArguments arguments{};
+  arguments.out = static_cast<float*>(out.data);
+  arguments.in = static_cast<const float*>(in.data);
+  arguments.count = in.numel();
+  arguments.factor = mean ? 1 / static_cast<double>(arguments.count) : 1;
+  if (grid.blocks_x > 1) {
+    arguments.partials = static_cast<double*>(launch.scratch(grid.blocks_x * sizeof(double)));
+    arguments.counter = launch.counters();
+  }
+  launch.run(launch.kernels().total(), grid, arguments);
+}
+
+/// A long scan takes three steps: the total of each segment, a scan of those in place, and the segments' own scans.
+void run_scan(Launch& launch, DType dtype, const Shape& shape, void* out, const void* in) {
+  const int64_t segment = plan_scan_segment(shape, launch.limits());
+  const Shape totals_shape{shape[0], divide_up(shape[1], segment), shape[2]};
+  const int64_t jobs = totals_shape[0] * totals_shape[1] * totals_shape[2];
+  kernels::ScanArguments arguments{};
+  arguments.in = in;
+  arguments.jobs = jobs;
+  arguments.length = shape[1];
+  arguments.segment_length = segment;
+  arguments.inner = kernels::Divisor<uint64_t>::of(shape[2]);
+  arguments.segments = kernels::Divisor<uint64_t>::of(totals_shape[1]);
+
+  const Kernel& kernel = launch.kernels().scan(dtype);
+  if (totals_shape[1] > 1) {
+    const DType totals_dtype = is_floating_point(dtype) ? float64 : int64;
+    arguments.totals = launch.scratch(jobs * element_size(totals_dtype));
+    launch.run(kernel, grid_for(jobs), arguments);
+    run_scan(launch, totals_dtype, totals_shape, arguments.totals, arguments.totals);
+  }
+  arguments.out = out;
+  launch.run(kernel, grid_for(jobs), arguments);
+}
+
+/// Forward if there is no `gradient`.
+void run_softmax(const View& out, const View& in, const View& gradient, bool log) {
+  const RowPlan plan =
+      plan_rows(in.shape, in.dtype, address_of(out.data) | address_of(in.data) | address_of(gradient.data));
+  const kernels::SoftmaxArguments arguments{.out = out.data,
+                                            .in = in.data,
+                                            .gradient = gradient.data,
+                                            .jobs = static_cast<uint64_t>(in.shape[0] * in.shape[2]),
+                                            .length = static_cast<uint64_t>(in.shape[1]),
+                                            .inner = kernels::Divisor<uint64_t>::of(in.shape[2]),
+                                            .lanes = plan.lanes,
+                                            .log = log};
+  Launch launch(out.device());
+  launch.writes(out);
+  launch.reads(in);
+  launch.reads(gradient);
+  const auto lookup = gradient ? launch.kernels().softmax_backward : launch.kernels().softmax;
+  launch.run(lookup(in.dtype, plan.variant), plan.grid, arguments);
+}
+
+/// Forward if there is no `gradient`.
+void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem) {
+  const View& logits = problem.logits;
+  const RowPlan plan = plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype,
+                                 address_of(logits.data) | (gradient ? address_of(out.data) : 0));
+  kernels::CrossEntropyArguments arguments{};
+  arguments.out = out.data;
+  arguments.logits = logits.data;
+  arguments.labels = static_cast<const int64_t*>(problem.labels.data);
+  arguments.weight = problem.weight.data;
+  arguments.saved = problem.saved.data;
+  arguments.gradient = gradient.data;
+  arguments.rows = logits.shape[0];
+  arguments.classes = logits.shape[1];
+  arguments.ignore_index = problem.ignore_index;
+  arguments.lanes = plan.lanes;
+  arguments.reduce = problem.reduce;
+  arguments.mean = problem.mean;
+
+  Launch launch(out.device());
+  launch.writes(out);
+  for (const View* view : {&logits, &problem.labels, &problem.weight, &gradient}) launch.reads(*view);
+  launch.uses(problem.saved.storage, gradient ? Access::read : Access::write);
+  if (gradient) {
+    return launch.run(launch.kernels().cross_entropy_backward(logits.dtype, plan.variant), plan.grid, arguments);
+  }
+  arguments.fault = launch.index_fault();
+  arguments.op = reported_name("cross_entropy");
+  if (problem.reduce && plan.grid.blocks_x > 1) {
+    using kernels::LossTotals;
+    arguments.partials = static_cast<LossTotals*>(launch.scratch(plan.grid.blocks_x * sizeof(LossTotals)));
+    arguments.counter = launch.counters();
+  }
+  launch.run(launch.kernels().cross_entropy(logits.dtype, plan.variant), plan.grid, arguments);
+}
+
+}  // namespace
+
+void CudaBackend::reduce(ReduceOp op, const View& out, const View& in) {
+  Launch launch(out.device());
+  launch.writes(out);
+  launch.reads(in);
+  if (const auto grid = plan_total(op, out, in, launch.limits())) {
+    return run_total(launch, *grid, op == ReduceOp::mean, out, in);
+  }
+
+  ReducePlan plan = plan_reduce(op, out, in, launch.limits());
+  plan.arguments.out = out.data;
+  plan.arguments.in = in.data;
+  if (plan.partial_bytes > 0) {
+    plan.arguments.partials = launch.scratch(plan.partial_bytes);
+    plan.arguments.counters = launch.counters();
+  }
+  const auto lookup = op == ReduceOp::sum || op == ReduceOp::mean ? launch.kernels().sum : launch.kernels().extreme;
+  launch.run(lookup(in.dtype, plan.variant), plan.grid, plan.arguments);
+}
+
+void CudaBackend::scan(const View& out, const View& in) {
+  Launch launch(out.device());
+  launch.writes(out);
+  launch.reads(in);
+  run_scan(launch, in.dtype, in.shape, out.data, in.data);
+}
+
+void CudaBackend::softmax(const View& out, const View& in, bool log) { run_softmax(out, in, {}, log); }
+
+void CudaBackend::softmax_backward(const View& out, const View& gradient, const View& result, bool log) {
+  run_softmax(out, result, gradient, log);
+}
+
+void CudaBackend::cross_entropy(const View& loss, const CrossEntropy& problem) { run_cross_entropy(loss, {}, problem); }
+
+void CudaBackend::cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) {
+  run_cross_entropy(out, gradient, problem);
+}
+
+}  // namespace wick::detail
