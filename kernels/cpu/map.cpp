@@ -1,0 +1,44 @@
+// The formulas of kernels/ops.h, one loop for each op and type.
+
+#include <array>
+
+#include "kernels/cpu/vector_maths.h"
+#include "kernels/ops.h"
+
+namespace wick::kernels::simd {
+namespace {
+
+template <class Op, class T, size_t... Position>
+[[gnu::flatten]] void map(void* out, const MapInput* inputs, int64_t count) {
+  using V = Vector<T>;
+  auto* result = static_cast<std::conditional_t<Op::traits.gives_boolean, uint8_t, T>*>(out);
+  const T* next[] = {static_cast<const T*>(inputs[Position].data)...};
+  const int64_t step[] = {(inputs[Position].repeats ? 0 : V::lanes)...};
+  for (const auto* end = result + count; result < end; result += V::lanes) {
+    Op::value(V::load(next[Position])...).store(result);
+    ((next[Position] += step[Position]), ...);
+  }
+}
+
+template <class Op, size_t... Position>
+constexpr MapKernel kernel_of(std::index_sequence<Position...>) {
+  const auto make = []<class T>() { return &map<Op, T, Position...>; };
+  if constexpr (Op::traits.dtypes == Domain::floats) {
+    return {.run = by_type<float, double>(make), .is_costly = true};
+  } else {
+    return {.run = by_number_type(make), .is_costly = false};
+  }
+}
+
+template <class... Ops>
+constexpr std::array<MapKernel, sizeof...(Ops)> kernels_of(OpList<Ops...>) {
+  return {kernel_of<Ops>(std::make_index_sequence<Ops::traits.arity>{})...};
+}
+
+constexpr auto all_kernels = kernels_of(MapOps{});
+
+}  // namespace
+
+constinit const MapKernel* const map_kernels = all_kernels.data();
+
+}  // namespace wick::kernels::simd
