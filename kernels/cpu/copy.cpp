@@ -134,9 +134,8 @@ void select(void* out, const void* condition, const void* if_true, const void* i
 
 constinit const CopyKernels copy_kernels{
     .move = by_element_size([]<class T>() { return &move<T>; }),
-    .convert = by_element_type([]<class To>() {
-      return by_element_type([]<class From>() { return &convert_run<To, From>; });
-    }),
+    .convert = by_element_type(
+        []<class To>() { return by_element_type([]<class From>() { return &convert_run<To, From>; }); }),
     .select = by_element_size([]<class T>() { return &select<T>; }),
 };
 

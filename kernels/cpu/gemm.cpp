@@ -11,13 +11,21 @@ namespace {
 
 namespace eigen = Eigen::internal;
 
+template <class T>
+using Traits = eigen::gebp_traits<T, T>;
+
+/// A packed strip of b, this wide and deep, stays in the first-level cache while all of a passes by.
+template <class T>
+constexpr int64_t strip = Traits<T>::mr;
+constexpr int64_t max_depth = vector_bytes == 64 ? 160 : 272;
+
 template <class T, int Order>
 using Source = eigen::const_blas_data_mapper<T, int64_t, Order>;
 
 template <class T>
 void pack_a(void* packed, const Plane& a, int64_t rows, int64_t depth) {
   const auto pack = [&]<int Order>(int64_t stride) {
-    eigen::gemm_pack_rhs<T, int64_t, Source<T, Order>, eigen::gebp_traits<T, T>::nr, Order>()(
+    eigen::gemm_pack_rhs<T, int64_t, Source<T, Order>, Traits<T>::nr, Order>()(
         static_cast<T*>(packed), {static_cast<const T*>(a.data), stride}, depth, rows);
   };
   if (a.column_stride == 1) return pack.template operator()<Eigen::ColMajor>(a.row_stride);
@@ -25,24 +33,27 @@ void pack_a(void* packed, const Plane& a, int64_t rows, int64_t depth) {
 }
 
 template <class T>
-void pack_b(void* packed, const Plane& b, int64_t columns, int64_t depth) {
-  using Traits = eigen::gebp_traits<T, T>;
+void pack_b(T* packed, const Plane& b, int64_t columns, int64_t depth) {
   const auto pack = [&]<int Order>(int64_t stride) {
-    eigen::gemm_pack_lhs<T, int64_t, Source<T, Order>, Traits::mr, Traits::LhsProgress,
-                         typename Traits::LhsPacket4Packing, Order>()(
-        static_cast<T*>(packed), {static_cast<const T*>(b.data), stride}, depth, columns);
+    eigen::gemm_pack_lhs<T, int64_t, Source<T, Order>, Traits<T>::mr, Traits<T>::LhsProgress,
+                         typename Traits<T>::LhsPacket4Packing, Order>()(
+        packed, {static_cast<const T*>(b.data), stride}, depth, columns);
   };
   if (b.column_stride == 1) return pack.template operator()<Eigen::ColMajor>(b.row_stride);
   pack.template operator()<Eigen::RowMajor>(b.column_stride);
 }
 
 template <class T>
-void multiply(const Plane& out, const void* a, const void* b, Extent extent, int64_t depth) {
-  using Traits = eigen::gebp_traits<T, T>;
+void multiply(const Plane& out, const void* a, const Plane& b, Extent extent, int64_t depth) {
   using Target = eigen::blas_data_mapper<T, int64_t, Eigen::ColMajor>;
-  eigen::gebp_kernel<T, T, int64_t, Target, Traits::mr, Traits::nr>()(
-      Target(static_cast<T*>(out.data), out.row_stride), static_cast<const T*>(b), static_cast<const T*>(a),
-      extent.columns, depth, extent.rows, T{1});
+  alignas(line_bytes) T packed[strip<T> * max_depth];
+  for (int64_t left = 0; left < extent.columns; left += strip<T>) {
+    const int64_t columns = std::min(strip<T>, extent.columns - left);
+    pack_b(packed, {static_cast<T*>(b.data) + left * b.column_stride, b.row_stride, b.column_stride}, columns, depth);
+    eigen::gebp_kernel<T, T, int64_t, Target, Traits<T>::mr, Traits<T>::nr>()(
+        Target(static_cast<T*>(out.data) + left, out.row_stride), packed, static_cast<const T*>(a), columns, depth,
+        extent.rows, T{1});
+  }
 }
 
 /// For a `b` with adjacent columns: adds its rows to `out`, weighted by `a`.
@@ -101,10 +112,9 @@ void direct(const Plane& out, const Plane& a, const Plane& b, Extent extent, int
 
 constinit const ByDType<GemmKernels> gemm_kernels = by_number_type([]<class T>() {
   if constexpr (std::is_floating_point_v<T>) {
-    // Three vectors' width of packed b, this deep, stays in the first-level cache.
-    return GemmKernels{direct<T>, pack_a<T>, pack_b<T>, multiply<T>, vector_bytes == 64 ? 192 : 272};
+    return GemmKernels{direct<T>, pack_a<T>, multiply<T>, strip<T>, max_depth};
   } else {
-    return GemmKernels{direct<T>, nullptr, nullptr, nullptr, 0};
+    return GemmKernels{direct<T>, nullptr, nullptr, 0, 0};
   }
 });
 

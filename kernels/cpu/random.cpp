@@ -91,7 +91,8 @@ void random(void* out, DType dtype, const Draw& draw, int64_t first, int64_t cou
       draw_integers(static_cast<int64_t*>(out) + done, draw, first + done, length);
       continue;
     }
-    with_float(dtype, [&]<class T>() { draw_floats<T>(static_cast<Compute<T>*>(out) + done, draw, first + done, length); });
+    with_float(dtype,
+               [&]<class T>() { draw_floats<T>(static_cast<Compute<T>*>(out) + done, draw, first + done, length); });
   }
 }
 

@@ -11,8 +11,8 @@ void sum_each_row(const Partials& partials, const Plane& in, Extent extent, int6
   for (int64_t row = 0; row < extent.rows; ++row) {
     const T* elements = static_cast<const T*>(in.data) + row * in.row_stride;
     if constexpr (std::is_floating_point_v<T>) {
-      totals[row] += sum_terms<T>(extent.columns,
-                                  [&](int64_t first, int64_t count) { return Vector<T>::load(elements + first, count); });
+      totals[row] += sum_terms<T>(
+          extent.columns, [&](int64_t first, int64_t count) { return Vector<T>::load(elements + first, count); });
     } else {
       int64_t total = 0;
       for (int64_t column = 0; column < extent.columns; ++column) total += elements[column];
@@ -105,7 +105,7 @@ constexpr auto extremes = by_number_type([]<class T>() {
 
 }  // namespace
 
-constinit const ByDType<ReduceKernels> reduce_kernels[] = {sums,           sums,          extremes<true>, extremes<false>,
-                                                           extremes<true>, extremes<false>};
+constinit const ByDType<ReduceKernels> reduce_kernels[] = {
+    sums, sums, extremes<true>, extremes<false>, extremes<true>, extremes<false>};
 
 }  // namespace wick::kernels::simd

@@ -20,9 +20,8 @@ template <class T>
 void scaled_softmax(T* out, const T* in, int64_t length, double scale) {
   using V = Vector<T>;
   const V factor(scale / sum_exponentials(out, in, length, extreme<true>(in, length)));
-  for_each_vector<T>(length, [&](int64_t first, int64_t count) {
-    (V::load(out + first, count) * factor).store(out + first, count);
-  });
+  for_each_vector<T>(
+      length, [&](int64_t first, int64_t count) { (V::load(out + first, count) * factor).store(out + first, count); });
 }
 
 template <class T>

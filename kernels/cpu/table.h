@@ -106,11 +106,11 @@ struct GemmKernels {
   /// `out += a b` with no packing, for adjacent columns of `out`; `b` has a stride of 1. For every type.
   void (*direct)(const Plane& out, const Plane& a, const Plane& b, Extent extent, int64_t depth);
 
-  // For floats: `multiply` does the same from operands that were packed, each into a buffer aligned to a line.
-  void (*pack_a)(void* packed, const Plane& a, int64_t rows, int64_t depth);
-  void (*pack_b)(void* packed, const Plane& b, int64_t columns, int64_t depth);
-  void (*multiply)(const Plane& out, const void* a, const void* b, Extent extent, int64_t depth);
-  int64_t best_depth;
+  // For floats: `multiply` does the same, much faster, from an `a` that was packed into a buffer aligned to a line.
+  void (*pack)(void* packed, const Plane& a, int64_t rows, int64_t depth);
+  void (*multiply)(const Plane& out, const void* a, const Plane& b, Extent extent, int64_t depth);
+  int64_t strip;  ///< The columns that `multiply` works on at once.
+  int64_t depth;  ///< The most that it takes.
 };
 
 struct IndexKernels {
@@ -131,7 +131,7 @@ using UpdateKernel = void (*)(void* const* arrays, int64_t count, const UpdateSe
 
 struct KernelTable {
   const CopyKernels& copy;
-  const MapKernel* const& map;               ///< By `MapOp`.
+  const MapKernel* const& map;                ///< By `MapOp`.
   const ByDType<ReduceKernels> (&reduce)[6];  ///< By `ReduceOp`. A mean is left as the sum.
   const ByDType<SoftmaxKernels>& softmax;
   const ByDType<GemmKernels>& gemm;

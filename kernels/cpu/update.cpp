@@ -7,24 +7,36 @@
 namespace wick::kernels::simd {
 namespace {
 
-/// The first moment of a weight that gets no gradient decays to a subnormal and, by rounding, stays one. That would slow
-/// every later step many times over on some processors, for a value too small to move a weight.
-template <class T>
-WICK_HD Vector<T> flushed(Vector<T> moment) {
-  return where(abs(moment) < Vector<T>(std::numeric_limits<T>::min()), Vector<T>(0), moment);
-}
+/// While it lives, subnormals count as zero. The moments of a weight that gets no gradient decay to subnormals and, by
+/// rounding, stay there, which would slow every later step many times over for values too small to move a weight.
+class FlushSubnormals {
+#ifdef __SSE2__
+ public:
+  explicit FlushSubnormals(bool wanted) { _mm_setcsr(wanted ? saved_ | flush_results | flush_operands : saved_); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned flush_results = 0x8000, flush_operands = 0x40;
+  unsigned saved_ = _mm_getcsr();
+#else
+ public:
+  explicit FlushSubnormals(bool /*wanted*/) {}
+#endif
+};
 
 template <class T>
 [[gnu::flatten]] void update(void* const* arrays, int64_t length, const UpdateSettings& settings) {
   using V = Vector<T>;
   auto *params = static_cast<T*>(arrays[0]), *grads = static_cast<T*>(arrays[1]);
   auto *means = static_cast<T*>(arrays[2]), *squares = static_cast<T*>(arrays[3]);
+  // The root of a subnormal second moment matters beside a tiny eps.
+  const FlushSubnormals flush(settings.rule == UpdateRule::sgd || settings.eps >= 1e-12);
   if (settings.rule == UpdateRule::sgd) {
     for_each_vector<T>(length, [&, rule = SgdRule<T>::from(settings)](int64_t first, int64_t count) {
       V param = V::load(params + first, count), buffer = means != nullptr ? V::load(means + first, count) : V(0);
       rule.apply(param, V::load(grads + first, count), buffer);
       param.store(params + first, count);
-      if (means != nullptr) flushed(buffer).store(means + first, count);
+      if (means != nullptr) buffer.store(means + first, count);
     });
     return;
   }
@@ -33,7 +45,7 @@ template <class T>
     V square = V::load(squares + first, count);
     rule.apply(param, V::load(grads + first, count), mean, square);
     param.store(params + first, count);
-    flushed(mean).store(means + first, count);
+    mean.store(means + first, count);
     square.store(squares + first, count);
   });
 }

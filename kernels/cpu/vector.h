@@ -32,8 +32,9 @@ template <class T, int Lanes = vector_bytes / sizeof(T)>
 using Raw = typename RawOf<T, Lanes>::type;
 
 template <int Bytes>
-using SignedOfSize = std::conditional_t<
-    Bytes == 1, int8_t, std::conditional_t<Bytes == 2, int16_t, std::conditional_t<Bytes == 4, int32_t, int64_t>>>;
+using SignedOfSize =
+    std::conditional_t<Bytes == 1, int8_t,
+                       std::conditional_t<Bytes == 2, int16_t, std::conditional_t<Bytes == 4, int32_t, int64_t>>>;
 
 /// Combines the lanes of `all` by halves, so that the chain of dependent steps is short.
 template <class T, int Lanes, class Combine>

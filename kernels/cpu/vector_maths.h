@@ -148,8 +148,8 @@ inline Vector<float> pow_of_floats(Vector<float> base, Vector<float> exponent) {
   // Adding 2^23 rounds a small exponent to an integer, and leaves its parity in the lowest bit.
   const V steps = abs(exponent), rounded = steps + V(0x1p23);
   const V result = bits_as<Raw<float>>(bits_of(power) | (bits_of(base) & bits_of(rounded) << 31));
-  const Mask<float> ordinary = V(0) < size && size < V(infinity<float>) && steps < V(0x1p23) &&
-                               (V(0) < base || rounded - V(0x1p23) == steps);
+  const Mask<float> ordinary =
+      V(0) < size && size < V(infinity<float>) && steps < V(0x1p23) && (V(0) < base || rounded - V(0x1p23) == steps);
   return (!ordinary).any() ? where(ordinary, result, pow_by_lane(base, exponent)) : result;
 }
 

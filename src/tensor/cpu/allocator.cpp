@@ -1,0 +1,193 @@
+#include "src/tensor/cpu/allocator.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "src/tensor/check.h"
+
+namespace wick::detail::host {
+namespace {
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool keeps_blocks = false;  // Reuse and rounding would hide a use after free and an overrun.
+#else
+constexpr bool keeps_blocks = true;
+#endif
+
+constexpr size_t alignment = 64;
+constexpr size_t huge_page = size_t{2} << 20;
+/// Up to this much, in one block or idle, needs no look at the machine's memory.
+constexpr size_t modest = size_t{64} << 20;
+
+/// Memory and swap, or the cgroup's limit. The system may promise more, but kills the process that uses it.
+size_t memory_limit() {
+  static const size_t limit = [] {
+    struct sysinfo machine {};
+    size_t bytes = sysinfo(&machine) == 0 ? (machine.totalram + machine.totalswap) * machine.mem_unit : PTRDIFF_MAX;
+    if (std::FILE* file = std::fopen("/sys/fs/cgroup/memory.max", "re")) {
+      size_t quota = 0;
+      if (std::fscanf(file, "%zu", &quota) == 1) bytes = std::min(bytes, quota + machine.totalswap * machine.mem_unit);
+      std::fclose(file);
+    }
+    return bytes;
+  }();
+  return limit;
+}
+
+/// Sizes are rounded up to whole lines and to one of eight steps per doubling.
+struct SizeClass {
+  static constexpr int count = 8 * 64;
+  int index;
+  size_t bytes;
+
+  explicit SizeClass(size_t wanted) {
+    const size_t last_line = (std::max<size_t>(wanted, 1) - 1) / alignment;
+    const int shift = std::max(0, static_cast<int>(std::bit_width(last_line)) - 4);
+    index = 8 * shift + static_cast<int>(last_line >> shift);
+    bytes = keeps_blocks ? (((last_line >> shift) + 1) << shift) * alignment : std::max<size_t>(wanted, 1);
+  }
+};
+
+void* from_system(size_t bytes) {
+  const bool is_huge = bytes >= 2 * huge_page;
+  void* block = nullptr;
+  if (posix_memalign(&block, is_huge ? huge_page : alignment, bytes) != 0) return nullptr;
+  if (is_huge) madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+/// Has no destructor, because a static tensor may be freed last of all.
+class BlockCache {
+ public:
+  /// Null if there is no memory.
+  void* take(SizeClass size) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (bins_[size.index].first != nullptr) {
+        count_use(size.bytes);
+        return pop(bins_[size.index]);
+      }
+    }
+    watch_forks();
+    void* block = from_system(size.bytes);
+    if (block == nullptr) {
+      trim(0);
+      block = from_system(size.bytes);
+    }
+    const std::lock_guard lock(mutex_);
+    if (block != nullptr) count_use(size.bytes);
+    return block;
+  }
+
+  void give_back(void* block, SizeClass size) noexcept {
+    std::unique_lock lock(mutex_);
+    use_.in_use -= size.bytes;
+    if (!keeps_blocks || (size.bytes > modest && size.bytes > idle_limit())) {
+      lock.unlock();
+      return std::free(block);
+    }
+    Bin& bin = bins_[size.index];
+    bin = {::new (block) Idle{bin.first}, size.bytes, ++clock_};
+    use_.idle += size.bytes;
+    if (use_.idle <= modest) return;
+    const size_t limit = idle_limit();
+    lock.unlock();
+    trim(limit);
+  }
+
+  MemoryUse use() {
+    const std::lock_guard lock(mutex_);
+    return use_;
+  }
+
+ private:
+  struct Idle {
+    Idle* next;
+  };
+  struct Bin {
+    Idle* first = nullptr;
+    size_t bytes = 0;
+    uint64_t last_used = 0;
+  };
+
+  void watch_forks();
+
+  size_t idle_limit() const { return std::max(modest, std::min(2 * peak_, memory_limit() / 8)); }
+
+  void count_use(size_t bytes) {
+    use_.in_use += bytes;
+    peak_ = std::max(peak_, use_.in_use);
+  }
+
+  void* pop(Bin& bin) {
+    use_.idle -= bin.bytes;
+    return std::exchange(bin.first, bin.first->next);
+  }
+
+  /// Frees blocks of the sizes that were used longest ago.
+  void trim(size_t limit) noexcept {
+    for (std::unique_lock lock(mutex_); use_.idle > limit; lock.lock()) {
+      const auto age = [](const Bin& bin) { return bin.first != nullptr ? bin.last_used : UINT64_MAX; };
+      void* block = pop(*std::min_element(bins_, std::end(bins_), [&](auto& a, auto& b) { return age(a) < age(b); }));
+      lock.unlock();
+      std::free(block);
+    }
+  }
+
+  std::mutex mutex_;
+  MemoryUse use_;
+  size_t peak_ = 0;
+  uint64_t clock_ = 0;
+  Bin bins_[SizeClass::count];
+};
+
+constinit BlockCache cache;
+
+/// The child of a fork must not inherit the lock from a thread that it does not have.
+void BlockCache::watch_forks() {
+  constexpr auto unlock = [] { cache.mutex_.unlock(); };
+  [[maybe_unused]] static const int watching = pthread_atfork([] { cache.mutex_.lock(); }, unlock, unlock);
+}
+
+class HostStorage final : public Storage, public Recycled<HostStorage> {
+ public:
+  HostStorage(void* block, size_t bytes) : Storage(block, bytes, cpu) {}
+  ~HostStorage() override { cache.give_back(data(), SizeClass(bytes())); }
+};
+
+}  // namespace
+
+Ref<Storage> allocate(size_t bytes, Purpose purpose) {
+  if (void* block = bytes <= modest || bytes <= memory_limit() ? cache.take(SizeClass(bytes)) : nullptr) {
+    try {
+      return Ref<Storage>(new HostStorage(block, bytes));
+    } catch (const std::bad_alloc&) {
+      cache.give_back(block, SizeClass(bytes));
+    }
+  }
+  fail(ErrorKind::out_of_memory, "out of memory on cpu: ", Bytes{bytes}, " requested for ", purpose.dtype, " ",
+       purpose.shape, ", with ", Bytes{cache.use().in_use}, " in use by tensors and ", Bytes{memory_limit()},
+       " in all; use a smaller size or dtype, or free other tensors");
+}
+
+MemoryUse memory_use() { return cache.use(); }
+
+Temporary::Temporary(const Shape& shape, DType dtype) : view_{.dtype = dtype, .shape = shape, .strides = shape} {
+  size_t bytes = element_size(dtype);
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    view_.strides[dim] = static_cast<int64_t>(bytes / element_size(dtype));
+    if (__builtin_mul_overflow(bytes, shape[dim], &bytes)) bytes = SIZE_MAX;
+  }
+  storage_ = allocate(bytes, {shape, dtype});
+  view_.storage = storage_.get();
+  view_.data = storage_->data();
+}
+
+}  // namespace wick::detail::host

@@ -1,0 +1,39 @@
+#include "src/tensor/cpu/cpu_backend.h"
+
+#include "src/tensor/check.h"
+#include "src/tensor/cpu/tiles.h"
+
+namespace wick::detail {
+
+Backend& cpu_backend() {
+  static constinit host::CpuBackend instance;
+  return instance;
+}
+
+namespace host {
+namespace {
+
+bool is_contiguous(const View& view) {
+  const Loop<1> loop = plan_loop<1>(view.shape, {&view.strides}, LoopOrder::row_major);
+  return loop.rank == 1 && loop.strides[0][0] == 1;
+}
+
+}  // namespace
+
+Widened::Widened(const View& view, Access access, Layout layout) : original_(view) {
+  const DType dtype = compute_dtype(view.dtype);
+  if (!view || (view.dtype == dtype && (layout == Layout::any || is_contiguous(view)))) return;
+  stand_in_ = Temporary(view.shape, dtype);
+  if (access == Access::read) cpu_backend().copy(stand_in_.view(), view);
+}
+
+void Widened::write_back() const {
+  if (stand_in_.view()) cpu_backend().copy(original_, stand_in_.view());
+}
+
+void refuse_index(int64_t index, int64_t size) {
+  throw index_error(current_call.name != nullptr ? current_call.name : "indexing", index, size);
+}
+
+}  // namespace host
+}  // namespace wick::detail

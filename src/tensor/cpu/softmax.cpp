@@ -1,0 +1,145 @@
+// Softmax and cross-entropy. Their kernels take contiguous rows of the compute type.
+
+#include <cstring>
+
+#include "kernels/element.h"
+#include "src/tensor/cpu/cpu_backend.h"
+#include "src/tensor/cpu/tiles.h"
+
+namespace wick::detail::host {
+namespace {
+
+/// [outer, length, inner] as [outer, inner, length].
+View length_last(View view) {
+  std::swap(view.shape[1], view.shape[2]);
+  std::swap(view.strides[1], view.strides[2]);
+  return view;
+}
+
+/// An operand as rows along its last dimension.
+class Rows {
+ public:
+  Rows(const View& view, Access access) : view_(view), widened_(view_, access, Widened::Layout::contiguous) {}
+
+  int64_t length() const { return view_.shape.back(); }
+  int64_t count() const { return view_.numel() / length(); }
+  DType dtype() const { return widened_.view().dtype; }
+  void* operator[](int64_t row) const { return element_at(widened_.data(), dtype(), row * length()); }
+  void write_back() const { widened_.write_back(); }
+
+  /// A short row costs about as much as one of 32 elements.
+  template <class Body>
+  void share(const Body& body) const {
+    parallel_for(count(), items_per_task(costly_grain, std::max<int64_t>(length(), 32)), body);
+  }
+
+ private:
+  View view_;
+  Widened widened_;
+};
+
+double load(const void* data, DType dtype, int64_t index) {
+  return kernels::with_float(dtype,
+                             [&]<class T>() { return kernels::convert<double>(static_cast<const T*>(data)[index]); });
+}
+double load(const View& view, int64_t index) { return load(view.data, view.dtype, index); }
+
+void store(const View& view, int64_t index, double value) {
+  kernels::with_float(view.dtype, [&]<class T>() { static_cast<T*>(view.data)[index] = kernels::convert<T>(value); });
+}
+
+/// The labels, checked, and what they weigh.
+class Labels {
+ public:
+  explicit Labels(const CrossEntropy& problem) : problem_(problem) {
+    const int64_t classes = problem.logits.shape[1];
+    for (int64_t row = 0; row < problem.logits.shape[0]; ++row) {
+      const int64_t label = (*this)[row];
+      if (!ignores(row) && (label < 0 || label >= classes)) refuse_index(label, classes);
+    }
+  }
+
+  int64_t operator[](int64_t row) const { return static_cast<const int64_t*>(problem_.labels.data)[row]; }
+  bool ignores(int64_t row) const { return (*this)[row] == problem_.ignore_index; }
+  double weight(int64_t row) const {
+    return ignores(row) ? 0 : problem_.weight ? load(problem_.weight, (*this)[row]) : 1;
+  }
+
+ private:
+  const CrossEntropy& problem_;
+};
+
+}  // namespace
+
+void CpuBackend::softmax(const View& out, const View& in, bool log) {
+  wait_for(out, {&in});
+  const Rows outputs(length_last(out), Access::write), inputs(length_last(in), Access::read);
+  const auto kernel = table().softmax[inputs.dtype()].forward;
+  inputs.share([&](int64_t begin, int64_t end) {
+    kernel(outputs[begin], inputs[begin], {end - begin, inputs.length()}, log);
+  });
+  outputs.write_back();
+}
+
+void CpuBackend::softmax_backward(const View& out, const View& gradient, const View& result, bool log) {
+  wait_for(out, {&gradient, &result});
+  const Rows outputs(length_last(out), Access::write);
+  const Rows gradients(length_last(gradient), Access::read), results(length_last(result), Access::read);
+  const auto kernel = table().softmax[results.dtype()].backward;
+  results.share([&](int64_t begin, int64_t end) {
+    kernel(outputs[begin], gradients[begin], results[begin], {end - begin, results.length()}, log);
+  });
+  outputs.write_back();
+}
+
+void CpuBackend::cross_entropy(const View& loss, const CrossEntropy& problem) {
+  wait_for(loss, {&problem.logits, &problem.labels, &problem.weight});
+  wait_for(problem.saved);
+  const Labels labels(problem);
+  const Rows logits(problem.logits, Access::read);
+  const int64_t rows = logits.count();
+  const auto log_sum_exp = table().softmax[logits.dtype()].log_sum_exp;
+  const Temporary scratch({rows}, float64);
+  auto* losses = scratch.data<double>();
+  logits.share([&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      double largest = 0, rest = 0;
+      log_sum_exp(&largest, &rest, logits[row], logits.length());
+      store(problem.saved, row, largest + rest);
+      losses[row] = 0;
+      if (labels.ignores(row)) continue;
+      losses[row] = labels.weight(row) * (largest - load(logits[row], logits.dtype(), labels[row]) + rest);
+    }
+  });
+
+  double total = 0, weight = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    total += losses[row];
+    weight += labels.weight(row);
+    if (!problem.reduce) store(loss, row, losses[row]);
+  }
+  const double divisor = problem.reduce && problem.mean ? weight : 1;
+  store(problem.saved, rows, divisor);
+  if (problem.reduce) store(loss, 0, total / divisor);
+}
+
+void CpuBackend::cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) {
+  wait_for(out, {&gradient, &problem.logits, &problem.labels, &problem.weight, &problem.saved});
+  const Labels labels(problem);
+  const Rows outputs(out, Access::write), logits(problem.logits, Access::read);
+  const auto label_gradient = table().softmax[logits.dtype()].label_gradient;
+  const double divisor = load(problem.saved, logits.count());
+  logits.share([&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      if (labels.ignores(row)) {
+        std::memset(outputs[row], 0, outputs.length() * element_size(outputs.dtype()));
+        continue;
+      }
+      const double scale = load(gradient, problem.reduce ? 0 : row) * labels.weight(row) / divisor;
+      label_gradient(outputs[row], logits[row], logits.length(), labels[row], scale);
+    }
+  });
+  outputs.write_back();
+}
+
+}  // namespace wick::detail::host

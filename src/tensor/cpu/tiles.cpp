@@ -1,0 +1,29 @@
+#include "src/tensor/cpu/tiles.h"
+
+namespace wick::detail::host {
+
+const void* Block::read(const Plane& tile, Extent extent, DType dtype, DType wanted) {
+  const void* values = tile.data;
+  if (dtype == wanted && is_contiguous(tile, extent)) return values;
+  const simd::CopyKernels& copy = table().copy;
+  Block unconverted;
+  if (!is_contiguous(tile, extent)) {
+    void* gathered = dtype == wanted ? bytes_ : unconverted.bytes_;
+    copy.move[dtype]({gathered, extent.columns, 1}, tile, extent);
+    values = gathered;
+  }
+  if (dtype != wanted) copy.convert[wanted][dtype](bytes_, values, extent.rows * extent.columns);
+  return bytes_;
+}
+
+void Block::write(const Plane& tile, Extent extent, DType dtype, const void* values, DType computed) {
+  if (values == tile.data) return;
+  const simd::CopyKernels& copy = table().copy;
+  const int64_t count = extent.rows * extent.columns;
+  if (is_contiguous(tile, extent)) return copy.convert[dtype][computed](tile.data, values, count);
+  Block converted;
+  if (dtype != computed) copy.convert[dtype][computed](converted.bytes_, values, count);
+  copy.move[dtype](tile, {dtype != computed ? converted.bytes_ : const_cast<void*>(values), extent.columns, 1}, extent);
+}
+
+}  // namespace wick::detail::host
