@@ -1,0 +1,403 @@
+// safetensors and IDX: what is read, what is written, and what is refused.
+
+#include <glob.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cmath>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "tests/support/devices.h"
+#include "tests/support/expect.h"
+
+namespace wick::test {
+namespace {
+
+using namespace std::string_literals;
+using Tensors = std::map<std::string, Tensor>;
+
+/// A folder that is removed with its files.
+class Folder {
+ public:
+  Folder() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
+  ~Folder() {
+    for (const std::string& file : files()) unlink(file.c_str());
+    rmdir(path_.c_str());
+  }
+
+  std::string path(const std::string& name = "file.safetensors") const { return path_ + "/" + name; }
+
+  std::string write(const std::string& bytes, const std::string& name = "file.safetensors") const {
+    std::ofstream(path(name), std::ios::binary) << bytes;
+    return path(name);
+  }
+
+  std::string write_gzipped(const std::string& bytes, const std::string& name = "file.gz") const {
+    gzFile file = gzopen(path(name).c_str(), "wb");
+    EXPECT_EQ(gzfwrite(bytes.data(), 1, bytes.size(), file), bytes.size());
+    gzclose(file);
+    return path(name);
+  }
+
+  /// Hidden ones too.
+  std::vector<std::string> files() const {
+    glob_t found = {};
+    glob(path("{*,.[!.]*}").c_str(), GLOB_BRACE, nullptr, &found);
+    std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+    return paths;
+  }
+
+ private:
+  std::string path_ = testing::TempDir() + "wick-XXXXXX";
+};
+
+std::string bytes_in(const std::string& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+std::string safetensors(const std::string& header, const std::string& data = "") {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
+}
+
+/// A header's entry, from its three fields as JSON text.
+std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
+                  const std::string& offsets) {
+  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
+}
+
+void expect_same(const Tensors& loaded, const Tensors& expected, Device device) {
+  ASSERT_EQ(loaded.size(), expected.size());
+  for (const auto& [name, value] : expected) {
+    EXPECT_EQ(loaded.at(name).device(), device) << name;
+    EXPECT_TRUE(matches(loaded.at(name), value)) << name;
+  }
+}
+
+void expect_round_trip(const Tensors& tensors, Device device) {
+  const Folder folder;
+  save_tensors(folder.path(), tensors);
+  expect_same(load_tensors(folder.path(), device), tensors, device);
+}
+
+testing::AssertionResult is_refused(const std::string& path, Device device, std::string_view reason = "") {
+  return throws(ErrorKind::io, {"load_tensor", path, reason}, [&] { load_tensor(path, device); });
+}
+
+/// As `save_tensors` of release 0.1 wrote it. Never change these bytes: every later release must open them.
+std::string first_release_file() {
+  return "\xf0\0\0\0\0\0\0\0"
+         R"({"step":{"dtype":"I64","shape":[],"data_offsets":[0,8]},)"
+         R"("fc.weight":{"dtype":"F32","shape":[2,2],"data_offsets":[8,24]},)"
+         R"("fc.bias":{"dtype":"BF16","shape":[2],"data_offsets":[24,28]},)"
+         R"("mask":{"dtype":"BOOL","shape":[2],"data_offsets":[28,30]}})"
+         "\x07\0\0\0\0\0\0\0\0\0\x80\x3f\0\0\0\x40\0\0\x40\x40\0\0\x80\x40\0\x3f\x80\xbf\x01\0"s;
+}
+
+WICK_SUITE_ON_EACH_DEVICE(Safetensors);
+
+TEST_P(Safetensors, ReadAndWriteTheFirstReleasesFile) {
+  const Tensors content = {{"step", tensor(int64_t{7}, device())},
+                           {"fc.weight", tensor({1.f, 2.f, 3.f, 4.f}, device()).reshape({2, 2})},
+                           {"fc.bias", tensor({0.5f, -1.f}, {.dtype = bfloat16, .device = device()})},
+                           {"mask", tensor({true, false}, device())}};
+  const Folder folder;
+  expect_same(load_tensors(folder.write(first_release_file()), device()), content, device());
+  save_tensors(folder.path("new.safetensors"), content);
+  EXPECT_EQ(bytes_in(folder.path("new.safetensors")), first_release_file());
+}
+
+TEST_P(Safetensors, KeepEveryDtypeLayoutAndName) {
+  const Tensor grid = arange(15).reshape({3, 5});
+  Tensors tensors;
+  for (const DType dtype : {boolean, uint8, int32, int64, float16, bfloat16, float32, float64}) {
+    tensors[to_string(dtype)] = grid.to(device(), dtype);
+  }
+  const Tensor floats = tensors["float32"];
+  tensors.insert({{"transposed", floats.t()},
+                  {"sliced", floats.slice(1, 1, {}, 2)},
+                  {"expanded", floats[1].expand({2, 5})},
+                  {"same storage", floats},
+                  {"in a graph", floats.clone().requires_grad_() * 2},
+                  {"special", tensor({NAN, INFINITY, -0.f})},
+                  {"", ones({1})},
+                  {"\"quoted\", \\ \n\0 größe 重み"s, ones({2})}});
+  expect_round_trip(tensors, device());
+  expect_round_trip({}, device());
+}
+
+TEST_P(Safetensors, KeepEmptyTensorsAndScalars) {
+  const Tensors tensors = {{"a", zeros({0}, device())}, {"b", zeros({2, 0}, device())}, {"c", tensor(7.f, device())}};
+  expect_round_trip(tensors, device());
+  const std::string header = "{" + entry("c", "F32", "[]", "[0,4]") + "," + entry("a", "F32", "[0]", "[0,0]") + "," +
+                             entry("b", "F32", "[2,0]", "[0,0]") + "}";
+  expect_same(load_tensors(Folder().write(safetensors(header, "\0\0\xe0\x40"s)), device()), tensors, device());
+}
+
+TEST_P(Safetensors, KeepTensorsThatSpanManyPieces) {
+  const Tensor large = arange(2 * 2'100'001, int32).reshape({2, -1});
+  const Folder folder;
+  save_tensors(folder.path(), {{"large", large.to(device())}, {"strided", large.t()}, {"tail", ones({3}, uint8)}});
+  const Tensors loaded = load_tensors(folder.path(), device());
+  EXPECT_TRUE(all(loaded.at("large").to(cpu) == large).item<bool>());
+  EXPECT_TRUE(all(loaded.at("strided").to(cpu) == large.t()).item<bool>());
+  EXPECT_TRUE(holds(loaded.at("tail"), {1, 1, 1}));
+}
+
+TEST_P(Safetensors, KeepHundredsOfSmallTensorsApart) {
+  Tensors tensors;
+  for (int i = 0; i < 200; ++i) tensors[std::to_string(i)] = full({12'000 + i}, i, int32);
+  const Folder folder;
+  save_tensors(folder.path(), tensors);
+  const Tensors loaded = load_tensors(folder.path(), device());
+  for (const auto& [name, value] : tensors) {
+    EXPECT_EQ(loaded.at(name).device(), device());
+    EXPECT_TRUE(all(loaded.at(name).to(cpu) == value).item<bool>()) << name;
+  }
+}
+
+TEST_P(Safetensors, ReadOtherWritersHabits) {
+  // Metadata, white space, fields in any order, unknown fields, no alignment, and a true that is not 1.
+  const std::string header =
+      "{\r\n \"__metadata__\": {\"format\": \"pt\", \"shape\": \"x\"},\r\n"
+      R"( "f\u00e9": {"data_offsets": [3, 7], "note": {"shape": [[-1.5]]}, "shape": [1], "dtype": "F32"},)" +
+      entry("flags", "BOOL", "[3]", "[0,3]") + "}\n ";
+  const Tensors loaded =
+      load_tensors(Folder().write(safetensors(header, "\0\x01\xff\0\0\xe0\x40"s), "x.bin"), device());
+  EXPECT_TRUE(holds(loaded.at("fé"), {7}));
+  EXPECT_TRUE(holds(sum(loaded.at("flags")), {2}));
+}
+
+TEST_P(Safetensors, AreToldFromFormatsWhoseMagicTheirLengthSpells) {
+  for (const size_t length : {size_t{'{'}, size_t{0x0280}, size_t{0x8b1f}, size_t{0x080000}}) {
+    std::string header = "{" + entry("a", "U8", "[1]", "[0,1]") + "}";
+    header.resize(length, ' ');
+    EXPECT_TRUE(holds(load_tensor(Folder().write(safetensors(header, "\x05")), device()), {5})) << length;
+  }
+}
+
+TEST_P(Safetensors, WidenNarrowIntegers) {
+  std::vector<int16_t> values(70'001);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int16_t>(i * 7);
+  const std::string header =
+      "{" + entry("bytes", "I8", "[3]", "[0,3]") + "," + entry("words", "I16", "[70001]", "[3,140005]") + "}";
+  const std::string data = "\x80\xff\x7f" + std::string(reinterpret_cast<char*>(values.data()), 2 * values.size());
+  const Tensors expected = {{"bytes", tensor({-128, -1, 127})},
+                            {"words", tensor(std::vector<int32_t>(values.begin(), values.end()))}};
+  expect_same(load_tensors(Folder().write(safetensors(header, data)), device()), expected, device());
+}
+
+TEST_P(Safetensors, AreRefusedWhereverTheyAreCutOff) {
+  const Folder folder;
+  const std::string whole = first_release_file();
+  for (size_t length = 0; length < whole.size(); ++length) {
+    EXPECT_TRUE(is_refused(folder.write(whole.substr(0, length)), device(), "cut off")) << length;
+  }
+}
+
+TEST_P(Safetensors, AreRefusedWithTheFlawInTheirHeader) {
+  const std::string good = entry("a", "U8", "[4]", "[0,4]");
+  const std::pair<std::string, const char*> cases[] = {
+      {good + ",", "not valid UTF-8 JSON"},
+      {entry("\xff", "U8", "[4]", "[0,4]"), "not valid UTF-8 JSON"},
+      {good + "}\0{"s, "zero byte"},
+      {good + "," + good, "\"a\" comes twice"},
+      {R"("a":[1])", "\"a\" is not an object"},
+      {R"("a":{"dtype":"U8","shape":[4]})", "has no \"data_offsets\""},
+      {R"("__metadata__":{"n":1},)" + good, "not a string"},
+      {entry("a", "F8_E4M3", "[4]", "[0,4]"), "dtype \"F8_E4M3\""},
+      {entry("a", "U8", "[-4]", "[0,4]"), "whole numbers"},
+      {entry("a", "U8", "[4.5]", "[0,4]"), "whole numbers"},
+      {entry("a", "U8", "[[4]]", "[0,4]"), "whole numbers"},
+      {entry("a", "U8", "4", "[0,4]"), "whole numbers"},
+      {entry("a", "U8", "[1,1,1,1,1,1,1,1,4]", "[0,4]"), "8 dimensions"},
+      {entry("a", "U8", "[4611686018427387905,4]", "[0,4]"), "too large"},
+      {entry("a", "U8", "[4]", "[0,4,4]"), "not two numbers"},
+      {entry("a", "U8", "[4]", "[4,0]"), "needs 4"},
+      {entry("a", "F32", "[4]", "[0,4]"), "needs 16"},
+      {entry("a", "U8", "[3]", "[1,4]"), "gap"},
+      {good + "," + entry("b", "U8", "[2]", "[2,4]"), "overlaps"},
+      {entry("a", "U8", "[3]", "[0,3]"), "belong to no tensor"},
+      {entry("a", "U8", "[1000000000000]", "[0,1000000000000]"), "cut off"},
+      {good + "," + entry("b", "U8", "[0]", "[4,4]"), "2 tensors, not one"},
+  };
+  const Folder folder;
+  for (const auto& [entries, reason] : cases) {
+    EXPECT_TRUE(is_refused(folder.write(safetensors("{" + entries + "}", "1234")), device(), reason)) << entries;
+  }
+  EXPECT_TRUE(is_refused(folder.write(std::string(8, '\x7f') + "{" + good + "}"), device(), "allows 100000000"));
+}
+
+TEST_P(Safetensors, CarryACheckpointOfAModelAndItsOptimizer) {
+  const Folder folder;
+  const nn::Linear model{nn::root(device()), 3, 2}, resumed{nn::root(device()), 3, 2};
+  optim::AdamW optimizer(model.parameters(), {.lr = 0.1}), resumed_optimizer(resumed.parameters());
+  const auto step = [](const nn::Linear& layer, optim::Optimizer& its_optimizer) {
+    its_optimizer.zero_grad();
+    sum(square(layer(ones({1, 3}, device())))).backward();
+    its_optimizer.step();
+  };
+  step(model, optimizer);
+  save_tensors(folder.path("model.safetensors"), model.state_dict());
+  save_tensors(folder.path("optimizer.safetensors"), optimizer.state_dict());
+  resumed.load_state_dict(load_tensors(folder.path("model.safetensors"), device()));
+  resumed_optimizer.load_state_dict(load_tensors(folder.path("optimizer.safetensors")));
+  step(model, optimizer);
+  step(resumed, resumed_optimizer);
+  expect_same(resumed.state_dict(), model.state_dict(), device());
+}
+
+TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
+  const Folder folder;
+  const auto saving = [](const std::string& path, const std::string& name = "a", const Tensor& value = ones({1})) {
+    return [=] { save_tensors(path, {{name, value}}); };
+  };
+  EXPECT_TRUE(throws(ErrorKind::io, {"a.npz", ".safetensors"}, saving(folder.path("a.npz"))));
+  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.safetensors", "No such file"}, saving(folder.path("no/a.safetensors"))));
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"a\"", "undefined"}, saving(folder.path(), "a", {})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"__metadata__"}, saving(folder.path(), "__metadata__")));
+  EXPECT_TRUE(throws(ErrorKind::value, {"UTF-8"}, saving(folder.path(), "\xff")));
+  EXPECT_TRUE(folder.files().empty());
+}
+
+TEST(Saving, KeepsTheOldFileIfTheDiskFills) {
+  const Folder folder;
+  const std::string path = folder.write(first_release_file());
+  const Tensors large = {{"large", ones({100'000})}};
+  rlimit usual = {};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit small = {4096, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const auto refusal = throws(ErrorKind::io, {path, "cannot be written"}, [&] { save_tensors(path, large); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_TRUE(refusal);
+  EXPECT_EQ(bytes_in(path), first_release_file());
+  EXPECT_EQ(folder.files().size(), 1u);
+}
+
+TEST(Saving, WritesThroughALinkAndKeepsTheMode) {
+  const Folder folder;
+  const std::string target = folder.write("old", "target");
+  ASSERT_EQ(chmod(target.c_str(), 0640), 0);
+  ASSERT_EQ(symlink(target.c_str(), folder.path().c_str()), 0);
+  save_tensors(folder.path(), {{"a", tensor(3)}});
+  EXPECT_TRUE(holds(load_tensor(target), {3}));
+  struct stat status = {};
+  ASSERT_EQ(stat(target.c_str(), &status), 0);
+  EXPECT_EQ(status.st_mode & 0777, 0640u);
+}
+
+WICK_SUITE_ON_EACH_DEVICE(WrongFiles);
+
+TEST_P(WrongFiles, GitLfsPointersGiveTheSizeAndTheCommand) {
+  const Folder folder;
+  for (const char* end : {"\n", "\r\n"}) {
+    const std::string path = folder.write("version https://git-lfs.github.com/spec/v1"s + end +
+                                          "oid sha256:" + std::string(64, 'a') + end + "size 548105171" + end);
+    EXPECT_TRUE(throws(ErrorKind::io, {path, "Git LFS pointer", "548105171 bytes", "git lfs pull"},
+                       [&] { load_tensors(path, device()); }));
+  }
+}
+
+TEST_P(WrongFiles, AreCalledWhatTheyAre) {
+  const Folder folder;
+  EXPECT_TRUE(is_refused(folder.path("absent"), device(), "No such file"));
+  EXPECT_TRUE(is_refused(folder.path(""), device(), "is a folder"));
+  ASSERT_EQ(mkfifo(folder.path("pipe").c_str(), 0600), 0);
+  EXPECT_TRUE(is_refused(folder.path("pipe"), device(), "not a regular file"));
+  EXPECT_TRUE(is_refused(folder.write("PK\x03\x04 and so on"), device(), "zip archive"));
+  EXPECT_TRUE(is_refused(folder.write("\x93NUMPY and so on"), device(), "npy"));
+  EXPECT_TRUE(is_refused(folder.write("\n<!DOCTYPE html>"), device(), "HTML"));
+  EXPECT_TRUE(is_refused(folder.write(R"({"weight_map": {}})"), device(), "sharded"));
+  EXPECT_TRUE(is_refused(folder.write("label,pixel1,pixel2"), device(), "6c 61 62 65 6c"));
+  EXPECT_TRUE(is_refused(folder.write_gzipped(first_release_file()), device(), "gunzip"));
+}
+
+using GpuLoading = OnGpu;
+
+TEST_F(GpuLoading, KeepsNothingIfMemoryRunsOut) {
+  const Folder folder;
+  save_tensors(folder.path(), {{"a", ones({1 << 16})}, {"b", ones({8 << 20})}});
+  gpu::empty_cache();
+  const gpu::CacheStats before = gpu::memory_stats().device;
+  gpu::set_memory_limit(before.reserved() + (24 << 20));
+  EXPECT_TRUE(throws(ErrorKind::out_of_memory, {}, [&] { load_tensors(folder.path(), cuda); }));
+  gpu::set_memory_limit(before.limit);
+  EXPECT_EQ(gpu::memory_stats().device.live, before.live);
+  EXPECT_TRUE(holds(load_tensors(folder.path(), cuda).at("b")[-1], {1}));
+}
+
+/// uint8 [2, 2, 2], holding 0 to 7.
+std::string idx_cube() { return "\0\0\x08\x03\0\0\0\x02\0\0\0\x02\0\0\0\x02\0\x01\x02\x03\x04\x05\x06\x07"s; }
+
+WICK_SUITE_ON_EACH_DEVICE(Idx);
+
+TEST_P(Idx, LoadsGzippedOrNotWhateverTheName) {
+  const Folder folder;
+  const std::string cube = idx_cube();
+  const std::string members =
+      bytes_in(folder.write_gzipped(cube.substr(0, 6))) + bytes_in(folder.write_gzipped(cube.substr(6)));
+  for (const std::string& path : {folder.write(cube, "a"), folder.write(cube, "b.gz"), folder.write_gzipped(cube, "c"),
+                                  folder.write_gzipped(cube, "d.gz"), folder.write(members, "e.gz")}) {
+    const Tensor loaded = load_tensor(path, device());
+    EXPECT_EQ(loaded.device(), device());
+    EXPECT_TRUE(matches(loaded, arange(8, uint8).reshape({2, 2, 2}))) << path;
+  }
+}
+
+TEST_P(Idx, LoadsEveryTypeFromBigEndian) {
+  const std::pair<std::string, Tensor> cases[] = {
+      {"\x09\x01\0\0\0\x02\xff\x7f"s, tensor({-1, 127})},
+      {"\x0b\x01\0\0\0\x02\xff\xfe\x01\x02"s, tensor({-2, 258})},
+      {"\x0c\x01\0\0\0\x01\x01\x02\x03\x04"s, tensor({0x01020304})},
+      {"\x0d\x01\0\0\0\x01\xc0\xe0\0\0"s, tensor({-7.f})},
+      {"\x0e\0\x3f\xf8\0\0\0\0\0\0"s, tensor(1.5)},
+      {"\x08\x02\0\0\0\0\0\0\0\x03"s, zeros({0, 3}, uint8)},
+      {"\x08\x01\0\x01\0\0"s + std::string(1 << 16, '\0'), zeros({1 << 16}, uint8)},
+  };
+  const Folder folder;
+  for (const auto& [bytes, expected] : cases) {
+    EXPECT_TRUE(matches(load_tensor(folder.write("\0\0"s + bytes), device()), expected));
+    EXPECT_TRUE(matches(load_tensor(folder.write_gzipped("\0\0"s + bytes), device()), expected));
+  }
+}
+
+TEST_P(Idx, IsRefusedWhereverItIsCutOff) {
+  const Folder folder;
+  for (const std::string& whole : {idx_cube(), bytes_in(folder.write_gzipped(idx_cube()))}) {
+    for (size_t length = 0; length < whole.size(); ++length) {
+      EXPECT_TRUE(is_refused(folder.write(whole.substr(0, length)), device(), "cut off")) << length;
+    }
+  }
+}
+
+TEST_P(Idx, IsRefusedWithItsFlaw) {
+  const Folder folder;
+  const std::pair<std::string, const char*> cases[] = {
+      {idx_cube() + "x", "holds more"},
+      {"\0\0\x08\x09"s + std::string(36, '\x01'), "9 dimensions"},
+      {"\0\0\x08\x03"s + std::string(12, '\xff'), "too large"},
+      {"\0\0\x08\x02\0\xff\xff\xff\0\xff\xff\xff\x01"s, "but it holds 1"},
+      {"\0\0\x07\x01\0\0\0\x01\x01"s, "neither safetensors nor IDX"},
+  };
+  for (const auto& [bytes, reason] : cases) {
+    EXPECT_TRUE(is_refused(folder.write(bytes), device(), reason));
+    EXPECT_TRUE(is_refused(folder.write_gzipped(bytes), device(), reason));
+  }
+  std::string damaged = bytes_in(folder.write_gzipped(idx_cube()));
+  damaged[damaged.size() - 5] ^= 1;  // In the checksum.
+  EXPECT_TRUE(is_refused(folder.write(damaged), device(), "corrupt gzip"));
+  EXPECT_TRUE(throws(ErrorKind::io, {"IDX", "use load_tensor"}, [&] { load_tensors(folder.write(idx_cube())); }));
+}
+
+}  // namespace
+}  // namespace wick::test

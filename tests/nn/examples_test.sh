@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# examples_test.sh FOLDER: runs the example programs in FOLDER as a user would, on the best device.
+
+set -euo pipefail
+bin=$1
+data=$(mktemp -d)
+trap 'rm -rf "$data"' EXIT
+failures=0
+
+# expect STATUS PATTERN PROGRAM [ARGUMENT...]: the pattern is a regular expression over all that the program prints.
+expect() {
+  local status=0 output
+  output=$("$bin/$3" "${@:4}" 2>&1) || status=$?
+  if ((status == $1)) && [[ $output =~ $2 ]]; then return; fi
+  printf 'FAILED: %s\nwanted status %s and /%s/, got status %s and:\n%s\n\n' "${*:3}" "$1" "$2" "$status" "$output"
+  failures=$((failures + 1))
+}
+
+# repeat COUNT OCTAL_BYTE
+repeat() { head -c "$1" /dev/zero | tr '\0' "\\$2"; }
+
+# 130 images, so the last batch is short: 65 with a white top, of class 3, and 65 with a white bottom, of class 9.
+images() {
+  printf '\0\0\10\3\0\0\0\202\0\0\0\34\0\0\0\34'
+  repeat 392 377 >"$data/white"
+  repeat 392 0 >"$data/black"
+  for _ in {1..65}; do cat "$data/white" "$data/black"; done
+  for _ in {1..65}; do cat "$data/black" "$data/white"; done
+}
+labels() {
+  printf '\0\0\10\1\0\0\0\202'
+  repeat 65 3
+  repeat 65 "${1:-11}"
+}
+
+for program in hello train_fashion_mnist pipeline; do
+  expect 0 "^Usage: $program " "$program" --help
+  expect 2 "Usage|--help" "$program" --nonsense
+  expect 1 "^$program: .*tpu" "$program" --device tpu
+  expect 1 "$program: .*(CUDA|GPU|cuda:99)" "$program" --device cuda:99
+done
+
+expect 0 'first sum.*cpu .*(No GPU: |cuda:0 ).*\) = -?[0-9]' hello
+
+train=(train_fashion_mnist --data "$data")
+expect 1 "no \"$data/train-images.*--data" "${train[@]}"
+images >"$data/train-images-idx3-ubyte"
+labels | gzip >"$data/train-labels-idx1-ubyte.gz"
+images | gzip >"$data/t10k-images-idx3-ubyte.gz"
+labels >"$data/t10k-labels.idx1-ubyte"
+expect 0 $'\nepoch 3/3 +loss 0\\.[0-9]{4} +accuracy 1.0000 +[0-9]+ images/s\ntest accuracy 1.0000$' \
+  "${train[@]}" --epochs=3 --seed 5 --model mlp
+expect 2 '--model is "cnn", but must be mlp' "${train[@]}" --model cnn
+expect 2 '--epochs is "0"' "${train[@]}" --epochs 0
+expect 2 '--seed is "1x"' "${train[@]}" --seed 1x
+expect 2 '--epochs needs a value' "${train[@]}" --epochs
+labels 12 >"$data/t10k-labels.idx1-ubyte"
+expect 1 't10k-labels.*labels from 0 to 9' "${train[@]}"
+truncate --size 5000 "$data/train-images-idx3-ubyte"
+expect 1 'train-images-idx3-ubyte" is cut off' "${train[@]}"
+
+expect 2 'must be float or camera' pipeline --input video
+expect 0 '^\{"input": "camera".*"pipelined_ms": [0-9.]+, .*\}$' pipeline --device cpu --frames 1 --input camera --json
+
+((failures == 0))
