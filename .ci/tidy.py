@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on all of wick's C++ and CUDA code, skipping files whose inputs have passed before."""
+"""Runs clang-tidy on all of wick's C++ and CUDA code, skipping files whose inputs have passed before.
+
+Most of a file's time goes to the headers that all files share, so files with the same flags are checked joined
+together. Those whose private names clash go into separate batches.
+"""
 
 import argparse
 import functools
@@ -7,9 +11,11 @@ import hashlib
 import importlib.util
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +24,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # The flags that change what code means. The others are for g++, and clang refuses some.
 KEPT_FLAGS = ("-I", "-D", "-U", "-std=", "-m", "-fno-exceptions")
 KEPT_FLAGS_WITH_VALUE = ("-isystem", "-include")
+BATCH_LINES = 4000  # Small enough that the cores finish together.
+# The analyzer's budget per function. The default is ten times this, which mostly goes to unrolling test macros.
+ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
 
 
 @dataclass
@@ -38,6 +47,50 @@ class Unit:
         return hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
 
 
+class Batch:
+    """Units with the same flags, as one source file. Joined and not included, since some checks skip included files."""
+
+    def __init__(self, units: list[Unit]) -> None:
+        self.units = units
+        self._origins: list[tuple[Path, int]] = []  # of each line
+        lines: list[str] = []
+        for index, unit in enumerate(units):
+            source = ["#undef main", f"#define main main_{index}", *unit.path.read_text().splitlines()]
+            self._origins += [(unit.path, number) for number, _ in enumerate(source, -1)]
+            lines += source
+        self._text = "\n".join(lines) + "\n"
+
+    def tidy(self, *options: str) -> str:
+        """The findings, at their places in the real files; empty if there are none."""
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
+            joined.write(self._text)
+            joined.flush()
+            source = joined.name if len(self.units) > 1 else str(self.units[0].path)
+            flags = [*self.units[0].flags, "-ferror-limit=0", *ANALYZER_FLAGS]
+            result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
+        if result.returncode == 0:
+            return ""
+        findings = result.stdout or result.stderr or f"clang-tidy ended with status {result.returncode} on {source}"
+        return re.sub(rf"{re.escape(joined.name)}:(\d+)", self._real_place, findings)
+
+    def _real_place(self, place: re.Match[str]) -> str:
+        path, line = self._origins[int(place[1]) - 1]
+        return f"{path}:{line}"
+
+    def without_clashes(self) -> list["Batch"]:
+        """The same units in batches that compile, or else alone."""
+        # One check of the preprocessor's makes clang-tidy little more than a parser.
+        findings = self.tidy("--checks=-*,bugprone-macro-parentheses") if len(self.units) > 1 else ""
+        errors = "\n".join(line for line in findings.splitlines() if line.endswith("[clang-diagnostic-error]"))
+        if not errors:
+            return [self]
+        clashing = [unit for unit in self.units if f"{unit.path}:" in errors]
+        if len(clashing) in (0, len(self.units)):
+            clashing = self.units[::2]
+        rest = [unit for unit in self.units if unit not in clashing]
+        return [*Batch(rest).without_clashes(), *Batch(clashing).without_clashes()]
+
+
 def run(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
@@ -51,7 +104,8 @@ def host_flags(build: Path) -> dict[Path, list[str]]:
     """Each file's first host compile command. For a kernel file that is the emulator's, as nvcc's are left out."""
     flags: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
+        # clang cannot read g++'s precompiled header, and each file must include what it uses.
+        words = shlex.split(re.sub(r"-include \S*cmake_pch\S*", "", entry["command"]))
         if "-forward-unknown-to-host-compiler" in words:
             continue
         kept = ["-x", "c++"]
@@ -95,7 +149,22 @@ def find_units(build: Path, prefixes: list[str], pool: ThreadPoolExecutor) -> li
     included = {path for inputs in pool.map(Unit.find_inputs, units) for path in inputs}
     if prefixes == [""]:
         units += [Unit(path, default) for path in files if path.suffix in (".h", ".cuh") and path not in included]
-    return sorted(units, key=lambda unit: -len(unit.inputs))  # The slowest first, so that the cores finish together.
+    return units
+
+
+def into_batches(units: list[Unit]) -> list[Batch]:
+    open_batches: dict[tuple[str, ...], list[Unit]] = {}
+    batches: list[list[Unit]] = []
+    for unit in sorted(units, key=lambda unit: unit.path):
+        # A header stays alone, since it would read as a source file once joined.
+        kind = unit.path.relative_to(ROOT).parts[0] if unit.path.suffix in (".cpp", ".cu") else str(unit.path)
+        key = (kind, *unit.flags)
+        if key not in open_batches or sum(it.path.read_text().count("\n") for it in open_batches[key]) > BATCH_LINES:
+            open_batches[key] = []
+            batches.append(open_batches[key])
+        open_batches[key].append(unit)
+    # The slowest first.
+    return [Batch(it) for it in sorted(batches, key=lambda batch: -sum(len(unit.inputs) for unit in batch))]
 
 
 def main() -> int:
@@ -107,23 +176,28 @@ def main() -> int:
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     version = run("clang-tidy", "--version").stdout.split("Host CPU")[0]
-    settings = version + file_digest(ROOT / ".clang-tidy")
+    settings = version + file_digest(ROOT / ".clang-tidy") + str(ANALYZER_FLAGS)
 
-    def check(unit: Unit) -> str:
-        mark = options.cache / unit.digest(settings)
-        if unit.inputs and mark.exists():
-            return "unchanged"
-        result = run("clang-tidy", "--quiet", str(unit.path), "--", *unit.flags)
-        if result.returncode != 0:
-            print(f"{unit.path.relative_to(ROOT)}:\n{result.stdout or result.stderr}", flush=True)
-            return "failed"
-        mark.touch()
-        return "clean"
+    def mark(unit: Unit) -> Path:
+        return Path(options.cache, unit.digest(settings))
+
+    def count_failing(batch: Batch) -> int:
+        failing = 0
+        for part in batch.without_clashes():
+            if findings := part.tidy():
+                print(findings, flush=True)
+                failing += 1
+            else:
+                for unit in part.units:
+                    mark(unit).touch()
+        return failing
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        outcomes = list(pool.map(check, find_units(options.build, options.paths, pool)))
-    print("clang-tidy:", ", ".join(f"{outcomes.count(it)} {it}" for it in ("clean", "unchanged", "failed")))
-    return int("failed" in outcomes or not outcomes)
+        units = find_units(options.build, options.paths, pool)
+        changed = [unit for unit in units if not (unit.inputs and mark(unit).exists())]
+        failing = sum(pool.map(count_failing, into_batches(changed)))
+    print(f"clang-tidy: {len(changed)} files checked, {len(units) - len(changed)} unchanged; {failing} batches failed")
+    return int(failing > 0 or not units)
 
 
 if __name__ == "__main__":
