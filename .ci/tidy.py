@@ -25,8 +25,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT_FLAGS = ("-I", "-D", "-U", "-std=", "-m", "-fno-exceptions")
 KEPT_FLAGS_WITH_VALUE = ("-isystem", "-include")
 BATCH_LINES = 4000  # Small enough that the cores finish together.
-# The analyzer's budget per function. The default is ten times this, which mostly goes to unrolling test macros.
-ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
+# A tenth of the analyzer's usual budget per function. In a test, the rest goes to the branches of GoogleTest's macros.
+TEST_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Unit:
 
     def find_inputs(self) -> list[Path]:
         """Every file that it reads; none if it does not preprocess, which clang-tidy then reports."""
-        rule = run("g++", "-M", *self.flags, str(self.path)).stdout
+        rule = run("g++", "-M", *(flag for flag in self.flags if flag not in TEST_FLAGS), str(self.path)).stdout
         self.inputs = [Path(name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
         return self.inputs
 
@@ -66,7 +66,7 @@ class Batch:
             joined.write(self._text)
             joined.flush()
             source = joined.name if len(self.units) > 1 else str(self.units[0].path)
-            flags = [*self.units[0].flags, "-ferror-limit=0", *ANALYZER_FLAGS]
+            flags = [*self.units[0].flags, "-ferror-limit=0"]
             result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
         if result.returncode == 0:
             return ""
@@ -145,7 +145,8 @@ def find_units(build: Path, prefixes: list[str], pool: ThreadPoolExecutor) -> li
             else:
                 print(f"not checked: {path.relative_to(ROOT)}, for want of PyTorch's headers (WICK_TORCH names them)")
         elif path.suffix in (".cpp", ".cu"):
-            units.append(Unit(path, known.get(path, default)))
+            extra = TEST_FLAGS if path.name.endswith("_test.cpp") else ()
+            units.append(Unit(path, [*known.get(path, default), *extra]))
     included = {path for inputs in pool.map(Unit.find_inputs, units) for path in inputs}
     if prefixes == [""]:
         units += [Unit(path, default) for path in files if path.suffix in (".h", ".cuh") and path not in included]
@@ -176,7 +177,7 @@ def main() -> int:
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     version = run("clang-tidy", "--version").stdout.split("Host CPU")[0]
-    settings = version + file_digest(ROOT / ".clang-tidy") + str(ANALYZER_FLAGS)
+    settings = version + file_digest(ROOT / ".clang-tidy")
 
     def mark(unit: Unit) -> Path:
         return Path(options.cache, unit.digest(settings))
