@@ -16,7 +16,7 @@ from processes import ROOT, BenchmarkError, checked
 from session import Session
 from targets import GROUPS, UNITS, Row
 
-MOST_PROBLEMS_SHOWN = 8
+MOST_PROBLEMS_SHOWN = 6
 
 
 @dataclass

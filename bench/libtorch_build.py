@@ -48,7 +48,7 @@ class Libtorch:
             program.chmod(0o755)  # A copy may have lost its mode.
             if not Finished([str(program), "--cpu", "round_trip"], self.environment, timeout=120).problem:
                 return
-        print(f"building {program}, which takes about a minute", flush=True)
+        print(f"building {program}, which takes about a minute\n", end="", flush=True)  # One write per thread.
         self.folder.mkdir(parents=True, exist_ok=True)
         stamp.unlink(missing_ok=True)
         checked([*self._compile, str(self._source(name)), "-o", str(program), *self._link], timeout=COMPILE_TIMEOUT)

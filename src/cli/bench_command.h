@@ -11,7 +11,7 @@ struct BenchOptions {
   std::string device = "cuda";
   size_t largest = size_t{1} << 30;  ///< The largest transfer, in bytes.
   bool json = false;                 ///< Print JSON instead of the table.
-  std::string svg;                   ///< Also write a plot to this path.
+  std::string svg = {};              ///< Also write a plot to this path.
 };
 
 /// `wick bench`. Prints the report and returns the exit status. Bad options and an unusable GPU throw before anything

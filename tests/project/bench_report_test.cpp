@@ -9,7 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/sizes.h"
+#include "src/cli/bench_command.h"
 #include "src/cli/bench_link.h"
+#include "tests/support/devices.h"
+#include "tests/support/expect.h"
 
 namespace wick::cli {
 namespace {
@@ -117,6 +120,34 @@ TEST(BenchSvg, DrawsASingleSize) {
   BenchReport report = fixed_report();
   report.curves[0].transfers.resize(1);
   EXPECT_PRED2(contains, as_svg(report), "points='70,400 '");
+}
+
+TEST(BenchCommand, RefusesBadOptionsBeforeItMeasures) {
+  const auto refuses = [](ErrorKind kind, const char* words, const std::string& device, size_t largest) {
+    return test::throws(kind, {words}, [&] { run_bench({.device = device, .largest = largest}); });
+  };
+  EXPECT_TRUE(refuses(ErrorKind::device, "measures a GPU", "cpu", 4));
+  EXPECT_TRUE(refuses(ErrorKind::device, "tpu", "tpu", 4));
+  EXPECT_TRUE(refuses(ErrorKind::value, "3 B", "cuda", 3));
+  EXPECT_TRUE(refuses(ErrorKind::gpu_unavailable, gpu::diagnose(cuda(63)).message.c_str(), "cuda:63", 4));
+}
+
+using BenchOnGpu = test::OnRealGpu;
+
+TEST_F(BenchOnGpu, PrintsEveryRouteAndWritesThePlot) {
+  EXPECT_TRUE(test::throws(ErrorKind::io, {"/absent/plot.svg"}, [] { run_bench({.svg = "/absent/plot.svg"}); }));
+
+  const std::string plot = testing::TempDir() + "wick_plot_" + std::to_string(getpid()) + ".svg";
+  testing::internal::CaptureStdout();
+  EXPECT_NO_THROW(run_bench({.largest = 4, .json = true, .svg = plot}));
+  const auto json = nlohmann::json::parse(testing::internal::GetCapturedStdout());
+  ASSERT_EQ(json["transfers"].size(), 4);
+  for (const auto& transfer : json["transfers"]) {
+    EXPECT_GT(transfer["wick_us"].get<double>(), 0);
+    EXPECT_GT(transfer["bare_us"].get<double>(), 0);
+  }
+  EXPECT_GT(std::filesystem::file_size(plot), 0);
+  std::filesystem::remove(plot);
 }
 
 }  // namespace

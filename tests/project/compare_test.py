@@ -1,38 +1,47 @@
 """bench/compare.py, on stand-in programs with fixed figures."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-COMPARE = Path(__file__).resolve().parents[2] / "bench/compare.py"
+BENCH = Path(__file__).resolve().parents[2] / "bench"
 
 
-def compare(group, **programs):
-    """Each program is the body of a shell `case` over the names of its cases."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, body in programs.items():
-            program = Path(folder, f"{name}_benchmarks")
-            program.write_text(
-                f'#!/bin/sh\nshift\nfor name; do echo "@start $name"; case $name in {body};; esac; echo @done; done\n'
-            )
-            program.chmod(0o755)
-        report = Path(folder, "report.json")
-        command = [sys.executable, "-B", COMPARE, "--bin", folder, "--no-peers", "--only", group, "--json", report]
-        finished = subprocess.run(command, capture_output=True, text=True, check=False)
-        rows = {row["label"].strip(): row for row in json.loads(report.read_text())["rows"]}
-        return finished, rows
+def cases(body):
+    """A benchmark program, from the body of a shell `case` over the names of its cases."""
+    return f'shift; for name; do echo "@start $name"; case $name in {body};; esac; echo @done; done'
 
 
 class CompareTest(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name)
+        self.log = self.folder / "log"
+
+    def provide(self, **programs):
+        for name, script in programs.items():
+            (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (self.folder / name).chmod(0o755)
+
+    def compare(self, groups, *flags):
+        report = self.folder / "report.json"
+        command = [sys.executable, "-B", BENCH / "compare.py", "--bin", self.folder, "--only", groups, "--json", report]
+        environment = {"PATH": f"{self.folder}:{os.environ['PATH']}", "LOG": str(self.log)}
+        finished = subprocess.run([*command, *flags], env=environment, capture_output=True, text=True, check=False)
+        self.assertEqual(finished.stderr, "")
+        return finished, {row["label"].strip(): row for row in json.loads(report.read_text())["rows"]}
+
     def test_judges_each_figure_against_its_own_limit(self):
-        finished, rows = compare(
-            "copies",
-            wick='*) echo "@figure 0.0013 seconds"',
-            bare='*pinned*) echo "@figure 0.001 seconds";; *) echo "@figure 0.002 seconds"',
+        self.provide(
+            wick_benchmarks=cases('*) echo "@figure 0.0013 seconds"'),
+            bare_benchmarks=cases('*pinned*) echo "@figure 0.001 seconds";; *) echo "@figure 0.002 seconds"'),
         )
+        finished, rows = self.compare("copies", "--no-peers")
         self.assertEqual(finished.returncode, 0)
         for label, ratio, verdict in [
             ("pageable up, 4 KiB", "0.65x", "met"),
@@ -45,10 +54,9 @@ class CompareTest(unittest.TestCase):
             self.assertEqual((rows[label]["ratio"], rows[label]["verdict"]), (ratio, verdict), label)
 
     def test_a_crash_or_an_error_costs_only_its_own_figure(self):
-        finished, rows = compare(
-            "ops",
-            wick='small_op_heap) exit 9;; sample_sum) echo "@error no room"; exit 1;; *) echo "@figure 2e-6 seconds"',
-        )
+        failing = 'small_op_heap) exit 9;; sample_sum) echo "@error no room"; exit 1'
+        self.provide(wick_benchmarks=cases(f'{failing};; *) echo "@figure 2e-6 seconds"'))
+        finished, rows = self.compare("ops", "--no-peers")
         self.assertEqual(finished.returncode, 1)
         self.assertEqual(
             [rows[label]["wick"] for label in ("small op", "sum of a normal sample", "MLP step")], [2, None, 2]
@@ -56,6 +64,54 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(rows["small op"]["verdict"], "no figure")
         for problem in ("small_op_heap: wick_benchmarks failed (exit status 9)", "sample_sum: no room", "cannot run"):
             self.assertIn(problem, finished.stdout)
+
+    def test_each_cold_start_gets_its_own_setting_equally_often(self):
+        self.provide(
+            wick_cold_start='echo wick $* $CUDA_FORCE_PTX_JIT $(cd "${CUDA_CACHE_PATH:-/-}" 2>&- && ls -a) >>"$LOG"',
+            bare_cold_start='echo bare $CUDA_DEVICE_MAX_CONNECTIONS >>"$LOG"',
+        )
+        finished, _ = self.compare("start", "--no-peers", "--runs", "2", "--queues", "4")
+        self.assertEqual(finished.returncode, 0)
+        settings = ["bare", "bare 4", "wick", "wick --queues=4", "wick 1 . .."]
+        self.assertEqual(sorted(self.log.read_text().splitlines()), sorted(3 * settings))
+
+    def provide_libtorch(self, compiler):
+        (self.folder / "lib").mkdir()
+        (self.folder / "lib/libtorch_cpu.so").touch()
+        self.provide(
+            **{"g++": compiler},
+            wick_benchmarks=cases('*) echo "@figure 300 requests_per_second"'),
+            built=cases('*) echo "@figure 100 requests_per_second"'),
+        )
+        return "--torch", self.folder, "--peer-dir", self.folder / "peers"
+
+    def test_builds_a_peer_once_per_release(self):
+        flags = self.provide_libtorch(
+            'echo built >>"$LOG"; while [ "$1" != -o ]; do shift; done; cp "${0%/*}/built" "$2"'
+        )
+        for release, builds in [("2.0", 1), ("2.0", 1), ("2.1", 2)]:
+            (self.folder / "version.py").write_text(release)
+            _, rows = self.compare("serving", *flags)
+            self.assertEqual(rows["4 threads: requests"]["ratio"], "3.00x")
+            self.assertEqual(self.log.read_text().count("built"), builds)
+
+    def test_goes_on_without_a_peer_that_does_not_build(self):
+        flags = self.provide_libtorch('echo "a.cpp:1: error: no such thing" >&2; seq 999 >&2; exit 1')
+        finished, rows = self.compare("serving", *flags)
+        self.assertEqual(finished.returncode, 1)
+        self.assertIn("a.cpp:1: error: no such thing", finished.stdout)
+        self.assertEqual(rows["4 threads: requests"]["wick"], 300)
+
+    @unittest.skipUnless("WICK_BENCHMARKS" in os.environ, "the benchmarks are not built")
+    def test_the_real_suite_has_every_case_that_a_row_names(self):
+        sys.path.insert(0, str(BENCH))
+        from targets import GROUPS
+
+        command = [os.environ["WICK_BENCHMARKS"], "--benchmark_list_tests", "--lines", "--files=none"]
+        listed = {line.split("/iterations")[0] for line in subprocess.check_output(command, text=True).split()}
+        rows = [row for name in GROUPS.keys() - {"start", "cpu_start", "compile", "pipeline"} for row in GROUPS[name]]
+        named = {source.case for row in rows for source in row.sources if source and source.program == "wick"}
+        self.assertEqual(named - listed, set())
 
 
 if __name__ == "__main__":

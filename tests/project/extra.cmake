@@ -1,6 +1,5 @@
-set(cli ${PROJECT_SOURCE_DIR}/src/cli)
-target_sources(test_project PRIVATE ${cli}/bench_link.cpp ${cli}/bench_plot.cpp ${cli}/bench_report.cpp)
-target_link_libraries(test_project PRIVATE nlohmann_json::nlohmann_json)
+include(${PROJECT_SOURCE_DIR}/src/cli/bench_command.cmake)
+target_link_libraries(test_project PRIVATE wick_bench_command)
 set_source_files_properties(project/layering_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             "WICK_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
@@ -16,6 +15,10 @@ add_test(NAME scripts COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/scripts_test.sh)
 
 find_package(Python3 3.10 QUIET)
 add_test(NAME compare COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/compare_test.py)
+if(TARGET wick_benchmarks)
+  add_test(NAME benchmarks_run COMMAND wick_benchmarks --cpu --quick)
+  set_tests_properties(compare PROPERTIES ENVIRONMENT WICK_BENCHMARKS=$<TARGET_FILE:wick_benchmarks>)
+endif()
 if(NOT Python3_FOUND)
   set_tests_properties(compare PROPERTIES DISABLED ON)
 endif()

@@ -88,6 +88,7 @@ std::string broken_rule(std::string_view file, std::string_view header) {
 
 TEST(Layering, EveryIncludeFollowsTheArrows) {
   const std::filesystem::path root = WICK_SOURCE_DIR;
+  if (!std::filesystem::exists(root / "include/wick")) GTEST_SKIP() << "the sources are no longer in " << root;
   for (const char* folder : {"include", "src", "kernels", "examples"}) {
     int includes = 0;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(root / folder)) {
