@@ -39,8 +39,8 @@ struct Binary {
   std::vector<Code> modules;  ///< As a rule one per source file. The driver chooses code for each by itself.
 };
 
-/// Reads the GPU code's headers in an ELF executable, shared library, object file or static archive. Needs no toolkit
-/// or driver. Any other file, or one that is cut off, throws.
+/// Reads the GPU code's headers in an ELF executable, shared library or object file, a static archive or a `.fatbin`.
+/// Needs no toolkit or driver. Any other file, or one that is cut off, throws.
 Binary inspect_binary(const std::string& path);
 
 enum class Support { native, compiles_ptx, cannot_run };
