@@ -1,0 +1,211 @@
+// The backward pass. All its state is its own, so threads can run passes that end in the same leaves.
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <wick/ops.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+namespace {
+
+using namespace detail;
+using NodeSet = std::unordered_set<const Node*>;
+
+/// Whether the pass may keep or overwrite `gradient`, since nothing else can see it.
+bool claim(const Tensor& gradient) {
+  TensorImpl& self = impl(gradient);
+  if (!self.is_unique()) return false;
+  self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
+  return self.storage->is_unique() && !self.storage->is_borrowed() && is_contiguous(self.shape, self.strides);
+}
+
+Tensor owned(Tensor gradient) { return claim(gradient) ? std::move(gradient) : gradient.clone(); }
+
+/// Undoes what the op did to its input: broadcasting, promotion and a change of device.
+Tensor fitted(Tensor gradient, const Node& input) {
+  if (const Shape shape = gradient.shape(); shape != input.shape) {
+    WICK_CHECK(broadcasts_to(input.shape, shape), autograd, "its gradient function returned shape ", shape,
+               " for an input of shape ", input.shape);
+    Dims repeated;
+    for (int dim = 0, own = input.shape.size() - shape.size(); dim < shape.size(); ++dim, ++own) {
+      if (shape[dim] != (own < 0 ? 1 : input.shape[own])) repeated.push_back(dim);
+    }
+    gradient = (repeated.empty() ? gradient : sum(gradient, repeated)).reshape(input.shape);
+  }
+  return gradient.to(input.device, input.dtype);
+}
+
+const Ref<Node>& required_node(const Tensor& tensor, const char* role) {
+  WICK_CHECK(current_node(impl(tensor)) != nullptr, autograd, "the ", role, " ", tensor.dtype(), tensor.shape(),
+             " does not require a gradient; call requires_grad_() on the leaves, and compute it outside NoGrad");
+  return impl(tensor).autograd->node;
+}
+
+/// The gradient that a pass starts from: `given`, or else 1.
+Tensor seed(const Tensor& output, const Tensor& given) {
+  const TensorImpl& self = impl(output);
+  if (!given.defined()) {
+    WICK_CHECK(self.numel == 1, autograd, "the output has shape ", self.shape,
+               ", and only a single element has an implicit gradient; reduce it with sum(), or pass a gradient");
+    return filled(self.shape, 1, self.dtype, self.device());
+  }
+  WICK_CHECK(given.shape() == self.shape, shape, "the gradient has shape ", given.shape(),
+             ", but the output has shape ", self.shape);
+  if (!self.shape.empty()) check_same_device(self, impl(given));
+  return given.to(self.device(), self.dtype);
+}
+
+class Pass {
+ public:
+  struct Arrival {
+    Node* node = nullptr;
+    Tensor gradient;
+  };
+
+  /// With `route`, gradients go only to those nodes.
+  explicit Pass(bool retain_graph, const NodeSet* route = nullptr) : retain_graph_(retain_graph), route_(route) {}
+
+  void send(Node& node, Tensor gradient) {
+    Arrival& sum = pending_[node.sequence];
+    if (sum.node == nullptr) {
+      sum = {&node, std::move(gradient)};
+    } else if (claim(sum.gradient)) {
+      sum.gradient += gradient;
+    } else {
+      sum.gradient = sum.gradient + gradient;
+    }
+  }
+
+  /// Runs the graph, and returns the whole gradient of each node that `is_goal` picks.
+  template <class Predicate>
+  std::vector<Arrival> run(const Predicate& is_goal) {
+    std::vector<Arrival> reached;
+    while (!pending_.empty()) {
+      Arrival next = std::move(pending_.extract(pending_.begin()).mapped());
+      if (is_goal(*next.node)) reached.push_back(next);
+      propagate(*next.node, std::move(next.gradient));
+    }
+    return reached;
+  }
+
+ private:
+  void propagate(Node& node, Tensor gradient) {
+    inputs_.assign(node.inputs.size(), {});
+    bool any_wanted = false;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      inputs_[i].wanted = node.inputs[i] && (route_ == nullptr || route_->contains(node.inputs[i].get()));
+      any_wanted |= inputs_[i].wanted;
+    }
+    if (!any_wanted) return;
+    WICK_CHECK(node.backward != nullptr, autograd, "the graph through ", node.name, " (", node.dtype, node.shape,
+               ") was freed by an earlier backward pass; set retain_graph in that pass, or run the forward pass again, "
+               "and detach() what is carried between steps");
+
+    const Call call(Call::Nested{}, node.name);
+    node.backward(gradient, inputs_);
+    gradient = Tensor();
+    if (!retain_graph_ && !node.reusable) node.backward = nullptr;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (!inputs_[i].wanted || !inputs_[i].value.defined()) continue;
+      Tensor value = fitted(std::move(inputs_[i].value), *node.inputs[i]);
+      send(*node.inputs[i], std::move(value));
+    }
+  }
+
+  bool retain_graph_;
+  const NodeSet* route_;
+  std::map<uint64_t, Arrival, std::greater<>> pending_;
+  std::vector<InputGradient> inputs_;
+};
+
+/// The nodes on any path from a root to a goal.
+NodeSet route_between(const std::vector<Ref<Node>>& roots, const NodeSet& goals) {
+  std::vector<const Node*> found;
+  NodeSet seen;
+  const auto visit = [&](const Ref<Node>& node) {
+    if (node && seen.insert(node.get()).second) found.push_back(node.get());
+  };
+  std::for_each(roots.begin(), roots.end(), visit);
+  for (size_t done = 0; done < found.size();) {
+    const Node& node = *found[done++];
+    std::for_each(node.inputs.begin(), node.inputs.end(), visit);
+  }
+
+  std::sort(found.begin(), found.end(), [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
+  NodeSet route;
+  const auto is_on_route = [&](const Ref<Node>& node) { return route.contains(node.get()); };
+  for (const Node* node : found) {
+    if (goals.contains(node) || std::any_of(node->inputs.begin(), node->inputs.end(), is_on_route)) route.insert(node);
+  }
+  return route;
+}
+
+void accumulate(Leaf& leaf, Tensor gradient) {
+  const std::lock_guard lock(leaf.mutex);
+  if (!leaf.gradient.defined()) {
+    leaf.gradient = std::move(gradient);
+  } else if (overlaps_itself(leaf.gradient.shape(), leaf.gradient.strides())) {
+    leaf.gradient = leaf.gradient + gradient;
+  } else {
+    leaf.gradient += gradient;
+  }
+}
+
+}  // namespace
+
+void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
+  const Call call("backward");
+  const Ref<Node> root = required_node(*this, "output");
+  const NoGrad no_grad;
+  Pass pass(retain_graph);
+  pass.send(*root, root->implies_one && !gradient.defined() ? Tensor() : seed(*this, gradient));
+  // The leaves come last, so a pass that throws changes none of them.
+  auto leaves = pass.run([](const Node& node) { return node.leaf && !node.leaf->frozen; });
+  for (Pass::Arrival& arrival : leaves) arrival.gradient = owned(std::move(arrival.gradient));
+  for (Pass::Arrival& arrival : leaves) accumulate(*arrival.node->leaf, std::move(arrival.gradient));
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  const Call call("grad");
+  const std::vector<Tensor>& given = options.grad_outputs;
+  WICK_CHECK(given.empty() || given.size() == outputs.size(), value, "got ", given.size(), " grad_outputs for ",
+             outputs.size(), " outputs; give one for each, or none");
+  std::vector<Ref<Node>> roots;
+  roots.reserve(outputs.size());
+  for (const Tensor& output : outputs) roots.push_back(required_node(output, "output"));
+  std::vector<const Node*> wanted;
+  wanted.reserve(inputs.size());
+  for (const Tensor& input : inputs) wanted.push_back(required_node(input, "input").get());
+  const NodeSet goals(wanted.begin(), wanted.end());
+  const NodeSet route = route_between(roots, goals);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    WICK_CHECK(options.allow_unused || route.contains(wanted[i]), autograd, "no output depends on input ", i, ", ",
+               wanted[i]->dtype, wanted[i]->shape, "; leave it out, or set allow_unused");
+  }
+
+  const NoGrad no_grad;
+  Pass pass(options.retain_graph, &route);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    pass.send(*roots[i], seed(outputs[i], given.empty() ? Tensor() : given[i]));
+  std::unordered_map<const Node*, Tensor> reached;
+  for (Pass::Arrival& arrival : pass.run([&](const Node& node) { return goals.contains(&node); })) {
+    reached[arrival.node] = owned(std::move(arrival.gradient));
+  }
+
+  std::vector<Tensor> gradients;
+  for (const Node* node : wanted) {
+    Tensor& gradient = reached[node];
+    if (!gradient.defined() && route.contains(node)) gradient = filled(node->shape, 0, node->dtype, node->device);
+    gradients.push_back(gradient);
+  }
+  return gradients;
+}
+
+}  // namespace wick

@@ -1,0 +1,211 @@
+// Factories, and the random generator behind some of them.
+
+#include <cmath>
+#include <mutex>
+
+#include <wick/create.h>
+
+#include "src/tensor/layout.h"
+#include "src/tensor/random.h"
+#include "src/tensor/transfer.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+constinit struct {
+  std::mutex mutex;
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+} generator;
+
+/// Uninitialised, and as `options` say but for `requires_grad`.
+Tensor blank(const Shape& shape, const Options& options, DType default_dtype) {
+  const DType dtype = options.dtype.value_or(default_dtype);
+  WICK_CHECK(!options.requires_grad || is_floating_point(dtype), dtype, "a tensor of ", dtype,
+             " cannot require a gradient; ask for a floating-point dtype");
+  if (!options.pinned) return allocate(shape, dtype, options.device);
+  WICK_CHECK(options.device.is_cpu(), device, "a tensor on ", options.device,
+             " cannot be pinned; pinning is for host memory");
+  return allocate_pinned(shape, dtype);
+}
+
+Tensor finished(Tensor result, const Options& options) {
+  if (options.requires_grad) result.requires_grad_();
+  return result;
+}
+
+Options like(const Tensor& other) { return {.dtype = other.dtype(), .device = other.device()}; }
+
+Tensor constant(const Shape& shape, Scalar value, const Options& options, DType default_dtype) {
+  check_fits(value, options.dtype.value_or(default_dtype));
+  Tensor result = blank(shape, options, default_dtype);
+  fill_elements(result, value);
+  return finished(std::move(result), options);
+}
+
+int64_t count_steps(Scalar start, Scalar end, Scalar step, bool integers) {
+  const auto first = start.as<double>(), stop = end.as<double>(), stride = step.as<double>();
+  WICK_CHECK(std::isfinite(first) && std::isfinite(stop) && std::isfinite(stride), value, "start ", start, ", end ",
+             end, " and step ", step, " must all be finite");
+  const bool rises = integers ? end.as<int64_t>() > start.as<int64_t>() : stop > first;
+  const bool falls = integers ? end.as<int64_t>() < start.as<int64_t>() : stop < first;
+  WICK_CHECK(stride > 0 ? !falls : stride < 0 && !rises, value, "step ", step, " does not lead from ", start, " to ",
+             end);
+  if (!rises && !falls) return 0;
+  const double count = std::ceil((stop - first) / stride);
+  WICK_CHECK(count < 0x1p62, shape, "from ", start, " to ", end, " by ", step, " is too many elements");
+  if (!integers) return static_cast<int64_t>(count);
+  // Unsigned, because the distance between two int64 values need not be one.
+  const uint64_t distance = end.as<uint64_t>() - start.as<uint64_t>();
+  const auto pace = step.as<uint64_t>();
+  return static_cast<int64_t>(rises ? (distance - 1) / pace + 1 : (-distance - 1) / -pace + 1);
+}
+
+Tensor random_floats(const Shape& shape, kernels::Distribution distribution, const Options& options) {
+  Tensor result = blank(shape, options, float32);
+  WICK_CHECK(is_floating_point(result.dtype()), dtype, "cannot draw ", result.dtype(),
+             " values; ask for a floating-point dtype, or use randint");
+  draw_into(result, next_draw(distribution));
+  return finished(std::move(result), options);
+}
+
+/// The integers that a dtype holds with no gaps.
+std::pair<int64_t, int64_t> exact_integers(DType dtype) {
+  if (dtype == boolean) return {0, 1};
+  if (dtype == uint8) return {0, UINT8_MAX};
+  if (dtype == int32) return {INT32_MIN, INT32_MAX};
+  if (dtype == int64) return {INT64_MIN, INT64_MAX};
+  const int64_t limit = int64_t{1} << (dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53);
+  return {-limit, limit};
+}
+
+Tensor random_integers(const Shape& shape, kernels::Distribution distribution, int64_t low, int64_t high,
+                       const Options& options) {
+  const DType dtype = options.dtype.value_or(int64);
+  const auto [lowest, highest] = exact_integers(dtype);
+  WICK_CHECK(low >= lowest && high - 1 <= highest, value, dtype, " cannot hold every integer in [", low, ", ", high,
+             "); use a wider dtype");
+  Tensor result = blank(shape, options, int64);
+  const Tensor drawn = dtype == int64 ? result : allocate(shape, int64, options.device);
+  Draw draw = next_draw(distribution);
+  draw.low = low;
+  draw.count = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  draw_into(drawn, draw);
+  if (dtype != int64) write_elements(result, drawn);
+  return finished(std::move(result), options);
+}
+
+}  // namespace
+
+Draw detail::next_draw(kernels::Distribution distribution) {
+  const std::lock_guard lock(generator.mutex);
+  return {.distribution = distribution, .seed = generator.seed, .serial = generator.draws++};
+}
+
+void detail::draw_into(const Tensor& target, const Draw& draw) {
+  if (target.numel() != 0) backend(target.device()).random(writing(target), draw);
+}
+
+Tensor detail::copy_elements(const void* elements, size_t count, DType dtype, const Options& options) {
+  const Call call("tensor");
+  const Tensor source = from_blob(const_cast<void*>(elements), count, dtype);
+  if (options.device.is_cuda() && !options.pinned) {
+    return finished(transfer(source, options.device, options.dtype.value_or(dtype)), options);
+  }
+  Tensor result = blank(count, options, dtype);
+  write_elements(result, source);
+  return finished(std::move(result), options);
+}
+
+Tensor tensor(const std::vector<bool>& values, const Options& options) {
+  const std::vector<uint8_t> bytes(values.begin(), values.end());
+  return copy_elements(bytes.data(), bytes.size(), boolean, options);
+}
+
+Tensor empty(const Shape& shape, const Options& options) {
+  const Call call("empty");
+  return finished(blank(shape, options, float32), options);
+}
+
+Tensor zeros(const Shape& shape, const Options& options) {
+  const Call call("zeros");
+  return constant(shape, 0, options, float32);
+}
+
+Tensor ones(const Shape& shape, const Options& options) {
+  const Call call("ones");
+  return constant(shape, 1, options, float32);
+}
+
+Tensor full(const Shape& shape, Scalar value, const Options& options) {
+  const Call call("full");
+  return constant(shape, value, options, value.dtype() == float64 ? float32 : value.dtype());
+}
+
+Tensor empty_like(const Tensor& other) {
+  const Call call("empty_like");
+  return empty(other.shape(), like(other));
+}
+
+Tensor zeros_like(const Tensor& other) {
+  const Call call("zeros_like");
+  return full_like(other, 0);
+}
+
+Tensor ones_like(const Tensor& other) {
+  const Call call("ones_like");
+  return full_like(other, 1);
+}
+
+Tensor full_like(const Tensor& other, Scalar value) {
+  const Call call("full_like");
+  return full(other.shape(), value, like(other));
+}
+
+Tensor arange(Scalar end, const Options& options) { return arange(0, end, 1, options); }
+Tensor arange(Scalar start, Scalar end, const Options& options) { return arange(start, end, 1, options); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options) {
+  const Call call("arange");
+  WICK_CHECK(options.dtype != boolean, dtype, "cannot count in boolean; ask for a numeric dtype");
+  const bool integers = start.dtype() != float64 && end.dtype() != float64 && step.dtype() != float64;
+  Tensor result = blank(count_steps(start, end, step, integers), options, integers ? int64 : float32);
+  if (result.numel() != 0) backend(options.device).arange(writing(result), start, step);
+  return finished(std::move(result), options);
+}
+
+void manual_seed(uint64_t seed) {
+  const std::lock_guard lock(generator.mutex);
+  generator.seed = seed;
+  generator.draws = 0;
+}
+
+Tensor rand(const Shape& shape, const Options& options) {
+  const Call call("rand");
+  return random_floats(shape, kernels::Distribution::uniform, options);
+}
+
+Tensor randn(const Shape& shape, const Options& options) {
+  const Call call("randn");
+  return random_floats(shape, kernels::Distribution::normal, options);
+}
+
+Tensor randint(int64_t high, const Shape& shape, const Options& options) { return randint(0, high, shape, options); }
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, const Options& options) {
+  const Call call("randint");
+  WICK_CHECK(low < high, value, "the range [", low, ", ", high, ") is empty; low must be less than high");
+  return random_integers(shape, kernels::Distribution::integer, low, high, options);
+}
+
+Tensor randperm(int64_t count, const Options& options) {
+  const Call call("randperm");
+  WICK_CHECK(count >= 0, shape, "the count is ", count, ", but it must be 0 or more");
+  return random_integers(count, kernels::Distribution::permutation, 0, count, options);
+}
+
+}  // namespace wick

@@ -1,0 +1,329 @@
+#include "src/tensor/graph.h"
+
+#include <algorithm>
+#include <set>
+
+#include <wick/ops.h>
+
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+namespace detail {
+namespace {
+
+AutogradState& state_of(TensorImpl& self) {
+  if (!self.autograd) self.autograd = std::make_unique<AutogradState>();
+  return *self.autograd;
+}
+
+Leaf& leaf_of(TensorImpl& self) {
+  AutogradState& state = state_of(self);
+  if (!state.leaf) state.leaf = Ref<Leaf>(new Leaf);
+  return *state.leaf;
+}
+
+/// Null if `self` is no view, or if `move_to` has left it behind.
+const Tensor* base_of(const TensorImpl& self) {
+  if (!self.autograd || !self.autograd->base.defined()) return nullptr;
+  const Tensor& base = self.autograd->base;
+  return impl(base).storage.get() == self.storage.get() ? &base : nullptr;
+}
+
+uint64_t sequence_of(const Tensor& base) {
+  const TensorImpl& self = impl(base);
+  return self.autograd && self.autograd->node ? self.autograd->node->sequence : 0;
+}
+
+Ref<Node> make_node(const TensorImpl& value, std::span<const Tensor* const> inputs, Backward backward) {
+  // Taking an input's node may create it, and it must come earlier in the sequence.
+  std::vector<Ref<Node>> edges;
+  edges.reserve(inputs.size());
+  for (const Tensor* input : inputs) {
+    edges.push_back(node_of(input) != nullptr ? impl(*input).autograd->node : Ref<Node>());
+  }
+  Ref<Node> node(new Node(value));
+  node->inputs = std::move(edges);
+  node->backward = std::move(backward);
+  return node;
+}
+
+/// Where a view lies in its base. A gradient that is laid out like the base has the view's part at the same place.
+class Placement {
+ public:
+  Placement(const TensorImpl& view, const TensorImpl& base)
+      : base_shape_(base.shape),
+        base_strides_(base.strides),
+        shape_(view.shape),
+        strides_(view.strides),
+        offset_(view.offset - base.offset) {}
+
+  /// The gradient of the base, given only that of the view.
+  Tensor spread(Tensor gradient) const {
+    Tensor whole = like_base(gradient);
+    fill_elements(whole, 0);
+    for (int dim = 0; dim < shape_.size(); ++dim) {
+      if (strides_[dim] == 0 && shape_[dim] > 1) gradient = sum(gradient, dim, true);
+    }
+    write_elements(part(whole, gradient.shape()), gradient);
+    return whole;
+  }
+
+  /// Divides the gradient of the base after a write between the old base and what was written.
+  void split(const Tensor& gradient, InputGradient& old_base, InputGradient& written) const {
+    Tensor whole = like_base(gradient);
+    write_elements(whole, gradient);
+    if (written.wanted) written.value = part(whole, shape_).clone();
+    if (!old_base.wanted) return;
+    fill_elements(part(whole, shape_), 0);
+    old_base.value = std::move(whole);
+  }
+
+ private:
+  Tensor like_base(const Tensor& gradient) const {
+    WICK_CHECK(!overlaps_itself(base_shape_, base_strides_), autograd, "cannot find the gradient through a view of ",
+               base_shape_, " with strides ", base_strides_, ", whose elements share memory; clone() it first");
+    const Tensor memory = allocate(extent(base_shape_, base_strides_), gradient.dtype(), gradient.device());
+    return make_tensor(impl(memory).storage, gradient.dtype(), base_shape_, base_strides_);
+  }
+
+  Tensor part(const Tensor& whole, const Shape& shape) const {
+    return make_tensor(impl(whole).storage, whole.dtype(), shape, strides_, product(shape) == 0 ? 0 : offset_);
+  }
+
+  Shape base_shape_, base_strides_, shape_, strides_;
+  int64_t offset_;
+};
+
+[[gnu::noinline]] void follow_base(TensorImpl& view, const Tensor& base) {
+  Ref<Node> node;
+  if (sequence_of(base) != 0) {
+    const Call call(Call::Nested{}, "view");
+    const Tensor* inputs[] = {&base};
+    node = make_node(view, inputs, [placement = Placement(view, impl(base))](const Tensor& g, InputGradients in) {
+      in[0].value = placement.spread(g);
+    });
+    node->reusable = true;
+  }
+  view.autograd->node = std::move(node);
+  view.autograd->base_sequence = sequence_of(base);
+}
+
+/// A copy of `name` that lasts as long as any graph, error or profile that quotes it.
+const char* interned(const char* name) {
+  static std::mutex mutex;
+  static auto& names = *new std::set<std::string, std::less<>>;
+  const std::lock_guard lock(mutex);
+  const auto known = names.find(name);
+  return (known != names.end() ? known : names.emplace(name).first)->c_str();
+}
+
+uint64_t next_sequence() {
+  static std::atomic<uint64_t> count{0};
+  return count.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+}  // namespace
+
+Node::Node(const TensorImpl& value) noexcept
+    : name(current_call.name),
+      sequence(next_sequence()),
+      shape(value.shape),
+      dtype(value.dtype),
+      device(value.device()) {}
+
+void Node::operator delete(Node* node, std::destroying_delete_t) noexcept {
+  static constinit thread_local Node* waiting = nullptr;
+  static constinit thread_local bool deleting = false;
+  node->next_to_delete = std::exchange(waiting, node);
+  if (std::exchange(deleting, true)) return;
+  while (waiting != nullptr) {
+    Node* next = std::exchange(waiting, waiting->next_to_delete);
+    next->~Node();
+    ::operator delete(next);
+  }
+  deleting = false;
+}
+
+Node* current_node(TensorImpl& self) {
+  if (!self.autograd) return nullptr;
+  const AutogradState& state = *self.autograd;
+  const Tensor* base = base_of(self);
+  if (base != nullptr && !state.cut_off && sequence_of(*base) != state.base_sequence) follow_base(self, *base);
+  return state.node.get();
+}
+
+Node& attach(const Tensor& output, std::span<const Tensor* const> inputs, Backward backward) {
+  TensorImpl& self = impl(output);
+  Ref<Node> node = make_node(self, inputs, std::move(backward));
+  return *(state_of(self).node = std::move(node));
+}
+
+void pass_through(const Tensor& gradient, InputGradients inputs) {
+  for (InputGradient& input : inputs) {
+    if (input.wanted) input.value = gradient;
+  }
+}
+
+Tensor make_view(const Tensor& source, const Shape& shape, const Shape& strides, int64_t offset) {
+  const TensorImpl& from = impl(source);
+  Tensor view = make_tensor(from.storage, from.dtype, shape, strides, offset);
+  AutogradState& state = state_of(impl(view));
+  const Tensor* base = base_of(from);
+  state.base = base != nullptr ? *base : source;
+  state.base_sequence = sequence_of(state.base);
+  state.cut_off = (base != nullptr && from.autograd->cut_off) || (!grad_enabled && state.base_sequence != 0);
+  return view;
+}
+
+bool tracks_write(const Tensor& target, bool source_is_tracked) {
+  const TensorImpl& self = impl(target);
+  if (!grad_enabled || !is_floating_point(self.dtype)) return false;
+  const Tensor* base = base_of(self);
+  const Node* node = node_of(base != nullptr ? *base : target);
+  if (node == nullptr && !source_is_tracked) return false;
+  WICK_CHECK(node == nullptr || !node->leaf, autograd, "cannot write in place to ", base != nullptr ? "a view of " : "",
+             "a leaf that requires a gradient, ", node->dtype, node->shape,
+             "; update it under a NoGrad guard, or write to a clone()");
+  if (base == nullptr) return true;
+  WICK_CHECK(!self.autograd->cut_off, autograd, "the view ", self.dtype, self.shape,
+             " was taken under NoGrad from a tensor that requires a gradient, so a write to it cannot be recorded; "
+             "take the view and write to it on the same side of the guard");
+  const TensorImpl& whole = impl(*base);
+  WICK_CHECK(!overlaps_itself(whole.shape, whole.strides), autograd, "cannot record a write to a view of ", whole.shape,
+             " with strides ", whole.strides, ", whose elements share memory; clone() it first");
+  return true;
+}
+
+void record_write(const Tensor& target, const Tensor* source, bool source_covers_old_value) {
+  if (const Tensor* base = base_of(impl(target))) {
+    attach(*base, {base, source},
+           [placement = Placement(impl(target), impl(*base))](const Tensor& g, InputGradients in) {
+             placement.split(g, in[0], in[1]);
+           });
+    return;
+  }
+  attach(target, {source_covers_old_value ? nullptr : &target, source}, [](const Tensor& g, InputGradients in) {
+    if (in[0].wanted) in[0].value = filled(g.shape(), 0, g.dtype(), g.device());
+    if (in[1].wanted) in[1].value = g;
+  });
+}
+
+void note_moved(TensorImpl& self) noexcept {
+  if (!self.autograd) return;
+  self.autograd->base = Tensor();
+  if (self.autograd->node) self.autograd->node->device = self.device();
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+NoGrad::NoGrad() : was_enabled_(std::exchange(grad_enabled, false)) {}
+NoGrad::~NoGrad() { grad_enabled = was_enabled_; }
+
+bool is_grad_enabled() { return grad_enabled; }
+
+Saved::Saved(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  tensor_ = tensor.detach();
+  version_ = impl(tensor).storage->version();
+}
+
+const Tensor& Saved::operator*() const {
+  if (!tensor_.defined()) return tensor_;
+  const TensorImpl& self = impl(tensor_);
+  WICK_CHECK(self.storage->version() == version_, autograd, "the ", self.dtype, self.shape,
+             " tensor that it saved for backward() has since been modified in place (version ", version_, ", now ",
+             self.storage->version(), "); write to a clone(), or call backward() before the write");
+  return tensor_;
+}
+
+bool needs_grad(std::initializer_list<Tensor> inputs) {
+  return std::any_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return tracks(input); });
+}
+
+void record(Tensor& output, const std::vector<Tensor>& inputs, GradientFunction gradients, const char* name) {
+  const Call call("record");
+  const TensorImpl& self = impl(output);
+  WICK_CHECK(gradients != nullptr, value, "the gradient function is empty");
+  if (std::none_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return tracks(input); })) return;
+  check_floating_point(self);
+
+  // An input or a parameter that is handed back as the output keeps its own history.
+  const bool is_input = std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& t) { return t.is_same(output); });
+  Tensor result = is_input || (output.requires_grad() && output.is_leaf()) ? output.detach() : output;
+  std::vector<const Tensor*> edges;
+  edges.reserve(inputs.size());
+  for (const Tensor& input : inputs) edges.push_back(&input);
+  const Call named(Call::Nested{}, interned(name != nullptr ? name : "custom op"));
+  attach(result, edges, [gradients = std::move(gradients)](const Tensor& g, InputGradients in) {
+    std::vector<Tensor> values = gradients(g);
+    WICK_CHECK(values.size() == in.size(), autograd, "its gradient function returned ", values.size(),
+               " gradients for ", in.size(), " inputs; return one for each, undefined where there is none");
+    for (size_t i = 0; i < in.size(); ++i) in[i].value = std::move(values[i]);
+  });
+  impl(result).autograd->base = Tensor();
+  output = std::move(result);
+}
+
+bool Tensor::requires_grad() const {
+  const Call call("requires_grad");
+  return current_node(impl(*this)) != nullptr;
+}
+
+bool Tensor::is_leaf() const {
+  const Call call("is_leaf");
+  const Node* node = current_node(impl(*this));
+  return node == nullptr || node->leaf;
+}
+
+Tensor Tensor::requires_grad_(bool required) const {
+  const Call call("requires_grad_");
+  TensorImpl& self = impl(*this);
+  if (required == requires_grad()) return *this;
+  WICK_CHECK(is_leaf(), autograd, "the ", self.dtype, self.shape,
+             " tensor is the result of a recorded op, and only a leaf can be frozen; use detach()");
+  if (required) check_floating_point(self);
+  leaf_of(self).frozen = !required;
+  AutogradState& state = *self.autograd;
+  state.node = Ref<Node>(required ? new Node(self) : nullptr);
+  if (required) state.node->leaf = state.leaf;
+  state.base = Tensor();  // A leaf is its own base.
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const Call call("grad");
+  const TensorImpl& self = impl(*this);
+  if (!self.autograd || !self.autograd->leaf) return {};
+  Leaf& leaf = *self.autograd->leaf;
+  const std::lock_guard lock(leaf.mutex);
+  return leaf.gradient;
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  const Call call("set_grad");
+  TensorImpl& self = impl(*this);
+  Tensor replacement;
+  if (gradient.defined()) {
+    const TensorImpl& given = impl(gradient);
+    WICK_CHECK(given.shape == self.shape, shape, "the gradient has shape ", given.shape, ", but the tensor has shape ",
+               self.shape);
+    check_same_dtype(self, given);
+    check_same_device(self, given);
+    // A link to the graph or to this tensor would be a cycle.
+    replacement = given.autograd || &given == &self ? gradient.detach() : gradient;
+  }
+  Leaf& leaf = leaf_of(self);
+  const std::lock_guard lock(leaf.mutex);
+  std::swap(leaf.gradient, replacement);
+}
+
+Tensor Tensor::detach() const {
+  const Call call("detach");
+  const TensorImpl& self = impl(*this);
+  return make_tensor(self.storage, self.dtype, self.shape, self.strides, self.offset);
+}
+
+}  // namespace wick

@@ -1,0 +1,107 @@
+#pragma once
+
+// The graph that ops record and backward.cpp walks.
+//
+// - A node stands for one value. Its edges go to nodes, never to tensors, so an activation lives only if it is saved.
+// - A node's sequence number is higher than those of its inputs, so falling order is a topological order.
+// - A view remembers its base, which is never itself a view. A tracked write gives the base a new node, and each of
+//   its views then takes its own afresh at its next use.
+// - Recording only reads its inputs' nodes, so threads can share parameters.
+
+#include <functional>
+#include <mutex>
+#include <new>
+#include <span>
+#include <vector>
+
+#include <wick/autograd.h>
+
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+
+inline constinit thread_local bool grad_enabled = true;
+
+/// Where a node puts the gradient of one input. It may keep the output's shape, dtype and device.
+struct InputGradient {
+  bool wanted = false;
+  Tensor value;
+};
+using InputGradients = std::span<InputGradient>;
+using Backward = std::function<void(const Tensor& gradient, InputGradients inputs)>;
+
+/// A leaf's gradient, shared by the tensor and the graphs that lead to it.
+struct Leaf final : Counted {
+  std::mutex mutex;
+  Tensor gradient;
+  bool frozen = false;
+};
+
+struct Node final : Counted {
+  explicit Node(const TensorImpl& value) noexcept;
+  /// Queues the node if another is being deleted, so that freeing a graph of any depth takes constant stack.
+  void operator delete(Node* node, std::destroying_delete_t) noexcept;
+  static void* operator new(size_t bytes) { return ::operator new(bytes); }
+
+  const char* name;
+  uint64_t sequence;
+  Shape shape;
+  DType dtype;
+  Device device;
+  std::vector<Ref<Node>> inputs;  ///< Null for one that needs no gradient.
+  Backward backward;              ///< Empty for a leaf, and once the graph is freed.
+  Ref<Leaf> leaf;
+  bool reusable = false;     ///< A view or a copy: it saves nothing, and outlasts a backward pass.
+  bool implies_one = false;  ///< `backward` takes an undefined gradient to be 1, which spares a loss one launch.
+  Node* next_to_delete = nullptr;
+};
+
+struct AutogradState final : Recycled<AutogradState> {
+  Ref<Node> node;  ///< Null if no gradient is required.
+  Ref<Leaf> leaf;
+  Tensor base;                 ///< Defined for a view.
+  uint64_t base_sequence = 0;  ///< Of the base's node when `node` was taken; 0 for none.
+  bool cut_off = false;        ///< A view taken under `NoGrad` from a tensor that requires a gradient.
+};
+
+/// The node that stands for the tensor's present value; null if it requires no gradient.
+Node* current_node(TensorImpl& self);
+
+/// Also null for a null or undefined tensor.
+inline Node* node_of(const Tensor* tensor) {
+  TensorImpl* self = tensor != nullptr ? TensorAccess::pointer(*tensor) : nullptr;
+  return self != nullptr && self->autograd ? current_node(*self) : nullptr;
+}
+inline Node* node_of(const Tensor& tensor) { return node_of(&tensor); }
+inline Node* node_of(const Operand& operand) { return node_of(operand.tensor()); }
+
+/// Whether an op on these inputs is to be recorded.
+template <class... Inputs>
+bool tracks(const Inputs&... inputs) {
+  return (... || (node_of(inputs) != nullptr)) && grad_enabled;
+}
+
+/// Gives `output` a new node, named for the current call. Inputs may be null or undefined.
+Node& attach(const Tensor& output, std::span<const Tensor* const> inputs, Backward backward);
+inline Node& attach(const Tensor& output, std::initializer_list<const Tensor*> inputs, Backward backward) {
+  return attach(output, std::span(inputs.begin(), inputs.end()), std::move(backward));
+}
+
+/// The gradient function of an op that only copies, converts or repeats its inputs.
+void pass_through(const Tensor& gradient, InputGradients inputs);
+
+inline Saved saved_if(bool needed, const Tensor& tensor) { return needed ? Saved(tensor) : Saved(); }
+
+/// A view of `source` that knows its base and has no node yet.
+Tensor make_view(const Tensor& source, const Shape& shape, const Shape& strides, int64_t offset);
+
+/// Whether a write into `target` is to be recorded. Throws for one that would spoil a gradient.
+bool tracks_write(const Tensor& target, bool source_is_tracked);
+/// Records that `target` now holds `source`, which is null for a constant. `source_covers_old_value` says that the
+/// source was computed from the target, whose old node so needs no edge of its own.
+void record_write(const Tensor& target, const Tensor* source, bool source_covers_old_value = false);
+
+/// To be called when a leaf has been given storage on another device.
+void note_moved(TensorImpl& self) noexcept;
+
+}  // namespace wick::detail

@@ -1,0 +1,182 @@
+#include "src/tensor/layout.h"
+
+#include <algorithm>
+
+namespace wick::detail {
+namespace {
+
+/// The dimensions of more than one element, from the smallest stride to the largest.
+Dims by_stride(const Shape& shape, const Shape& strides) {
+  Dims dims;
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    if (shape[dim] == 1) continue;
+    int slot = dims.size();
+    while (slot > 0 && strides[dims[slot - 1]] > strides[dim]) --slot;
+    dims.insert(slot, dim);
+  }
+  return dims;
+}
+
+}  // namespace
+
+size_t checked_bytes(const Shape& shape, DType dtype) {
+  auto bytes = static_cast<int64_t>(element_size(dtype));
+  bool is_empty = false;
+  for (const int64_t size : shape) {
+    WICK_CHECK(size >= 0, shape, "shape ", shape, " has the negative size ", size, "; sizes must be 0 or more");
+    is_empty |= size == 0;
+    // The other sizes of an empty shape count too, since its strides are their products.
+    WICK_CHECK(!__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes), shape, "shape ", shape, " of ",
+               dtype, " is too large: its size in bytes overflows 64 bits");
+  }
+  return is_empty ? 0 : static_cast<size_t>(bytes);
+}
+
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides = shape;
+  uint64_t stride = 1;  // Unsigned, so that a shape which is about to be refused does no harm.
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    strides[dim] = static_cast<int64_t>(stride);
+    stride *= static_cast<uint64_t>(std::max<int64_t>(shape[dim], 1));
+  }
+  return strides;
+}
+
+bool is_contiguous(const Shape& shape, const Shape& strides) {
+  int64_t expected = 1;
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    if (shape[dim] != 1 && strides[dim] != expected) return product(shape) == 0;
+    expected *= shape[dim];
+  }
+  return true;
+}
+
+bool is_dense(const Shape& shape, const Shape& strides) {
+  return is_contiguous(shape, strides) ||
+         (extent(shape, strides) == product(shape) && !overlaps_itself(shape, strides));
+}
+
+int64_t extent(const Shape& shape, const Shape& strides) {
+  int64_t last = 0;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 0) return 0;
+    last += (shape[dim] - 1) * strides[dim];
+  }
+  return last + 1;
+}
+
+int wrap_dim(int64_t dim, const Shape& shape, int rank) {
+  const int count = std::max(rank, 1);
+  WICK_CHECK(dim >= -count && dim < count, dim, "dim ", dim, " is out of range for shape ", shape, "; it must be in [",
+             -count, ", ", count - 1, "]");
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+int existing_dim(int64_t dim, const Shape& shape) {
+  WICK_CHECK(!shape.empty(), dim, "dim ", dim, " does not exist in shape [], which has no dimensions");
+  return wrap_dim(dim, shape);
+}
+
+Shape concatenated(Shape front, const Shape& back) {
+  for (const int64_t size : back) front.push_back(size);
+  return front;
+}
+
+int64_t product(const Shape& sizes) {
+  int64_t total = 1;
+  for (const int64_t size : sizes) total *= size;
+  return total;
+}
+
+Shape around_dim(const Shape& shape, int dim) {
+  if (shape.empty()) return {1, 1, 1};
+  return {product(sub_shape(shape, 0, dim)), shape[dim], product(sub_shape(shape, dim + 1, shape.size()))};
+}
+
+std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, const Shape& new_shape) {
+  if (is_contiguous(shape, strides)) return contiguous_strides(new_shape);
+  // From the innermost outwards, each new dimension is cut from a run of evenly spaced elements. A run grows by
+  // taking in the next old dimension, which it can do only if that one carries on at the same spacing.
+  Shape result = new_shape;
+  int next = shape.size() - 1;
+  int64_t run = 1, spacing = 1;
+  for (int dim = new_shape.size() - 1; dim >= 0; --dim) {
+    for (; run % new_shape[dim] != 0; --next) {
+      if (shape[next] == 1) continue;
+      if (run == 1) spacing = strides[next];
+      if (strides[next] != spacing * run) return std::nullopt;
+      run *= shape[next];
+    }
+    result[dim] = spacing;
+    spacing *= new_shape[dim];
+    run /= new_shape[dim];
+  }
+  return result;
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  const Shape& shorter = a.size() < b.size() ? a : b;
+  Shape result = a.size() < b.size() ? b : a;
+  for (int dim = 0; dim < shorter.size(); ++dim) {
+    int64_t& size = result[dim + result.size() - shorter.size()];
+    WICK_CHECK(size == shorter[dim] || size == 1 || shorter[dim] == 1, shape, "shapes ", a, " and ", b,
+               " do not broadcast; counting from the last, each pair of sizes must be equal or include a 1");
+    if (size == 1) size = shorter[dim];
+  }
+  return result;
+}
+
+bool broadcasts_to(const Shape& shape, const Shape& target) {
+  const int added = target.size() - shape.size();
+  if (added < 0) return false;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] != 1 && shape[dim] != target[dim + added]) return false;
+  }
+  return true;
+}
+
+Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target) {
+  Shape result = target;
+  for (int dim = 0, own = shape.size() - target.size(); dim < target.size(); ++dim, ++own) {
+    result[dim] = own >= 0 && shape[own] == target[dim] ? strides[own] : 0;
+  }
+  return result;
+}
+
+bool overlaps_itself(const Shape& shape, const Shape& strides) {
+  if (is_contiguous(shape, strides)) return false;
+  int64_t covered = 1;
+  for (const int64_t dim : by_stride(shape, strides)) {
+    if (strides[dim] < covered) return true;
+    covered += (shape[dim] - 1) * strides[dim];
+  }
+  return false;
+}
+
+Overlap overlap(const TensorImpl& a, const TensorImpl& b) {
+  // Only borrowed memory can be behind two storages.
+  const bool may_share = a.storage.get() == b.storage.get() || a.storage->is_borrowed() || b.storage->is_borrowed();
+  if (!may_share || a.device() != b.device() || a.numel == 0 || b.numel == 0) return Overlap::none;
+  const auto begin = [](const TensorImpl& t) { return reinterpret_cast<uintptr_t>(t.data()); };
+  const auto end = [&](const TensorImpl& t) { return begin(t) + extent(t.shape, t.strides) * element_size(t.dtype); };
+  if (end(a) <= begin(b) || end(b) <= begin(a)) return Overlap::none;
+  const bool exact = begin(a) == begin(b) && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
+  return exact ? Overlap::exact : Overlap::partial;
+}
+
+void check_same_device(const TensorImpl& a, const TensorImpl& b) {
+  WICK_CHECK(a.device() == b.device(), device, "the operands are on different devices: ", a.shape, " on ", a.device(),
+             " and ", b.shape, " on ", b.device(), "; move one with to(device)");
+}
+
+void check_same_dtype(const TensorImpl& a, const TensorImpl& b) {
+  WICK_CHECK(a.dtype == b.dtype, dtype, "the operands have different dtypes: ", a.dtype, a.shape, " and ", b.dtype,
+             b.shape, "; convert one with to(dtype)");
+}
+
+void check_floating_point(const TensorImpl& input) {
+  WICK_CHECK(is_floating_point(input.dtype), dtype, "expected a floating-point tensor, but got ", input.dtype,
+             input.shape, "; convert it with to(float32)");
+}
+
+}  // namespace wick::detail

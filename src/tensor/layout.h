@@ -1,0 +1,70 @@
+#pragma once
+
+// Dimensions, broadcasting and overlap: the arithmetic on shapes and strides that ops share.
+
+#include <optional>
+
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+
+/// `dim` counted from the front, among `rank` choices. A tensor with no dimensions takes 0 and -1, as in PyTorch.
+int wrap_dim(int64_t dim, const Shape& shape, int rank);
+inline int wrap_dim(int64_t dim, const Shape& shape) { return wrap_dim(dim, shape, shape.size()); }
+/// As `wrap_dim`, for an op that needs the dimension to exist.
+int existing_dim(int64_t dim, const Shape& shape);
+
+/// The sizes from `begin` up to `end`.
+inline Shape sub_shape(const Shape& shape, int begin, int end) {
+  return std::span<const int64_t>(shape.begin() + begin, shape.begin() + end);
+}
+Shape concatenated(Shape front, const Shape& back);
+int64_t product(const Shape& sizes);
+
+/// [the sizes before `dim`, its own, those after it], for kernels that work along one dimension.
+Shape around_dim(const Shape& shape, int dim);
+
+bool is_contiguous(const Shape& shape, const Shape& strides);
+
+/// The strides under which the same elements have `new_shape`, if there are any.
+std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, const Shape& new_shape);
+
+/// The shape that both broadcast to. Throws if there is none.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+bool broadcasts_to(const Shape& shape, const Shape& target);
+/// The strides that repeat an array over `target`, to which it broadcasts.
+Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target);
+
+inline View broadcast_to(View view, const Shape& target) {
+  if (view.shape != target) {
+    view.strides = broadcast_strides(view.shape, view.strides, target);
+    view.shape = target;
+  }
+  return view;
+}
+
+/// A contiguous view under another shape.
+inline View reshaped(View view, const Shape& shape) {
+  view.shape = shape;
+  view.strides = contiguous_strides(shape);
+  return view;
+}
+
+/// Booleans as the bytes that they are, for kernel families that take only numbers.
+inline View as_numbers(View view) {
+  if (view.dtype == boolean) view.dtype = uint8;
+  return view;
+}
+
+/// Whether two positions may be one element.
+bool overlaps_itself(const Shape& shape, const Shape& strides);
+
+enum class Overlap { none, exact, partial };
+/// Goes by address ranges, so interleaved views count as `partial`.
+Overlap overlap(const TensorImpl& a, const TensorImpl& b);
+
+void check_same_device(const TensorImpl& a, const TensorImpl& b);
+void check_same_dtype(const TensorImpl& a, const TensorImpl& b);
+void check_floating_point(const TensorImpl& input);
+
+}  // namespace wick::detail

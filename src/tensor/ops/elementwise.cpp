@@ -1,0 +1,287 @@
+// Elementwise ops and their gradients. The formulas are in kernels/ops.h.
+
+#include <cmath>
+
+#include <wick/create.h>
+#include <wick/ops.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/ops/map.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+template <>
+struct kernels::LiteralOf<Tensor> {
+  using type = double;
+};
+
+namespace {
+
+using namespace detail;
+using kernels::Saves;
+
+/// A tensor or a number, kept for a gradient function.
+class SavedOperand {
+ public:
+  explicit SavedOperand(const Operand& operand, bool needed = true) : number_(operand.scalar()) {
+    if (needed && operand.tensor() != nullptr) tensor_ = Saved(*operand.tensor());
+  }
+
+  Operand operator*() const {
+    const Tensor& tensor = *tensor_;
+    return tensor.defined() ? Operand(tensor) : Operand(number_);
+  }
+
+  /// As a tensor of the dtype of `model`, for formulas in which it meets no other tensor first.
+  Tensor like(const Tensor& model) const {
+    const Tensor& tensor = *tensor_;
+    return tensor.defined() ? tensor.to(model.device(), model.dtype())
+                            : filled({}, number_, model.dtype(), model.device());
+  }
+
+ private:
+  Saved tensor_;
+  Scalar number_;
+};
+
+template <class Op>
+Tensor unary(const Tensor& input) {
+  const Call call(Op::traits.name);
+  Tensor result = map(kernel_of<Op>, input);
+  if (!tracks(input)) return result;
+  const Saved saved = saved_if(Op::traits.saves != Saves::nothing, Op::traits.saves == Saves::input ? input : result);
+  attach(result, {&input}, [saved](const Tensor& g, InputGradients in) {
+    if constexpr (Op::traits.fused_grad) {
+      in[0].value = map(kernel_of<kernels::Grad<Op>>, g, *saved);
+    } else if constexpr (Op::traits.saves == Saves::nothing) {
+      in[0].value = Op::grad(g);
+    } else {
+      in[0].value = Op::grad(g, *saved);
+    }
+  });
+  return result;
+}
+
+/// A maximum or minimum. An operand gets no gradient where it `loses` to the other, and half of it in a tie.
+Tensor extreme(const Kernel& kernel, BinaryFunction loses, const Operand& input, const Operand& other) {
+  const Call call(kernel.traits.name);
+  Tensor result = map(kernel, input, other);
+  if (!tracks(input, other)) return result;
+  attach(result, {input.tensor(), other.tensor()},
+         [loses, a = SavedOperand(input), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
+           const Tensor share = where(*a == *b, g / 2, g);
+           if (in[0].wanted) in[0].value = where(loses(*a, *b), 0, share);
+           if (in[1].wanted) in[1].value = where(loses(*b, *a), 0, share);
+         });
+  return result;
+}
+
+Tensor compare(const char* name, const Kernel& kernel, const Operand& a, const Operand& b) {
+  const Call call(name);
+  return map(kernel, a, b);
+}
+
+Tensor truth_of(const Tensor& input) { return input.dtype() == boolean ? input : ne(input, 0); }
+
+Tensor power(const Operand& input, const Operand& exponent) {
+  if (input.tensor() != nullptr && exponent.tensor() == nullptr) {
+    const Tensor& base = *input.tensor();
+    const auto number = exponent.scalar().as<double>();
+    const DType dtype = result_type({input, exponent});
+    WICK_CHECK(number >= 0 || is_floating_point(dtype), value, "cannot raise ", base.dtype(), " to the negative power ",
+               exponent.scalar(), "; convert it with to(float32)");
+    if (dtype == base.dtype() && number == 2) return map(kernel_of<kernels::Mul>, base, base);
+    if (dtype == base.dtype() && number == 0.5) return map(kernel_of<kernels::Sqrt>, base);
+  }
+  return map(kernel_of<kernels::Pow>, input, exponent);
+}
+
+Tensor gradient_of_base(const Tensor& g, const Tensor& base, const SavedOperand& exponent) {
+  if ((*exponent).tensor() != nullptr) {
+    const Tensor n = exponent.like(g);
+    return where(n == 0, 0, g * (n * pow(base, n - 1)));
+  }
+  const auto n = (*exponent).scalar().as<double>();
+  return n == 0 ? zeros_like(g) : g * (n * (n == 2 ? base : pow(base, n - 1)));
+}
+
+/// Each choice gets the gradient where it was taken.
+void record_choice(const Tensor& result, const Tensor& condition, const Operand& if_true, const Operand& if_false) {
+  if (!tracks(if_true, if_false)) return;
+  attach(result, {if_true.tensor(), if_false.tensor()}, [mask = Saved(condition)](const Tensor& g, InputGradients in) {
+    if (in[0].wanted) in[0].value = where(*mask, g, 0);
+    if (in[1].wanted) in[1].value = where(*mask, 0, g);
+  });
+}
+
+}  // namespace
+
+Tensor add(const Operand& input, const Operand& other) {
+  const Call call("add");
+  Tensor result = map(kernel_of<kernels::Add>, input, other);
+  if (tracks(input, other)) attach(result, {input.tensor(), other.tensor()}, pass_through);
+  return result;
+}
+
+Tensor sub(const Operand& input, const Operand& other) {
+  const Call call("sub");
+  Tensor result = map(kernel_of<kernels::Sub>, input, other);
+  if (!tracks(input, other)) return result;
+  attach(result, {input.tensor(), other.tensor()}, [](const Tensor& g, InputGradients in) {
+    if (in[0].wanted) in[0].value = g;
+    if (in[1].wanted) in[1].value = -g;
+  });
+  return result;
+}
+
+Tensor mul(const Operand& input, const Operand& other) {
+  const Call call("mul");
+  Tensor result = map(kernel_of<kernels::Mul>, input, other);
+  if (!tracks(input, other)) return result;
+  attach(result, {input.tensor(), other.tensor()},
+         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(input))](const Tensor& g,
+                                                                                          InputGradients in) {
+           if (in[0].wanted) in[0].value = g * *b;
+           if (in[1].wanted) in[1].value = g * *a;
+         });
+  return result;
+}
+
+Tensor div(const Operand& input, const Operand& other) {
+  const Call call("div");
+  Tensor result = map(kernel_of<kernels::Div>, input, other);
+  if (!tracks(input, other)) return result;
+  attach(result, {input.tensor(), other.tensor()},
+         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
+           if (in[0].wanted) in[0].value = g / *b;
+           if (in[1].wanted) in[1].value = -g * (*a / *b / *b);
+         });
+  return result;
+}
+
+Tensor pow(const Operand& input, const Operand& exponent) {
+  const Call call("pow");
+  Tensor result = power(input, exponent);
+  if (!tracks(input, exponent)) return result;
+  attach(result, {input.tensor(), exponent.tensor()},
+         [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](
+             const Tensor& g, InputGradients in) {
+           const Tensor base = a.like(g);
+           if (in[0].wanted) in[0].value = gradient_of_base(g, base, b);
+           if (in[1].wanted) in[1].value = g * where(logical_and(base == 0, *b >= 0), 0, *y * log(base));
+         });
+  return result;
+}
+
+Tensor maximum(const Operand& input, const Operand& other) {
+  return extreme(kernel_of<kernels::Maximum>, lt, input, other);
+}
+
+Tensor minimum(const Operand& input, const Operand& other) {
+  return extreme(kernel_of<kernels::Minimum>, gt, input, other);
+}
+
+Tensor square(const Tensor& input) {
+  const Call call("square");
+  return pow(input, 2);
+}
+
+Tensor reciprocal(const Tensor& input) {
+  const Call call("reciprocal");
+  return div(1, input);
+}
+
+Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  const Call call("clamp");
+  WICK_CHECK(min || max, value, "both bounds are missing; give min, max or both");
+  // A missing bound is `false` for promotion, which it cannot affect.
+  const Operand low = min.value_or(false), high = max.value_or(false);
+  const DType dtype = result_type({input, low, high});
+  check_fits(low.scalar(), dtype);
+  check_fits(high.scalar(), dtype);
+  Tensor result = allocate_result({input, low, high}, dtype);
+  const Tensor source = input.to(result.device());
+  if (min) map_into(result, kernel_of<kernels::Maximum>, dtype, {source, low});
+  if (max) map_into(result, kernel_of<kernels::Minimum>, dtype, {min ? result : source, high});
+  if (!tracks(input, low, high)) return result;
+  attach(result, {&input, low.tensor(), high.tensor()},
+         [x = Saved(input), a = SavedOperand(min.value_or(-INFINITY)), b = SavedOperand(max.value_or(INFINITY))](
+             const Tensor& g, InputGradients in) {
+           if (in[0].wanted) in[0].value = where(logical_and(*x >= *a, *x <= *b), g, 0);
+           if (in[1].wanted) in[1].value = where(logical_and(*x < *a, *a < *b), g, 0);
+           if (in[2].wanted) in[2].value = where(logical_or(*x > *b, *b < *a), g, 0);
+         });
+  return result;
+}
+
+Tensor neg(const Tensor& input) { return unary<kernels::Neg>(input); }
+Tensor abs(const Tensor& input) { return unary<kernels::Abs>(input); }
+Tensor sign(const Tensor& input) { return unary<kernels::Sign>(input); }
+Tensor exp(const Tensor& input) { return unary<kernels::Exp>(input); }
+Tensor log(const Tensor& input) { return unary<kernels::Log>(input); }
+Tensor sqrt(const Tensor& input) { return unary<kernels::Sqrt>(input); }
+Tensor rsqrt(const Tensor& input) { return unary<kernels::Rsqrt>(input); }
+Tensor sin(const Tensor& input) { return unary<kernels::Sin>(input); }
+Tensor cos(const Tensor& input) { return unary<kernels::Cos>(input); }
+Tensor erf(const Tensor& input) { return unary<kernels::Erf>(input); }
+Tensor tanh(const Tensor& input) { return unary<kernels::Tanh>(input); }
+Tensor sigmoid(const Tensor& input) { return unary<kernels::Sigmoid>(input); }
+Tensor relu(const Tensor& input) { return unary<kernels::Relu>(input); }
+Tensor silu(const Tensor& input) { return unary<kernels::Silu>(input); }
+
+Tensor gelu(const Tensor& input, Approximate approximate) {
+  return approximate == Approximate::tanh ? unary<kernels::GeluTanh>(input) : unary<kernels::Gelu>(input);
+}
+
+Tensor leaky_relu(const Tensor& input, double negative_slope) {
+  const Call call("leaky_relu");
+  Tensor result = map(kernel_of<kernels::LeakyRelu>, input, negative_slope);
+  if (!tracks(input)) return result;
+  attach(result, {&input}, [x = Saved(input), negative_slope](const Tensor& g, InputGradients in) {
+    in[0].value = where(*x > 0, g, g * negative_slope);
+  });
+  return result;
+}
+
+Tensor eq(const Operand& input, const Operand& other) { return compare("eq", kernel_of<kernels::Eq>, input, other); }
+Tensor ne(const Operand& input, const Operand& other) { return compare("ne", kernel_of<kernels::Ne>, input, other); }
+Tensor lt(const Operand& input, const Operand& other) { return compare("lt", kernel_of<kernels::Lt>, input, other); }
+Tensor le(const Operand& input, const Operand& other) { return compare("le", kernel_of<kernels::Le>, input, other); }
+Tensor gt(const Operand& input, const Operand& other) { return compare("gt", kernel_of<kernels::Lt>, other, input); }
+Tensor ge(const Operand& input, const Operand& other) { return compare("ge", kernel_of<kernels::Le>, other, input); }
+Tensor isnan(const Tensor& input) { return compare("isnan", kernel_of<kernels::Ne>, input, input); }
+Tensor logical_not(const Tensor& input) { return compare("logical_not", kernel_of<kernels::Eq>, input, false); }
+
+Tensor logical_and(const Tensor& input, const Tensor& other) {
+  const Call call("logical_and");
+  return minimum(truth_of(input), truth_of(other));
+}
+
+Tensor logical_or(const Tensor& input, const Tensor& other) {
+  const Call call("logical_or");
+  return maximum(truth_of(input), truth_of(other));
+}
+
+Tensor where(const Tensor& condition, const Operand& input, const Operand& other) {
+  const Call call("where");
+  const DType dtype = result_type({input, other});
+  check_fits(input.scalar(), dtype);
+  check_fits(other.scalar(), dtype);
+  Tensor result = allocate_result({condition, input, other}, dtype);
+  where_into(result, condition, input, other);
+  record_choice(result, condition, input, other);
+  return result;
+}
+
+Tensor masked_fill(const Tensor& input, const Tensor& mask, Scalar value) {
+  const Call call("masked_fill");
+  check_fits(value, input.dtype());
+  Tensor result = allocate_result({input, mask}, input.dtype());
+  where_into(result, mask, value, input);
+  record_choice(result, mask, value, input);
+  return result;
+}
+
+}  // namespace wick

@@ -1,0 +1,81 @@
+// Joining tensors.
+
+#include <algorithm>
+
+#include <wick/ops.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+/// As in PyTorch, shape [0] joins with anything, so that a loop can start from an empty tensor.
+bool is_placeholder(const Tensor& tensor) { return tensor.shape() == Shape(0); }
+
+}  // namespace
+
+Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
+  const Call call("cat");
+  WICK_CHECK(!tensors.empty(), value, "the list of tensors is empty; give at least one");
+  const auto real = std::find_if_not(tensors.begin(), tensors.end(), is_placeholder);
+  const TensorImpl& model = impl(real != tensors.end() ? *real : tensors.front());
+  const int along = existing_dim(dim, model.shape);
+
+  Shape shape = model.shape;
+  DType dtype = model.dtype;
+  std::vector<int64_t> starts{0};
+  for (const Tensor& tensor : tensors) {
+    const TensorImpl& part = impl(tensor);
+    check_same_device(model, part);
+    dtype = promote_types(dtype, part.dtype);
+    shape[along] = along < part.shape.size() ? part.shape[along] : 0;
+    WICK_CHECK(part.shape == shape || is_placeholder(tensor), shape, "tensor ", starts.size() - 1, " has shape ",
+               part.shape, ", which does not fit ", model.shape, "; all sizes but that of dim ", along,
+               " must be equal");
+    int64_t end = 0;
+    WICK_CHECK(!__builtin_add_overflow(starts.back(), shape[along], &end), shape, "the sizes of dim ", along,
+               " add up to more than 64 bits hold");
+    starts.push_back(end);
+  }
+  shape[along] = starts.back();
+
+  Tensor result = allocate(shape, dtype, model.device());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].numel() != 0) write_elements(result.slice(along, starts[i], starts[i + 1]), tensors[i]);
+  }
+  if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) { return tracks(tensor); })) return result;
+
+  std::vector<const Tensor*> inputs;
+  std::vector<bool> placeholders;
+  for (const Tensor& tensor : tensors) {
+    inputs.push_back(&tensor);
+    placeholders.push_back(is_placeholder(tensor));
+  }
+  attach(result, inputs, [along, starts, placeholders](const Tensor& g, InputGradients in) {
+    for (size_t i = 0; i < in.size(); ++i) {
+      if (!in[i].wanted) continue;
+      const Tensor part = g.slice(along, starts[i], starts[i + 1]);
+      in[i].value = placeholders[i] ? part.flatten() : part;
+    }
+  });
+  return result;
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
+  const Call call("stack");
+  std::vector<Tensor> layers;
+  layers.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    WICK_CHECK(tensor.shape() == tensors[0].shape(), shape, "tensor ", layers.size(), " has shape ", tensor.shape(),
+               ", but tensor 0 has shape ", tensors[0].shape(), "; they must be equal");
+    layers.push_back(tensor.unsqueeze(dim));
+  }
+  return cat(layers, dim);
+}
+
+}  // namespace wick

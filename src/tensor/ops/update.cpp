@@ -1,0 +1,151 @@
+// Optimizer steps. Every entry is checked before any is changed.
+
+#include <algorithm>
+#include <cmath>
+
+#include <wick/update.h>
+
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+class Step {
+ public:
+  explicit Step(size_t entries) { jobs_.reserve(entries); }
+
+  /// `arrays` are the parameter, its gradient, and the state that the rule uses.
+  void add(std::initializer_list<const Tensor*> arrays, int64_t step) {
+    const TensorImpl& param = impl(**arrays.begin());
+    check_floating_point(param);
+    Job job{.device = param.device(), .dtype = param.dtype, .step = step};
+    job.slot.count = param.numel;
+    int position = 0;
+    for (const Tensor* array : arrays) {
+      const TensorImpl& given = impl(*array);
+      WICK_CHECK(given.shape == param.shape, shape, "a parameter of shape ", param.shape, " has ",
+                 position == gradient ? "a gradient" : "state", " of shape ", given.shape, "; they must be equal");
+      check_same_dtype(param, given);
+      check_same_device(param, given);
+      const View view =
+          accessing(operand(*array, position != gradient), position == gradient ? Access::read : Access::write);
+      job.slot.data[position] = view.data;
+      job.slot.storage[position++] = view.storage;
+    }
+    if (param.numel != 0) jobs_.push_back(job);
+  }
+
+  /// One back-end call for each group of a device, a dtype and a step count.
+  void run(UpdateSettings settings) {
+    check_apart();
+    std::vector<UpdateSlot> slots;
+    slots.reserve(jobs_.size());
+    while (!jobs_.empty()) {
+      const Job first = jobs_.front();
+      slots.clear();
+      std::erase_if(jobs_, [&](const Job& job) {
+        if (job.device != first.device || job.dtype != first.dtype || job.step != first.step) return false;
+        slots.push_back(job.slot);
+        return true;
+      });
+      settings.step = first.step;
+      backend(first.device).update(first.device, first.dtype, slots, settings);
+    }
+    for (const auto& [original, copy] : write_backs_) write_elements(original, copy);
+    for (Storage* storage : written_) storage->bump_version();
+  }
+
+ private:
+  static constexpr int gradient = 1;
+
+  struct Job {
+    Device device;
+    DType dtype;
+    int64_t step;
+    UpdateSlot slot = {};
+  };
+
+  /// `array` if it is contiguous, else a copy that stands in for it.
+  const Tensor& operand(const Tensor& array, bool is_written) {
+    if (is_written) written_.push_back(impl(array).storage.get());
+    if (array.is_contiguous()) return array;
+    if (!is_written) return copies_.emplace_back(packed(array));
+    check_writable(array);
+    return write_backs_.emplace_back(array, packed(array)).second;
+  }
+
+  /// One kernel writes all the arrays at once, so two that share memory would race.
+  void check_apart() const {
+    std::vector<std::pair<uintptr_t, size_t>> ranges;
+    ranges.reserve(written_.size());
+    for (const Job& job : jobs_) {
+      for (int i = 0; i < UpdateSlot::arrays; ++i) {
+        if (i == gradient || job.slot.data[i] == nullptr) continue;
+        ranges.emplace_back(reinterpret_cast<uintptr_t>(job.slot.data[i]), job.slot.count * element_size(job.dtype));
+      }
+    }
+    std::sort(ranges.begin(), ranges.end());
+    for (size_t i = 1; i < ranges.size(); ++i) {
+      WICK_CHECK(ranges[i - 1].first + ranges[i - 1].second <= ranges[i].first, value,
+                 "two parameters or state tensors share memory; list a tied weight once, and give each its own state");
+    }
+  }
+
+  std::vector<Job> jobs_;
+  std::vector<Storage*> written_;
+  std::vector<Tensor> copies_;
+  std::vector<std::pair<Tensor, Tensor>> write_backs_;
+};
+
+void check_setting(const char* name, double setting, double end = INFINITY) {
+  WICK_CHECK(setting >= 0 && setting < end, value, name, " is ", setting, ", but it must be in [0, ", end, ")");
+}
+
+}  // namespace
+
+void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options) {
+  const Call call("sgd_update");
+  check_setting("lr", options.lr);
+  check_setting("momentum", options.momentum);
+  check_setting("weight_decay", options.weight_decay);
+  WICK_CHECK(!options.nesterov || options.momentum > 0, value, "nesterov needs a momentum above 0");
+  Step step(entries.size());
+  for (const SgdEntry& entry : entries) {
+    if (options.momentum == 0) {
+      step.add({&entry.param, &entry.grad}, 1);
+    } else {
+      step.add({&entry.param, &entry.grad, &entry.momentum_buffer}, 1);
+    }
+  }
+  step.run({.rule = kernels::UpdateRule::sgd,
+            .nesterov = options.nesterov,
+            .lr = options.lr,
+            .weight_decay = options.weight_decay,
+            .beta1 = options.momentum});
+}
+
+void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options) {
+  const Call call("adamw_update");
+  check_setting("lr", options.lr);
+  check_setting("betas.first", options.betas.first, 1);
+  check_setting("betas.second", options.betas.second, 1);
+  check_setting("eps", options.eps);
+  check_setting("weight_decay", options.weight_decay);
+  Step step(entries.size());
+  for (const AdamWEntry& entry : entries) {
+    WICK_CHECK(entry.step >= 1, value, "the step is ", entry.step, ", but steps count from 1");
+    step.add({&entry.param, &entry.grad, &entry.exp_avg, &entry.exp_avg_sq}, entry.step);
+  }
+  step.run({.rule = kernels::UpdateRule::adamw,
+            .lr = options.lr,
+            .weight_decay = options.weight_decay,
+            .beta1 = options.betas.first,
+            .beta2 = options.betas.second,
+            .eps = options.eps});
+}
+
+}  // namespace wick

@@ -1,0 +1,172 @@
+// The handle: ownership, properties, conversions, and reading on the host.
+
+#include <algorithm>
+#include <cstring>
+
+#include <wick/create.h>
+
+#include "kernels/element.h"
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/transfer.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+/// `impl`, for calls so short that they name themselves only if they fail.
+const TensorImpl& impl_in(const char* name, const Tensor& tensor) {
+  if (tensor.defined()) return impl(tensor);
+  const Call call(name);
+  return impl(tensor);
+}
+
+Tensor recorded_as_copy(Tensor copy, const Tensor& source) {
+  if (tracks(source) && is_floating_point(impl(copy).dtype)) attach(copy, {&source}, pass_through).reusable = true;
+  return copy;
+}
+
+}  // namespace
+
+TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, const Shape& shape, const Shape& strides, int64_t offset)
+    : storage(std::move(storage)),
+      shape(shape),
+      strides(strides),
+      offset(offset),
+      numel(product(shape)),
+      dtype(dtype) {}
+
+TensorImpl::~TensorImpl() = default;
+
+Tensor::Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
+  if (impl_ != nullptr) impl_->retain();
+}
+
+Tensor& Tensor::operator=(const Tensor& other) & noexcept {
+  Tensor copy(other);
+  std::swap(impl_, copy.impl_);
+  return *this;
+}
+
+Tensor& Tensor::operator=(Tensor&& other) & noexcept {
+  Tensor taken(std::move(other));
+  std::swap(impl_, taken.impl_);
+  return *this;
+}
+
+void Tensor::release() noexcept {
+  if (impl_->release()) delete impl_;
+}
+
+Shape Tensor::shape() const { return impl_in("shape", *this).shape; }
+Shape Tensor::strides() const { return impl_in("strides", *this).strides; }
+int Tensor::dim() const { return impl_in("dim", *this).shape.size(); }
+int64_t Tensor::numel() const { return impl_in("numel", *this).numel; }
+DType Tensor::dtype() const { return impl_in("dtype", *this).dtype; }
+Device Tensor::device() const { return impl_in("device", *this).device(); }
+bool Tensor::is_pinned() const { return impl_in("is_pinned", *this).storage->is_pinned(); }
+
+bool Tensor::is_contiguous() const {
+  const TensorImpl& self = impl_in("is_contiguous", *this);
+  return detail::is_contiguous(self.shape, self.strides);
+}
+
+int64_t Tensor::size(int64_t dim) const {
+  const Call call("size");
+  const TensorImpl& self = impl(*this);
+  return self.shape[existing_dim(dim, self.shape)];
+}
+
+int64_t Tensor::stride(int64_t dim) const {
+  const Call call("stride");
+  const TensorImpl& self = impl(*this);
+  return self.strides[existing_dim(dim, self.shape)];
+}
+
+Tensor Tensor::to(Device device, Place place) const { return to(device, impl_in("to", *this).dtype, place); }
+Tensor Tensor::to(DType dtype) const { return to(impl_in("to", *this).device(), dtype, {}); }
+
+Tensor Tensor::to(Device device, DType dtype, Place place) const {
+  const Call call("to", place);
+  const TensorImpl& self = impl(*this);
+  if (self.device() != device) return recorded_as_copy(transfer(*this, device, dtype), *this);
+  return self.dtype == dtype ? *this : recorded_as_copy(copied(*this, dtype), *this);
+}
+
+Tensor Tensor::clone() const {
+  const Call call("clone");
+  return recorded_as_copy(copied(*this, dtype()), *this);
+}
+
+Tensor Tensor::contiguous() const {
+  const Call call("contiguous");
+  return is_contiguous() ? *this : clone();
+}
+
+Tensor Tensor::pin_memory(Place place) const {
+  const Call call("pin_memory", place);
+  if (is_pinned()) return *this;
+  Tensor pinned = allocate_pinned(shape(), dtype());
+  write_elements(pinned, *this);
+  return recorded_as_copy(std::move(pinned), *this);
+}
+
+Scalar Tensor::read_item(Place place) const {
+  const Call call("item", place);
+  const TensorImpl& self = impl(*this);
+  WICK_CHECK(self.numel == 1, shape, "the tensor has shape ", self.shape, ", which is ", self.numel,
+             " elements and not one; reduce or index it first, or use to_vector()");
+  const Tensor landed = self.device().is_cpu() ? Tensor() : transfer(*this, cpu, self.dtype);
+  const TensorImpl& host = landed.defined() ? impl(landed) : self;
+  host.storage->wait(Access::read);
+  return kernels::with_element(host.dtype, [&]<class T>() {
+    T value;
+    std::memcpy(&value, host.data(), sizeof value);
+    return Scalar(kernels::widen(value));
+  });
+}
+
+void Tensor::read_all(void* destination, DType dtype, Place place) const {
+  const Call call("to_vector", place);
+  const Tensor target = from_blob(destination, shape(), dtype);
+  write_elements(target, *this);
+}
+
+void* Tensor::address(std::optional<DType> expected, bool writable, Place place) const {
+  const Call call("data", place);
+  const TensorImpl& self = impl(*this);
+  const DType asked = expected.value_or(self.dtype);
+  WICK_CHECK(asked == self.dtype, dtype, "asked for a pointer to ", asked, ", but the tensor is ", self.dtype,
+             self.shape, "; convert it with to(dtype), or ask for data<void>()");
+  self.storage->expose(writable ? Access::write : Access::read);
+  return self.data();
+}
+
+void Tensor::wait(Place place) const {
+  const Call call("wait", place);
+  impl(*this).storage->wait(Access::write);
+}
+
+bool Tensor::ready() const {
+  const Call call("ready");
+  return impl(*this).storage->ready();
+}
+
+void Tensor::add_companion(const Tensor& companion) const {
+  const Call call("add_companion");
+  TensorImpl& self = impl(*this);
+  WICK_CHECK(&impl(companion) != &self, value, "a tensor cannot be its own companion");
+  self.companions.push_back(companion);
+}
+
+void Tensor::remove_companion(const Tensor& companion) const noexcept {
+  if (impl_ == nullptr) return;
+  std::vector<Tensor>& all = impl_->companions;
+  const auto found = std::find_if(all.begin(), all.end(), [&](const Tensor& t) { return t.is_same(companion); });
+  if (found != all.end()) all.erase(found);
+}
+
+}  // namespace wick

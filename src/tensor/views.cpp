@@ -1,0 +1,246 @@
+// Views. The gradient of each is the inverse view, or a scatter into zeros.
+
+#include <algorithm>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+/// Makes `inverse`, which maps a gradient to one of the source's shape, the gradient function of `result`.
+template <class Inverse>
+Tensor undone_by(Tensor result, const Tensor& source, const Inverse& inverse) {
+  if (tracks(source)) {
+    attach(result, {&source}, [inverse](const Tensor& g, InputGradients in) { in[0].value = inverse(g); }).reusable =
+        true;
+  }
+  return result;
+}
+
+Tensor undone_by_reshape(Tensor result, const Tensor& source) {
+  return undone_by(std::move(result), source, [shape = source.shape()](const Tensor& g) { return g.reshape(shape); });
+}
+
+/// `shape` with its -1, if it has one, worked out.
+Shape resolved(const Shape& shape, const TensorImpl& self) {
+  Shape result = shape;
+  int64_t* unknown = std::find(result.begin(), result.end(), -1);
+  if (unknown != result.end()) *unknown = 1;
+  WICK_CHECK(std::all_of(result.begin(), result.end(), [](int64_t size) { return size >= 0; }), shape, "shape ", shape,
+             " has a negative size; only one size may be -1, and the others must be 0 or more");
+  checked_bytes(result, self.dtype);
+  if (unknown != result.end()) {
+    const int64_t known = product(result);
+    WICK_CHECK(known != 0, shape, "the -1 in shape ", shape, " could be any size, since another is 0; write it out");
+    *unknown = self.numel / known;
+  }
+  WICK_CHECK(product(result) == self.numel, shape, "shape ", shape, " does not fit the ", self.numel,
+             " elements of shape ", self.shape);
+  return result;
+}
+
+/// `length` positions along `dim`, all in range. With `drop`, the one position's dimension is left out.
+Tensor part_of(const Tensor& source, int dim, int64_t start, int64_t length, int64_t step, bool drop = false) {
+  const TensorImpl& self = impl(source);
+  Shape shape = self.shape, strides = self.strides;
+  shape[dim] = length;
+  if (length > 1) strides[dim] *= step;
+  // An empty view stays where its source starts, so that no address lies outside the storage.
+  const int64_t offset = self.offset + (product(shape) == 0 ? 0 : start * self.strides[dim]);
+  if (drop) {
+    shape.erase(dim);
+    strides.erase(dim);
+  }
+  return undone_by(make_view(source, shape, strides, offset), source, [=, whole = self.shape](const Tensor& g) {
+    Tensor spread = filled(whole, 0, g.dtype(), g.device());
+    write_elements(part_of(spread, dim, start, length, step, drop), g);
+    return spread;
+  });
+}
+
+Dims in_order(int rank) {
+  Dims dims;
+  for (int dim = 0; dim < rank; ++dim) dims.push_back(dim);
+  return dims;
+}
+
+}  // namespace
+
+Tensor Tensor::view(const Shape& shape) const {
+  const Call call("view");
+  const TensorImpl& self = impl(*this);
+  const Shape sizes = resolved(shape, self);
+  const std::optional<Shape> strides = reshaped_strides(self.shape, self.strides, sizes);
+  if (!strides) {
+    fail(ErrorKind::shape, "shape ", self.shape, " with strides ", self.strides, " cannot be viewed as ", sizes,
+         "; use reshape(), which copies where it must");
+  }
+  return undone_by_reshape(make_view(*this, sizes, *strides, self.offset), *this);
+}
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  const Call call("reshape");
+  const TensorImpl& self = impl(*this);
+  const Shape sizes = resolved(shape, self);
+  if (const std::optional<Shape> strides = reshaped_strides(self.shape, self.strides, sizes)) {
+    return undone_by_reshape(make_view(*this, sizes, *strides, self.offset), *this);
+  }
+  const Tensor copy = copied(*this, self.dtype);
+  return undone_by_reshape(make_tensor(impl(copy).storage, self.dtype, sizes, contiguous_strides(sizes)), *this);
+}
+
+Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const {
+  const Call call("flatten");
+  const Shape& old = impl(*this).shape;
+  const int first = wrap_dim(start_dim, old), last = wrap_dim(end_dim, old);
+  WICK_CHECK(first <= last, dim, "start_dim ", start_dim, " comes after end_dim ", end_dim, " in shape ", old);
+  if (old.empty()) return reshape(1);
+  if (first == last) return *this;
+  Shape sizes = sub_shape(old, 0, first);
+  sizes.push_back(product(sub_shape(old, first, last + 1)));
+  return reshape(concatenated(sizes, sub_shape(old, last + 1, old.size())));
+}
+
+Tensor Tensor::permute(const Dims& dims) const {
+  const Call call("permute");
+  const TensorImpl& self = impl(*this);
+  WICK_CHECK(dims.size() == self.shape.size(), dim, "dims ", dims, " must name each dimension of shape ", self.shape,
+             " once");
+  Shape sizes = dims, steps = dims, inverse = dims;
+  std::fill(inverse.begin(), inverse.end(), -1);
+  for (int i = 0; i < dims.size(); ++i) {
+    const int dim = wrap_dim(dims[i], self.shape);
+    WICK_CHECK(inverse[dim] == -1, dim, "dims ", dims, " name dim ", dim, " of shape ", self.shape, " twice");
+    inverse[dim] = i;
+    sizes[i] = self.shape[dim];
+    steps[i] = self.strides[dim];
+  }
+  return undone_by(make_view(*this, sizes, steps, self.offset), *this,
+                   [inverse](const Tensor& g) { return g.permute(inverse); });
+}
+
+Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const {
+  const Call call("transpose");
+  const Shape& sizes = impl(*this).shape;
+  Dims dims = in_order(sizes.size());
+  const int first = wrap_dim(dim0, sizes), second = wrap_dim(dim1, sizes);
+  std::swap(dims[first], dims[second]);
+  return permute(dims);
+}
+
+Tensor Tensor::t() const {
+  const Call call("t");
+  WICK_CHECK(dim() <= 2, dim, "shape ", shape(), " has more than two dimensions; use transpose(dim0, dim1)");
+  return transpose(0, -1);
+}
+
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) const {
+  const Call call("slice");
+  const Shape& sizes = impl(*this).shape;
+  const int along = existing_dim(dim, sizes);
+  WICK_CHECK(step > 0, value, "the step is ", step, ", but it must be positive");
+  const int64_t size = sizes[along];
+  const auto clamped = [&](int64_t bound) { return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size); };
+  const int64_t first = clamped(start.value_or(0)), stop = clamped(end.value_or(size));
+  return part_of(*this, along, first, stop > first ? (stop - first - 1) / step + 1 : 0, step);
+}
+
+Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
+  const Call call("narrow");
+  const Shape& sizes = impl(*this).shape;
+  const int along = existing_dim(dim, sizes);
+  const int64_t size = sizes[along], first = start < 0 ? start + size : start;
+  WICK_CHECK(length >= 0, shape, "the length is ", length, ", but it must be 0 or more");
+  WICK_CHECK(first >= 0 && first <= size && length <= size - first, index, "start ", start, " with length ", length,
+             " is out of range for dim ", along, " of shape ", sizes);
+  return part_of(*this, along, first, length, 1);
+}
+
+Tensor Tensor::select(int64_t dim, int64_t index) const {
+  const Call call("select");
+  const Shape& sizes = impl(*this).shape;
+  const int along = existing_dim(dim, sizes);
+  const int64_t size = sizes[along];
+  WICK_CHECK(index >= -size && index < size, index, "index ", index, " is out of range for dim ", along, " of shape ",
+             sizes, "; it must be in [", -size, ", ", size, ")");
+  return part_of(*this, along, index < 0 ? index + size : index, 1, 1, /*drop=*/true);
+}
+
+Tensor Tensor::expand(const Shape& shape) const {
+  const Call call("expand");
+  const TensorImpl& self = impl(*this);
+  Shape sizes = shape;
+  for (int dim = 0, own = self.shape.size() - shape.size(); dim < shape.size(); ++dim, ++own) {
+    if (sizes[dim] == -1 && own >= 0) sizes[dim] = self.shape[own];
+  }
+  checked_bytes(sizes, self.dtype);
+  WICK_CHECK(broadcasts_to(self.shape, sizes), shape, "shape ", self.shape, " cannot expand to ", shape,
+             "; only sizes of 1 can grow, and new dimensions go in front");
+  return undone_by(make_view(*this, sizes, broadcast_strides(self.shape, self.strides, sizes), self.offset), *this,
+                   [](const Tensor& g) { return g; });
+}
+
+Tensor Tensor::squeeze() const {
+  const Call call("squeeze");
+  Shape sizes;
+  for (const int64_t size : impl(*this).shape) {
+    if (size != 1) sizes.push_back(size);
+  }
+  return view(sizes);
+}
+
+Tensor Tensor::squeeze(int64_t dim) const {
+  const Call call("squeeze");
+  Shape sizes = shape();
+  const int along = wrap_dim(dim, sizes);
+  if (!sizes.empty() && sizes[along] == 1) sizes.erase(along);
+  return view(sizes);
+}
+
+Tensor Tensor::unsqueeze(int64_t dim) const {
+  const Call call("unsqueeze");
+  Shape sizes = shape();
+  sizes.insert(wrap_dim(dim, sizes, sizes.size() + 1), 1);
+  return view(sizes);
+}
+
+Tensor Tensor::operator[](const Index& index) const { return (*this)[std::initializer_list<Index>{index}]; }
+
+Tensor Tensor::operator[](std::initializer_list<Index> indices) const {
+  const Call call("operator[]");
+  const Shape sizes = shape();
+  const auto count = [&](Index::Kind kind) {
+    return std::count_if(indices.begin(), indices.end(), [&](const Index& index) { return index.kind() == kind; });
+  };
+  const int64_t named = count(Index::Kind::position) + count(Index::Kind::range);
+  WICK_CHECK(named <= sizes.size(), index, "got ", named, " indices for shape ", sizes, ", which has ", sizes.size(),
+             " dimensions");
+  WICK_CHECK(count(Index::Kind::ellipsis) <= 1, index, "only one index may be an ellipsis");
+
+  Tensor result = *this;
+  int64_t dim = 0;
+  for (const Index& index : indices) {
+    switch (index.kind()) {
+      case Index::Kind::position:
+        result = result.select(dim, index.position());
+        break;
+      case Index::Kind::range:
+        result = result.slice(dim++, index.range().start, index.range().end, index.range().step);
+        break;
+      case Index::Kind::new_axis:
+        result = result.unsqueeze(dim++);
+        break;
+      case Index::Kind::ellipsis:
+        dim += sizes.size() - named;
+        break;
+    }
+  }
+  return result;
+}
+
+}  // namespace wick

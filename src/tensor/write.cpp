@@ -1,0 +1,60 @@
+#include "src/tensor/write.h"
+
+#include <cmath>
+
+#include "src/tensor/layout.h"
+#include "src/tensor/transfer.h"
+
+namespace wick::detail {
+
+void write_elements(const Tensor& target, const Tensor& source) {
+  const TensorImpl& to = impl(target);
+  if (to.numel == 0) return;
+  if (to.device() != impl(source).device()) return transfer_into(target, source);
+  backend(to.device()).copy(writing(target), broadcast_to(reading(source), to.shape));
+}
+
+void fill_elements(const Tensor& target, Scalar value) {
+  const TensorImpl& to = impl(target);
+  if (to.numel != 0) backend(to.device()).fill(writing(target), value);
+}
+
+Tensor filled(const Shape& shape, Scalar value, DType dtype, Device device) {
+  Tensor result = allocate(shape, dtype, device);
+  fill_elements(result, value);
+  return result;
+}
+
+Tensor copied(const Tensor& source, DType dtype) {
+  const TensorImpl& from = impl(source);
+  Tensor result = allocate(from.shape, dtype, from.device());
+  write_elements(result, source);
+  return result;
+}
+
+Tensor packed_as(const Tensor& source, DType dtype) {
+  const TensorImpl& from = impl(source);
+  return from.dtype == dtype && is_contiguous(from.shape, from.strides) ? source : copied(source, dtype);
+}
+
+void check_fits(Scalar value, DType dtype) {
+  if (is_floating_point(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
+  // As in PyTorch, small negative numbers wrap into uint8, so that -1 sets every bit.
+  const double end = dtype == uint8 ? 256 : dtype == int32 ? 0x1p31 : 0x1p63;
+  const double whole = std::trunc(value.as<double>());
+  WICK_CHECK(whole >= (dtype == uint8 ? -255 : -end) && whole < end, value, "the value ", value, " does not fit in ",
+             dtype, "; use a wider dtype");
+}
+
+Tensor without_leading_ones(Tensor source, int rank) {
+  while (source.dim() > rank && source.size(0) == 1) source = source.squeeze(0);
+  return source;
+}
+
+void check_writable(const Tensor& target) {
+  const TensorImpl& self = impl(target);
+  WICK_CHECK(!overlaps_itself(self.shape, self.strides), value, "cannot write in place to shape ", self.shape,
+             " with strides ", self.strides, ", whose elements overlap in memory, as after expand(); clone() it first");
+}
+
+}  // namespace wick::detail

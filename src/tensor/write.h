@@ -1,0 +1,32 @@
+#pragma once
+
+// Writing elements. Nothing here records a gradient, and only `note_written` bumps a version.
+
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+
+/// Copies `source`, of any device, dtype and layout, into `target`, to which it broadcasts. They do not overlap.
+void write_elements(const Tensor& target, const Tensor& source);
+void fill_elements(const Tensor& target, Scalar value);
+
+/// A new contiguous tensor.
+Tensor filled(const Shape& shape, Scalar value, DType dtype, Device device);
+/// A new contiguous copy on the same device.
+Tensor copied(const Tensor& source, DType dtype);
+/// `source` itself if it is contiguous and has that dtype, else a copy.
+Tensor packed_as(const Tensor& source, DType dtype);
+inline Tensor packed(const Tensor& source) { return packed_as(source, impl(source).dtype); }
+
+/// Throws unless an integer dtype can hold `value`, less any fraction.
+void check_fits(Scalar value, DType dtype);
+
+/// `source` less the leading sizes of 1 that take it above `rank`, which assignment ignores.
+Tensor without_leading_ones(Tensor source, int rank);
+
+/// Throws unless `target` can be written in place.
+void check_writable(const Tensor& target);
+/// Tells what autograd has saved from `target`, or from any view of its storage, that it is out of date.
+inline void note_written(const Tensor& target) { impl(target).storage->bump_version(); }
+
+}  // namespace wick::detail
