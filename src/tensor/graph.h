@@ -42,6 +42,7 @@ struct Node final : Counted {
   /// Queues the node if another is being deleted, so that freeing a graph of any depth takes constant stack.
   void operator delete(Node* node, std::destroying_delete_t) noexcept;
   static void* operator new(size_t bytes) { return ::operator new(bytes); }
+  static void operator delete(void* memory) noexcept { ::operator delete(memory); }
 
   const char* name;
   uint64_t sequence;
