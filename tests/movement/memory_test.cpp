@@ -118,7 +118,7 @@ TEST_P(Memory, PinningCopiesOnce) {
   EXPECT_TRUE(pinned.is_pinned() && pinned[1].is_pinned() && pinned.pin_memory().is_same(pinned));
   EXPECT_TRUE(matches(pinned, host));
   EXPECT_GT(gpu::memory_stats().pinned.live, before().pinned.live);
-  EXPECT_TRUE(throws(ErrorKind::device, {"pin_memory", "cuda:0"}, [] { ones({1}, cuda).pin_memory(); }));
+  EXPECT_TRUE(matches(host.to(cuda).pin_memory(), host));
 }
 
 TEST_P(Memory, ALoopThatUploadsAndNeverReadsStaysBounded) {

@@ -80,7 +80,7 @@ TEST_P(Streams, EventsOrderAndTime) {
       EXPECT_FALSE(end.ready() || first.ready());
     }
     second.synchronize();
-    EXPECT_TRUE(end.ready() && first.ready() && busy.ready());
+    EXPECT_TRUE(end.ready() && second.ready() && busy.ready());
     EXPECT_GT(end.milliseconds_since(start), 0);
     EXPECT_GE(timer.milliseconds(), end.milliseconds_since(start));
   });

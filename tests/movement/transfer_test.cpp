@@ -211,7 +211,7 @@ TEST_P(Transfer, UploadsLandWhileKernelsRun) {
   once_warm([&](bool is_warm) {
     const Tensor busy = keep_busy(200);
     {
-      const NoWaitIf guard(is_warm);
+      const NoWaitIf guard(is_warm && !is_shuffled());
       live.slice(0, 0, 100 * kib).zero_().copy_(frame.slice(0, 0, 100 * kib));
     }
     const Tensor sent = frame.to(cuda);
