@@ -78,7 +78,9 @@ struct CrossEntropyBackward {
     if (!example.exists) return;
     const auto* saved = static_cast<const Compute<T>*>(args.saved);
     const auto log_sum_exp = saved[example.index];
-    auto scale = widen(static_cast<const T*>(args.gradient)[args.reduce ? 0 : example.index]) / saved[args.rows];
+    const auto* gradient = static_cast<const T*>(args.gradient);
+    const Compute<T> incoming = gradient != nullptr ? widen(gradient[args.reduce ? 0 : example.index]) : 1;
+    auto scale = incoming / saved[args.rows];
     const bool counts = example.counts(args);
     if (counts) scale *= example.weight(args);
     example.row.write(static_cast<T*>(args.out) + example.start, [&](auto x, uint64_t position) {

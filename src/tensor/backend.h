@@ -128,7 +128,7 @@ class Backend {
 
   /// `loss` is contiguous and has the logits' dtype.
   virtual void cross_entropy(const View& loss, const CrossEntropy& problem) = 0;
-  /// `out` is contiguous like the logits; `gradient` is contiguous like the loss.
+  /// `out` is contiguous like the logits; `gradient` is contiguous like the loss, or left out for ones.
   virtual void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) = 0;
 
   /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "src/tensor/gpu_memory.h"
-#include "src/tensor/tensor_impl.h"
+#include "src/tensor/graph.h"
 #include "src/tensor/transfer.h"
 
 namespace wick {
@@ -57,6 +57,7 @@ void move_to(std::span<const Tensor> tensors, Device device, Place place) {
     } else {
       self.storage = *next_landed++;
     }
+    note_moved(self);
   }
 }
 

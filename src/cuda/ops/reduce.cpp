@@ -64,11 +64,10 @@ void run_softmax(const View& out, const View& in, const View& gradient, bool log
   launch.run(lookup(in.dtype, plan.variant), plan.grid, arguments);
 }
 
-/// Forward if there is no `gradient`.
-void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem) {
+void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem, bool backward) {
   const View& logits = problem.logits;
   const RowPlan plan = plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype,
-                                 address_of(logits.data) | (gradient ? address_of(out.data) : 0));
+                                 address_of(logits.data) | (backward ? address_of(out.data) : 0));
   kernels::CrossEntropyArguments arguments{};
   arguments.out = out.data;
   arguments.logits = logits.data;
@@ -86,8 +85,8 @@ void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy
   Launch launch(out.device());
   launch.writes(out);
   for (const View* view : {&logits, &problem.labels, &problem.weight, &gradient}) launch.reads(*view);
-  launch.uses(problem.saved.storage, gradient ? Access::read : Access::write);
-  if (gradient) {
+  launch.uses(problem.saved.storage, backward ? Access::read : Access::write);
+  if (backward) {
     return launch.run(launch.kernels().cross_entropy_backward(logits.dtype, plan.variant), plan.grid, arguments);
   }
   arguments.fault = launch.index_fault();
@@ -134,10 +133,12 @@ void CudaBackend::softmax_backward(const View& out, const View& gradient, const 
   run_softmax(out, result, gradient, log);
 }
 
-void CudaBackend::cross_entropy(const View& loss, const CrossEntropy& problem) { run_cross_entropy(loss, {}, problem); }
+void CudaBackend::cross_entropy(const View& loss, const CrossEntropy& problem) {
+  run_cross_entropy(loss, {}, problem, /*backward=*/false);
+}
 
 void CudaBackend::cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) {
-  run_cross_entropy(out, gradient, problem);
+  run_cross_entropy(out, gradient, problem, /*backward=*/true);
 }
 
 }  // namespace wick::detail

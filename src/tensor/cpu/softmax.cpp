@@ -135,7 +135,8 @@ void CpuBackend::cross_entropy_backward(const View& out, const View& gradient, c
         std::memset(outputs[row], 0, outputs.length() * element_size(outputs.dtype()));
         continue;
       }
-      const double scale = load(gradient, problem.reduce ? 0 : row) * labels.weight(row) / divisor;
+      const double incoming = gradient ? load(gradient, problem.reduce ? 0 : row) : 1;
+      const double scale = incoming * labels.weight(row) / divisor;
       label_gradient(outputs[row], logits[row], logits.length(), labels[row], scale);
     }
   });

@@ -202,7 +202,8 @@ Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::
   check_fits(low.scalar(), dtype);
   check_fits(high.scalar(), dtype);
   Tensor result = allocate_result({input, low, high}, dtype);
-  const Tensor source = input.to(result.device());
+  // With only numbers beside it, the input has to be a tensor with the result's shape and device.
+  const Tensor source = stands_for_number(impl(input)) ? input.to(result.device()).expand(result.shape()) : input;
   if (min) map_into(result, kernel_of<kernels::Maximum>, dtype, {source, low});
   if (max) map_into(result, kernel_of<kernels::Minimum>, dtype, {min ? result : source, high});
   if (!tracks(input, low, high)) return result;

@@ -47,13 +47,14 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
   Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), self.dtype, self.device());
   backend(self.device()).cross_entropy(view_of(loss), *problem);
   if (!tracks(logits, options.weight)) return loss;
-  attach(loss, {&logits, &options.weight}, [problem = std::move(problem)](const Tensor& g, InputGradients in) {
+  Backward backward = [problem = std::move(problem)](const Tensor& g, InputGradients in) {
     WICK_CHECK(!in[1].wanted, autograd, "there is no gradient for the class weights; detach() them");
     const CrossEntropy inputs = *problem;
     const Device device = inputs.logits.device();
     in[0].value = allocate(inputs.logits.shape, inputs.logits.dtype, device);
-    backend(device).cross_entropy_backward(view_of(in[0].value), reading(packed(g)), inputs);
-  });
+    backend(device).cross_entropy_backward(view_of(in[0].value), g.defined() ? reading(packed(g)) : View{}, inputs);
+  };
+  attach(loss, {&logits, &options.weight}, std::move(backward)).implies_one = options.reduction != Reduction::none;
   return loss;
 }
 
