@@ -1,0 +1,59 @@
+#pragma once
+
+// One row for each op in <wick/ops.h>. ops_test.cpp runs every row on every device, dtype and layout, and checks its
+// gradient against finite differences of the reference. To add an op, add its row in op_table.cpp.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <wick/tensor.h>
+
+#include "tests/tensor/reference.h"
+
+namespace wick::test {
+
+using Tensors = std::vector<Tensor>;
+
+/// The dtypes that an op takes. It must refuse the others.
+enum class Takes { floats, numbers, all };
+
+/// How the result's dtype follows from the inputs'.
+enum class Gives {
+  same,
+  floating,  ///< float32 from integers and booleans.
+  total,     ///< int64 from integers and booleans.
+  truth,     ///< boolean.
+  position,  ///< int64.
+};
+
+/// An input, filled with random values in [low, high], rounded if its dtype is integral.
+struct Argument {
+  Shape shape;
+  double low = -3;
+  double high = 3;
+  std::optional<DType> dtype = {};  ///< Set for masks and indices. Unset: the dtype under test.
+  bool differentiable = true;
+};
+
+/// One call of an op.
+struct Sample {
+  std::vector<Argument> arguments;
+  std::function<Tensor(const Tensors&)> run;
+  std::function<reference::Array(const reference::Arrays&)> expected;
+  bool has_number = false;  ///< An operand is an integer literal, which would promote booleans, so they are left out.
+};
+
+struct OpRow {
+  std::string name;  ///< As declared. Variants of an op are further samples.
+  Takes takes;
+  Gives gives;
+  std::vector<Sample> samples;
+  /// An elementwise op's first sample is also run on zeros, infinities, NaN and extreme values.
+  bool elementwise = false;
+};
+
+const std::vector<OpRow>& op_table();
+
+}  // namespace wick::test
