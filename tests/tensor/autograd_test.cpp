@@ -311,8 +311,12 @@ TEST_P(TrackedWrite, ToASavedTensorIsReportedByTheOpThatSavedIt) {
       [](const Tensor& a) { a.detach().zero_(); },
       [](const Tensor& a) { a[a > 1] = 0; },
       [](const Tensor& a) { a[integers({1})] = 0; },
-      [](const Tensor& a) { a.copy_(ones({2, 2})); },
-      [](const Tensor& a) { sgd_update(std::vector<SgdEntry>{{a, ones_like(a)}}, {}); },
+      [](const Tensor& a) {
+        a.copy_(ones({2, 2}));
+      },
+      [](const Tensor& a) {
+        sgd_update(std::vector<SgdEntry>{{a, ones_like(a)}}, {});
+      },
   };
   for (const auto& write : writes) {
     const Tensor a = counting({2, 2}), w = counting({2, 2}).requires_grad_();
@@ -437,7 +441,8 @@ TEST_P(TrackedWrite, RandomProgramsMatchFiniteDifferences) {
       return RandomProgram::run(seed, shifted).item<double>();
     };
     std::vector<double> slopes(RandomProgram::input_size);
-    for (int i = 0; i < RandomProgram::input_size; ++i) slopes[i] = (untracked(i, step) - untracked(i, -step)) / (2 * step);
+    for (int i = 0; i < RandomProgram::input_size; ++i)
+      slopes[i] = (untracked(i, step) - untracked(i, -step)) / (2 * step);
 
     const Tensor x = start.to(device()).clone().requires_grad_();
     const Tensor result = RandomProgram::run(seed, x);

@@ -43,8 +43,10 @@ OpRow function(const char* name, Tensor (*op)(const Tensor&), double (*formula)(
 
 const std::vector<std::pair<Shape, Shape>>& broadcast_pairs() {
   static const std::vector<std::pair<Shape, Shape>> pairs{
-      {{3, 5}, {3, 5}}, {{}, {}},       {{4, 8}, {8}},  {{3, 1}, {1, 4}},
-      {{}, {2, 3}},     {{0, 3}, {3}},  {{2, 1}, {0}},  {{2, 1, 4}, {3, 1}},
+      {{3, 5}, {3, 5}}, {{}, {}},
+      {{4, 8}, {8}},    {{3, 1}, {1, 4}},
+      {{}, {2, 3}},     {{0, 3}, {3}},
+      {{2, 1}, {0}},    {{2, 1, 4}, {3, 1}},
       {{301}, {301}},   {{2, 1, 2, 1, 2, 1, 2, 1}, {2, 1, 2, 1, 2, 1, 2}}};
   return pairs;
 }
@@ -85,11 +87,19 @@ OpRow logic(const char* name, Tensor (*op)(const Tensor&, const Tensor&), double
 double larger(double a, double b) { return std::isnan(a) || std::isnan(b) ? NAN : std::fmax(a, b); }
 double smaller(double a, double b) { return -larger(-a, -b); }
 
+OpRow square_row() {
+  OpRow row = unary("square", Takes::all, Gives::same, square, [](double x) { return x * x; });
+  for (Sample& sample : row.samples) sample.has_number = true;  // It is `pow(x, 2)`.
+  return row;
+}
+
 OpRow clamp_row() {
   const auto with_numbers = [](std::optional<int> low, std::optional<int> high) {
     return elementwise(
         {{{3, 7}}},
-        [=](const Tensors& x) { return !low ? clamp(x[0], {}, *high) : !high ? clamp(x[0], *low) : clamp(x[0], *low, *high); },
+        [=](const Tensors& x) {
+          return !low ? clamp(x[0], {}, *high) : !high ? clamp(x[0], *low) : clamp(x[0], *low, *high);
+        },
         [=](const Values& v) {
           const double raised = low ? larger(v[0], *low) : v[0];
           return high ? smaller(raised, *high) : raised;
@@ -99,7 +109,9 @@ OpRow clamp_row() {
   const Sample with_tensors = elementwise(
       {{{4, 5}}, {{5}}, {{4, 1}}}, [](const Tensors& x) { return clamp(x[0], x[1], x[2]); },
       [](const Values& v) { return smaller(larger(v[0], v[1]), v[2]); }, /*has_number=*/true);
-  return {"clamp", Takes::all, Gives::same,
+  return {"clamp",
+          Takes::all,
+          Gives::same,
           {with_numbers(0, 2), with_numbers(1, {}), with_numbers({}, 1), with_numbers(2, 1), with_tensors},
           /*elementwise=*/true};
 }
@@ -141,13 +153,13 @@ Rows elementwise_rows() {
       binary("sub", numbers, same, sub, [](double a, double b) { return a - b; }),
       binary("mul", all, same, mul, [](double a, double b) { return a * b; }),
       binary("div", all, floating, div, [](double a, double b) { return a / b; }, smallest_positive),
-      binary("pow", numbers, same, pow, [](double a, double b) { return std::pow(a, b); }, smallest_positive),
+      binary("pow", all, same, pow, [](double a, double b) { return std::pow(a, b); }, smallest_positive),
       binary("maximum", all, same, maximum, larger),
       binary("minimum", all, same, minimum, smaller),
       unary("neg", numbers, same, neg, [](double x) { return -x; }),
       unary("abs", all, same, abs, [](double x) { return std::fabs(x); }),
       unary("sign", all, same, sign, [](double x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : 0.0; }),
-      unary("square", all, same, square, [](double x) { return x * x; }),
+      square_row(),
       clamp_row(),
 
       function("exp", exp, [](double x) { return std::exp(x); }),
@@ -182,8 +194,8 @@ Rows elementwise_rows() {
       masked_fill_row(),
 
       // Only the rates that leave nothing to chance; numerics_test.cpp has the rest.
-      unary("dropout", floats, same, [](const Tensor& x) { return dropout(x, 0); }, [](double x) { return x; }) +
-      unary("", floats, same, [](const Tensor& x) { return dropout(x, 1); }, [](double) { return 0.0; }),
+      unary("dropout", floats, same, [](const Tensor& x) { return dropout(x, 1); }, [](double x) { return x * 0; }) +
+      unary("", floats, same, [](const Tensor& x) { return dropout(x, 0); }, [](double x) { return x; }),
   };
 }
 // clang-format on
@@ -191,7 +203,8 @@ Rows elementwise_rows() {
 using Reducer = Tensor (*)(const Tensor&, const Dims&, bool);
 
 /// `of_nothing` says whether the op has a result for no elements.
-OpRow reduction(const char* name, Takes takes, Gives gives, Reducer op, double (*fold)(const Values&), bool of_nothing) {
+OpRow reduction(const char* name, Takes takes, Gives gives, Reducer op, double (*fold)(const Values&),
+                bool of_nothing) {
   OpRow row{name, takes, gives, {}};
   const auto add_sample = [&](const Shape& shape, const Dims& dims, bool keepdim = false) {
     row.samples.push_back({{{shape}},
@@ -267,8 +280,8 @@ Rows reduction_rows() {
       simple_reduction("reduce_min", every, same, reduce_min, smallest, false),
       simple_reduction("argmax", every, position, argmax, [](const Values& v) -> double { return extreme(v, 1); }, false),
       simple_reduction("argmin", every, position, argmin, [](const Values& v) -> double { return extreme(v, -1); }, false),
-      simple_reduction("any", every, truth, any, [](const Values& v) -> double { return count_nonzero(v) > 0; }, true),
-      simple_reduction("all", every, truth, all, [](const Values& v) -> double { return count_nonzero(v) == v.size(); }, true),
+      simple_reduction("any", every, flag, any, [](const Values& v) -> double { return count_nonzero(v) > 0; }, true),
+      simple_reduction("all", every, flag, all, [](const Values& v) -> double { return count_nonzero(v) == v.size(); }, true),
       reduction("var", floats, same, [](const Tensor& x, const Dims& dims, bool keep) { return var(x, dims, 1, keep); },
                 [](const Values& v) { return variance(v, 1); }, true) +
       reduction("", floats, same, [](const Tensor& x, const Dims& dims, bool keep) { return var(x, dims, 0, keep); },
@@ -385,7 +398,8 @@ Sample cross_entropy_sample(const Shape& shape, Reduction reduction, bool weight
 }
 
 Sample mse_loss_sample(const Shape& shape, Reduction reduction) {
-  return {{{shape}, {shape}}, [=](const Tensors& x) { return mse_loss(x[0], x[1], reduction); },
+  return {{{shape}, {shape}},
+          [=](const Tensors& x) { return mse_loss(x[0], x[1], reduction); },
           [=](const Arrays& in) {
             const Array losses = reference::map(in, [](const Values& v) { return (v[0] - v[1]) * (v[0] - v[1]); });
             return reduce_loss(losses, reduction, static_cast<double>(losses.values.size()));
@@ -406,22 +420,33 @@ Rows structured_rows() {
   return {
       matmul_row(),
       linear_row(),
-      {"cat", Takes::all, Gives::same,
+      {"cat",
+       Takes::all,
+       Gives::same,
        {cat_sample({{{2, 3}}, {{4, 3}}}, 0), cat_sample({{{2, 3}}, {{2, 1}}, {{2, 4}}}, -1), cat_sample({{{5}}}, 0),
         cat_sample({{{2, 1, 3}}, {{2, 0, 3}}, {{2, 2, 3}}}, 1), cat_sample({{{0, 2}}, {{0, 3}}}, 1)}},
-      {"stack", Takes::all, Gives::same,
+      {"stack",
+       Takes::all,
+       Gives::same,
        {stack_sample({2, 4}, 0), stack_sample({2, 4}, 1), stack_sample({2, 4}, -1), stack_sample({}, 0),
         stack_sample({0}, 1)}},
-      {"index_select", Takes::all, Gives::same,
+      {"index_select",
+       Takes::all,
+       Gives::same,
        {index_select_sample({4, 8}, 0, indices({7}, 4)), index_select_sample({2, 5, 3}, 1, indices({3}, 5, int32)),
         index_select_sample({3, 4}, -1, indices({9}, 4)), index_select_sample({3, 4}, 0, indices({}, 3)),
         index_select_sample({3, 4}, 0, indices({0}, 3)), index_select_sample({3, 0}, 0, indices({2}, 3))}},
-      {"gather", Takes::all, Gives::same,
+      {"gather",
+       Takes::all,
+       Gives::same,
        {gather_sample({3, 4}, 1, indices({3, 6}, 4)), gather_sample({3, 4}, 0, indices({5, 2}, 3, int32)),
         gather_sample({2, 3, 4}, -2, indices({1, 5, 4}, 3)), gather_sample({3, 4}, 1, indices({3, 0}, 4))}},
-      {"layer_norm", Takes::floats, Gives::same,
+      {"layer_norm",
+       Takes::floats,
+       Gives::same,
        {layer_norm_sample({3, 7}, {7}, 0), layer_norm_sample({3, 7}, {7}, 1), layer_norm_sample({3, 7}, {7}, 2, 0.5),
-        layer_norm_sample({2, 3, 4}, {3, 4}, 2), layer_norm_sample({131}, {131}, 2), layer_norm_sample({0, 4}, {4}, 2)}},
+        layer_norm_sample({2, 3, 4}, {3, 4}, 2), layer_norm_sample({131}, {131}, 2),
+        layer_norm_sample({0, 4}, {4}, 2)}},
       {"cross_entropy", Takes::floats, Gives::same, cross_entropies},
       {"mse_loss", Takes::floats, Gives::same, mse_losses},
   };

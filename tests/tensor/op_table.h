@@ -25,6 +25,7 @@ enum class Gives {
   floating,  ///< float32 from integers and booleans.
   total,     ///< int64 from integers and booleans.
   truth,     ///< boolean.
+  flag,      ///< boolean, but uint8 from uint8.
   position,  ///< int64.
 };
 

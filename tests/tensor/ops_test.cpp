@@ -103,6 +103,7 @@ bool takes(const OpRow& row, DType dtype) {
 
 DType result_dtype(Gives gives, DType dtype) {
   if (gives == Gives::truth) return boolean;
+  if (gives == Gives::flag) return dtype == uint8 ? uint8 : boolean;
   if (gives == Gives::position) return int64;
   if (gives == Gives::same || is_floating_point(dtype)) return dtype;
   return gives == Gives::floating ? float32 : int64;

@@ -1,7 +1,6 @@
 // The tensor itself: making, viewing, indexing, writing in place, converting and printing.
 
 #include <array>
-#include <cstring>
 #include <sstream>
 
 #include "tests/tensor/helpers.h"
@@ -10,7 +9,8 @@ namespace wick::test {
 namespace {
 
 testing::AssertionResult is(const Tensor& actual, const Shape& shape, const std::vector<double>& elements) {
-  if (actual.shape() != shape) return testing::AssertionFailure() << "has shape " << actual.shape() << ", not " << shape;
+  if (actual.shape() != shape)
+    return testing::AssertionFailure() << "has shape " << actual.shape() << ", not " << shape;
   return holds(actual, elements);
 }
 
@@ -411,7 +411,38 @@ TEST_P(Promotion, ANumberIsNotRoundedToASixteenBitOperand) {
 
 WICK_SUITE_ON_EACH_DEVICE(Printing);
 
-TEST_P(Printing, Placeholder) { std::cout << to_string(counting({2,3})) << to_string(counting({2,2,2}, int64)) << values({0.5, nan, -inf,1e-9})<< counting({2000}) << counting({}) << counting({0,3}) << leaf({1.5}) << (counting({2}) > 0) << Tensor() << "\n"; }
+/// What `to_string` gives between "tensor(" and the shape.
+std::string printed(const Tensor& x) {
+  const std::string text = to_string(x);
+  return text.substr(7, text.find(", shape=") - 7);
+}
+
+TEST_P(Printing, ShowsElementsShapeDtypeAndDevice) {
+  const std::string place = ", device=" + to_string(device());
+  std::ostringstream stream;
+  stream << counting({2, 2}, int64).t();
+  EXPECT_EQ(stream.str(), "tensor([[0, 2],\n        [1, 3]], shape=[2, 2], dtype=int64" + place + ")");
+  EXPECT_EQ(to_string(counting({0, 3})), "tensor([], shape=[0, 3], dtype=float32" + place + ")");
+  EXPECT_EQ(to_string(leaf({1.5})[0]), "tensor(1.5000, shape=[], dtype=float32" + place + ", requires_grad=true)");
+  EXPECT_EQ(to_string(Tensor()), "tensor(undefined)");
+}
+
+TEST_P(Printing, UsesOneNotationAndOneWidth) {
+  EXPECT_EQ(printed(values({1, -20}, bfloat16)), "[  1., -20.]");
+  EXPECT_EQ(printed(values({0.5, nan, -inf})), "[0.5000,    nan,   -inf]");
+  EXPECT_EQ(printed(values({1e-9, 1e300}, float64)), "[ 1.0000e-09, 1.0000e+300]");
+  EXPECT_EQ(printed(values({1, 0}, boolean)), "[ true, false]");
+  EXPECT_EQ(printed(values({65}, uint8)), "[65]");
+  EXPECT_EQ(printed(integers({INT64_MAX})), "[9223372036854775807]");
+  EXPECT_EQ(printed(counting({2, 1, 2}, int32)), "[[[0, 1]],\n\n        [[2, 3]]]");
+}
+
+TEST_P(Printing, LeavesOutTheMiddleOfLargeTensors) {
+  EXPECT_EQ(printed(counting({2000}, int64)), "[   0,    1,    2, ..., 1997, 1998, 1999]");
+  EXPECT_EQ(printed(counting({1}, int64).expand({int64_t{1} << 40})), "[0, 0, 0, ..., 0, 0, 0]");
+  std::istringstream lines(printed(counting({1000})));
+  for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 80U);
+}
 
 WICK_SUITE_ON_EACH_DEVICE(Spelling);
 
@@ -419,7 +450,8 @@ TEST_P(Spelling, OperatorsBroadcastAndTakeNumbersOnEitherSide) {
   const Tensor x = values({1, 2, 4});
   EXPECT_HOLDS(1 + x - x / 2 * x, 1.5, 1, -3);
   EXPECT_HOLDS(8 / -x - (1 - x), -8, -3, 1);
-  EXPECT_HOLDS(stack({x == 2, x != 2, (x < 2), x <= 2, (x > 2), x >= 2}), 0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1);
+  EXPECT_HOLDS(stack({x == 2, x != 2, (x < 2), x <= 2, (x > 2), x >= 2}), 0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 0, 0, 1,
+               0, 1, 1);
   EXPECT_HOLDS(2 < x, 0, 0, 1);
 }
 
