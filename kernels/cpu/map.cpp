@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "kernels/cpu/vector_maths.h"
+#include "kernels/cpu/eigen_maths.h"
 #include "kernels/ops.h"
 
 namespace wick::kernels::simd {

@@ -2,6 +2,10 @@
 
 #include "kernels/update.h"
 
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
+
 #include "kernels/cpu/vector_maths.h"
 
 namespace wick::kernels::simd {

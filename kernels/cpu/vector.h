@@ -1,6 +1,6 @@
 #pragma once
 
-// One register of numbers, with the operators that the formulas use. vector_maths.h adds the functions.
+// One register of numbers, with the operators that the formulas use. The maths headers add the functions.
 
 #include <algorithm>
 #include <limits>

@@ -1,29 +1,10 @@
 #pragma once
 
-// The functions of kernels/maths.h for vectors: Eigen's packet maths, mended where it parts from <cmath>, and <cmath>
-// itself, lane by lane, where Eigen has none. A lane's result never depends on its neighbours.
-
-#include <Eigen/Core>
-#include <unsupported/Eigen/SpecialFunctions>
+// The functions of kernels/maths.h that need no Eigen, which takes longer to parse than most kernels do to compile.
 
 #include "kernels/cpu/vector.h"
 
 namespace wick::kernels::simd {
-
-template <class T>
-inline constexpr T infinity = std::numeric_limits<T>::infinity();
-
-/// Applies one of Eigen's packet functions. A vector is one packet wherever Eigen knows the processor.
-template <class T, class Function>
-WICK_HD Vector<T> by_packet(Vector<T> x, Function function) {
-  using Packet = typename Eigen::internal::find_best_packet<T, Vector<T>::lanes>::type;
-  struct Packets {
-    Packet each[vector_bytes / sizeof(Packet)];
-  };
-  auto packets = bits_as<Packets>(x.raw);
-  for (Packet& packet : packets.each) packet = function(packet);
-  return bits_as<Raw<T>>(packets);
-}
 
 template <class T, class Function, class... More>
 WICK_HD Vector<T> by_lane(Function function, Vector<T> x, More... more) {
@@ -44,7 +25,7 @@ WICK_HD Vector<T> abs(Vector<T> x) {
 
 template <class T>
 WICK_HD Vector<T> sqrt(Vector<T> x) {
-  return by_packet(x, [](auto packet) { return Eigen::internal::psqrt(packet); });
+  return by_lane([](T lane) { return kernels::sqrt(lane); }, x);
 }
 
 /// Eigen's stops falling at the first subnormal, so that masked logits would keep a share. This is 2^n e^r for
@@ -77,91 +58,6 @@ WICK_HD Vector<T> exp(Vector<T> x) {
   const auto exponent = bits_of(rounded), half = exponent >> 1;
   const V first = bits_as<Raw<T>>(half << fraction_bits), second = bits_as<Raw<T>>((exponent - half) << fraction_bits);
   return where(vanishes, V(0), series * first * second);
-}
-
-/// Eigen takes subnormals for the least normal number, so they are scaled up first.
-template <class T>
-WICK_HD Vector<T> log(Vector<T> x) {
-  using V = Vector<T>;
-  const Mask<T> tiny = x < V(std::numeric_limits<T>::min());
-  const V scaled = by_packet(where(tiny, x * V(0x1p64), x), [](auto packet) { return Eigen::internal::plog(packet); });
-  return scaled - where(tiny, V(64 * M_LN2), V(0));
-}
-
-inline Vector<double> sin(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::sin(lane); }, x);
-}
-inline Vector<double> cos(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::cos(lane); }, x);
-}
-inline Vector<double> tanh(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::tanh(lane); }, x);
-}
-inline Vector<double> erf(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::erf(lane); }, x);
-}
-
-WICK_HD Vector<float> sin(Vector<float> x) {
-  return by_packet(x, [](auto packet) { return Eigen::internal::psin(packet); });
-}
-WICK_HD Vector<float> cos(Vector<float> x) {
-  return by_packet(x, [](auto packet) { return Eigen::internal::pcos(packet); });
-}
-
-/// For an odd function that rises to 1, which it rounds to from `flat` on. Eigen's rational fits can stray past 1, stop
-/// short of it and underflow near 0, where the function is `slope` times x.
-template <class Fit>
-WICK_HD Vector<float> saturating(Vector<float> x, float slope, float flat, Fit fit) {
-  using V = Vector<float>;
-  const V size = abs(x), one(1);
-  const V curve = where(size < V(flat), smaller(by_packet(size, fit), one), one);
-  return bits_as<Raw<float>>(bits_of(where(size > V(0x1p-13), curve, size * V(slope))) | (bits_of(x) ^ bits_of(size)));
-}
-
-WICK_HD Vector<float> tanh(Vector<float> x) {
-  return saturating(x, 1, 9, [](auto packet) { return Eigen::internal::generic_fast_tanh_float(packet); });
-}
-WICK_HD Vector<float> erf(Vector<float> x) {
-  return saturating(x, M_2_SQRTPI, 3.9f, [](auto packet) { return Eigen::internal::generic_fast_erf_float(packet); });
-}
-
-template <class T>
-WICK_HD Vector<T> pow_by_lane(Vector<T> base, Vector<T> exponent) {
-  return by_lane([](T x, T y) { return kernels::pow(x, y); }, base, exponent);
-}
-
-/// Through the logarithm in double, whose error is far below a float's last place; the special cases go to <cmath>.
-inline Vector<float> pow_of_floats(Vector<float> base, Vector<float> exponent) {
-  using V = Vector<float>;
-  using Doubles = Raw<double, V::lanes>;
-  struct Halves {
-    Raw<double> each[2];
-  };
-  const V size = abs(base);
-  auto powers = bits_as<Halves>(__builtin_convertvector(size.raw, Doubles));
-  const auto exponents = bits_as<Halves>(__builtin_convertvector(exponent.raw, Doubles));
-  for (int half = 0; half < 2; ++half) {
-    powers.each[half] = exp(log(Vector<double>(powers.each[half])) * exponents.each[half]).raw;
-  }
-  const V power = __builtin_convertvector(bits_as<Doubles>(powers), Raw<float>);
-
-  // Adding 2^23 rounds a small exponent to an integer, and leaves its parity in the lowest bit.
-  const V steps = abs(exponent), rounded = steps + V(0x1p23);
-  const V result = bits_as<Raw<float>>(bits_of(power) | (bits_of(base) & bits_of(rounded) << 31));
-  const Mask<float> ordinary =
-      V(0) < size && size < V(infinity<float>) && steps < V(0x1p23) && (V(0) < base || rounded - V(0x1p23) == steps);
-  return (!ordinary).any() ? where(ordinary, result, pow_by_lane(base, exponent)) : result;
-}
-
-template <class T>
-WICK_HD Vector<T> pow(Vector<T> base, Vector<T> exponent) {
-  const Mask<T> squared = exponent == Vector<T>(2);
-  if (!(!squared).any()) return base * base;
-  if constexpr (std::is_same_v<T, float>) {
-    return where(squared, base * base, pow_of_floats(base, exponent));
-  } else {
-    return where(squared, base * base, pow_by_lane(base, exponent));
-  }
 }
 
 }  // namespace wick::kernels::simd
