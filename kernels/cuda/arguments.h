@@ -190,7 +190,8 @@ struct IndexArguments {
   Walk<uint64_t, 3> walk;  ///< `listed`, `indexed` but for that dimension, `index`.
 };
 
-/// Loads that each lane keeps in registers between its passes over a row. The rest of a longer row is read again.
+/// Loads, of all arrays together, that a lane keeps in registers between passes. The rest of a longer row is read
+/// again.
 inline constexpr int row_cache = 4;
 inline constexpr int row_block_limit = 1024;
 

@@ -43,10 +43,15 @@ const Kernel& with_bits(size_t bytes, Body body) {
 
 /// `from` is aligned to the whole pack, as `to` is below.
 template <int Width, class T>
-WICK_DEVICE Pack<T, Width> load(const T* from) {
+WICK_DEVICE Bits<sizeof(T) * Width> load_bits(const T* from) {
   using Whole = Bits<sizeof(T) * Width>;
   expect_aligned(from, alignof(Whole));
-  return bits_as<Pack<T, Width>>(*reinterpret_cast<const Whole*>(from));
+  return *reinterpret_cast<const Whole*>(from);
+}
+
+template <int Width, class T>
+WICK_DEVICE Pack<T, Width> load(const T* from) {
+  return bits_as<Pack<T, Width>>(load_bits<Width>(from));
 }
 
 template <int Width, class T>

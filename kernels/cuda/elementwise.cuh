@@ -16,6 +16,13 @@ constexpr size_t largest_size() {
   return largest;
 }
 
+/// An input as loaded. The two kinds of load have registers of their own, since the later would wait for the earlier.
+template <class T, int Width>
+struct Fetched {
+  Bits<sizeof(T) * Width> pack;
+  T repeated;
+};
+
 template <class Formula, Variant variant, class Out, class Positions, class... In>
 struct Elementwise;
 
@@ -30,31 +37,35 @@ struct Elementwise<Formula, variant, Out, std::integer_sequence<int, Position...
 
   WICK_DEVICE static bool is_scalar(const Arguments& args, int input) { return (args.scalars >> input & 1) != 0; }
 
-  /// Nothing is converted here, so that all of a thread's loads are in flight before it waits for one.
-  template <class T, int Width>
-  WICK_DEVICE static Pack<T, Width> fetch(const Arguments& args, int input, uint32_t offset) {
-    Pack<T, Width> pack{};
-    if (is_scalar(args, input)) return pack;
-    const T* from = reinterpret_cast<const T*>(args.inputs[input]) + offset;
-    if (Width == 1 || args.walk.strides[0][input + 1] != 0) return load<Width>(from);
-    const T repeated = *from;
-    WICK_UNROLL
-    for (T& element : pack.at) element = repeated;
-    return pack;
+  /// Whether one value serves a whole pack. A scalar's strides are 0.
+  template <int Width>
+  WICK_DEVICE static bool repeats(const Arguments& args, int input) {
+    return Width == 1 || args.walk.strides[0][input + 1] == 0;
   }
 
-  template <class T>
-  WICK_DEVICE static Compute<T> operand(const Arguments& args, int input, T fetched) {
+  /// Nothing loaded is touched here, so that all of a thread's loads are in flight before it waits for one.
+  template <class T, int Width>
+  WICK_DEVICE static Fetched<T, Width> fetch(const Arguments& args, int input, uint32_t offset) {
+    Fetched<T, Width> fetched{};
+    const T* from = reinterpret_cast<const T*>(args.inputs[input]) + offset;
+    if (!repeats<Width>(args, input)) fetched.pack = load_bits<Width>(from);
+    if (repeats<Width>(args, input) && !is_scalar(args, input)) fetched.repeated = *from;
+    return fetched;
+  }
+
+  template <class T, int Width>
+  WICK_DEVICE static Compute<T> operand(const Arguments& args, int input, const Fetched<T, Width>& fetched, int i) {
     const auto scalar = bits_as<Compute<T>>(static_cast<Bits<sizeof(Compute<T>)>>(args.inputs[input]));
-    return is_scalar(args, input) ? scalar : widen(fetched);
+    const Compute<T> repeated = is_scalar(args, input) ? scalar : widen(fetched.repeated);
+    const Compute<T> own = widen(bits_as<Pack<T, Width>>(fetched.pack).at[i]);
+    return repeats<Width>(args, input) ? repeated : own;
   }
 
   template <int Width>
-  WICK_DEVICE static Pack<Out, Width> apply(const Arguments& args, const Pack<In, Width>&... packs) {
+  WICK_DEVICE static Pack<Out, Width> apply(const Arguments& args, const Fetched<In, Width>&... inputs) {
     Pack<Out, Width> results;
     WICK_UNROLL
-    for (int i = 0; i < Width; ++i)
-      results.at[i] = convert<Out>(Formula::value(operand(args, Position, packs.at[i])...));
+    for (int i = 0; i < Width; ++i) results.at[i] = convert<Out>(Formula::value(operand(args, Position, inputs, i)...));
     return results;
   }
 
@@ -83,9 +94,10 @@ struct Elementwise<Formula, variant, Out, std::integer_sequence<int, Position...
   }
 
   template <int Items>
-  WICK_DEVICE static void finish_strided(const Arguments& args, uint32_t index, uint32_t offset, Pack<In, 1>... packs) {
+  WICK_DEVICE static void finish_strided(const Arguments& args, uint32_t index, uint32_t offset,
+                                         Fetched<In, 1>... inputs) {
     if constexpr (Items > 1) run_strided<Items - 1>(args, index + block_size);
-    store(static_cast<Out*>(args.out) + offset, apply<1>(args, packs...));
+    store(static_cast<Out*>(args.out) + offset, apply<1>(args, inputs...));
   }
 
   WICK_DEVICE static void run(const Arguments& args) {

@@ -9,11 +9,12 @@
 namespace wick::kernels::WICK_TARGET {
 
 /// One lane's share of a row in each of `Arrays` arrays. The lanes take the row's loads in turn, and each keeps its
-/// first `row_cache` of them in registers. All threads of a block call `largest` and `sum`.
+/// first few of them in registers. All threads of a block call `largest` and `sum`.
 template <class T, Variant variant, int Arrays = 1>
 class Row {
  public:
   static constexpr int width = width_of(variant, sizeof(T));
+  static constexpr int cached = row_cache / Arrays;
   using Value = Compute<T>;
   using Values = Pack<Value, Arrays>;
 
@@ -21,7 +22,7 @@ class Row {
   WICK_DEVICE Row(Pack<const T*, Arrays> starts, uint64_t length, uint64_t stride, Lanes lanes)
       : starts_(starts), length_(length), stride_(width > 1 ? 1 : stride), lanes_(lanes) {
     WICK_UNROLL
-    for (int i = 0; i < row_cache; ++i) cache_[i] = position(i) < length_ ? fetch(position(i)) : Loads{};
+    for (int i = 0; i < cached; ++i) cache_[i] = position(i) < length_ ? fetch(position(i)) : Loads{};
   }
 
   /// The largest element of the first array, passing over NaN.
@@ -88,11 +89,11 @@ class Row {
   template <class Visitor>
   WICK_DEVICE void visit(Visitor visitor) const {
     WICK_UNROLL
-    for (int i = 0; i < row_cache; ++i) {
+    for (int i = 0; i < cached; ++i) {
       if (position(i) < length_) visitor(position(i), cache_[i]);
     }
     WICK_NO_UNROLL
-    for (uint64_t first = position(row_cache); first < length_; first += lanes_.count() * width)
+    for (uint64_t first = position(cached); first < length_; first += lanes_.count() * width)
       visitor(first, fetch(first));
   }
 
@@ -100,7 +101,7 @@ class Row {
   uint64_t length_;
   uint64_t stride_;
   Lanes lanes_;
-  Loads cache_[row_cache];
+  Loads cache_[cached];
 };
 
 /// `exp`, as precise as a result of type `T` can show.

@@ -187,12 +187,12 @@ int64_t plan_scan_segment(const Shape& shape, const DeviceLimits& limits) {
   return fills_gpu || shape[1] <= 2 * segment ? shape[1] : segment;
 }
 
-RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses) {
+RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses, int inputs) {
   const size_t item_bytes = element_size(dtype);
   const bool adjacent = shape[2] == 1;
   const bool aligned = (addresses | shape[1] * item_bytes) % vector_bytes == 0;
   const Variant variant = adjacent && aligned ? Variant::vector : Variant::strided;
-  const int64_t wanted = divide_up(shape[1], kernels::row_cache * width_of(variant, item_bytes));
+  const int64_t wanted = divide_up(shape[1], kernels::row_cache / inputs * width_of(variant, item_bytes));
   const auto [lanes, grid] = share_jobs(shape[0] * shape[2], wanted, adjacent, kernels::row_block_limit);
   return {variant, lanes, grid};
 }

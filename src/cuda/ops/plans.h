@@ -45,7 +45,7 @@ struct RowPlan {
 };
 
 /// For passes along the middle of contiguous [outer, length, inner] arrays. `addresses` is the bitwise or of theirs.
-RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses);
+RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses, int inputs = 1);
 
 struct IndexPlan {
   size_t item_bytes;

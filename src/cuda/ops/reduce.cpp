@@ -46,8 +46,8 @@ void run_scan(Launch& launch, DType dtype, const Shape& shape, void* out, const 
 
 /// Forward if there is no `gradient`.
 void run_softmax(const View& out, const View& in, const View& gradient, bool log) {
-  const RowPlan plan =
-      plan_rows(in.shape, in.dtype, address_of(out.data) | address_of(in.data) | address_of(gradient.data));
+  const uintptr_t addresses = address_of(out.data) | address_of(in.data) | address_of(gradient.data);
+  const RowPlan plan = plan_rows(in.shape, in.dtype, addresses, gradient ? 2 : 1);
   const kernels::SoftmaxArguments arguments{.out = out.data,
                                             .in = in.data,
                                             .gradient = gradient.data,
