@@ -1,6 +1,7 @@
 # Compiler settings for wick's own targets. None of them reaches a program that links wick.
 
 option(WICK_WERROR "Treat warnings as errors" OFF)
+option(WICK_PRECOMPILE_HEADERS "Precompile common headers for the tests and sanitizer builds" OFF)
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -17,6 +18,10 @@ if(PROJECT_IS_TOP_LEVEL)
     # Relative paths let checkouts in different folders share one cache.
     set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
                                     ${WICK_CCACHE})
+    if(WICK_PRECOMPILE_HEADERS)
+      # Without this, ccache passes on every file that uses a precompiled header.
+      list(INSERT CMAKE_CXX_COMPILER_LAUNCHER 3 CCACHE_SLOPPINESS=pch_defines,time_macros)
+    endif()
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
 endif()
