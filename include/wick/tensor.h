@@ -44,7 +44,7 @@ class Tensor {
   Tensor& operator=(const Tensor& other) & noexcept;
   Tensor& operator=(Tensor&& other) & noexcept;
   /// Assigning to a temporary, as in `a[0] = b`, writes through with broadcasting. It throws if nothing else could see
-  /// the write, as in `(a + b) = c`.
+  /// the write, as in `(a + b) = c` or `a[mask][0] = c`.
   void operator=(const Tensor& source) &&;
   void operator=(Scalar value) &&;
 
@@ -80,12 +80,17 @@ class Tensor {
   Tensor squeeze() const;
   Tensor squeeze(int64_t dim) const;
   Tensor unsqueeze(int64_t dim) const;
-  Tensor operator[](const Index& index) const;
-  Tensor operator[](std::initializer_list<Index> indices) const;
+  Tensor operator[](const Index& index) const&;
+  Tensor operator[](std::initializer_list<Index> indices) const&;
 
   /// A copy of the rows that an integer tensor names, or of the elements where a boolean mask is true; assigning to it
   /// writes into this tensor. A mask on a GPU waits, to learn the count; `masked_fill_` does not.
-  Selection operator[](const Tensor& indices) const;
+  Selection operator[](const Tensor& indices) const&;
+
+  // Indexing a temporary lets go of it, which is how an assignment to the result can tell that it would be lost.
+  Tensor operator[](const Index& index) &&;
+  Tensor operator[](std::initializer_list<Index> indices) &&;
+  Selection operator[](const Tensor& indices) &&;
 
   // Copies and conversions. Gradients flow through all of them.
 
@@ -146,10 +151,14 @@ class Tensor {
   const Tensor& sub_(const Operand& other) const;
   const Tensor& mul_(const Operand& other) const;
   const Tensor& div_(const Operand& other) const;
-  Tensor& operator+=(const Operand& other);
-  Tensor& operator-=(const Operand& other);
-  Tensor& operator*=(const Operand& other);
-  Tensor& operator/=(const Operand& other);
+  Tensor& operator+=(const Operand& other) &;
+  Tensor& operator-=(const Operand& other) &;
+  Tensor& operator*=(const Operand& other) &;
+  Tensor& operator/=(const Operand& other) &;
+  void operator+=(const Operand& other) &&;
+  void operator-=(const Operand& other) &&;
+  void operator*=(const Operand& other) &&;
+  void operator/=(const Operand& other) &&;
 
   // Gradients. See also autograd.h.
 

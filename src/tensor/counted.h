@@ -19,7 +19,8 @@ class Counted {
   void retain() const noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
   /// Whether that was the last reference. The sole owner needs no locked instruction to learn so.
   bool release() const noexcept { return is_unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
-  bool is_unique() const noexcept { return references_.load(std::memory_order_acquire) == 1; }
+  int owners() const noexcept { return references_.load(std::memory_order_acquire); }
+  bool is_unique() const noexcept { return owners() == 1; }
 
  private:
   mutable std::atomic<int> references_{1};

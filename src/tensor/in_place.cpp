@@ -62,11 +62,10 @@ void update(const Tensor& target, const Operand& other, const Kernel& kernel, Bi
   note_written(target);
 }
 
-void check_write_is_seen(const Tensor& target) {
-  const TensorImpl& self = impl(target);
-  WICK_CHECK(!self.is_unique() || !self.storage->is_unique() || self.storage->is_borrowed(), value,
-             "the target is a temporary ", self.dtype, self.shape,
-             " that is no view of another tensor, so the write would be lost; assign to a name or to a view");
+const Tensor& seen_from(const char* op, const Tensor& target) {
+  const Call call(op);
+  check_write_is_seen(target);
+  return target;
 }
 
 }  // namespace
@@ -149,24 +148,29 @@ const Tensor& Tensor::div_(const Operand& other) const {
   return *this;
 }
 
-Tensor& Tensor::operator+=(const Operand& other) {
+Tensor& Tensor::operator+=(const Operand& other) & {
   add_(other);
   return *this;
 }
 
-Tensor& Tensor::operator-=(const Operand& other) {
+Tensor& Tensor::operator-=(const Operand& other) & {
   sub_(other);
   return *this;
 }
 
-Tensor& Tensor::operator*=(const Operand& other) {
+Tensor& Tensor::operator*=(const Operand& other) & {
   mul_(other);
   return *this;
 }
 
-Tensor& Tensor::operator/=(const Operand& other) {
+Tensor& Tensor::operator/=(const Operand& other) & {
   div_(other);
   return *this;
 }
+
+void Tensor::operator+=(const Operand& other) && { seen_from("add_", *this).add_(other); }
+void Tensor::operator-=(const Operand& other) && { seen_from("sub_", *this).sub_(other); }
+void Tensor::operator*=(const Operand& other) && { seen_from("mul_", *this).mul_(other); }
+void Tensor::operator/=(const Operand& other) && { seen_from("div_", *this).div_(other); }
 
 }  // namespace wick

@@ -209,9 +209,15 @@ Tensor Tensor::unsqueeze(int64_t dim) const {
   return view(sizes);
 }
 
-Tensor Tensor::operator[](const Index& index) const { return (*this)[std::initializer_list<Index>{index}]; }
+Tensor Tensor::operator[](const Index& index) const& { return (*this)[std::initializer_list<Index>{index}]; }
+Tensor Tensor::operator[](const Index& index) && { return std::move(*this)[std::initializer_list<Index>{index}]; }
 
-Tensor Tensor::operator[](std::initializer_list<Index> indices) const {
+Tensor Tensor::operator[](std::initializer_list<Index> indices) && {
+  const Tensor source = std::move(*this);
+  return source[indices];
+}
+
+Tensor Tensor::operator[](std::initializer_list<Index> indices) const& {
   const Call call("operator[]");
   const Shape sizes = shape();
   const auto count = [&](Index::Kind kind) {
@@ -224,6 +230,8 @@ Tensor Tensor::operator[](std::initializer_list<Index> indices) const {
 
   Tensor result = *this;
   int64_t dim = 0;
+  // New axes come last, so that the rank never passes that of the result.
+  Dims new_axes;
   for (const Index& index : indices) {
     switch (index.kind()) {
       case Index::Kind::position:
@@ -233,13 +241,14 @@ Tensor Tensor::operator[](std::initializer_list<Index> indices) const {
         result = result.slice(dim++, index.range().start, index.range().end, index.range().step);
         break;
       case Index::Kind::new_axis:
-        result = result.unsqueeze(dim++);
+        new_axes.push_back(dim + new_axes.size());
         break;
       case Index::Kind::ellipsis:
         dim += sizes.size() - named;
         break;
     }
   }
+  for (const int64_t axis : new_axes) result = result.unsqueeze(axis);
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/transfer.h"
 
@@ -55,6 +56,14 @@ void check_writable(const Tensor& target) {
   const TensorImpl& self = impl(target);
   WICK_CHECK(!overlaps_itself(self.shape, self.strides), value, "cannot write in place to shape ", self.shape,
              " with strides ", self.strides, ", whose elements overlap in memory, as after expand(); clone() it first");
+}
+
+void check_write_is_seen(const Tensor& target) {
+  const TensorImpl& self = impl(target);
+  const bool owns_base = self.autograd && self.autograd->base.defined() && impl(self.autograd->base).is_unique();
+  WICK_CHECK(!self.is_unique() || self.storage->owners() > (owns_base ? 2 : 1) || self.storage->is_borrowed(), value,
+             "the target is a temporary ", self.dtype, self.shape,
+             " that is no view of a lasting tensor, so the write would be lost; assign to a name or to its view");
 }
 
 }  // namespace wick::detail

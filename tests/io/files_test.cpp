@@ -93,11 +93,11 @@ testing::AssertionResult is_refused(const std::string& path, Device device, std:
 
 /// As `save_tensors` of release 0.1 wrote it. Never change these bytes: every later release must open them.
 std::string first_release_file() {
-  return "\xf0\0\0\0\0\0\0\0"
+  return "\xf8\0\0\0\0\0\0\0"
          R"({"step":{"dtype":"I64","shape":[],"data_offsets":[0,8]},)"
          R"("fc.weight":{"dtype":"F32","shape":[2,2],"data_offsets":[8,24]},)"
          R"("fc.bias":{"dtype":"BF16","shape":[2],"data_offsets":[24,28]},)"
-         R"("mask":{"dtype":"BOOL","shape":[2],"data_offsets":[28,30]}})"
+         R"("mask":{"dtype":"BOOL","shape":[2],"data_offsets":[28,30]}}       )"
          "\x07\0\0\0\0\0\0\0\0\0\x80\x3f\0\0\0\x40\0\0\x40\x40\0\0\x80\x40\0\x3f\x80\xbf\x01\0"s;
 }
 

@@ -158,6 +158,7 @@ TEST_P(BadInput, MoreThanEightDimensions) {
   EXPECT_REFUSED(full_rank[counting({1, 1}, int64)], shape, "8");
   EXPECT_HOLDS(matmul(full_rank, values({3, 4})), 4);
   EXPECT_HOLDS((full_rank[{new_axis, 0}]), 0, 1);
+  EXPECT_EQ((full_rank[{new_axis, ellipsis, 1}]).dim(), 8);
 }
 
 TEST_P(BadInput, PositionsOutOfRange) {

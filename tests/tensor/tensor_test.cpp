@@ -250,7 +250,12 @@ TEST_P(Indexing, AnAssignmentThatNothingCouldSeeThrows) {
   EXPECT_THROW(x[x > 0][0] = 9, Error);
   EXPECT_THROW(x[integers({0})][integers({0})] = 9, Error);
   EXPECT_THROW(x[x > 0][0] += 9, Error);
+  EXPECT_THROW((x + 1)[x > 0] = 9, Error);
   EXPECT_HOLDS(x, 0, 1, 2, 3);
+  x[0][1] = 9;
+  x.detach()[1][0] += 5;
+  x[1][integers({1})] *= 2;
+  EXPECT_HOLDS(x, 0, 9, 7, 6);
 }
 
 WICK_SUITE_ON_EACH_DEVICE(InPlace);

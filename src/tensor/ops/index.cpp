@@ -98,6 +98,7 @@ struct Rows {
 };
 
 void put(const Tensor& origin, const Tensor& indices, const Tensor& source) {
+  check_write_is_seen(origin);
   check_writable(origin);
   const Rows rows(origin, indices);
   const Tensor trimmed = without_leading_ones(source, rows.result.size());
@@ -159,7 +160,12 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
   return index.dim() == 0 ? result.view({}) : result;
 }
 
-Selection Tensor::operator[](const Tensor& indices) const {
+Selection Tensor::operator[](const Tensor& indices) && {
+  const Tensor source = std::move(*this);
+  return source[indices];
+}
+
+Selection Tensor::operator[](const Tensor& indices) const& {
   const Call call("operator[]");
   const Rows rows(*this, indices);
   const Tensor table = shape() == rows.table ? *this : reshape(rows.table);
@@ -181,6 +187,7 @@ void Selection::operator=(Scalar value) && {
   const Call call("operator=");
   check_fits(value, origin_.dtype());
   if (indices_.dtype() != boolean) return put(origin_, indices_, filled({}, value, origin_.dtype(), origin_.device()));
+  check_write_is_seen(origin_);
   Shape shape = indices_.shape();
   while (shape.size() < origin_.dim()) shape.push_back(1);
   origin_.masked_fill_(indices_.to(origin_.device()).view(shape), value);
