@@ -52,7 +52,8 @@ class Stream {
   std::shared_ptr<detail::Queue> queue_;
 };
 
-/// The stream that all threads use for `device` when under no guard.
+/// The stream that this thread uses for `device` when under no guard. Threads are spread over eight, so that they can
+/// launch at the same time.
 Stream default_stream(Device device = cuda);
 /// The stream that this thread's ops on `device` go to.
 Stream current_stream(Device device = cuda);

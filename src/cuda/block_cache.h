@@ -92,7 +92,7 @@ class BlockCache {
     size_t parked_bytes = 0;
   };
 
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   // These need `mutex_`; those that take the lock drop it while they wait.
   Pool& pool_of(Queue* queue);
@@ -107,7 +107,7 @@ class BlockCache {
   size_t segment_for(size_t size) const;
 
   Settings settings_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::pmr::unsynchronized_pool_resource nodes_;  ///< Recycles all bookkeeping, so the steady state needs no heap.
   std::pmr::polymorphic_allocator<> blocks_{&nodes_};
   std::list<Pool> pools_;

@@ -1,11 +1,39 @@
 #include "src/cuda/context.h"
 
+#include <unistd.h>
+
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/host_wait.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
 
 namespace wick::detail {
+namespace {
+
+std::atomic<int> threads_in_lane[lane_count] = {};
+// Outlives the claim below, for the destructors of other thread-locals.
+constinit thread_local int own_lane = -1;
+
+struct LaneClaim {
+  LaneClaim() {
+    for (int crowd = 0;; ++crowd) {
+      for (own_lane = 1; own_lane < lane_count; ++own_lane) {
+        int threads = threads_in_lane[own_lane];
+        if (threads <= crowd && threads_in_lane[own_lane].compare_exchange_strong(threads, threads + 1)) return;
+      }
+    }
+  }
+  ~LaneClaim() { --threads_in_lane[own_lane]; }
+};
+
+}  // namespace
+
+int thread_lane() {
+  if (own_lane >= 0) return own_lane;
+  if (gettid() == getpid()) return own_lane = 0;
+  thread_local const LaneClaim claim;
+  return own_lane;
+}
 
 Context::Context(Runtime& runtime, Driver& driver, int index)
     : runtime_(runtime),
@@ -17,8 +45,15 @@ Context::Context(Runtime& runtime, Driver& driver, int index)
               .parked_limit = size_t{256} << 20,
               .limit = SIZE_MAX,
               .allocate = [this](size_t bytes) { return driver_.allocate(index_, bytes); },
-              .free = [this](void* data, size_t) { driver_.free(index_, data); }}),
-      default_queue_(&queues_.emplace_back(*this, "default stream")) {}
+              .free = [this](void* data, size_t) { driver_.free(index_, data); }}) {
+  default_queues_[0] = &queues_.emplace_back(*this, "default stream");
+}
+
+Queue& Context::default_queue() {
+  const int lane = thread_lane();
+  if (Queue* queue = default_queues_[lane].load(std::memory_order_acquire)) return *queue;
+  return lazy_queue(default_queues_[lane], message("default stream ", lane + 1).c_str());
+}
 
 Queue& Context::lazy_queue(std::atomic<Queue*>& slot, const char* name) {
   if (Queue* queue = slot.load(std::memory_order_acquire)) return *queue;

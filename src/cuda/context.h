@@ -21,6 +21,13 @@ inline constexpr int max_devices = 64;
 /// The queue that a `StreamGuard` has chosen for this thread on each GPU; null for the default.
 inline constinit thread_local Queue* guarded_queue[max_devices] = {};
 
+/// Launches into one stream take turns inside the driver, and four threads that share one are slower than one alone.
+/// So threads are spread over this many default queues, which is also the driver's number of hardware queues.
+inline constexpr int lane_count = 8;
+
+/// Which default queue is this thread's: 0 for the main thread, and for another the one with the fewest threads.
+int thread_lane();
+
 /// One started GPU: its queues and its memory. Never destroyed, so a static tensor can be freed at exit.
 class Context {
  public:
@@ -34,8 +41,9 @@ class Context {
   BlockCache& cache() { return cache_; }
   Stopwatch& stopwatch() { return stopwatch_; }
 
-  Queue& default_queue() { return *default_queue_; }
-  Queue& current_queue() { return guarded_queue[index_] != nullptr ? *guarded_queue[index_] : *default_queue_; }
+  /// This thread's.
+  Queue& default_queue();
+  Queue& current_queue() { return guarded_queue[index_] != nullptr ? *guarded_queue[index_] : default_queue(); }
   /// Uploads have a queue to themselves, and so never stand behind kernels.
   Queue& upload_queue() { return lazy_queue(upload_queue_, "uploads"); }
   /// Copies that leave this GPU, which do wait for the kernels that produce them.
@@ -72,7 +80,7 @@ class Context {
   std::vector<Queue*> idle_queues_;
   std::map<const Queue*, std::weak_ptr<Queue>> leases_;
   std::vector<EventHandle> timed_events_;
-  Queue* default_queue_;
+  std::atomic<Queue*> default_queues_[lane_count] = {};
   std::atomic<Queue*> upload_queue_{nullptr};
   std::atomic<Queue*> download_queue_{nullptr};
   std::atomic<uint64_t> peers_{0};

@@ -14,7 +14,7 @@ namespace wick::detail {
 namespace {
 
 // Up to these sizes, crossing to a copy queue and back costs more than the copy, so it goes beside the kernels.
-#define inline_upload_limit (size_t(tune("INLINE_UP", 4096)))
+constexpr size_t inline_upload_limit = Driver::inline_limit;
 #define inline_download_limit (size_t(tune("INLINE_DOWN", 65536)))
 #define kernel_download_limit (size_t(tune("KERNEL_DOWN", 16384)))
 // From this size, a copy is long enough to get marks of its own, so that nothing waits for it needlessly.
@@ -51,19 +51,11 @@ void copy_directly(Queue& queue, const Region& to, const Region& from, Direction
 }
 
 void upload_inline(Queue& queue, const Region& to, Filler fill) {
-  if (to.bytes <= small_write_limit) {
-    std::byte bytes[small_write_limit];
-    fill(0, bytes, to.bytes);
-    Launch launch(queue);
-    launch.uses(to.storage, Access::write);
-    return write_small(launch, to.data, bytes, to.bytes);
-  }
-  const Ref<Storage> staged = allocate_staging(queue.context().runtime(), to.bytes);
-  fill(0, staged->data(), to.bytes);
+  std::byte bytes[Driver::inline_limit];  // The user's own buffer might be pinned, and would then be read later.
+  fill(0, bytes, to.bytes);
   Launch launch(queue);
   launch.uses(to.storage, Access::write);
-  launch.uses(staged.get(), Access::read);
-  copy_small(launch, to.data, staged->data(), to.bytes);
+  launch.copy(to.data, bytes, to.bytes, Direction::upload);
 }
 
 /// A short download goes behind the work that it has to wait for anyway. All others go on the download queue.

@@ -87,7 +87,9 @@ class Driver {
   virtual void synchronize(EventHandle event) = 0;
   virtual float milliseconds_between(EventHandle start, EventHandle end) = 0;
 
-  /// Host memory is pinned.
+  /// Host memory is pinned, but for an upload of up to `inline_limit` bytes: those go from pageable memory into the
+  /// stream itself, as a kernel's arguments do.
+  static constexpr size_t inline_limit = 4096;
   virtual void copy(void* to, const void* from, size_t bytes, Direction direction, StreamHandle stream) = 0;
   /// Lets copies between the two go directly, where the hardware can; otherwise the driver stages them.
   virtual void enable_peer_access(int device, int peer) = 0;

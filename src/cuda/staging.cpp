@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "src/cuda/allocation.h"
@@ -140,12 +141,13 @@ class Upload {
   alignas(64) std::atomic<uint8_t> flags_[flag_count] = {};
 };
 
-void copy_shared(std::byte* to, const std::byte* from, size_t bytes) {
-  constexpr size_t piece = shared_from;
+void copy_shared(std::byte* to, const std::byte* from, size_t bytes, bool cached) {
+  constexpr size_t piece = size_t{64} << 10;
   std::atomic<size_t> next{0};
-  copy_threads().share(static_cast<int>(std::min<size_t>(copy_helpers(), bytes / piece / 2)), [&](bool) {
+  copy_threads().share(static_cast<int>(std::min<size_t>(copy_helpers(), bytes / shared_from * 2)), [&](bool) {
     for (size_t offset = 0; (offset = next.fetch_add(piece)) < bytes;) {
-      std::memcpy(to + offset, from + offset, std::min(piece, bytes - offset));
+      const size_t count = std::min(piece, bytes - offset);
+      cached ? (void)std::memcpy(to + offset, from + offset, count) : copy_uncached(to + offset, from + offset, count);
     }
   });
 }
@@ -155,8 +157,13 @@ void copy_shared(std::byte* to, const std::byte* from, size_t bytes) {
 void copy_uncached(std::byte* to, const std::byte* from, size_t bytes) {
 #if defined(__x86_64__)
   constexpr size_t line = 64;
-  if (bytes >= smallest_piece && reinterpret_cast<uintptr_t>(to) % line == 0 && tune("NT", 1)) {
-    for (; bytes >= line; bytes -= line, to += line, from += line) {
+  if (bytes >= smallest_piece && tune("NT", 1)) {
+    const size_t head = -reinterpret_cast<uintptr_t>(to) % line;
+    std::memcpy(to, from, head);
+    const size_t ahead = tune("AHEAD", 0);
+    const int hint = tune("HINT", 0);
+    for (bytes -= head, to += head, from += head; bytes >= line; bytes -= line, to += line, from += line) {
+      if (ahead && bytes > ahead) hint ? _mm_prefetch(from + ahead, _MM_HINT_T0) : _mm_prefetch(from + ahead, _MM_HINT_T1);
       const auto* source = reinterpret_cast<const __m128i*>(from);
       const __m128i parts[] = {_mm_loadu_si128(source), _mm_loadu_si128(source + 1), _mm_loadu_si128(source + 2),
                                _mm_loadu_si128(source + 3)};
@@ -172,8 +179,13 @@ void copy_uncached(std::byte* to, const std::byte* from, size_t bytes) {
 void staged_upload(Queue& queue, std::byte* to, size_t bytes, Filler fill) { Upload(queue, to, bytes, fill).run(); }
 
 void staged_download(Queue& queue, std::byte* to, const Region& from) {
-  const auto start = [&](size_t offset) {
-    Ref<Storage> slab = allocate_staging(queue.context().runtime(), std::min(slab_bytes, from.bytes - offset));
+  constexpr size_t in_flight = 3;
+  constexpr size_t larger_than_caches = size_t{32} << 20;
+  // In parts, so that the threads drain one while the bus fills the next.
+  const size_t part = std::clamp(std::bit_floor(from.bytes / 4), size_t{256} << 10, size_t(tune("PART", 2048)) << 10);
+  const auto start = [&](size_t offset) -> Ref<Storage> {
+    if (offset >= from.bytes) return {};
+    Ref<Storage> slab = allocate_staging(queue.context().runtime(), std::min(part, from.bytes - offset));
     {
       Launch launch(queue);
       launch.uses(from.storage, Access::read);
@@ -181,15 +193,17 @@ void staged_download(Queue& queue, std::byte* to, const Region& from) {
       launch.copy(slab->data(), from.data + offset, slab->bytes(), Direction::download);
     }
     TrackedStorage::of(*slab).note_download();
-    if (offset + slab_bytes < from.bytes) queue.mark(queue.now());
+    if (offset + part < from.bytes) queue.mark(queue.now());
     return slab;
   };
-  Ref<Storage> next = start(0);
-  for (size_t offset = 0; offset < from.bytes; offset += slab_bytes) {
-    const Ref<Storage> slab = std::exchange(next, {});
-    if (offset + slab_bytes < from.bytes) next = start(offset + slab_bytes);
+  Ref<Storage> slabs[in_flight];
+  for (size_t i = 0; i < in_flight; ++i) slabs[i] = start(i * part);
+  for (size_t offset = 0; offset < from.bytes; offset += part) {
+    Ref<Storage>& slab = slabs[offset / part % in_flight];
     slab->wait(Access::read);
-    copy_shared(to + offset, slab->data(), slab->bytes());
+    copy_shared(to + offset, slab->data(), slab->bytes(), from.bytes < larger_than_caches);
+    slab = {};
+    slab = start(offset + in_flight * part);
   }
 }
 

@@ -10,7 +10,7 @@
 
 namespace wick::detail {
 
-/// `memcpy` that writes past the CPU's caches, for bytes that only the GPU will read.
+/// `memcpy` that writes past the CPU's caches, for bytes that it will not read soon.
 void copy_uncached(std::byte* to, const std::byte* from, size_t bytes);
 
 /// Returns once all bytes have been taken from `fill` and their copies are queued. The caller's `Launch` on `queue`

@@ -14,7 +14,8 @@ Uses TrackedStorage::conflicts(Access access, const Queue* except) {
     uint64_t& epoch = access == Access::read ? entry.written : entry.used;
     if (epoch == open_ended) epoch = entry.queue->now();
     if (entry.written > entry.used) entry.written = entry.used;
-    if (!entry.queue->is_known_done(epoch)) uses.push_back({entry.queue, epoch});
+    // The first test spares readers of shared weights a look at each other's queues.
+    if (epoch != 0 && !entry.queue->is_known_done(epoch)) uses.push_back({entry.queue, epoch});
   }
   return uses;
 }

@@ -36,6 +36,26 @@ TEST_P(Streams, GuardsNestAndBelongToOneThread) {
   EXPECT_TRUE(throws(ErrorKind::device, {"Stream", "cpu"}, [] { const gpu::Stream none(cpu); }));
 }
 
+TEST_P(Streams, ThreadsHaveTheirOwnDefaultStreamAndStillHandTensorsOver) {
+  const gpu::Stream mine = gpu::default_stream();
+  keep_busy(20);
+  Tensor x = ones({5000}, cuda);
+  const void* reused = nullptr;
+  std::thread([&] {
+    const gpu::Stream second = gpu::default_stream();
+    EXPECT_FALSE(second == mine);
+    keep_busy(40);
+    x = x * 2;
+    std::thread([&] {
+      EXPECT_FALSE(gpu::default_stream() == mine || gpu::default_stream() == second);
+      x += 1;
+    }).join();
+    reused = second.native();
+  }).join();
+  EXPECT_TRUE(is_all((x * 3).to(cpu), 9));
+  std::thread([&] { EXPECT_EQ(gpu::default_stream().native(), reused); }).join();
+}
+
 TEST_P(Streams, ADroppedStreamIsReused) {
   const void* native = gpu::Stream().native();
   EXPECT_EQ(gpu::Stream().native(), native);

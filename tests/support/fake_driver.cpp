@@ -201,11 +201,15 @@ void FakeDriver::copy(void* to, const void* from, size_t bytes, Direction direct
   const bool up = direction == Direction::upload, down = direction == Direction::download;
   ++(up ? counts_.uploads : down ? counts_.downloads : counts_.peer_copies);
   if (up || down) (up ? counts_.bytes_up : counts_.bytes_down) += bytes;
+  std::vector<std::byte> taken;
+  if (up && bytes <= inline_limit && owner_of(from, bytes) != pinned) {
+    taken.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
+  }
   const auto run = [=, this] {
-    const int target = owner_of(to, bytes), source = owner_of(from, bytes);
+    const int target = owner_of(to, bytes), source = taken.empty() ? owner_of(from, bytes) : pinned;
     ASSERT_TRUE((down ? target == pinned : target >= 0) && (up ? source == pinned : source >= 0))
         << "a copy ran on memory that was freed, not pinned, or on the wrong side";
-    std::memcpy(to, from, bytes);
+    std::memcpy(to, taken.empty() ? from : taken.data(), bytes);
   };
   enqueue(stream, {{}, run});
 }
