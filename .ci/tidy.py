@@ -25,8 +25,10 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT_FLAGS = ("-I", "-D", "-U", "-std=", "-m", "-fno-exceptions")
 KEPT_FLAGS_WITH_VALUE = ("-isystem", "-include")
 BATCH_LINES = 4000  # Small enough that the cores finish together.
-# A tenth of the analyzer's usual budget per function. In a test, the rest goes to the branches of GoogleTest's macros.
-TEST_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
+# A tenth of the analyzer's usual budget per function, which keeps CI short.
+ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
+# In a test it would follow little but the branches of GoogleTest's macros, and it takes their pointers for leaks.
+TEST_CHECKS = "--checks=-clang-analyzer-*"
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Unit:
 
     def find_inputs(self) -> list[Path]:
         """Every file that it reads; none if it does not preprocess, which clang-tidy then reports."""
-        rule = run("g++", "-M", *(flag for flag in self.flags if flag not in TEST_FLAGS), str(self.path)).stdout
+        rule = run("g++", "-M", *self.flags, str(self.path)).stdout
         self.inputs = [Path(name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
         return self.inputs
 
@@ -66,7 +68,7 @@ class Batch:
             joined.write(self._text)
             joined.flush()
             source = joined.name if len(self.units) > 1 else str(self.units[0].path)
-            flags = [*self.units[0].flags, "-ferror-limit=0"]
+            flags = [*self.units[0].flags, *ANALYZER_FLAGS, "-ferror-limit=0"]
             result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
         if result.returncode == 0:
             return ""
@@ -105,7 +107,8 @@ def host_flags(build: Path) -> dict[Path, list[str]]:
     flags: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         # clang cannot read g++'s precompiled header, and each file must include what it uses.
-        words = shlex.split(re.sub(r"-include \S*cmake_pch\S*", "", entry["command"]))
+        command = re.sub(r"-include \S*cmake_pch\S*", "", entry["command"])
+        words = shlex.split(command.replace("-isystem/", "-isystem /"))
         if "-forward-unknown-to-host-compiler" in words:
             continue
         kept = ["-x", "c++"]
@@ -145,8 +148,7 @@ def find_units(build: Path, prefixes: list[str], pool: ThreadPoolExecutor) -> li
             else:
                 print(f"not checked: {path.relative_to(ROOT)}, for want of PyTorch's headers (WICK_TORCH names them)")
         elif path.suffix in (".cpp", ".cu"):
-            extra = TEST_FLAGS if path.name.endswith("_test.cpp") else ()
-            units.append(Unit(path, [*known.get(path, default), *extra]))
+            units.append(Unit(path, known.get(path, default)))
     included = {path for inputs in pool.map(Unit.find_inputs, units) for path in inputs}
     if prefixes == [""]:
         units += [Unit(path, default) for path in files if path.suffix in (".h", ".cuh") and path not in included]
@@ -185,7 +187,8 @@ def main() -> int:
     def count_failing(batch: Batch) -> int:
         failing = 0
         for part in batch.without_clashes():
-            if findings := part.tidy():
+            is_test = part.units[0].path.is_relative_to(ROOT / "tests")
+            if findings := part.tidy(*[TEST_CHECKS] * is_test):
                 print(findings, flush=True)
                 failing += 1
             else:

@@ -1,12 +1,9 @@
-# Precompiles the headers that most files parse, to shorten CI. Include it after all targets.
-#
-# The library's is for sanitizer builds only: the ordinary ones share ccache entries between CUDA toolkits, and show
-# that each file includes what it uses.
+# Precompiles the standard headers that most files parse, which is a third of their time. Include it after all targets.
+# clang-tidy runs without them, and so shows that each file includes what it uses.
 
-if(WICK_SANITIZE)
-  target_precompile_headers(wick_objects PRIVATE <algorithm> <atomic> <chrono> <cmath> <condition_variable> <functional>
-                            <map> <memory> <mutex> <optional> <span> <string> <thread> <unordered_map> <vector>)
-endif()
+target_precompile_headers(wick_objects PRIVATE <algorithm> <array> <atomic> <bit> <chrono> <cmath> <condition_variable>
+                          <deque> <functional> <map> <memory> <mutex> <optional> <span> <string> <thread>
+                          <unordered_map> <vector>)
 
 if(WICK_BUILD_TESTS)
   get_directory_property(test_programs DIRECTORY tests BUILDSYSTEM_TARGETS)

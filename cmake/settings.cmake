@@ -1,7 +1,6 @@
 # Compiler settings for wick's own targets. None of them reaches a program that links wick.
 
 option(WICK_WERROR "Treat warnings as errors" OFF)
-option(WICK_PRECOMPILE_HEADERS "Precompile common headers for the tests and sanitizer builds" OFF)
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -15,13 +14,9 @@ if(PROJECT_IS_TOP_LEVEL)
 
   find_program(WICK_CCACHE ccache)
   if(WICK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    # Relative paths let checkouts in different folders share one cache.
+    # Relative paths let checkouts in different folders share one cache. The sloppiness lets it take precompiled headers.
     set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-                                    ${WICK_CCACHE})
-    if(WICK_PRECOMPILE_HEADERS)
-      # Without this, ccache passes on every file that uses a precompiled header.
-      list(INSERT CMAKE_CXX_COMPILER_LAUNCHER 3 CCACHE_SLOPPINESS=pch_defines,time_macros)
-    endif()
+                                    CCACHE_SLOPPINESS=pch_defines,time_macros ${WICK_CCACHE})
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
 endif()

@@ -54,14 +54,17 @@ struct Pow {
   template <class T> WICK_HD static T value(T a, T b) { return pow(a, b); }
 };
 
+template <class T>
+WICK_HD auto is_nan(T x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
 struct Maximum {
   static constexpr Traits traits{.name = "maximum", .arity = 2, .dtypes = Domain::numbers};
-  template <class T> WICK_HD static T value(T a, T b) { return where(a != a, a, where(b < a, a, b)); }
+  template <class T> WICK_HD static T value(T a, T b) { return where(is_nan(a), a, where(b < a, a, b)); }
 };
 
 struct Minimum {
   static constexpr Traits traits{.name = "minimum", .arity = 2, .dtypes = Domain::numbers};
-  template <class T> WICK_HD static T value(T a, T b) { return where(a != a, a, where(a < b, a, b)); }
+  template <class T> WICK_HD static T value(T a, T b) { return where(is_nan(a), a, where(a < b, a, b)); }
 };
 
 struct Eq {

@@ -2,8 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <iosfwd>
-#include <string>
+#include <iosfwd>  // It declares std::string too, and <string> would double the time of most kernel files in nvcc.
 #include <type_traits>
 
 #include <wick/export.h>

@@ -20,13 +20,8 @@ struct CopySmallArguments {
   std::byte* to;
   const std::byte* from;
   uint32_t bytes;
-  uint32_t unit;  ///< Bytes per thread: 16, 4 or 1, to which both pointers are aligned.
-};
-
-struct WriteSmallArguments {
-  std::byte* to;
-  uint32_t bytes;
-  uint32_t words[64];
+  uint32_t unit;     ///< Bytes per thread: 16, 4 or 1, to which both pointers are aligned.
+  uint32_t* landed;  ///< If not null, a word of host memory to set once the bytes are there. Only for one block.
 };
 
 struct FillArguments {

@@ -4,10 +4,14 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
 add_library(wick_cuda_kernels OBJECT ${kernel_sources})
 wick_set_options(wick_cuda_kernels)
 # CMake 3.25 ignores CUDA_STANDARD 20. Two warnings object to ordinary templates: 186 to `x < 0` for an unsigned type,
-# and 445 to `[]<class T>() {}`.
-target_compile_options(wick_cuda_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-fvisibility=hidden
+# and 445 to `[]<class T>() {}`. The host side is only stubs and lookups, which take longer to optimise than it is worth.
+target_compile_options(wick_cuda_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-fvisibility=hidden,-Og
                        --diag-suppress=186,445 $<$<BOOL:${WICK_WERROR}>:--Werror=all-warnings> ${WICK_NVCC_OPTIONS})
 list(APPEND wick_object_files $<TARGET_OBJECTS:wick_cuda_kernels>)
 
-target_include_directories(wick_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+# Only these files get NVIDIA's headers, so builds with any toolkit, or none, share the others in ccache.
+file(GLOB nvidia_sources ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/*.cpp)
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND "-isystem" OUTPUT_VARIABLE toolkit_includes)
+list(REMOVE_ITEM toolkit_includes -isystem/usr/include)
+set_source_files_properties(${nvidia_sources} PROPERTIES COMPILE_OPTIONS "${toolkit_includes}")
 list(APPEND wick_private_libraries CUDA::cudart_static)

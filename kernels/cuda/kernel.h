@@ -2,7 +2,6 @@
 
 // What the host knows of a GPU kernel. Plain C++: launching needs no nvcc.
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,7 +12,7 @@ struct Kernel {
   const void* entry;
   const char* name;
   /// Bit i is set once GPU i has loaded it. Loading can take long, so the first launch counts as a wait.
-  mutable std::atomic<uint64_t> loaded_on{0};
+  mutable uint64_t loaded_on = 0;  // Reached through `std::atomic_ref`.
 };
 
 struct Grid {

@@ -26,7 +26,6 @@ const Kernel& gemm_kernel(DType dtype, GemmVariant variant) {
 
 const KernelLibrary& library() {
   static constexpr KernelLibrary lookups{.copy_small = copy_small_kernel,
-                                         .write_small = write_small_kernel,
                                          .fill = fill_kernel,
                                          .arange = arange_kernel,
                                          .random = any_random_kernel,

@@ -28,7 +28,6 @@ struct GemmVariant {
 
 struct KernelLibrary {
   const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
-  const Kernel& (*write_small)();                 ///< `WriteSmallArguments`
   const Kernel& (*fill)();                        ///< `FillArguments`
   const Kernel& (*arange)(DType);                 ///< `ArangeArguments`
   const Kernel& (*random)(Distribution, DType);   ///< `RandomArguments`

@@ -21,27 +21,17 @@ struct CopySmall {
   }
 
   WICK_DEVICE static void run(const Arguments& args) {
-    if (args.unit == vector_bytes) return move<vector_bytes>(args);
-    if (args.unit == 4) return move<4>(args);
-    move<1>(args);
-  }
-};
-
-/// A thread writes one byte.
-struct WriteSmall {
-  using Arguments = WriteSmallArguments;
-  static constexpr const char* name = "write_small";
-  static constexpr int max_threads = sizeof(Arguments::words);
-
-  WICK_DEVICE static void run(const Arguments& args) {
-    const uint32_t at = thread_index();
-    if (at < args.bytes) args.to[at] = static_cast<std::byte>(args.words[at / 4] >> at % 4 * 8 & 0xff);
+    args.unit == vector_bytes ? move<vector_bytes>(args) : args.unit == 4 ? move<4>(args) : move<1>(args);
+    if (args.landed == nullptr) return;
+    barrier();
+    if (thread_index() != 0) return;
+    fence_to_host();
+    *static_cast<volatile uint32_t*>(args.landed) = 1;
   }
 };
 
 }  // namespace
 
 const Kernel& copy_small_kernel() { return kernel<CopySmall>(); }
-const Kernel& write_small_kernel() { return kernel<WriteSmall>(); }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -4,11 +4,12 @@
 
 #include <cstdint>
 
-#include <wick/shape.h>
-
 #include "kernels/element.h"
 
 namespace wick::kernels {
+
+/// As in <wick/shape.h>, which is slow for nvcc to parse.
+inline constexpr int max_rank = 8;
 
 WICK_HD uint32_t high_product(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
 

@@ -20,6 +20,8 @@ class CachedStorage final : public TrackedStorage, public Recycled<CachedStorage
   bool is_mapped() const override { return is_pinned() && block_ != nullptr && block_->tier == 0; }
 
  private:
+  size_t capacity() const override { return block_ != nullptr ? block_->size : 0; }
+
   BlockCache& cache_;
   BlockCache::Block* block_;
 };

@@ -8,15 +8,13 @@
 #include "src/cuda/runtime.h"
 #include "src/cuda/staging.h"
 #include "src/tensor/gpu_memory.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
 
 // Up to these sizes, crossing to a copy queue and back costs more than the copy, so it goes beside the kernels.
 constexpr size_t inline_upload_limit = Driver::inline_limit;
-#define inline_download_limit (size_t(tune("INLINE_DOWN", 65536)))
-#define kernel_download_limit (size_t(tune("KERNEL_DOWN", 16384)))
+constexpr size_t inline_download_limit = size_t{64} << 10;
 // From this size, a copy is long enough to get marks of its own, so that nothing waits for it needlessly.
 constexpr size_t long_copy = size_t{64} << 10;
 // Few enough for a module to fit in a fragmented GPU, and many enough to keep the bus full.
@@ -42,12 +40,19 @@ void copy_directly(Queue& queue, const Region& to, const Region& from, Direction
   on_queue(queue, to.bytes, [&](Launch& launch) {
     launch.uses(from.storage, Access::read);
     launch.uses(to.storage, Access::write);
-    const bool by_kernel = direction == Direction::download && to.bytes <= kernel_download_limit &&
-                           TrackedStorage::of(*to.storage).is_mapped() &&
-                           (tune("KERNEL_IDLE", 0) || &queue == &queue.context().current_queue());
-    // A kernel starts sooner after another than the copy engine does.
-    by_kernel ? copy_small(launch, to.data, from.data, to.bytes) : launch.copy(to.data, from.data, to.bytes, direction);
+    launch.copy(to.data, from.data, to.bytes, direction);
   });
+}
+
+void download_by_kernel(Queue& queue, const Region& to, const Region& from) {
+  TrackedStorage& target = TrackedStorage::of(*to.storage);
+  uint32_t* landed = to.bytes <= flagged_copy_limit ? target.cleared_flag() : nullptr;
+  on_queue(queue, to.bytes, [&](Launch& launch) {
+    launch.uses(from.storage, Access::read);
+    launch.uses(to.storage, Access::write);
+    copy_small(launch, to.data, from.data, to.bytes, landed);
+  });
+  target.expect_flag(landed);
 }
 
 void upload_inline(Queue& queue, const Region& to, Filler fill) {
@@ -111,9 +116,13 @@ Ref<Storage> allocate_landing(Device to, const Storage* from, size_t bytes, Purp
 
 void copy_across(const Region& to, const Region& from) {
   if (to.storage->device().is_cpu()) {
-    if (!to.storage->is_pinned()) return staged_download(download_queue(from), to.data, from);
-    copy_directly(download_queue(from), to, from, Direction::download);
-    TrackedStorage::of(*to.storage).note_download();
+    Queue& queue = download_queue(from);
+    if (!to.storage->is_pinned()) return staged_download(queue, to.data, from);
+    TrackedStorage& target = TrackedStorage::of(*to.storage);
+    const bool by_kernel =
+        to.bytes <= small_copy_limit && target.is_mapped() && &queue == &queue.context().current_queue();
+    by_kernel ? download_by_kernel(queue, to, from) : copy_directly(queue, to, from, Direction::download);
+    target.note_download();
   } else if (from.storage->device().is_cuda()) {
     context_of(from).enable_peer_access(context_of(to).index());
     copy_directly(context_of(from).download_queue(), to, from, Direction::between_devices);

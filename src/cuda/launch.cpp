@@ -33,9 +33,10 @@ void Launch::uses(Storage* storage, Access access) {
 
 void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes) {
   const uint64_t this_device = uint64_t{1} << context_.index();
-  if ((kernel.loaded_on.load(std::memory_order_acquire) & this_device) == 0) {
+  const std::atomic_ref loaded_on(kernel.loaded_on);
+  if ((loaded_on.load(std::memory_order_acquire) & this_device) == 0) {
     host_wait("a kernel to load", [&] { driver().load(kernel, context_.index()); });
-    kernel.loaded_on |= this_device;
+    loaded_on |= this_device;
   }
   timed_if_profiling(queue_, WorkKind::kernel, 0,
                      [&] { driver().launch(kernel, grid, arguments, bytes, queue_.stream()); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/cuda/host_wait.h"
 #include "src/cuda/runtime.h"
 
 namespace wick::detail {
@@ -22,6 +23,7 @@ Uses TrackedStorage::conflicts(Access access, const Queue* except) {
 
 void TrackedStorage::note(Queue& queue, Access access, uint64_t epoch) {
   const std::lock_guard lock(lock_);
+  flag_ = nullptr;
   Entry* entry = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& e) { return e.queue == &queue; });
   if (entry == entries_.end()) entry = &entries_.push_back({&queue});
   entry->used = std::max(entry->used, epoch);
@@ -33,7 +35,31 @@ void TrackedStorage::note_download() {
   download_ = current_call;
 }
 
+uint32_t* TrackedStorage::cleared_flag() {
+  const size_t words = (bytes() + 3) / 4;
+  if (!is_mapped() || 4 * words >= capacity() || !conflicts(Access::write).empty()) return nullptr;
+  return &(reinterpret_cast<uint32_t*>(data())[words] = 0);
+}
+
+void TrackedStorage::expect_flag(uint32_t* flag) {
+  const std::lock_guard lock(lock_);
+  flag_ = flag;
+}
+
+/// Gives up after a while, since only the driver can tell of a GPU that has failed.
+void TrackedStorage::watch_flag() {
+  constexpr int patience = 2048;  // Pauses, of 10 to 50 ns each.
+  const std::lock_guard lock(lock_);
+  if (flag_ == nullptr) return;
+  for (int spins = 0; std::atomic_ref(*flag_).load(std::memory_order_acquire) == 0; spin_pause()) {
+    if (++spins == patience) return;
+  }
+  for (Entry& entry : entries_) entry.written = entry.used = 0;
+  flag_ = nullptr;
+}
+
 void TrackedStorage::wait(Access access) {
+  if (device().is_cpu() && !waits_are_observed() && !is_forked_child()) watch_flag();
   if (const Uses uses = conflicts(access); !uses.empty()) {
     std::unique_lock lock(lock_);
     const CallSite began = download_;

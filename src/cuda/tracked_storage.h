@@ -33,6 +33,13 @@ class TrackedStorage : public Storage {
   /// Whether a kernel can reach this host memory.
   virtual bool is_mapped() const { return false; }
 
+  // The host sees a flag in its own memory 1.5 µs before the driver says that a kernel has ended.
+
+  /// A mapped word past the last byte, set to 0. Null if there is no room for one, or work is queued on this storage.
+  uint32_t* cleared_flag();
+  /// Says that the work just noted sets `flag`, unless that is null, as the last thing it does here.
+  void expect_flag(uint32_t* flag);
+
   void wait(Access access) override;
   bool ready() override { return are_done(conflicts(Access::write)); }
   void expose(Access access) override;
@@ -42,6 +49,8 @@ class TrackedStorage : public Storage {
       : Storage(data, bytes, device, /*pinned=*/device.is_cpu(), borrowed), runtime_(runtime) {}
 
   Runtime& runtime() const { return runtime_; }
+  /// The bytes that this storage may use from `data()` on, which can be more than `bytes()`.
+  virtual size_t capacity() const { return bytes(); }
 
  private:
   /// The epoch of work that the user queues through a raw pointer. It is read as "up to now" when someone asks.
@@ -54,11 +63,13 @@ class TrackedStorage : public Storage {
   };
 
   void note(Queue& queue, Access access, uint64_t epoch);
+  void watch_flag();
 
   Runtime& runtime_;
   SpinLock lock_;
   InlineVector<Entry, 3> entries_;
   CallSite download_;
+  uint32_t* flag_ = nullptr;
 };
 
 }  // namespace wick::detail

@@ -20,7 +20,7 @@ Text::Text(Bytes bytes) {
   static constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes.count);
   int unit = 0;
-  for (; amount >= 1024; amount /= 1024) ++unit;
+  for (size_t rest = bytes.count; rest >= 1024; rest /= 1024, ++unit) amount /= 1024;
   char digits[32];
   std::snprintf(digits, sizeof digits, unit == 0 ? "%.0f %s" : "%.2f %s", amount, units[unit]);
   text = digits;

@@ -9,8 +9,8 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/element.h"
 #include <wick/error.h>
+#include "kernels/element.h"
 
 #include "src/tensor/cpu/allocator.h"
 #include "src/tensor/cpu/instruction_set.h"

@@ -158,23 +158,16 @@ TEST_F(Elements, RandomValuesDependOnlyOnTheDrawAndThePosition) {
 
 TEST_F(Elements, SmallCopiesTakeAnyAlignmentAndLength) {
   for (const int64_t offset : {0, 1, 4}) {
-    for (const size_t bytes :
-         {size_t{1}, size_t{15}, size_t{255}, detail::small_write_limit, size_t{4099}, detail::small_copy_limit}) {
+    for (const size_t bytes : {size_t{1}, size_t{15}, size_t{255}, size_t{4099}, detail::small_copy_limit}) {
       const Formula content = scattered(1, 0, 256);
       const Array from(uint8, {{bytes}}, content), copied(uint8, {{bytes}, {}, offset});
-      const Array written(uint8, {{std::min(bytes, detail::small_write_limit)}, {}, offset});
       {
         detail::Launch launch(cuda);
         launch.reads(from);
         launch.writes(copied);
-        launch.writes(written);
         detail::copy_small(launch, copied.data, from.data, bytes);
-        const Values values = tabulate(written.numel(), content);
-        detail::write_small(launch, written.data, std::vector<uint8_t>(values.begin(), values.end()).data(),
-                            values.size());
       }
       EXPECT_TRUE(copied.holds(content)) << bytes << " to " << offset;
-      EXPECT_TRUE(written.holds(content)) << bytes << " to " << offset;
     }
   }
 }

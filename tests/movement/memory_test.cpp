@@ -65,8 +65,8 @@ TEST_P(Memory, SmallTensorsDoNotSettleInAHugeBlock) {
   if (before().free < 15 * gib) GTEST_SKIP() << "needs 15 GiB of free GPU memory";
   gpu::set_memory_limit(16 * gib);
   bytes_on_gpu(11 * gib);
-  std::vector<Tensor> kept;
-  for (int i = 0; i < 30; ++i) kept.push_back(bytes_on_gpu(16 * mib));
+  std::vector<Tensor> kept(30);
+  for (Tensor& each : kept) each = bytes_on_gpu(16 * mib);
   const Tensor again = bytes_on_gpu(11 * gib);
   EXPECT_EQ(gpu::memory_stats().device.live, before().device.live + 11 * gib + 30 * (16 * mib));
 }

@@ -151,6 +151,18 @@ TEST_P(Transfer, HostReadsWaitForADownloadInFlight) {
   }
 }
 
+TEST_P(Transfer, ShortDownloadsIntoOneBufferEachCount) {
+  const Tensor host = zeros({3}, {.pinned = true});
+  for (int round = 0; round < 200; ++round) {
+    host.copy_(full({3}, -1.0, cuda));
+    if (round % 2 == 0) host.wait();
+    if (round % 50 < 2) keep_busy(2);
+    host.copy_(full({3}, 1.0 * round, cuda));
+    ASSERT_TRUE(is_all(host, round));
+    ASSERT_EQ(full({1}, round, cuda).item<int>(), round);
+  }
+}
+
 TEST_P(Transfer, HostWritesWaitForAnUploadInFlight) {
   Tensor a = ones({1000000}, {.pinned = true});
   Tensor b = a.to(cuda);
@@ -221,8 +233,8 @@ TEST_P(Transfer, UploadsLandWhileKernelsRun) {
 }
 
 TEST_P(Transfer, ManySmallPinnedCopiesNeverWait) {
-  std::vector<Tensor> sources;
-  for (int i = 0; i < 640; ++i) sources.push_back(full({128, 128}, i % 251, {.dtype = uint8, .pinned = true}));
+  std::vector<Tensor> sources(640);
+  for (int i = 0; i < 640; ++i) sources[i] = full({128, 128}, i % 251, {.dtype = uint8, .pinned = true});
   once_warm([&](bool is_warm) {
     const Tensor busy = keep_busy(200);
     std::vector<Tensor> there, back;

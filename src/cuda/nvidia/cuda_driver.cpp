@@ -11,7 +11,6 @@
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/driver.h"
 #include "src/tensor/check.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -108,7 +107,7 @@ class CudaDriver final : public Driver {
   void* allocate_pinned(int device, size_t bytes) override {
     select(device);
     constexpr unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped;
-    if (registers_in_place_ && tune("REGISTER", 1)) {
+    if (registers_in_place_) {
       void* data = map_huge_pages(whole_pages(bytes));
       if (data == nullptr) return nullptr;
       if (!failed(cudaHostRegister(data, whole_pages(bytes), flags))) return data;
@@ -213,7 +212,7 @@ class CudaDriver final : public Driver {
     if (failed(code) && code != cudaErrorMemoryAllocation && !is_sticky(code)) refuse(device, code);
     check(code, "load a kernel");
     // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
-    if (facts.ptxVersion >= 90 && tune("PDL", 1)) starts_early_ |= uint64_t{1} << device;
+    if (facts.ptxVersion >= 90) starts_early_ |= uint64_t{1} << device;
   }
 
   void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t /*bytes*/,

@@ -11,6 +11,8 @@
 
 namespace wick::detail {
 
+static_assert(kernels::max_rank == max_rank);
+
 using kernels::Variant;
 
 constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }

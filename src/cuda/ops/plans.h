@@ -78,7 +78,7 @@ struct BlasMatrix {
   int64_t batch_stride;
   uint32_t alignment;  ///< Of every line, in bytes, up to 256.
 
-  auto operator<=>(const BlasMatrix&) const = default;
+  auto operator<=>(const BlasMatrix&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang 14
 };
 
 /// All that cuBLASLt's choice of a kernel depends on, and so the key of the cached choices.
@@ -88,7 +88,7 @@ struct BlasProblem {
   BlasMatrix a, b, out;
   uint32_t bias_alignment;  ///< 0 for no bias.
 
-  auto operator<=>(const BlasProblem&) const = default;
+  auto operator<=>(const BlasProblem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// Nothing if BLAS cannot describe the product: lines that overlap, or a size past 32 bits.
