@@ -38,6 +38,7 @@ enum class UpdateRule : uint8_t { sgd, adamw };
 struct UpdateSettings {
   UpdateRule rule;
   bool nesterov = false;
+  bool decays_gradient = false;  ///< Adam's weight decay rather than AdamW's.
   double lr = 0;
   double weight_decay = 0;
   double beta1 = 0;

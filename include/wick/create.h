@@ -33,11 +33,25 @@ Tensor ones(const Shape& shape, const Options& options = {});
 /// The default dtype follows the value: boolean, int64 or float32.
 Tensor full(const Shape& shape, Scalar value, const Options& options = {});
 
-/// New tensors with the shape, dtype and device of `other`.
-Tensor empty_like(const Tensor& other);
-Tensor zeros_like(const Tensor& other);
-Tensor ones_like(const Tensor& other);
-Tensor full_like(const Tensor& other, Scalar value);
+struct LikeOptions {
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  bool requires_grad = false;
+};
+
+/// New tensors with the shape of `other`, and its dtype and device unless the options name others.
+Tensor empty_like(const Tensor& other, const LikeOptions& options = {});
+Tensor zeros_like(const Tensor& other, const LikeOptions& options = {});
+Tensor ones_like(const Tensor& other, const LikeOptions& options = {});
+Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& options = {});
+Tensor rand_like(const Tensor& other, const LikeOptions& options = {});
+Tensor randn_like(const Tensor& other, const LikeOptions& options = {});
+
+/// `steps` evenly spaced values from `start` to `end`, both included.
+Tensor linspace(double start, double end, int64_t steps, const Options& options = {});
+/// Ones on the diagonal of an `n` by `m` matrix, and zeros elsewhere.
+Tensor eye(int64_t n, int64_t m, const Options& options = {});
+Tensor eye(int64_t n, const Options& options = {});
 
 /// `start`, `start + step` and so on, short of `end`. The default dtype is int64 if all three are integers.
 Tensor arange(Scalar end, const Options& options = {});
@@ -107,6 +121,11 @@ Tensor arange(Scalar start, Scalar end, OneOption auto option) { return arange(s
 Tensor arange(Scalar start, Scalar end, Scalar step, OneOption auto option) {
   return arange(start, end, step, detail::with(option));
 }
+Tensor linspace(double start, double end, int64_t steps, OneOption auto option) {
+  return linspace(start, end, steps, detail::with(option));
+}
+Tensor eye(int64_t n, int64_t m, OneOption auto option) { return eye(n, m, detail::with(option)); }
+Tensor eye(int64_t n, OneOption auto option) { return eye(n, detail::with(option)); }
 Tensor rand(const Shape& shape, OneOption auto option) { return rand(shape, detail::with(option)); }
 Tensor randn(const Shape& shape, OneOption auto option) { return randn(shape, detail::with(option)); }
 Tensor randint(int64_t low, int64_t high, const Shape& shape, OneOption auto option) {

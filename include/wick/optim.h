@@ -102,5 +102,17 @@ class AdamW : public Optimizer {
   std::vector<AdamWEntry> entries_;
 };
 
+/// Adam with weight decay in the gradient. Its state is that of `AdamW`.
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const std::vector<Tensor>& params, const AdamOptions& options = {});
+
+ private:
+  void update(std::span<const Slot> slots) override;
+
+  AdamOptions options_;
+  std::vector<AdamWEntry> entries_;
+};
+
 }  // namespace optim
 }  // namespace wick

@@ -23,8 +23,24 @@ struct TensorImpl;
 struct TensorAccess;
 }  // namespace detail
 
-class Operand;
 class Selection;
+class Tensor;
+
+/// An argument that is a tensor or a number. It only borrows the tensor, so do not keep one.
+class Operand {
+ public:
+  Operand(const Tensor& tensor) : tensor_(&tensor) {}
+  Operand(Scalar scalar) : scalar_(scalar) {}
+  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  Operand(T number) : scalar_(number) {}
+
+  const Tensor* tensor() const { return tensor_; }  ///< Null for a number.
+  Scalar scalar() const { return scalar_; }
+
+ private:
+  const Tensor* tensor_ = nullptr;
+  Scalar scalar_;
+};
 
 /// A handle to a strided array on one device. Copies of the handle alias; `clone()` copies the elements.
 ///
@@ -86,6 +102,9 @@ class Tensor {
   /// A copy of the rows that an integer tensor names, or of the elements where a boolean mask is true; assigning to it
   /// writes into this tensor. A mask on a GPU waits, to learn the count; `masked_fill_` does not.
   Selection operator[](const Tensor& indices) const&;
+  /// NumPy's `a[i, j, ...]` for integer tensors and masks, which broadcast together. An undefined tensor stands for a
+  /// whole dimension, so `a[:, j]` is `a.index({{}, j})`. The result is a copy, and assigning to it writes through.
+  Selection index(const std::vector<Tensor>& indices) const;
 
   // Indexing a temporary lets go of it, which is how an assignment to the result can tell that it would be lost.
   Tensor operator[](const Index& index) &&;
@@ -151,6 +170,46 @@ class Tensor {
   const Tensor& sub_(const Operand& other) const;
   const Tensor& mul_(const Operand& other) const;
   const Tensor& div_(const Operand& other) const;
+  const Tensor& floor_divide_(const Operand& other) const;
+  const Tensor& remainder_(const Operand& other) const;
+  const Tensor& pow_(const Operand& other) const;
+  const Tensor& clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max = {}) const;
+  const Tensor& lerp_(const Tensor& end, const Operand& weight) const;
+  /// Adds `value * a * b`, or `value * a / b`.
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& neg_() const;
+  const Tensor& abs_() const;
+  const Tensor& sign_() const;
+  const Tensor& square_() const;
+  const Tensor& floor_() const;
+  const Tensor& ceil_() const;
+  const Tensor& round_() const;
+  const Tensor& trunc_() const;
+  const Tensor& exp_() const;
+  const Tensor& expm1_() const;
+  const Tensor& log_() const;
+  const Tensor& log1p_() const;
+  const Tensor& log2_() const;
+  const Tensor& sqrt_() const;
+  const Tensor& rsqrt_() const;
+  const Tensor& reciprocal_() const;
+  const Tensor& sin_() const;
+  const Tensor& cos_() const;
+  const Tensor& erf_() const;
+  const Tensor& tanh_() const;
+  const Tensor& sigmoid_() const;
+  const Tensor& relu_() const;
+  const Tensor& uniform_(double from = 0, double to = 1) const;
+  const Tensor& normal_(double mean = 0, double stddev = 1) const;
+  const Tensor& bernoulli_(double p = 0.5) const;
+  const Tensor& tril_(int64_t diagonal = 0) const;
+  const Tensor& triu_(int64_t diagonal = 0) const;
+  const Tensor& scatter_(int64_t dim, const Tensor& index, const Operand& src) const;
+  const Tensor& scatter_add_(int64_t dim, const Tensor& index, const Tensor& src) const;
+  const Tensor& index_add_(int64_t dim, const Tensor& index, const Tensor& source) const;
+  /// Writes `values` where `index` would read; with `accumulate`, it adds them.
+  const Tensor& index_put_(const std::vector<Tensor>& indices, const Operand& values, bool accumulate = false) const;
   Tensor& operator+=(const Operand& other) &;
   Tensor& operator-=(const Operand& other) &;
   Tensor& operator*=(const Operand& other) &;
@@ -192,22 +251,6 @@ class Tensor {
   detail::TensorImpl* impl_;
 };
 
-/// An argument that is a tensor or a number. It only borrows the tensor, so do not keep one.
-class Operand {
- public:
-  Operand(const Tensor& tensor) : tensor_(&tensor) {}
-  Operand(Scalar scalar) : scalar_(scalar) {}
-  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
-  Operand(T number) : scalar_(number) {}
-
-  const Tensor* tensor() const { return tensor_; }  ///< Null for a number.
-  Scalar scalar() const { return scalar_; }
-
- private:
-  const Tensor* tensor_ = nullptr;
-  Scalar scalar_;
-};
-
 /// The result of `a[mask]` or `a[indices]`: a copy of the chosen elements that remembers where they came from, so that
 /// `a[mask] = 0` and `a[indices] += 1` reach `a`.
 class Selection : public Tensor {
@@ -227,10 +270,10 @@ class Selection : public Tensor {
 
  private:
   friend class Tensor;
-  Selection(Tensor values, Tensor origin, Tensor indices);
+  Selection(Tensor values, Tensor origin, std::vector<Tensor> indices);
 
   Tensor origin_;
-  Tensor indices_;
+  std::vector<Tensor> indices_;
 };
 
 /// Moves leaf tensors to `device` in place, with their gradients and companions, so that every handle to them follows.

@@ -44,4 +44,13 @@ struct AdamWEntry {
 
 void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options);
 
+struct AdamOptions {
+  double lr = 1e-3;
+  decltype(AdamWOptions::betas) betas = {};
+  double eps = 1e-8;
+  double weight_decay = 0;  ///< Added to the gradient, where AdamW shrinks the parameter.
+};
+
+void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options);
+
 }  // namespace wick

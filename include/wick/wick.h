@@ -13,6 +13,7 @@
 #include <wick/gpu.h>
 #include <wick/io.h>
 #include <wick/nn.h>
+#include <wick/numerics.h>
 #include <wick/ops.h>
 #include <wick/optim.h>
 #include <wick/profile.h>

@@ -129,6 +129,10 @@ using RandomKernel = void (*)(void* out, DType dtype, const Draw& draw, int64_t 
 /// `arrays` are the parameter, its gradient and the two moments, which are null if unused.
 using UpdateKernel = void (*)(void* const* arrays, int64_t count, const UpdateSettings& settings);
 
+// These families have headers of their own.
+struct ConvKernels;
+struct NormKernels;
+
 struct KernelTable {
   const CopyKernels& copy;
   const MapKernel* const& map;                ///< By `MapOp`.
@@ -138,6 +142,8 @@ struct KernelTable {
   const IndexKernels& index;
   const RandomKernel& random;
   const ByDType<UpdateKernel>& update;
+  const NormKernels& norm;
+  const ConvKernels& conv;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -149,6 +155,8 @@ extern const ByDType<GemmKernels> gemm_kernels;
 extern const IndexKernels index_kernels;
 extern const RandomKernel random_kernel;
 extern const ByDType<UpdateKernel> update_kernels;
+extern const NormKernels norm_kernels;
+extern const ConvKernels conv_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

@@ -46,7 +46,12 @@ const KernelLibrary& library() {
                                          .softmax_backward = softmax_backward_kernel,
                                          .cross_entropy = cross_entropy_kernel,
                                          .cross_entropy_backward = cross_entropy_backward_kernel,
-                                         .update = update_kernel};
+                                         .update = update_kernel,
+                                         .tiled_map = tiled_map_kernels,
+                                         .norm = norm_kernels,
+                                         .sort = sort_kernels,
+                                         .conv = conv_kernels,
+                                         .pool = pool_kernels};
   return lookups;
 }
 

@@ -26,6 +26,13 @@ struct GemmVariant {
   bool wide = false;  ///< Tiles have twice the columns.
 };
 
+// These families have headers of their own, with their lookups and arguments.
+struct ConvKernels;
+struct NormKernels;
+struct PoolKernels;
+struct SortKernels;
+struct TiledMapKernels;
+
 struct KernelLibrary {
   const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
   const Kernel& (*fill)();                        ///< `FillArguments`
@@ -55,6 +62,12 @@ struct KernelLibrary {
   const Kernel& (*cross_entropy)(DType, Variant);           ///< `CrossEntropyArguments`
   const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
   const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
+
+  const TiledMapKernels& (*tiled_map)();
+  const NormKernels& (*norm)();
+  const SortKernels& (*sort)();
+  const ConvKernels& (*conv)();
+  const PoolKernels& (*pool)();
 };
 
 /// The kernels that nvcc built. Not defined in a build without CUDA.

@@ -39,6 +39,12 @@ const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
 
+const TiledMapKernels& tiled_map_kernels();
+const NormKernels& norm_kernels();
+const SortKernels& sort_kernels();
+const ConvKernels& conv_kernels();
+const PoolKernels& pool_kernels();
+
 const KernelLibrary& library();
 
 /// `T`, but uint8 for bool, whose bytes are 0 or 1: that spares a kernel.

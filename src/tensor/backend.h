@@ -84,6 +84,13 @@ struct UpdateSlot {
   int64_t count;
 };
 
+// These families describe their problems in src/tensor/problems.
+struct Convolution;
+struct Moments;
+struct Normalization;
+struct Pooling;
+struct Sorting;
+
 class Backend {
  public:
   /// `bytes` may be 0. The memory is aligned to at least 64 bytes.
@@ -130,6 +137,12 @@ class Backend {
   virtual void cross_entropy(const View& loss, const CrossEntropy& problem) = 0;
   /// `out` is contiguous like the logits; `gradient` is contiguous like the loss, or left out for ones.
   virtual void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) = 0;
+
+  virtual void moments(const Moments& problem) = 0;
+  virtual void normalize(const Normalization& problem) = 0;
+  virtual void sort(const Sorting& problem) = 0;
+  virtual void convolve(const Convolution& problem) = 0;
+  virtual void pool(const Pooling& problem) = 0;
 
   /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.
   virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots,

@@ -146,22 +146,22 @@ Tensor full(const Shape& shape, Scalar value, const Options& options) {
   return constant(shape, value, options, value.dtype() == float64 ? float32 : value.dtype());
 }
 
-Tensor empty_like(const Tensor& other) {
+Tensor empty_like(const Tensor& other, const LikeOptions& /*options*/) {
   const Call call("empty_like");
   return empty(other.shape(), like(other));
 }
 
-Tensor zeros_like(const Tensor& other) {
+Tensor zeros_like(const Tensor& other, const LikeOptions& /*options*/) {
   const Call call("zeros_like");
   return full_like(other, 0);
 }
 
-Tensor ones_like(const Tensor& other) {
+Tensor ones_like(const Tensor& other, const LikeOptions& /*options*/) {
   const Call call("ones_like");
   return full_like(other, 1);
 }
 
-Tensor full_like(const Tensor& other, Scalar value) {
+Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& /*options*/) {
   const Call call("full_like");
   return full(other.shape(), value, like(other));
 }

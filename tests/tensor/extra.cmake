@@ -1,9 +1,14 @@
-target_sources(test_tensor PRIVATE tensor/op_table.cpp tensor/reference.cpp)
+file(GLOB row_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/rows/*.cpp)
+target_sources(test_tensor PRIVATE tensor/op_table.cpp tensor/reference.cpp ${row_sources})
 
 # The names that <wick/ops.h> declares, so that the suite can tell when one has no row in the op table.
-set(ops_header ${PROJECT_SOURCE_DIR}/include/wick/ops.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ops_header})
-file(READ ${ops_header} declarations)
+file(GLOB op_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/wick/ops/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${op_headers})
+set(declarations "")
+foreach(header IN LISTS op_headers)
+  file(READ ${header} text)
+  string(APPEND declarations "${text}")
+endforeach()
 string(REGEX MATCHALL "\n[A-Za-z][^\n(]* [a-z_0-9]+\\(" declared_ops "${declarations}")
 list(TRANSFORM declared_ops REPLACE "^\n.* ([a-z_0-9]+)\\($" "\\1")
 list(JOIN declared_ops "," declared_ops)

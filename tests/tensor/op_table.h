@@ -1,7 +1,7 @@
 #pragma once
 
 // One row for each op in <wick/ops.h>. ops_test.cpp runs every row on every device, dtype and layout, and checks its
-// gradient against finite differences of the reference. To add an op, add its row in op_table.cpp.
+// gradient against finite differences of the reference. To add an op, add its row to its family in rows/.
 
 #include <functional>
 #include <optional>
@@ -55,6 +55,23 @@ struct OpRow {
   bool elementwise = false;
 };
 
-const std::vector<OpRow>& op_table();
+using Rows = std::vector<OpRow>;
+using Samples = std::vector<Sample>;
+
+inline Argument mask(const Shape& shape) { return {shape, 0, 1, boolean}; }
+inline Argument indices(const Shape& shape, int size, DType dtype = int64) { return {shape, 0, size - 1.0, dtype}; }
+
+// One for each header in <wick/ops>.
+Rows arrange_rows();
+Rows conv_rows();
+Rows elementwise_rows();
+Rows index_rows();
+Rows loss_rows();
+Rows matmul_rows();
+Rows norm_rows();
+Rows reduce_rows();
+Rows sequence_rows();
+
+const Rows& op_table();
 
 }  // namespace wick::test

@@ -40,6 +40,15 @@ class CudaBackend final : public Backend {
   void gather(const View& out, const View& in, int dim, const View& index) override;
   void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) override;
 
+  // norm.cpp
+  void moments(const Moments& problem) override;
+  void normalize(const Normalization& problem) override;
+
+  // sort.cpp, conv.cpp and pool.cpp
+  void sort(const Sorting& problem) override;
+  void convolve(const Convolution& problem) override;
+  void pool(const Pooling& problem) override;
+
   // update.cpp
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
 };

@@ -30,6 +30,11 @@ class CpuBackend final : public Backend {
   void softmax_backward(const View& out, const View& gradient, const View& result, bool log) override;
   void cross_entropy(const View& loss, const CrossEntropy& problem) override;
   void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) override;
+  void moments(const Moments& problem) override;
+  void normalize(const Normalization& problem) override;
+  void sort(const Sorting& problem) override;
+  void convolve(const Convolution& problem) override;
+  void pool(const Pooling& problem) override;
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
 };
 

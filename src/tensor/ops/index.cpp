@@ -35,7 +35,7 @@ View cropped(View view, int dim, const Tensor& index) {
   return view;
 }
 
-void scatter(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values) {
+void scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values) {
   if (index.numel() == 0 || target.numel() == 0) return;
   backend(target.device())
       .scatter(op, cropped(writing(target), dim, index), broadcast_to(reading(values), index.shape()), dim,
@@ -51,7 +51,7 @@ Tensor gathered(const Tensor& input, int dim, const Tensor& index) {
   if (!tracks(input)) return result;
   attach(result, {&input}, [shape = input.shape(), dim, positions = Saved(index)](const Tensor& g, InputGradients in) {
     in[0].value = filled(shape, 0, g.dtype(), g.device());
-    scatter(ScatterOp::add, in[0].value, dim, *positions, g);
+    scatter_into(ScatterOp::add, in[0].value, dim, *positions, g);
   });
   return result;
 }
@@ -64,7 +64,7 @@ Tensor true_positions(const Tensor& mask) {
   const auto count = ranks[-1].item<int64_t>();
   // The false ones all land in slot 0, which is then cut off.
   const Tensor slots = allocate(count + 1, int64, mask.device());
-  scatter(ScatterOp::assign, slots, 0, where(flags, ranks, 0), arange(flags.numel(), mask.device()));
+  scatter_into(ScatterOp::assign, slots, 0, where(flags, ranks, 0), arange(flags.numel(), mask.device()));
   return slots.slice(0, 1);
 }
 
@@ -111,18 +111,18 @@ void put(const Tensor& origin, const Tensor& indices, const Tensor& source) {
   const Tensor index = spread_over(rows.positions, rows.picked, 0);
 
   if (!tracked && reshaped_strides(origin.shape(), origin.strides(), rows.table)) {
-    scatter(ScatterOp::assign, origin.view(rows.table), 0, index, values);
+    scatter_into(ScatterOp::assign, origin.view(rows.table), 0, index, values);
     return note_written(origin);
   }
   const Tensor old = origin.reshape(rows.table);
   const Tensor table = copied(old, old.dtype());
-  scatter(ScatterOp::assign, table, 0, index, values);
+  scatter_into(ScatterOp::assign, table, 0, index, values);
   if (tracked) {
     attach(table, {&old, &values}, [positions = Saved(index)](const Tensor& g, InputGradients in) {
       if (in[1].wanted) in[1].value = gathered(g, 0, *positions);
       if (!in[0].wanted) return;
       in[0].value = g.clone();
-      scatter(ScatterOp::assign, in[0].value, 0, *positions, filled({}, 0, g.dtype(), g.device()));
+      scatter_into(ScatterOp::assign, in[0].value, 0, *positions, filled({}, 0, g.dtype(), g.device()));
     });
   }
   origin.copy_(table.view(origin.shape()));
@@ -170,47 +170,48 @@ Selection Tensor::operator[](const Tensor& indices) const& {
   const Rows rows(*this, indices);
   const Tensor table = shape() == rows.table ? *this : reshape(rows.table);
   const Tensor picked = index_select(table, 0, rows.positions);
-  return {rows.result == rows.picked ? picked : picked.view(rows.result), *this, indices};
+  return {rows.result == rows.picked ? picked : picked.view(rows.result), *this, {indices}};
 }
 
-Selection::Selection(Tensor values, Tensor origin, Tensor indices)
+Selection::Selection(Tensor values, Tensor origin, std::vector<Tensor> indices)
     : Tensor(std::move(values)), origin_(std::move(origin)), indices_(std::move(indices)) {}
 
 void Selection::operator=(const Selection& source) && { std::move(*this) = static_cast<const Tensor&>(source); }
 
 void Selection::operator=(const Tensor& source) && {
   const Call call("operator=");
-  put(origin_, indices_, source);
+  put(origin_, indices_[0], source);
 }
 
 void Selection::operator=(Scalar value) && {
   const Call call("operator=");
   check_fits(value, origin_.dtype());
-  if (indices_.dtype() != boolean) return put(origin_, indices_, filled({}, value, origin_.dtype(), origin_.device()));
+  if (indices_[0].dtype() != boolean)
+    return put(origin_, indices_[0], filled({}, value, origin_.dtype(), origin_.device()));
   check_write_is_seen(origin_);
-  Shape shape = indices_.shape();
+  Shape shape = indices_[0].shape();
   while (shape.size() < origin_.dim()) shape.push_back(1);
-  origin_.masked_fill_(indices_.to(origin_.device()).view(shape), value);
+  origin_.masked_fill_(indices_[0].to(origin_.device()).view(shape), value);
 }
 
 void Selection::operator+=(const Operand& other) && {
   const Call call("add_");
-  put(origin_, indices_, add_(other));
+  put(origin_, indices_[0], add_(other));
 }
 
 void Selection::operator-=(const Operand& other) && {
   const Call call("sub_");
-  put(origin_, indices_, sub_(other));
+  put(origin_, indices_[0], sub_(other));
 }
 
 void Selection::operator*=(const Operand& other) && {
   const Call call("mul_");
-  put(origin_, indices_, mul_(other));
+  put(origin_, indices_[0], mul_(other));
 }
 
 void Selection::operator/=(const Operand& other) && {
   const Call call("div_");
-  put(origin_, indices_, div_(other));
+  put(origin_, indices_[0], div_(other));
 }
 
 }  // namespace wick

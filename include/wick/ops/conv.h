@@ -1,0 +1,79 @@
+#pragma once
+
+// Convolution, pooling and resizing. Images are [batch, channels, height, width], or lack the batch. A channels-last
+// image, such as `x.permute({0, 3, 1, 2})` of a contiguous one, gives a channels-last result.
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+/// Height and width. One number stands for both.
+struct Size2d {
+  constexpr Size2d(int64_t both) : height(both), width(both) {}
+  constexpr Size2d(int64_t height, int64_t width) : height(height), width(width) {}
+
+  int64_t height, width;
+};
+
+struct Conv1dOptions {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+};
+
+/// `weight` is [out, in / groups, length].
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
+
+struct Conv2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+};
+
+/// `weight` is [out, in / groups, height, width]. A GPU uses cuDNN, or says once why it uses wick's own kernels.
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
+
+struct ConvTranspose2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;
+  int64_t groups = 1;
+  Size2d dilation = 1;
+};
+
+/// `weight` is [in, out / groups, height, width].
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTranspose2dOptions& options = {});
+
+struct MaxPool2dOptions {
+  std::optional<Size2d> stride = {};  ///< Unset: the kernel's size.
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  bool ceil_mode = false;
+};
+
+/// NaN wins.
+Tensor max_pool2d(const Tensor& input, Size2d kernel_size, const MaxPool2dOptions& options = {});
+
+struct AvgPool2dOptions {
+  std::optional<Size2d> stride = {};  ///< Unset: the kernel's size.
+  Size2d padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+};
+
+Tensor avg_pool2d(const Tensor& input, Size2d kernel_size, const AvgPool2dOptions& options = {});
+Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size);
+
+enum class Interpolation { nearest, bilinear };
+
+struct InterpolateOptions {
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;
+};
+
+Tensor interpolate(const Tensor& input, Size2d size, const InterpolateOptions& options = {});
+
+}  // namespace wick

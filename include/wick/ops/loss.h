@@ -1,0 +1,35 @@
+#pragma once
+
+// Losses.
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+enum class Reduction { none, mean, sum };
+
+struct CrossEntropyOptions {
+  Tensor weight = {};  ///< One factor per class.
+  int64_t ignore_index = -100;
+  Reduction reduction = Reduction::mean;
+};
+
+/// `input` holds logits as [classes], [batch, classes] or [batch, classes, ...]; `target` holds integer labels, in the
+/// same shape less the classes. A label out of range is reported as a bad index is.
+Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
+Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
+/// As `cross_entropy`, from log-probabilities.
+Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
+Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
+Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean, double delta = 1);
+
+struct BinaryCrossEntropyOptions {
+  Tensor weight = {};
+  Reduction reduction = Reduction::mean;
+  Tensor pos_weight = {};  ///< A factor for the positive examples of each class.
+};
+
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BinaryCrossEntropyOptions& options = {});
+
+}  // namespace wick

@@ -1,0 +1,20 @@
+#pragma once
+
+// Products. The operands share a dtype. Float32 is computed in float32, unless `set_allow_tf32` says otherwise.
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+/// Vectors, matrices, or batches of matrices whose leading dimensions broadcast.
+Tensor matmul(const Tensor& input, const Tensor& other);
+/// `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out].
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
+
+/// Exactly two matrices, and exactly two batches of one size.
+Tensor mm(const Tensor& input, const Tensor& other);
+Tensor bmm(const Tensor& input, const Tensor& other);
+/// One or two operands, as in `einsum("bij,bjk->bik", {a, b})`. `...` and an implicit output work as in NumPy.
+Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
+
+}  // namespace wick

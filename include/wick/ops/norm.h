@@ -1,0 +1,23 @@
+#pragma once
+
+// Normalisations. A `weight` or `bias` may be left undefined.
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+Tensor softmax(const Tensor& input, int64_t dim);
+Tensor log_softmax(const Tensor& input, int64_t dim);
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
+/// `eps` defaults to the epsilon of the dtype that is computed in.
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                std::optional<double> eps = {});
+/// `input` is [batch, channels, ...], as for `batch_norm`.
+Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
+/// When `training`, it uses the batch's statistics, and moves the running ones, if given, toward them in place.
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
+                  const Tensor& bias = {}, bool training = false, double momentum = 0.1, double eps = 1e-5);
+
+}  // namespace wick

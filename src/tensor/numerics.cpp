@@ -1,0 +1,19 @@
+#include <atomic>
+
+#include <wick/numerics.h>
+
+namespace wick {
+namespace {
+
+constinit std::atomic<bool> tf32_allowed{false};
+constinit std::atomic<bool> deterministic_only{false};
+
+}  // namespace
+
+void set_allow_tf32(bool allow) { tf32_allowed = allow; }
+bool allow_tf32() { return tf32_allowed; }
+
+void use_deterministic_algorithms(bool deterministic) { deterministic_only = deterministic; }
+bool are_deterministic_algorithms_enabled() { return deterministic_only; }
+
+}  // namespace wick

@@ -1,0 +1,200 @@
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include <wick/ops.h>
+
+#include "tests/tensor/op_table.h"
+
+namespace wick::test {
+namespace {
+
+using reference::Array;
+using reference::Arrays;
+using reference::Values;
+
+constexpr double smallest_positive = 0.6;  // Rounds to 1 for integers.
+
+Sample elementwise(std::vector<Argument> arguments, std::function<Tensor(const Tensors&)> run,
+                   const std::function<double(const Values&)>& formula, bool has_number = false) {
+  return {std::move(arguments), std::move(run), [=](const Arrays& in) { return reference::map(in, formula); },
+          has_number};
+}
+
+OpRow unary(const char* name, Takes takes, Gives gives, Tensor (*op)(const Tensor&), double (*formula)(double),
+            double low = -3) {
+  OpRow row{name, takes, gives, {}, /*elementwise=*/true};
+  for (const Shape& shape : {Shape{3, 5}, Shape{}, Shape{0, 3}, Shape{2, 3, 4}, Shape{301}}) {
+    row.samples.push_back(elementwise(
+        {{shape, low}}, [=](const Tensors& x) { return op(x[0]); }, [=](const Values& v) { return formula(v[0]); }));
+  }
+  return row;
+}
+
+/// A unary op whose integers give float32.
+OpRow function(const char* name, Tensor (*op)(const Tensor&), double (*formula)(double), double low = -3) {
+  return unary(name, Takes::all, Gives::floating, op, formula, low);
+}
+
+const std::vector<std::pair<Shape, Shape>>& broadcast_pairs() {
+  static const std::vector<std::pair<Shape, Shape>> pairs{
+      {{3, 5}, {3, 5}}, {{}, {}},
+      {{4, 8}, {8}},    {{3, 1}, {1, 4}},
+      {{}, {2, 3}},     {{0, 3}, {3}},
+      {{2, 1}, {0}},    {{2, 1, 4}, {3, 1}},
+      {{301}, {301}},   {{2, 1, 2, 1, 2, 1, 2, 1}, {2, 1, 2, 1, 2, 1, 2}}};
+  return pairs;
+}
+
+OpRow binary(const char* name, Takes takes, Gives gives, Tensor (*op)(const Operand&, const Operand&),
+             double (*formula)(double, double), double low = -3) {
+  OpRow row{name, takes, gives, {}, /*elementwise=*/true};
+  for (const auto& [left, right] : broadcast_pairs()) {
+    row.samples.push_back(elementwise(
+        {{left, low}, {right, low}}, [=](const Tensors& x) { return op(x[0], x[1]); },
+        [=](const Values& v) { return formula(v[0], v[1]); }));
+  }
+  for (const int number : {2, 3}) {
+    row.samples.push_back(elementwise(
+        {{{3, 5}, low}}, [=](const Tensors& x) { return op(x[0], number); },
+        [=](const Values& v) { return formula(v[0], number); }, /*has_number=*/true));
+    row.samples.push_back(elementwise(
+        {{{3, 5}, low}}, [=](const Tensors& x) { return op(number, x[0]); },
+        [=](const Values& v) { return formula(number, v[0]); }, /*has_number=*/true));
+  }
+  return row;
+}
+
+OpRow comparison(const char* name, Tensor (*op)(const Operand&, const Operand&), double (*formula)(double, double)) {
+  return binary(name, Takes::all, Gives::truth, op, formula);
+}
+
+OpRow logic(const char* name, Tensor (*op)(const Tensor&, const Tensor&), double (*formula)(double, double)) {
+  OpRow row{name, Takes::all, Gives::truth, {}, /*elementwise=*/true};
+  for (const auto& [left, right] : broadcast_pairs()) {
+    row.samples.push_back(elementwise(
+        {{left}, {right}}, [=](const Tensors& x) { return op(x[0], x[1]); },
+        [=](const Values& v) { return formula(v[0], v[1]); }));
+  }
+  return row;
+}
+
+double larger(double a, double b) { return std::isnan(a) || std::isnan(b) ? NAN : std::fmax(a, b); }
+double smaller(double a, double b) { return -larger(-a, -b); }
+
+OpRow square_row() {
+  OpRow row = unary("square", Takes::all, Gives::same, square, [](double x) { return x * x; });
+  for (Sample& sample : row.samples) sample.has_number = true;  // It is `pow(x, 2)`.
+  return row;
+}
+
+OpRow clamp_row() {
+  const auto with_numbers = [](std::optional<int> low, std::optional<int> high) {
+    return elementwise(
+        {{{3, 7}}},
+        [=](const Tensors& x) {
+          return !low ? clamp(x[0], {}, *high) : !high ? clamp(x[0], *low) : clamp(x[0], *low, *high);
+        },
+        [=](const Values& v) {
+          const double raised = low ? larger(v[0], *low) : v[0];
+          return high ? smaller(raised, *high) : raised;
+        },
+        /*has_number=*/true);
+  };
+  const Sample with_tensors = elementwise(
+      {{{4, 5}}, {{5}}, {{4, 1}}}, [](const Tensors& x) { return clamp(x[0], x[1], x[2]); },
+      [](const Values& v) { return smaller(larger(v[0], v[1]), v[2]); }, /*has_number=*/true);
+  return {"clamp",
+          Takes::all,
+          Gives::same,
+          {with_numbers(0, 2), with_numbers(1, {}), with_numbers({}, 1), with_numbers(2, 1), with_tensors},
+          /*elementwise=*/true};
+}
+
+OpRow where_row() {
+  OpRow row{"where", Takes::all, Gives::same, {}};
+  for (const auto& [left, right] : broadcast_pairs()) {
+    row.samples.push_back(elementwise(
+        {mask(right), {left}, {right}}, [](const Tensors& x) { return where(x[0], x[1], x[2]); },
+        [](const Values& v) { return v[0] != 0 ? v[1] : v[2]; }));
+  }
+  row.samples.push_back(elementwise(
+      {mask({3, 5}), {{5}}}, [](const Tensors& x) { return where(x[0], 2, x[1]); },
+      [](const Values& v) { return v[0] != 0 ? 2 : v[1]; }, /*has_number=*/true));
+  return row;
+}
+
+OpRow masked_fill_row() {
+  OpRow row{"masked_fill", Takes::all, Gives::same, {}};
+  for (const Shape& shape : {Shape{3, 5}, Shape{5}, Shape{3, 1}, Shape{}}) {
+    row.samples.push_back(elementwise(
+        {{{3, 5}}, mask(shape)}, [](const Tensors& x) { return masked_fill(x[0], x[1], 1); },
+        [](const Values& v) { return v[1] != 0 ? 1 : v[0]; }));
+  }
+  return row;
+}
+
+OpRow operator+(OpRow row, const OpRow& variant) {
+  row.samples.insert(row.samples.end(), variant.samples.begin(), variant.samples.end());
+  return row;
+}
+
+// clang-format off
+}  // namespace
+
+Rows elementwise_rows() {
+  using enum Takes;
+  using enum Gives;
+  return {
+      binary("add", all, same, add, [](double a, double b) { return a + b; }),
+      binary("sub", numbers, same, sub, [](double a, double b) { return a - b; }),
+      binary("mul", all, same, mul, [](double a, double b) { return a * b; }),
+      binary("div", all, floating, div, [](double a, double b) { return a / b; }, smallest_positive),
+      binary("pow", all, same, pow, [](double a, double b) { return std::pow(a, b); }, smallest_positive),
+      binary("maximum", all, same, maximum, larger),
+      binary("minimum", all, same, minimum, smaller),
+      unary("neg", numbers, same, neg, [](double x) { return -x; }),
+      unary("abs", all, same, abs, [](double x) { return std::fabs(x); }),
+      unary("sign", all, same, sign, [](double x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : 0.0; }),
+      square_row(),
+      clamp_row(),
+
+      function("exp", exp, [](double x) { return std::exp(x); }),
+      function("log", log, [](double x) { return std::log(x); }, smallest_positive),
+      function("sqrt", sqrt, [](double x) { return std::sqrt(x); }, smallest_positive),
+      function("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, smallest_positive),
+      function("reciprocal", reciprocal, [](double x) { return 1 / x; }, smallest_positive),
+      function("sin", sin, [](double x) { return std::sin(x); }),
+      function("cos", cos, [](double x) { return std::cos(x); }),
+      function("erf", erf, [](double x) { return std::erf(x); }),
+      function("tanh", tanh, [](double x) { return std::tanh(x); }),
+      function("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
+      unary("relu", numbers, same, relu, [](double x) { return larger(x, 0); }),
+      function("leaky_relu", [](const Tensor& x) { return leaky_relu(x); }, [](double x) { return x > 0 ? x : x / 100; }) +
+      function("", [](const Tensor& x) { return leaky_relu(x, -1.5); }, [](double x) { return x > 0 ? x : -1.5 * x; }),
+      function("silu", silu, [](double x) { return x * (1 + std::tanh(x / 2)) / 2; }),
+      function("gelu", [](const Tensor& x) { return gelu(x); }, [](double x) { return x * std::erfc(-x / M_SQRT2) / 2; }) +
+      function("", [](const Tensor& x) { return gelu(x, Approximate::tanh); },
+               [](double x) { return x / (1 + std::exp(-std::sqrt(8 / M_PI) * (x + 0.044715 * x * x * x))); }),
+
+      comparison("eq", eq, [](double a, double b) -> double { return a == b; }),
+      comparison("ne", ne, [](double a, double b) -> double { return a != b; }),
+      comparison("lt", lt, [](double a, double b) -> double { return a < b; }),
+      comparison("le", le, [](double a, double b) -> double { return a <= b; }),
+      comparison("gt", gt, [](double a, double b) -> double { return a > b; }),
+      comparison("ge", ge, [](double a, double b) -> double { return a >= b; }),
+      unary("isnan", all, truth, isnan, [](double x) -> double { return std::isnan(x); }),
+      unary("logical_not", all, truth, logical_not, [](double x) -> double { return x == 0; }),
+      logic("logical_and", logical_and, [](double a, double b) -> double { return a != 0 && b != 0; }),
+      logic("logical_or", logical_or, [](double a, double b) -> double { return a != 0 || b != 0; }),
+      where_row(),
+      masked_fill_row(),
+
+      // Only the rates that leave nothing to chance; numerics_test.cpp has the rest.
+      unary("dropout", floats, same, [](const Tensor& x) { return dropout(x, 1); }, [](double x) { return x * 0; }) +
+      unary("", floats, same, [](const Tensor& x) { return dropout(x, 0); }, [](double x) { return x; }),
+  };
+}
+// clang-format on
+
+}  // namespace wick::test
