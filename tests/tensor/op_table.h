@@ -58,6 +58,14 @@ struct OpRow {
 using Rows = std::vector<OpRow>;
 using Samples = std::vector<Sample>;
 
+inline constexpr double smallest_positive = 0.6;  // Rounds to 1 for integers.
+
+/// The row with the samples of a variant of its op too.
+inline OpRow operator+(OpRow row, const OpRow& variant) {
+  row.samples.insert(row.samples.end(), variant.samples.begin(), variant.samples.end());
+  return row;
+}
+
 inline Argument mask(const Shape& shape) { return {shape, 0, 1, boolean}; }
 inline Argument indices(const Shape& shape, int size, DType dtype = int64) { return {shape, 0, size - 1.0, dtype}; }
 

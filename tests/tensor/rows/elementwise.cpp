@@ -13,8 +13,6 @@ using reference::Array;
 using reference::Arrays;
 using reference::Values;
 
-constexpr double smallest_positive = 0.6;  // Rounds to 1 for integers.
-
 Sample elementwise(std::vector<Argument> arguments, std::function<Tensor(const Tensors&)> run,
                    const std::function<double(const Values&)>& formula, bool has_number = false) {
   return {std::move(arguments), std::move(run), [=](const Arrays& in) { return reference::map(in, formula); },
@@ -131,11 +129,6 @@ OpRow masked_fill_row() {
         {{{3, 5}}, mask(shape)}, [](const Tensors& x) { return masked_fill(x[0], x[1], 1); },
         [](const Values& v) { return v[1] != 0 ? 1 : v[0]; }));
   }
-  return row;
-}
-
-OpRow operator+(OpRow row, const OpRow& variant) {
-  row.samples.insert(row.samples.end(), variant.samples.begin(), variant.samples.end());
   return row;
 }
 
