@@ -257,9 +257,9 @@ void expect_update(const kernels::UpdateSettings& settings, DType dtype, int par
 }
 
 TEST_F(Elements, OptimizersUpdateAnyNumberOfParameters) {
-  const kernels::UpdateSettings all[] = {{kernels::UpdateRule::sgd, false, 0.1},
-                                         {kernels::UpdateRule::sgd, true, 0.1, 0.2, 0.9},
-                                         {kernels::UpdateRule::adamw, false, 0.1, 0.2, 0.9, 0.999, 1e-8, 3}};
+  const kernels::UpdateSettings all[] = {{kernels::UpdateRule::sgd, false, false, 0.1},
+                                         {kernels::UpdateRule::sgd, true, false, 0.1, 0.2, 0.9},
+                                         {kernels::UpdateRule::adamw, false, false, 0.1, 0.2, 0.9, 0.999, 1e-8, 3}};
   for (const auto& settings : all) {
     for (const DType dtype : float_dtypes) {
       for (const int parameters : {6, 17}) expect_update(settings, dtype, parameters);
