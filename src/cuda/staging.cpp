@@ -12,7 +12,6 @@
 #include "src/cuda/allocation.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/thread_pool.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -53,13 +52,14 @@ class Upload {
 
  private:
   static constexpr size_t open_slabs = 2;
+  static constexpr int enough_helpers = 8;
   static constexpr size_t flag_count = open_slabs * slab_bytes / smallest_piece;
 
   /// Small pieces get the first bytes onto the bus sooner; large ones cost less to hand out.
   static size_t piece_for(size_t bytes) {
     if (bytes < shared_from) return shared_from;
-    if (bytes <= (size_t{1} << 20)) return size_t(tune("PIECE_S", 32)) << 10;
-    return size_t(bytes <= slab_bytes ? tune("PIECE_M", 64) : tune("PIECE_L", 128)) << 10;
+    if (bytes <= (size_t{1} << 20)) return size_t{32} << 10;
+    return bytes <= slab_bytes ? size_t{64} << 10 : size_t{128} << 10;
   }
 
   void lead() {
@@ -71,13 +71,12 @@ class Upload {
       const size_t slab_end = std::min((sent_ / slab_bytes + 1) * slab_bytes, bytes_);
       const size_t end = std::min(filled * piece_, slab_end);
       // Each copy costs the bus a few microseconds, so they grow as the queue of earlier ones hides the wait.
-      const size_t worth_sending = std::clamp<size_t>(sent_ / tune("GROW", 1), size_t(tune("SEND_MIN", 256)) << 10,
-                                                      size_t(tune("SEND_MAX", 2048)) << 10);
+      const size_t worth_sending = std::clamp(sent_, size_t{256} << 10, size_t{4} << 20);
       if (end == slab_end || end - sent_ >= worth_sending) {
         send(end, end == slab_end);
       } else if (opened_ < bytes_ && opened_ / slab_bytes < sent_ / slab_bytes + open_slabs) {
         open_slab();
-      } else if (arrived_.load(std::memory_order_relaxed) >= tune("LEAD", 8) || !fill_one()) {
+      } else if (arrived_.load(std::memory_order_relaxed) >= enough_helpers || !fill_one()) {
         // With enough helpers, a piece filled here would only delay the next send.
         pause_or_yield(spins);
       }
@@ -157,13 +156,10 @@ void copy_shared(std::byte* to, const std::byte* from, size_t bytes, bool cached
 void copy_uncached(std::byte* to, const std::byte* from, size_t bytes) {
 #if defined(__x86_64__)
   constexpr size_t line = 64;
-  if (bytes >= smallest_piece && tune("NT", 1)) {
+  if (bytes >= smallest_piece) {
     const size_t head = -reinterpret_cast<uintptr_t>(to) % line;
     std::memcpy(to, from, head);
-    const size_t ahead = tune("AHEAD", 0);
-    const int hint = tune("HINT", 0);
     for (bytes -= head, to += head, from += head; bytes >= line; bytes -= line, to += line, from += line) {
-      if (ahead && bytes > ahead) hint ? _mm_prefetch(from + ahead, _MM_HINT_T0) : _mm_prefetch(from + ahead, _MM_HINT_T1);
       const auto* source = reinterpret_cast<const __m128i*>(from);
       const __m128i parts[] = {_mm_loadu_si128(source), _mm_loadu_si128(source + 1), _mm_loadu_si128(source + 2),
                                _mm_loadu_si128(source + 3)};
@@ -182,7 +178,7 @@ void staged_download(Queue& queue, std::byte* to, const Region& from) {
   constexpr size_t in_flight = 3;
   constexpr size_t larger_than_caches = size_t{32} << 20;
   // In parts, so that the threads drain one while the bus fills the next.
-  const size_t part = std::clamp(std::bit_floor(from.bytes / 4), size_t{256} << 10, size_t(tune("PART", 2048)) << 10);
+  const size_t part = std::clamp(std::bit_floor(from.bytes / 4), size_t{256} << 10, size_t{2} << 20);
   const auto start = [&](size_t offset) -> Ref<Storage> {
     if (offset >= from.bytes) return {};
     Ref<Storage> slab = allocate_staging(queue.context().runtime(), std::min(part, from.bytes - offset));

@@ -8,7 +8,6 @@
 #include "src/tensor/gpu_memory.h"
 #include "src/tensor/tensor_impl.h"
 #include "src/tensor/thread_pool.h"
-#include "src/tensor/tune.h"
 
 namespace wick {
 namespace {
@@ -59,7 +58,7 @@ ThreadPool& detail::copy_threads() {
 }
 
 // Twelve threads fill pinned memory as fast as PCIe 5 drains it.
-int detail::copy_helpers() { return std::min(tune("HELPERS", 12), usable_cores() - 1); }
+int detail::copy_helpers() { return std::min(12, usable_cores() - 1); }
 
 void detail::run_deleter(const std::function<void(void*)>& deleter, void* data) noexcept {
   try {
