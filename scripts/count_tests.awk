@@ -45,6 +45,6 @@ BEGIN { printf "\n%-36s %7s %7s %7s\n", "", "passed", "failed", "skipped" }
 
 END {
   finish_test()
-  if (all_skipped > 0) print "Skipped cases lack a real GPU or a tool. WICK_REQUIRE_GPU=1 makes a missing GPU a failure."
+  if (all_skipped > 0) print "Skipped cases lack a GPU, a tool or a corpus. WICK_REQUIRE_GPU=1 makes a missing GPU a failure."
   printf "%d passed, %d failed, %d skipped\n", all_passed, all_failed, all_skipped
 }

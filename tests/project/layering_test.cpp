@@ -57,13 +57,13 @@ std::string broken_rule(std::string_view file, std::string_view header) {
     }
     return "";
   }
-  if (is_in({"src/nn/", "src/io/", "examples/"})) {
+  if (is_in({"src/nn/", "src/io/", "src/conformance/", "examples/"})) {
     const std::string_view folder = file.substr(0, file.find('/', 4) + 1);
-    return is_internal && !takes({folder}) ? "nn, io and the examples use only the public API" : "";
+    return is_internal && !takes({folder}) ? "nn, io, conformance and examples use only the public API" : "";
   }
   if (is_in({"src/cli/"})) return takes({"tests/"}) ? "the product needs nothing from its tests" : "";
 
-  if (takes({"src/nn/", "src/io/", "src/cli/", "bench/", "tests/", "examples/"}) ||
+  if (takes({"src/nn/", "src/io/", "src/cli/", "src/conformance/", "bench/", "tests/", "examples/"}) ||
       is_any(header, {"wick/wick.h", "wick/nn.h", "wick/optim.h", "wick/data.h", "wick/io.h"})) {
     return "the core knows nothing that is built on it";
   }

@@ -152,4 +152,11 @@ run 0 scripts/test.sh -R good
 run 8 scripts/test.sh
 [[ $(tail -n 1 "$home/log") == "22 passed, 5 failed, 5 skipped" ]] || fail "the last line"
 
+scenario="a conformance corpus, by a relative path"
+echo 'add_test(corpus sh -c "test $WICK_CONFORMANCE = $HOME/wick/mine")' >"$home/wick/build/release/CTestTestfile.cmake"
+run 1 WICK_CONFORMANCE=mine scripts/test.sh
+expect "$home/wick/mine, which is not a folder"
+mkdir "$home/wick/mine"
+run 0 WICK_CONFORMANCE=mine scripts/test.sh
+
 ((failures == 0))

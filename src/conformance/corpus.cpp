@@ -1,0 +1,117 @@
+#include "src/conformance/corpus.h"
+
+#include <fstream>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include <wick/io.h>
+
+namespace wick::conformance {
+namespace {
+
+using Json = nlohmann::json;
+using Tensors = std::map<std::string, Tensor>;
+
+/// Far more than a case needs, and few enough for code that recurses.
+constexpr int max_depth = 32;
+
+Json parse(const std::string& text) {
+  return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > max_depth) throw BadCase("the cases are nested too deeply");
+    return true;
+  });
+}
+
+/// `load_tensors` has checked the header's length by now.
+Json read_case_list(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  uint64_t length = 0;
+  file.read(reinterpret_cast<char*>(&length), sizeof length);
+  std::string header(length, ' ');
+  file.read(header.data(), static_cast<std::streamsize>(length));
+  return parse(parse(header).at("__metadata__").at("cases").get<std::string>());
+}
+
+const Json& list_at(const Json& object, const char* name) {
+  if (!object.at(name).is_array()) throw BadCase(std::string(name) + " is not a list");
+  return object.at(name);
+}
+
+Tensor find_tensor(const Tensors& tensors, const Json& key) {
+  const auto found = tensors.find(key.get<std::string>());
+  if (found == tensors.end()) throw BadCase("the file has no tensor " + key.dump());
+  return found->second;
+}
+
+double read_float(const Json& json) {
+  if (json == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (json == "inf") return std::numeric_limits<double>::infinity();
+  if (json == "-inf") return -std::numeric_limits<double>::infinity();
+  return json.get<double>();
+}
+
+Value read_value(const Json& json, const Tensors& tensors) {
+  if (json.is_null()) return {};
+  if (json.is_boolean()) return {.number = json.get<bool>()};
+  if (json.is_number_integer()) return {.number = json.get<int64_t>()};
+  if (json.is_number()) return {.number = json.get<double>()};
+  if (json.is_string()) return {.text = json.get<std::string>()};
+  if (json.is_array()) {
+    std::vector<Value> list;
+    for (const Json& item : json) list.push_back(read_value(item, tensors));
+    return {.list = std::move(list)};
+  }
+  if (json.contains("tensor")) return {.tensor = find_tensor(tensors, json["tensor"])};
+  if (json.contains("bool")) return {.number = json["bool"].get<bool>()};
+  if (json.contains("int") && json["int"].is_number_integer()) return {.number = json["int"].get<int64_t>()};
+  if (json.contains("float")) return {.number = read_float(json["float"])};
+  throw BadCase("cannot read the argument " + json.dump());
+}
+
+Layout read_layout(const Json& json) {
+  if (json == "contiguous") return Layout::contiguous;
+  if (json == "strided") return Layout::strided;
+  if (json == "transposed") return Layout::transposed;
+  throw BadCase("unknown layout " + json.dump());
+}
+
+void read_case(const Json& json, const Tensors& tensors, Case& result) {
+  result.id = json.at("id").get<std::string>();
+  result.layout = read_layout(json.at("layout"));
+  for (const auto& item : json.at("args").items()) result.arguments[item.key()] = read_value(item.value(), tensors);
+  result.raises = json.contains("raises");
+  if (result.raises) return;
+
+  for (const Json& key : list_at(json, "out")) result.outputs.push_back(find_tensor(tensors, key));
+  result.tolerance = {json.at("rtol").get<double>(), json.at("atol").get<double>()};
+  if (!json.contains("grad_in")) return;
+
+  for (const Json& key : list_at(json, "grad_out")) {
+    result.output_gradients.push_back(key.is_null() ? Tensor() : find_tensor(tensors, key));
+  }
+  if (result.output_gradients.size() != result.outputs.size()) throw BadCase("grad_out and out differ in length");
+  for (const auto& item : json["grad_in"].items()) {
+    result.input_gradients[item.key()] = find_tensor(tensors, item.value());
+  }
+  result.gradient_tolerance = {json.at("grad_rtol").get<double>(), json.at("grad_atol").get<double>()};
+}
+
+}  // namespace
+
+std::vector<Case> read_cases(const std::string& path) {
+  const Tensors tensors = load_tensors(path);
+  const Json list = read_case_list(path);
+  if (!list.is_array() || list.empty()) throw BadCase("the file lists no cases");
+  std::vector<Case> cases(list.size());
+  for (size_t i = 0; i < cases.size(); ++i) {
+    cases[i].id = "#" + std::to_string(i);
+    try {
+      read_case(list[i], tensors, cases[i]);
+    } catch (const std::exception& error) {
+      cases[i].defect = error.what();
+    }
+  }
+  return cases;
+}
+
+}  // namespace wick::conformance

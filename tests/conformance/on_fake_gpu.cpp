@@ -1,0 +1,13 @@
+// `wick_conformance` with the fake driver as its GPU, to try kernels on a machine that has none.
+
+#include <iostream>
+
+#include "src/conformance/command.h"
+#include "tests/support/fake_driver.h"
+
+int main(int argc, char** argv) {
+  wick::test::install_fake_gpu({});
+  std::vector<std::string> arguments{"--device", "cuda"};
+  arguments.insert(arguments.end(), argv + 1, argv + argc);
+  return wick::conformance::run_command(arguments, std::cout);
+}
