@@ -4,4 +4,5 @@ add_executable(conformance_on_fake_gpu conformance/on_fake_gpu.cpp
                                        $<FILTER:$<TARGET_OBJECTS:wick_test_support>,INCLUDE,fake_driver>)
 wick_set_options(conformance_on_fake_gpu)
 target_compile_options(conformance_on_fake_gpu PRIVATE -O0)
-target_link_libraries(conformance_on_fake_gpu PRIVATE wick_conformance_command wick_internals wick_emulator)
+target_link_libraries(conformance_on_fake_gpu PRIVATE wick_conformance_command wick_internals wick_emulator
+                                                      GTest::gtest)

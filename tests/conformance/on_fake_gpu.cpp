@@ -1,5 +1,7 @@
 // `wick_conformance` with the fake driver as its GPU, to try kernels on a machine that has none.
 
+#include <gtest/gtest.h>
+
 #include <iostream>
 
 #include "src/conformance/command.h"
@@ -9,5 +11,7 @@ int main(int argc, char** argv) {
   wick::test::install_fake_gpu({});
   std::vector<std::string> arguments{"--device", "cuda"};
   arguments.insert(arguments.end(), argv + 1, argv + argc);
-  return wick::conformance::run_command(arguments, std::cout);
+  const int status = wick::conformance::run_command(arguments, std::cout);
+  // The fake reports a broken rule of the driver as a test would.
+  return testing::UnitTest::GetInstance()->ad_hoc_test_result().Failed() ? 1 : status;
 }
