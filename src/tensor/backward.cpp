@@ -95,6 +95,17 @@ class Pass {
   }
 
  private:
+  void send_slice(Node& node, const Tensor& gradient, InputGradient::Slice slice) {
+    Arrival& sum = pending_[node.sequence];
+    const bool is_first = sum.node == nullptr;
+    sum = {&node, is_first ? filled(node.shape, 0, node.dtype, node.device) : owned(std::move(sum.gradient))};
+    if (gradient.numel() == 0) return;
+    const int64_t last = slice.start + (gradient.size(slice.dim) - 1) * slice.step;
+    const Tensor part = sum.gradient.slice(slice.dim, slice.start, last + 1, slice.step);
+    if (is_first) return write_elements(part, gradient);
+    part.add_(gradient.to(node.device));
+  }
+
   void propagate(Node& node, Tensor gradient) {
     inputs_.assign(node.inputs.size(), {});
     bool any_wanted = false;
@@ -113,6 +124,10 @@ class Pass {
     if (!retain_graph_ && !node.reusable) node.backward = nullptr;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!inputs_[i].wanted || !inputs_[i].value.defined()) continue;
+      if (inputs_[i].slice) {
+        send_slice(*node.inputs[i], std::exchange(inputs_[i].value, {}), *inputs_[i].slice);
+        continue;
+      }
       Tensor value = fitted(std::move(inputs_[i].value), *node.inputs[i]);
       send(*node.inputs[i], std::move(value));
     }

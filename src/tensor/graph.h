@@ -24,8 +24,18 @@ inline constinit thread_local bool grad_enabled = true;
 
 /// Where a node puts the gradient of one input. It may keep the output's shape, dtype and device.
 struct InputGradient {
+  /// The positions `start`, `start + step` and so on along `dim`.
+  struct Slice {
+    int dim;
+    int64_t start;
+    int64_t step;
+  };
+
   bool wanted = false;
   Tensor value;
+  /// Says that `value` is the gradient of this slice alone, and that the rest is 0. The slices of one tensor then cost
+  /// their own sizes, however many there are.
+  std::optional<Slice> slice;
 };
 using InputGradients = std::span<InputGradient>;
 using Backward = std::function<void(const Tensor& gradient, InputGradients inputs)>;

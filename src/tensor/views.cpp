@@ -1,4 +1,4 @@
-// Views. The gradient of each is the inverse view, or a scatter into zeros.
+// Views. The gradient of each is the inverse view, or a slice of the source's.
 
 #include <algorithm>
 
@@ -56,11 +56,13 @@ Tensor part_of(const Tensor& source, int dim, int64_t start, int64_t length, int
     shape.erase(dim);
     strides.erase(dim);
   }
-  return undone_by(make_view(source, shape, strides, offset), source, [=, whole = self.shape](const Tensor& g) {
-    Tensor spread = filled(whole, 0, g.dtype(), g.device());
-    write_elements(part_of(spread, dim, start, length, step, drop), g);
-    return spread;
-  });
+  Tensor part = make_view(source, shape, strides, offset);
+  if (!tracks(source)) return part;
+  attach(part, {&source}, [=](const Tensor& g, InputGradients in) {
+    in[0].value = drop ? g.unsqueeze(dim) : g;
+    in[0].slice = {dim, start, step};
+  }).reusable = true;
+  return part;
 }
 
 Dims in_order(int rank) {

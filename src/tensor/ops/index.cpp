@@ -1,7 +1,11 @@
-// Reading and writing at the positions that another tensor gives.
+// Reading and writing along one dimension, at the positions that another tensor gives.
 
-#include <wick/create.h>
-#include <wick/ops.h>
+#include "src/tensor/ops/index.h"
+
+#include <algorithm>
+
+#include <wick/ops/index.h>
+#include <wick/ops/reduce.h>
 
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
@@ -13,20 +17,6 @@ using namespace detail;
 
 namespace {
 
-Tensor as_int64(const Tensor& index) {
-  WICK_CHECK(index.dtype() == int64 || index.dtype() == int32, dtype, "the indices are ", index.dtype(), index.shape(),
-             ", but they must be int64 or int32; convert them with to(int64)");
-  return index.to(int64);
-}
-
-/// A list of positions along `dim`, repeated over the other dimensions of `shape`.
-Tensor spread_over(const Tensor& list, const Shape& shape, int dim) {
-  const TensorImpl& self = impl(list);
-  Shape strides = broadcast_strides({}, {}, shape);
-  strides[dim] = self.shape.empty() ? 0 : self.strides[0];
-  return make_tensor(self.storage, int64, shape, strides, self.offset);
-}
-
 /// The corner of `view` that `index` spans in every dimension but `dim`.
 View cropped(View view, int dim, const Tensor& index) {
   const int64_t size = view.shape[dim];
@@ -35,107 +25,140 @@ View cropped(View view, int dim, const Tensor& index) {
   return view;
 }
 
-void scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values) {
-  if (index.numel() == 0 || target.numel() == 0) return;
-  backend(target.device())
-      .scatter(op, cropped(writing(target), dim, index), broadcast_to(reading(values), index.shape()), dim,
-               reading(index));
+void check_is_list(const Tensor& index) {
+  WICK_CHECK(index.dim() <= 1, shape, "the indices have shape ", index.shape(),
+             ", but they must be a list; flatten() them");
 }
 
-/// `index` is int64 and has the rank of `input`, which is not 0.
-Tensor gathered(const Tensor& input, int dim, const Tensor& index) {
+/// Whether `index` has the rank of `other`, and is no larger in any dimension but `free_dim`.
+bool lies_within(const Tensor& index, const Tensor& other, int free_dim = -1) {
+  const Shape inner = index.dim() == 0 ? 1 : index.shape(), outer = other.dim() == 0 ? 1 : other.shape();
+  bool fits = inner.size() == outer.size();
+  for (int dim = 0; fits && dim < inner.size(); ++dim) fits = dim == free_dim || inner[dim] <= outer[dim];
+  return fits || index.numel() == 0;
+}
+
+void check_index_fits(const Tensor& index, const Tensor& input, int dim) {
+  WICK_CHECK(lies_within(index, input, dim), shape, "indices of shape ", index.shape(), " do not fit shape ",
+             input.shape(), "; they must have its rank, and be no larger in any dimension but ", dim);
+}
+
+/// The checked arguments of an op that scatters, which can run on a copy or in place.
+struct Scatter {
+  ScatterOp op;
+  int dim;
+  Tensor index;
+  Tensor values;
+
+  Tensor on_copy_of(const Tensor& input) const {
+    const Tensor result = scattered(op, with_a_dim(input), dim, index, values);
+    return input.dim() == 0 ? result.view({}) : result;
+  }
+
+  const Tensor& in_place(const Tensor& target) const {
+    check_writable(target);
+    if (tracks_write(target, tracks(values))) return target.copy_(on_copy_of(target));
+    scatter_into(op, with_a_dim(target), dim, index, values);
+    note_written(target);
+    return target;
+  }
+};
+
+Scatter by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Operand& src) {
+  const int along = wrap_dim(dim, input.shape());
+  check_same_device(impl(input), impl(index));
+  const Tensor positions = as_int64(with_a_dim(index));
+  check_index_fits(index, input, along);
+  if (src.tensor() == nullptr) {
+    check_fits(src.scalar(), input.dtype());
+    return {op, along, positions, filled({}, src.scalar(), input.dtype(), input.device())};
+  }
+  Tensor values = with_a_dim(*src.tensor());
+  check_same_device(impl(input), impl(values));
+  check_same_dtype(impl(input), impl(values));
+  WICK_CHECK(lies_within(index, values), shape, "indices of shape ", index.shape(), " do not fit the source's shape ",
+             src.tensor()->shape(), "; they must have its rank, and be no larger in any dimension");
+  if (index.numel() == 0) return {op, along, positions, values.flatten().slice(0, 0, 0).view(positions.shape())};
+  for (int d = 0; d < values.dim(); ++d) {
+    if (values.size(d) != positions.size(d)) values = values.narrow(d, 0, positions.size(d));
+  }
+  return {op, along, positions, values};
+}
+
+Scatter by_slice(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source) {
+  const int along = wrap_dim(dim, input.shape());
+  check_is_list(index);
+  check_same_device(impl(input), impl(index));
+  check_same_device(impl(input), impl(source));
+  check_same_dtype(impl(input), impl(source));
+  Shape shape = with_a_dim(input).shape();
+  shape[along] = index.numel();
+  const Tensor values = with_a_dim(source);
+  WICK_CHECK(values.shape() == shape, shape, "the source has shape ", source.shape(), ", but ", index.numel(),
+             " indices along dim ", along, " of shape ", input.shape(), " need shape ", shape);
+  return {ScatterOp::add, along, spread_over(as_int64(index), shape, along), values};
+}
+
+}  // namespace
+
+Tensor detail::as_int64(const Tensor& index) {
+  WICK_CHECK(index.dtype() == int64 || index.dtype() == int32, dtype, "the indices are ", index.dtype(), index.shape(),
+             ", but they must be int64 or int32; convert them with to(int64)");
+  return index.to(int64);
+}
+
+Tensor detail::spread_over(const Tensor& list, const Shape& shape, int dim) {
+  const TensorImpl& self = impl(list);
+  Shape strides = broadcast_strides({}, {}, shape);
+  strides[dim] = self.shape.empty() ? 0 : self.strides[0];
+  return make_tensor(self.storage, int64, shape, strides, self.offset);
+}
+
+Tensor detail::gathered(const Tensor& input, int dim, const Tensor& index, ScatterOp reverse) {
   Tensor result = allocate(index.shape(), input.dtype(), input.device());
   if (result.numel() != 0) {
     backend(input.device()).gather(view_of(result), cropped(reading(input), dim, index), dim, reading(index));
   }
-  if (!tracks(input)) return result;
-  attach(result, {&input}, [shape = input.shape(), dim, positions = Saved(index)](const Tensor& g, InputGradients in) {
-    in[0].value = filled(shape, 0, g.dtype(), g.device());
-    scatter_into(ScatterOp::add, in[0].value, dim, *positions, g);
-  });
+  record_gather(result, input, dim, index, reverse);
   return result;
 }
 
-/// The row-major positions at which `mask` is true. On a GPU it waits for their count.
-Tensor true_positions(const Tensor& mask) {
-  const Tensor flags = mask.flatten();
-  if (flags.numel() == 0) return allocate(0, int64, mask.device());
-  const Tensor ranks = cumsum(flags, 0);
-  const auto count = ranks[-1].item<int64_t>();
-  // The false ones all land in slot 0, which is then cut off.
-  const Tensor slots = allocate(count + 1, int64, mask.device());
-  scatter_into(ScatterOp::assign, slots, 0, where(flags, ranks, 0), arange(flags.numel(), mask.device()));
-  return slots.slice(0, 1);
+void detail::record_gather(const Tensor& result, const Tensor& input, int dim, const Tensor& index, ScatterOp reverse) {
+  if (!tracks(input)) return;
+  attach(result, {&input}, [=, shape = input.shape(), positions = Saved(index)](const Tensor& g, InputGradients in) {
+    in[0].value = filled(shape, 0, g.dtype(), g.device());
+    scatter_into(reverse, in[0].value, dim, *positions, g);
+  });
 }
 
-/// What `origin[indices]` picks: rows of `origin`, once the dimensions that a mask covers are merged into one.
-struct Rows {
-  Rows(const Tensor& origin, const Tensor& indices) {
-    const Shape whole = origin.shape();
-    const bool is_mask = indices.dtype() == boolean;
-    const int covered = is_mask ? indices.dim() : 1;
-    WICK_CHECK(covered <= whole.size() && (!is_mask || indices.shape() == sub_shape(whole, 0, covered)), shape,
-               is_mask ? "a mask" : "indices", " of shape ", indices.shape(), " cannot index shape ", whole,
-               "; a mask must match the leading sizes, and indices need a dimension to choose from");
-    if (!indices.device().is_cpu()) check_same_device(impl(origin), impl(indices));
-    const int64_t count = product(sub_shape(whole, 0, covered));
-    positions = (is_mask ? true_positions(indices) : wrapped(as_int64(indices).flatten(), count)).to(origin.device());
-    const Shape row = sub_shape(whole, covered, whole.size());
-    table = concatenated(count, row);
-    picked = concatenated(positions.numel(), row);
-    result = is_mask ? picked : concatenated(indices.shape(), row);
-  }
-
-  /// Negative indices count from the end. One that is out of range stays as it is, for the error to quote.
-  static Tensor wrapped(const Tensor& indices, int64_t count) {
-    return indices + where(logical_and(indices < 0, indices >= -count), count, 0);
-  }
-
-  Tensor positions;
-  Shape table;   ///< [all rows, ...]
-  Shape picked;  ///< [positions, ...]
-  Shape result;
-};
-
-void put(const Tensor& origin, const Tensor& indices, const Tensor& source) {
-  check_write_is_seen(origin);
-  check_writable(origin);
-  const Rows rows(origin, indices);
-  const Tensor trimmed = without_leading_ones(source, rows.result.size());
-  WICK_CHECK(broadcasts_to(trimmed.shape(), rows.result), shape, "shape ", source.shape(),
-             " does not broadcast to the selection's shape ", rows.result);
-  const bool tracked = tracks_write(origin, tracks(source));
-  Tensor values = trimmed.to(origin.device(), origin.dtype());
-  if (overlap(impl(origin), impl(values)) != Overlap::none) values = values.clone();
-  values = values.expand(rows.result).reshape(rows.picked);
-  const Tensor index = spread_over(rows.positions, rows.picked, 0);
-
-  if (!tracked && reshaped_strides(origin.shape(), origin.strides(), rows.table)) {
-    scatter_into(ScatterOp::assign, origin.view(rows.table), 0, index, values);
-    return note_written(origin);
-  }
-  const Tensor old = origin.reshape(rows.table);
-  const Tensor table = copied(old, old.dtype());
-  scatter_into(ScatterOp::assign, table, 0, index, values);
-  if (tracked) {
-    attach(table, {&old, &values}, [positions = Saved(index)](const Tensor& g, InputGradients in) {
-      if (in[1].wanted) in[1].value = gathered(g, 0, *positions);
-      if (!in[0].wanted) return;
-      in[0].value = g.clone();
-      scatter_into(ScatterOp::assign, in[0].value, 0, *positions, filled({}, 0, g.dtype(), g.device()));
-    });
-  }
-  origin.copy_(table.view(origin.shape()));
+void detail::scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values) {
+  if (index.numel() == 0) return;
+  const auto apart = [&](const Tensor& operand) {
+    return overlap(impl(target), impl(operand)) == Overlap::none ? operand : copied(operand, operand.dtype());
+  };
+  const Tensor positions = apart(index), source = apart(values);
+  backend(target.device())
+      .scatter(op, cropped(writing(target), dim, index), broadcast_to(reading(source), index.shape()), dim,
+               reading(positions));
 }
 
-}  // namespace
+Tensor detail::scattered(ScatterOp op, const Tensor& input, int dim, const Tensor& index, const Tensor& values) {
+  Tensor result = copied(input, input.dtype());
+  scatter_into(op, result, dim, index, values);
+  if (!tracks(input, values)) return result;
+  attach(result, {&input, &values}, [op, dim, positions = Saved(index)](const Tensor& g, InputGradients in) {
+    if (in[1].wanted) in[1].value = gathered(g, dim, *positions);
+    if (!in[0].wanted) return;
+    in[0].value = op == ScatterOp::add ? g : scattered(op, g, dim, *positions, filled({}, 0, g.dtype(), g.device()));
+  });
+  return result;
+}
 
 Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
   const Call call("index_select");
   Shape shape = input.shape();
   const int along = wrap_dim(dim, shape);
-  WICK_CHECK(index.dim() <= 1, shape, "the indices have shape ", index.shape(),
-             ", but they must be a list; flatten() them");
+  check_is_list(index);
   check_same_device(impl(input), impl(index));
   if (shape.empty()) {
     WICK_CHECK(index.numel() == 1, shape, "a tensor with no dimensions takes one index, but got ", index.numel());
@@ -150,68 +173,74 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
   const Call call("gather");
   const int along = wrap_dim(dim, input.shape());
   check_same_device(impl(input), impl(index));
-  const Tensor source = input.dim() == 0 ? input.view(1) : input;
-  const Tensor positions = as_int64(index.dim() == 0 ? index.view(1) : index);
-  bool fits = source.dim() == positions.dim();
-  for (int d = 0; fits && d < source.dim(); ++d) fits = d == along || positions.size(d) <= source.size(d);
-  WICK_CHECK(fits || index.numel() == 0, shape, "indices of shape ", index.shape(), " do not fit shape ", input.shape(),
-             "; they must have its rank, and be no larger in any dimension but ", along);
+  const Tensor source = with_a_dim(input);
+  const Tensor positions = as_int64(with_a_dim(index));
+  check_index_fits(index, input, along);
   const Tensor result = gathered(source, along, positions);
   return index.dim() == 0 ? result.view({}) : result;
 }
 
-Selection Tensor::operator[](const Tensor& indices) && {
-  const Tensor source = std::move(*this);
-  return source[indices];
+Tensor scatter(const Tensor& input, int64_t dim, const Tensor& index, const Operand& src) {
+  const Call call("scatter");
+  return by_element(ScatterOp::assign, input, dim, index, src).on_copy_of(input);
 }
 
-Selection Tensor::operator[](const Tensor& indices) const& {
-  const Call call("operator[]");
-  const Rows rows(*this, indices);
-  const Tensor table = shape() == rows.table ? *this : reshape(rows.table);
-  const Tensor picked = index_select(table, 0, rows.positions);
-  return {rows.result == rows.picked ? picked : picked.view(rows.result), *this, {indices}};
+Tensor scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src) {
+  const Call call("scatter_add");
+  return by_element(ScatterOp::add, input, dim, index, src).on_copy_of(input);
 }
 
-Selection::Selection(Tensor values, Tensor origin, std::vector<Tensor> indices)
-    : Tensor(std::move(values)), origin_(std::move(origin)), indices_(std::move(indices)) {}
-
-void Selection::operator=(const Selection& source) && { std::move(*this) = static_cast<const Tensor&>(source); }
-
-void Selection::operator=(const Tensor& source) && {
-  const Call call("operator=");
-  put(origin_, indices_[0], source);
+Tensor index_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source) {
+  const Call call("index_add");
+  return by_slice(input, dim, index, source).on_copy_of(input);
 }
 
-void Selection::operator=(Scalar value) && {
-  const Call call("operator=");
-  check_fits(value, origin_.dtype());
-  if (indices_[0].dtype() != boolean)
-    return put(origin_, indices_[0], filled({}, value, origin_.dtype(), origin_.device()));
-  check_write_is_seen(origin_);
-  Shape shape = indices_[0].shape();
-  while (shape.size() < origin_.dim()) shape.push_back(1);
-  origin_.masked_fill_(indices_[0].to(origin_.device()).view(shape), value);
+const Tensor& Tensor::scatter_(int64_t dim, const Tensor& index, const Operand& src) const {
+  const Call call("scatter_");
+  return by_element(ScatterOp::assign, *this, dim, index, src).in_place(*this);
 }
 
-void Selection::operator+=(const Operand& other) && {
-  const Call call("add_");
-  put(origin_, indices_[0], add_(other));
+const Tensor& Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& src) const {
+  const Call call("scatter_add_");
+  return by_element(ScatterOp::add, *this, dim, index, src).in_place(*this);
 }
 
-void Selection::operator-=(const Operand& other) && {
-  const Call call("sub_");
-  put(origin_, indices_[0], sub_(other));
+const Tensor& Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  const Call call("index_add_");
+  return by_slice(*this, dim, index, source).in_place(*this);
 }
 
-void Selection::operator*=(const Operand& other) && {
-  const Call call("mul_");
-  put(origin_, indices_[0], mul_(other));
+Tensor embedding(const Tensor& input, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  const Call call("embedding");
+  const Shape table = weight.shape();
+  WICK_CHECK(table.size() == 2, shape, "the weight has shape ", table, ", but it must be [rows, features]");
+  WICK_CHECK(!padding_idx || (*padding_idx >= -table[0] && *padding_idx < table[0]), index, "padding_idx ",
+             *padding_idx, " is out of range for a weight of shape ", table, "; it must be in [", -table[0], ", ",
+             table[0], ")");
+  check_same_device(impl(weight), impl(input));
+  const Shape shape = concatenated(input.shape(), table[1]);
+  checked_bytes(shape, weight.dtype());
+  const Tensor index = spread_over(as_int64(input).flatten(), {input.numel(), table[1]}, 0);
+  const Tensor rows = gathered(weight.detach(), 0, index);
+  Tensor result = make_tensor(impl(rows).storage, rows.dtype(), shape, contiguous_strides(shape));
+  if (!tracks(weight)) return result;
+  attach(result, {&weight}, [table, padding_idx, positions = Saved(index)](const Tensor& g, InputGradients in) {
+    in[0].value = filled(table, 0, g.dtype(), g.device());
+    scatter_into(ScatterOp::add, in[0].value, 0, *positions, g.reshape((*positions).shape()));
+    if (padding_idx) fill_elements(in[0].value[*padding_idx], 0);
+  });
+  return result;
 }
 
-void Selection::operator/=(const Operand& other) && {
-  const Call call("div_");
-  put(origin_, indices_[0], div_(other));
+Tensor one_hot(const Tensor& input, int64_t num_classes, Place place) {
+  const Call call("one_hot", place);
+  const Tensor labels = as_int64(input);
+  WICK_CHECK(num_classes > 0 || (num_classes == -1 && input.numel() != 0), value, "num_classes is ", num_classes,
+             " for labels of shape ", input.shape(), "; it must be positive, or -1 if there are labels to count from");
+  if (num_classes == -1) num_classes = std::clamp<int64_t>(amax(labels).item<int64_t>(), 0, INT64_MAX - 1) + 1;
+  Tensor result = filled(concatenated(input.shape(), num_classes), 0, int64, input.device());
+  scatter_into(ScatterOp::assign, result, input.dim(), labels.unsqueeze(-1), filled({}, 1, int64, input.device()));
+  return result;
 }
 
 }  // namespace wick

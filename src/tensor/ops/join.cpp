@@ -1,4 +1,4 @@
-// Joining tensors.
+// Joining tensors, and cutting them into views.
 
 #include <algorithm>
 
@@ -76,6 +76,50 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
     layers.push_back(tensor.unsqueeze(dim));
   }
   return cat(layers, dim);
+}
+
+std::vector<Tensor> split_with_sizes(const Tensor& input, const std::vector<int64_t>& split_sizes, int64_t dim) {
+  const Call call("split_with_sizes");
+  const int along = existing_dim(dim, input.shape());
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t size : split_sizes) {
+    WICK_CHECK(size >= 0 && size <= input.size(along) - start, shape, "part ", parts.size(), " has size ", size,
+               ", but it must be from 0 to the ", input.size(along) - start, " left of dim ", along, " of shape ",
+               input.shape());
+    parts.push_back(input.narrow(along, start, size));
+    start += size;
+  }
+  WICK_CHECK(start == input.size(along), shape, "the sizes add up to ", start, ", but they must cover dim ", along,
+             " of shape ", input.shape());
+  return parts;
+}
+
+std::vector<Tensor> split(const Tensor& input, int64_t split_size, int64_t dim) {
+  const Call call("split");
+  const int64_t size = input.size(existing_dim(dim, input.shape()));
+  WICK_CHECK(split_size > 0 || (split_size == 0 && size == 0), value, "split_size is ", split_size, " for dim ", dim,
+             " of shape ", input.shape(), ", but it must be positive");
+  std::vector<int64_t> sizes(size == 0 ? 0 : (size - 1) / split_size, split_size);
+  sizes.push_back(size - std::ssize(sizes) * split_size);
+  return split_with_sizes(input, sizes, dim);
+}
+
+std::vector<Tensor> chunk(const Tensor& input, int64_t chunks, int64_t dim) {
+  const Call call("chunk");
+  const int64_t size = input.size(existing_dim(dim, input.shape()));
+  WICK_CHECK(chunks > 0 && chunks <= (size == 0 ? INT32_MAX : INT64_MAX), value, "cannot cut shape ", input.shape(),
+             " into ", chunks, " chunks; the count must be positive, and below 2^31 for an empty dimension");
+  if (size == 0) return split_with_sizes(input, std::vector<int64_t>(chunks, 0), dim);
+  return split(input, (size - 1) / chunks + 1, dim);
+}
+
+std::vector<Tensor> unbind(const Tensor& input, int64_t dim) {
+  const Call call("unbind");
+  const int along = existing_dim(dim, input.shape());
+  std::vector<Tensor> parts;
+  for (int64_t i = 0; i < input.size(along); ++i) parts.push_back(input.select(along, i));
+  return parts;
 }
 
 }  // namespace wick

@@ -1,0 +1,29 @@
+#pragma once
+
+// Gathering and scattering with their gradients, for the ops that are built on them. Nothing here checks shapes:
+// `index` is int64, has the rank of the indexed tensor, which is not 0, and is no larger in any dimension but `dim`.
+
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+
+/// Throws unless `index` is int64 or int32.
+Tensor as_int64(const Tensor& index);
+
+/// A list of positions along `dim`, repeated over the other dimensions of `shape`.
+Tensor spread_over(const Tensor& list, const Shape& shape, int dim);
+
+/// `tensor` itself, or a view of one element in a list if it has no dimensions.
+inline Tensor with_a_dim(const Tensor& tensor) { return tensor.dim() == 0 ? tensor.view(1) : tensor; }
+
+/// `reverse` scatters the gradient: `assign` is faster, for indices that never repeat.
+Tensor gathered(const Tensor& input, int dim, const Tensor& index, ScatterOp reverse = ScatterOp::add);
+/// Makes `result`, which holds what `gathered` would give, a function of `input`.
+void record_gather(const Tensor& result, const Tensor& input, int dim, const Tensor& index, ScatterOp reverse);
+
+/// A copy of `input` that has taken `values`, which broadcast to `index` and have the dtype and device of `input`.
+Tensor scattered(ScatterOp op, const Tensor& input, int dim, const Tensor& index, const Tensor& values);
+/// The same in place, with no record. `index` and `values` may overlap `target`.
+void scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values);
+
+}  // namespace wick::detail

@@ -1,0 +1,289 @@
+// Indexing by masks and by several tensors at once, under NumPy's rules.
+
+#include <algorithm>
+
+#include <wick/create.h>
+#include <wick/ops/elementwise.h>
+#include <wick/ops/index.h>
+#include <wick/ops/reduce.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/ops/index.h"
+#include "src/tensor/problems/sorting.h"
+#include "src/tensor/write.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+/// The row-major positions at which `mask` is true. On a GPU it waits for their count.
+Tensor true_positions(const Tensor& mask) {
+  const Device device = mask.device();
+  if (mask.numel() == 0) return allocate(0, int64, device);
+  const Tensor flags = packed(mask).flatten();
+  const Tensor counts = allocate((flags.numel() - 1) / FlagSearch::run + 1, int64, device);
+  backend(device).sort(FlagSearch{reading(flags), writing(counts)});
+  const Tensor sums = counts.numel() == 1 ? counts : cumsum(counts, 0);
+  Tensor positions = allocate(sums[-1].item<int64_t>(), int64, device);
+  if (positions.numel() != 0) backend(device).sort(FlagSearch{reading(flags), reading(sums), writing(positions)});
+  return positions;
+}
+
+/// [positions, dimensions]: where those row-major positions lie in `shape`.
+Tensor coordinates(Tensor positions, const Shape& shape) {
+  if (shape.size() == 1) return positions.unsqueeze(1);
+  Tensor result = allocate({positions.numel(), shape.size()}, int64, positions.device());
+  if (result.numel() == 0) return result;
+  for (int dim = shape.size() - 1; dim > 0; --dim) {
+    write_elements(result.select(1, dim), remainder(positions, shape[dim]));
+    positions = floor_divide(positions, shape[dim]);
+  }
+  write_elements(result.select(1, 0), positions);
+  return result;
+}
+
+/// `shape` with `middle` in place of the sizes from `begin` up to `end`.
+Shape spliced(const Shape& shape, int begin, int end, const Shape& middle) {
+  return concatenated(concatenated(sub_shape(shape, 0, begin), middle), sub_shape(shape, end, shape.size()));
+}
+
+void check_mask(const Tensor& mask, const Shape& shape, int dim) {
+  WICK_CHECK(dim + mask.dim() <= shape.size() && mask.shape() == sub_shape(shape, dim, dim + mask.dim()), shape,
+             "a mask of shape ", mask.shape(), " cannot index shape ", shape, " from dim ", dim,
+             "; it must match the sizes there");
+}
+
+/// What a list of indices picks, as one gather or scatter: the indexed dimensions are brought together and merged.
+class Picks {
+ public:
+  Picks(const Tensor& origin, const std::vector<Tensor>& indices) : arranged_(origin) {
+    int dim = 0;
+    for (const Tensor& index : indices) {
+      if (index.defined() && !index.device().is_cpu()) check_same_device(impl(origin), impl(index));
+      const bool is_mask = index.defined() && index.dtype() == boolean;
+      WICK_CHECK(is_mask || dim < origin.dim(), shape, "too many indices for shape ", origin.shape(),
+                 "; each needs a dimension to choose from");
+      if (is_mask) {
+        check_mask(index, origin.shape(), dim);
+        add_mask(index, dim + arranged_.dim() - origin.dim());
+      } else if (index.defined()) {
+        add_integers(as_int64(index), dim + arranged_.dim() - origin.dim());
+      }
+      dim += is_mask ? index.dim() : 1;
+    }
+    if (axes_.empty()) {
+      arranged_ = arranged_.unsqueeze(0);
+      axes_.push_back({0, filled({}, 0, int64, origin.device())});
+    }
+    bring_together();
+  }
+
+  const Shape& shape() const { return shape_; }
+
+  Tensor read() const {
+    const auto [table, index] = merged(tracks(arranged_));
+    const Tensor picked = gathered(table, first_, index);
+    return picked.shape() == shape_ ? picked : picked.view(shape_);
+  }
+
+  /// `values` broadcast to `shape()`, and have the origin's dtype and device.
+  void write(ScatterOp op, const Tensor& values, bool tracked) const {
+    const auto [table, index] = merged(tracked);
+    const Tensor listed = values.expand(shape_).reshape(index.shape());
+    if (tracked) {
+      arranged_.copy_(scattered(op, table, first_, index, listed).view(arranged_.shape()));
+    } else {
+      scatter_into(op, table, first_, index, listed);
+      note_written(arranged_);
+    }
+  }
+
+ private:
+  struct Axis {
+    int dim;
+    Tensor positions;
+    bool may_be_bad = false;
+  };
+
+  void add_integers(const Tensor& index, int dim) {
+    // Negative indices count from the end. One that is out of range stays as it is, for the error to quote.
+    const int64_t size = arranged_.size(dim);
+    const Tensor wrapped = where(logical_and(index < 0, index >= -size), index + size, index);
+    axes_.push_back({dim, wrapped.to(arranged_.device()), /*may_be_bad=*/true});
+  }
+
+  void add_mask(const Tensor& mask, int dim) {
+    const Tensor positions = true_positions(mask).to(arranged_.device());
+    const Shape flat = spliced(arranged_.shape(), dim, dim + mask.dim(), mask.numel());
+    if (reshaped_strides(arranged_.shape(), arranged_.strides(), flat)) {
+      arranged_ = arranged_.view(flat);
+      return axes_.push_back({dim, positions});
+    }
+    const Tensor columns = coordinates(positions, mask.shape());
+    for (int i = 0; i < mask.dim(); ++i) axes_.push_back({dim + i, columns.select(1, i)});
+  }
+
+  /// The indices' shape takes the place of the indexed dimensions if those are neighbours, and else goes in front.
+  void bring_together() {
+    Dims order;
+    for (const Axis& axis : axes_) {
+      order.push_back(axis.dim);
+      listed_ = broadcast_shapes(listed_, axis.positions.shape());
+    }
+    const bool adjacent = axes_.back().dim - axes_.front().dim + 1 == order.size();
+    first_ = adjacent ? axes_.front().dim : 0;
+    end_ = first_ + order.size();
+    for (int dim = 0; dim < arranged_.dim(); ++dim) {
+      if (std::find(order.begin(), order.end(), dim) == order.end()) order.push_back(dim);
+    }
+    if (!adjacent) arranged_ = arranged_.permute(order);
+    shape_ = spliced(arranged_.shape(), first_, end_, listed_);
+    checked_bytes(shape_, arranged_.dtype());
+  }
+
+  /// A table with one dimension, `first_`, for all the indexed ones, and an index into it. With no gradient to record,
+  /// that dimension is their stretch of memory, so that nothing is copied whatever their strides.
+  std::pair<Tensor, Tensor> merged(bool tracked) const {
+    const TensorImpl& self = impl(arranged_);
+    const Shape sizes = sub_shape(self.shape, first_, end_);
+    Tensor table = arranged_, positions = axes_[0].positions;
+    if (sizes.size() > 1) {
+      const Shape steps = tracked ? contiguous_strides(sizes) : sub_shape(self.strides, first_, end_);
+      const Shape shape = spliced(self.shape, first_, end_, extent(sizes, steps));
+      table = tracked
+                  ? arranged_.reshape(shape)
+                  : make_tensor(self.storage, self.dtype, shape, spliced(self.strides, first_, end_, 1), self.offset);
+      positions = offsets(sizes, steps);
+    }
+    return {table, spread_over(positions.flatten(), spliced(self.shape, first_, end_, product(listed_)), first_)};
+  }
+
+  /// Each index is checked against its own size. Where a GPU finds a bad one, the offset is -1, which names nothing.
+  Tensor offsets(const Shape& sizes, const Shape& steps) const {
+    if (product(listed_) == 0) return allocate(0, int64, arranged_.device());
+    const Tensor yes = filled({}, true, boolean, arranged_.device());
+    Tensor total, good = yes;
+    for (int i = 0; i < sizes.size(); ++i) {
+      const Tensor& positions = axes_[i].positions;
+      if (axes_[i].may_be_bad) {
+        const Tensor found = gathered(yes.expand(sizes[i]), 0, positions.flatten()).view(positions.shape());
+        good = good.is_same(yes) ? found : logical_and(good, found);
+      }
+      const Tensor term = steps[i] == 1 ? positions : positions * steps[i];
+      total = i == 0 ? term : total + term;
+    }
+    return where(good, total, -1);
+  }
+
+  Tensor arranged_;  ///< A view of the origin, whose dimensions from `first_` up to `end_` are the indexed ones.
+  std::vector<Axis> axes_;
+  int first_ = 0, end_ = 0;
+  Shape listed_;  ///< What the indices broadcast to.
+  Shape shape_;
+};
+
+/// If the one index is a mask, fills where it is true, which needs no wait.
+bool try_masked_fill(const Tensor& target, const std::vector<Tensor>& indices, Scalar value) {
+  if (indices.size() != 1 || !indices[0].defined() || indices[0].dtype() != boolean) return false;
+  const Tensor& mask = indices[0];
+  check_mask(mask, target.shape(), 0);
+  Shape shape = mask.shape();
+  while (shape.size() < target.dim()) shape.push_back(1);
+  target.masked_fill_((mask.device().is_cpu() ? mask.to(target.device()) : mask).view(shape), value);
+  return true;
+}
+
+void write_through(const Tensor& origin, const std::vector<Tensor>& indices, const Operand& values) {
+  check_write_is_seen(origin);
+  origin.index_put_(indices, values);
+}
+
+}  // namespace
+
+Tensor nonzero(const Tensor& input, Place place) {
+  const Call call("nonzero", place);
+  return coordinates(true_positions(input.detach().to(boolean)), input.shape());
+}
+
+Tensor masked_select(const Tensor& input, const Tensor& mask, Place place) {
+  const Call call("masked_select", place);
+  WICK_CHECK(mask.dtype() == boolean, dtype, "the mask is ", mask.dtype(), mask.shape(),
+             ", but it must be boolean; convert it with to(boolean)");
+  check_same_device(impl(input), impl(mask));
+  const Shape shape = broadcast_shapes(input.shape(), mask.shape());
+  return gathered(input.expand(shape).flatten(), 0, true_positions(mask.expand(shape)), ScatterOp::assign);
+}
+
+Selection Tensor::index(const std::vector<Tensor>& indices) const {
+  const Call call("index");
+  return {Picks(*this, indices).read(), *this, indices};
+}
+
+const Tensor& Tensor::index_put_(const std::vector<Tensor>& indices, const Operand& values, bool accumulate) const {
+  const Call call("index_put_");
+  check_writable(*this);
+  if (values.tensor() == nullptr) {
+    check_fits(values.scalar(), dtype());
+    if (!accumulate && try_masked_fill(*this, indices, values.scalar())) return *this;
+    return index_put_(indices, filled({}, values.scalar(), dtype(), device()), accumulate);
+  }
+  const Tensor& source = *values.tensor();
+  const Picks picks(*this, indices);
+  const Tensor trimmed = without_leading_ones(source, picks.shape().size());
+  WICK_CHECK(broadcasts_to(trimmed.shape(), picks.shape()), shape, "shape ", source.shape(),
+             " does not broadcast to the selection's shape ", picks.shape());
+  picks.write(accumulate ? ScatterOp::add : ScatterOp::assign, trimmed.to(device(), dtype()),
+              tracks_write(*this, tracks(source)));
+  return *this;
+}
+
+Selection Tensor::operator[](const Tensor& indices) && {
+  const Tensor source = std::move(*this);
+  return source[indices];
+}
+
+Selection Tensor::operator[](const Tensor& indices) const& {
+  const Call call("operator[]");
+  impl(indices);  // Only in a list does an undefined tensor stand for a whole dimension.
+  return index({indices});
+}
+
+Selection::Selection(Tensor values, Tensor origin, std::vector<Tensor> indices)
+    : Tensor(std::move(values)), origin_(std::move(origin)), indices_(std::move(indices)) {}
+
+void Selection::operator=(const Selection& source) && { std::move(*this) = static_cast<const Tensor&>(source); }
+
+void Selection::operator=(const Tensor& source) && {
+  const Call call("operator=");
+  write_through(origin_, indices_, source);
+}
+
+void Selection::operator=(Scalar value) && {
+  const Call call("operator=");
+  write_through(origin_, indices_, value);
+}
+
+void Selection::operator+=(const Operand& other) && {
+  const Call call("add_");
+  write_through(origin_, indices_, add_(other));
+}
+
+void Selection::operator-=(const Operand& other) && {
+  const Call call("sub_");
+  write_through(origin_, indices_, sub_(other));
+}
+
+void Selection::operator*=(const Operand& other) && {
+  const Call call("mul_");
+  write_through(origin_, indices_, mul_(other));
+}
+
+void Selection::operator/=(const Operand& other) && {
+  const Call call("div_");
+  write_through(origin_, indices_, div_(other));
+}
+
+}  // namespace wick

@@ -1,0 +1,44 @@
+#pragma once
+
+// Sorting and searching: the problems whose answers are positions.
+
+#include <variant>
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// The first `count` of each row in a stable order, in which NaN is highest and -0 equals 0. All are contiguous.
+struct RowSort {
+  View values;   ///< [rows, count], of the dtype of `in`.
+  View indices;  ///< [rows, count], int64.
+  View in;       ///< [rows, length]. On a GPU, the length is at most `gpu_length_limit`.
+  bool descending = false;
+
+  static constexpr int64_t gpu_length_limit = UINT32_MAX - 0xffff;
+};
+
+/// Finds the true flags, a run at a time. Without `positions` it counts them; with it, it lists them.
+struct FlagSearch {
+  View flags;  ///< [length], boolean and contiguous.
+  /// [runs], int64. Counting writes each run's count here, and listing reads the running sums of those.
+  View counts;
+  View positions = {};  ///< int64 and contiguous.
+
+  static constexpr int64_t run = 2048;
+};
+
+/// For each fraction, the first position in its row whose running sum is above that fraction of the row's total. All
+/// are contiguous, and float64 but for `indices`. A row that cannot be drawn from is reported as a bad index is.
+struct WeightSearch {
+  View indices;    ///< [rows, count], int64.
+  View fractions;  ///< [rows, count], in [0, 1).
+  View sums;       ///< [rows, length]. The total must be positive and finite.
+  View lightest;   ///< [rows]: the least weight, which must be 0 or more.
+};
+
+struct Sorting : std::variant<RowSort, FlagSearch, WeightSearch> {
+  using variant::variant;
+};
+
+}  // namespace wick::detail
