@@ -26,6 +26,7 @@ using Figures = std::map<std::string, double>;
 struct Case {
   std::string name;
   std::function<Figures()> measure;
+  unsigned hang_seconds = 30;  ///< After this long it is stopped.
 };
 
 struct Settings {
@@ -102,10 +103,9 @@ inline Figures idle_cpu_use() {
 
 /// Measures one case. Each line is flushed, and a hang ends the process, so that compare.py knows which case to blame.
 inline Figures measure_and_print(const Case& measured) {
-  constexpr unsigned hang_seconds = 30;
   std::printf("@start %s\n", measured.name.c_str());
   std::fflush(stdout);
-  alarm(hang_seconds);
+  alarm(measured.hang_seconds);
   Figures figures;
   try {
     figures = measured.measure();

@@ -8,15 +8,18 @@ import argparse
 import json
 import math
 import os
+import statistics
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from processes import ROOT, BenchmarkError, checked
+from rows import UNITS, Mean, Row, Target
 from session import Session
-from targets import GROUPS, UNITS, Row
+from targets import GROUPS
 
-MOST_PROBLEMS_SHOWN = 6
+MOST_PROBLEMS_SHOWN = 12
+VERDICTS_FROM_WORST = ("MISSED", "no figure", "met")
 
 
 @dataclass
@@ -32,27 +35,58 @@ class Result:
     verdict: str
 
 
-def judge(row: Row, group: str, session: Session) -> Result:
+def values_of(row: Row, group: str, session: Session) -> list[float]:
+    """wick's figure, the limit and the peer's; NaN where there is none."""
     found = session.figures[group]
-    values = [found.get(source[:2], {}).get(source.figure, math.nan) if source else math.nan for source in row.sources]
-    try:
-        score = row.target.score(*values)
-    except ZeroDivisionError:
-        score = math.nan
+    return [found.get(source[:2], {}).get(source.figure, math.nan) if source else math.nan for source in row.sources]
 
-    verdict = ""
-    if row.target.is_binding:
-        verdict = (
-            "no figure" if math.isnan(score) else "met" if row.target.least <= score <= row.target.most else "MISSED"
-        )
+
+def score_of(target: Target, values: list[float]) -> float:
+    try:
+        return target.score(*values)
+    except ZeroDivisionError:
+        return math.nan
+
+
+def judge_row(row: Row, group: str, session: Session) -> Result:
+    values = values_of(row, group, session)
+
+    def ratio(target: Target) -> str:
+        score = score_of(target, values)
+        return "" if math.isnan(score) else target.style.format(score)
+
+    def verdict(target: Target) -> str:
+        score = score_of(target, values)
+        return "no figure" if math.isnan(score) else "met" if target.least <= score <= target.most else "MISSED"
+
+    binding = [target for target in (row.target, row.second_target) if target and target.is_binding]
+    worst = min(map(verdict, binding), key=VERDICTS_FROM_WORST.index, default="")
+    text = row.target.text
+    if row.second_target:
+        text += f", {row.second_target.text} (has {ratio(row.second_target) or '-'})"
     wick, limit, peer = (None if math.isnan(value) else value * UNITS[row.unit] for value in values)
-    ratio = "" if math.isnan(score) else row.target.style.format(score)
-    return Result(group, row.label, row.unit, wick, limit, peer, ratio, row.target.text, verdict)
+    return Result(group, row.label, row.unit, wick, limit, peer, ratio(row.target), text, worst)
+
+
+def judge_mean(mean: Mean, group: str, session: Session) -> Result:
+    """A mean that lacks some of its rows is shown, but not judged."""
+    scores = [score for row in mean.rows if (score := score_of(row.target, values_of(row, group, session))) > 0]
+    value = statistics.geometric_mean(scores) if scores else math.nan
+    ratio = f"{value:.2f}x" if scores else ""
+    if not math.isfinite(mean.least):
+        return Result(group, mean.label, "", None, None, None, ratio, "", "")
+    verdict = "no figure" if len(scores) < len(mean.rows) else "met" if value >= mean.least else "MISSED"
+    text = f">= {mean.least:g}x peer ({len(scores)} of {len(mean.rows)} rows)"
+    return Result(group, mean.label, "", None, None, None, ratio, text, verdict)
+
+
+def judge(row: Row | Mean, group: str, session: Session) -> Result:
+    return judge_mean(row, group, session) if isinstance(row, Mean) else judge_row(row, group, session)
 
 
 def line(label: str, unit: str, *cells: str) -> str:
     *figures, remark = cells
-    return f"{label:32} {unit:4}{''.join(f' {figure:>7}' for figure in figures)}  {remark}".rstrip()
+    return f"{label:36} {unit:4}{''.join(f' {figure:>7}' for figure in figures)}  {remark}".rstrip()
 
 
 def result_line(result: Result) -> str:
@@ -73,7 +107,7 @@ def machine() -> str:
 
 
 def print_notes(session: Session) -> None:
-    if ops := session.figures.get("kernels", {}).get(("wick", "mlp_step_by_op")):
+    if ops := session.figures.get("layers", {}).get(("wick", "mlp_step_by_op")):
         print("GPU us per MLP step, profiled:", ", ".join(f"{op} {seconds * 1e6:.1f}" for op, seconds in ops.items()))
     cases_by_problem: dict[str, list[str]] = {}
     for failures in session.failures.values():

@@ -12,7 +12,10 @@ from pathlib import Path
 from processes import COMPILE, ROOT, BenchmarkError, Finished, checked, seconds_to_run
 
 PROGRAMS = ("libtorch_benchmarks", "libtorch_cold_start")
-SHARED_HEADERS = ("cases.h", "copies.h", "sizes.h", "timing.h", "workloads.h")
+SHARED_HEADERS = (
+    *("cases.h", "copies.h", "sizes.h", "timing.h", "workloads.h"),
+    *("cnn.h", "op_case.h", "op_cases.h", "op_workloads.h"),
+)
 COMPILE_TIMEOUT = 1200
 
 

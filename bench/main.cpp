@@ -3,6 +3,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include <ostream>
+
 #include "bench/wick_cases.h"
 #include "bench/workloads.h"
 
@@ -44,13 +46,19 @@ int main(int argc, char** argv) {
 
   std::vector<bench::Case> cases = workloads.cases();
   for (bench::Case& each : bench::wick_only_cases(runtime, settings)) cases.push_back(std::move(each));
+  bench::add_wick_op_cases(cases, runtime, settings);
+  bench::add_scaling_cases(cases, settings);
   for (const bench::Case& each : settings.select(cases)) {
     benchmark::RegisterBenchmark(each.name.c_str(), run, each, settings.lines)
         ->Iterations(1)
         ->UseManualTime()
         ->Unit(benchmark::kMicrosecond);
   }
-  benchmark::RunSpecifiedBenchmarks();
+  // compare.py quotes the error stream after a crash, so Google Benchmark's banner stays out of it.
+  std::ostream nowhere(nullptr);
+  benchmark::ConsoleReporter without_banner(benchmark::ConsoleReporter::OO_None);
+  without_banner.SetErrorStream(&nowhere);
+  benchmark::RunSpecifiedBenchmarks(settings.lines ? &without_banner : nullptr);
   benchmark::Shutdown();
   return any_failed ? 1 : 0;
 }

@@ -75,7 +75,7 @@ def run_cases(
 ) -> Iterator[tuple[str, Figures | str]]:
     """Each case's figures, or why it failed. After a failure the rest run in a new process, with a sound context."""
     pending = list(names)
-    failures_in_a_row = 0
+    dead_ends = 0  # Runs in a row that hung or never began a case.
     while pending:
         try:
             finished = Finished([*command, *pending], environment, timeout=120)
@@ -93,16 +93,16 @@ def run_cases(
                 value, _, figure = rest.partition(" ")
                 figures[figure] = float(value)
             elif word == "@done":
-                failures_in_a_row = 0
+                dead_ends = 0
                 yield pending.pop(0), figures
             elif word == "@error":
                 problem = rest[:300]
                 break
         if pending:
-            failures_in_a_row += 1
+            dead_ends += finished.hung or "@start" not in finished.output
             yield pending.pop(0), problem
         # A hang is costly, and seldom comes alone.
-        if failures_in_a_row == 3 or (finished.hung and failures_in_a_row == 2):
+        if dead_ends == 2:
             yield from ((name, "not tried, after failures in a row") for name in pending)
             return
 

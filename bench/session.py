@@ -59,8 +59,9 @@ class Session:
             "compile": self._compile,
             "two_cores": self._two_cores,
             "pipeline": self._pipeline,
-            "kernels": self._kernels,
+            "layers": self._layers,
             "cpu": lambda: self._cases("--cpu"),
+            "scaling": self._scaling,
             "weights": self._weights,
         }
         if group != "start":
@@ -131,9 +132,17 @@ class Session:
         with on_cores(2):
             self._cases()
 
-    def _kernels(self) -> None:
+    def _layers(self) -> None:
         self._cases()
         self._run("wick", ["mlp_step_by_op"])
+
+    def _scaling(self) -> None:
+        names = self._cases_of("wick", self._group)
+        self._run("wick", [name for name in names if "/gpu/" in name])
+        # A process has only one peak of resident memory.
+        for name in names:
+            if "/cpu/" in name:
+                self._run("wick", [name], "--cpu")
 
     def _weights(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

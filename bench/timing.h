@@ -62,4 +62,25 @@ double median_seconds_each(int count, const Work& work, const Wait& wait) {
   return median_seconds(in_a_row) / count;
 }
 
+/// The same for work of any length. Short work is queued in rows of a few milliseconds, which hides the wait, and long
+/// work gets three samples or one. With `once`, the figure is that of a single call.
+template <class Work, class Wait>
+double seconds_per_call(const Work& work, const Wait& wait, bool once = false) {
+  constexpr double row_seconds = 0.004;
+  constexpr double long_seconds = 0.03;
+  const auto one_call = [&] {
+    return seconds_of([&] {
+      work();
+      wait();
+    });
+  };
+
+  const double first = one_call();
+  if (once) return first;
+  const double second = one_call();
+  if (second > 10 * long_seconds) return second;
+  if (second > long_seconds) return percentile({second, one_call(), one_call()}, 0.5);
+  return median_seconds_each(static_cast<int>(row_seconds / std::max(second, row_seconds / 1000)) + 1, work, wait);
+}
+
 }  // namespace bench

@@ -2,9 +2,8 @@
 
 #include <sys/resource.h>
 
-#include <fstream>
-
 #include "bench/heap_count.h"
+#include "bench/resident.h"
 #include "bench/workloads.h"
 #include "src/cuda/profile/recording.h"
 #include "src/tensor/call.h"
@@ -110,13 +109,6 @@ Figures move_module(const Wick& runtime, const Settings& settings) {
   gpu::empty_cache();
   const double first = move();
   return {{"seconds", median_of(move)}, {"first_seconds", first}};
-}
-
-double resident_bytes() {
-  double size = 0;
-  double resident = 0;
-  if (!(std::ifstream("/proc/self/statm") >> size >> resident)) throw std::runtime_error("/proc is unreadable");
-  return resident * static_cast<double>(sysconf(_SC_PAGESIZE));
 }
 
 double peak_resident_bytes() {

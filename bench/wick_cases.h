@@ -8,4 +8,10 @@ namespace bench {
 /// The cases that libtorch's program has no twin for: memory, threads, profiles, and those whose peer is in Python.
 std::vector<Case> wick_only_cases(const Wick& runtime, const Settings& settings);
 
+/// The cases of op_workloads.h.
+void add_wick_op_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
+
+/// wick against itself at ten times the elements, on the CPU and, unless the settings leave it out, the GPU.
+void add_scaling_cases(std::vector<Case>& cases, const Settings& settings);
+
 }  // namespace bench

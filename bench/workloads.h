@@ -52,9 +52,6 @@ class Workloads {
       add_copy_cases(cases, settings_,
                      [this](Route route, size_t bytes) { return copy_seconds(runtime_, route, bytes); });
     }
-    add_large_kernels(cases);
-    add_small_kernels(cases);
-    add_products(cases);
     return cases;
   }
 
@@ -152,68 +149,6 @@ class Workloads {
     return {{"seconds", percentile(latencies, 0.5)},
             {"p99_seconds", percentile(latencies, 0.99)},
             {"requests_per_second", static_cast<double>(latencies.size()) / seconds}};
-  }
-
-  /// Kernels bound by memory. `passes` counts the large tensors that each must read or write.
-  void add_large_kernels(std::vector<Case>& cases) const {
-    const int64_t side = settings_.large_side();
-    const auto add = [&](const std::string& name, double passes, const auto& op) {
-      cases.push_back({"large/" + name, [this, side, passes, op] {
-                         const Tensor a = runtime_.randn({side, side});
-                         const Tensor b = runtime_.randn({side, side});
-                         const double seconds = seconds_each(10, [&] { op(a, b); });
-                         return with_bandwidth(seconds, passes * static_cast<double>(settings_.large_bytes()));
-                       }});
-    };
-    using In = const Tensor&;
-    add("add", 3, [](In a, In b) { return a + b; });
-    add("sum", 1, [](In a, In) { return sum(a); });
-    add("add_row", 2, [](In a, In b) { return a + b.select(0, 0); });
-    add("add_transposed", 3, [](In a, In b) { return a + b.t(); });
-    add("tanh", 2, [](In a, In) { return tanh(a); });
-    add("sum_dim_0", 1, [](In a, In) { return sum(a, 0); });
-    add("sum_dim_1", 1, [](In a, In) { return sum(a, 1); });
-    add("sum_rows_of_8", 1.125, [](In a, In) { return sum(a.view({-1, 8}), 1); });
-    add("argmax", 1, [](In a, In) { return argmax(a); });
-    add("transpose", 2, [](In a, In) { return a.t().contiguous(); });
-    add("softmax", 2, [](In a, In) { return softmax(a, 1); });
-    add("softmax_rows_of_512", 2, [](In a, In) { return softmax(a.view({-1, 512}), 1); });
-    add("randn", 1, [this, side](In, In) { return runtime_.randn({side, side}); });
-  }
-
-  /// The kernels of the MLP's step, back to back: each figure is the longer of the launch and the kernel.
-  void add_small_kernels(std::vector<Case>& cases) const {
-    using In = const Tensor&;
-    for (int layer = 0; layer < 3; ++layer) {
-      const auto add = [&](const std::string& name, const auto& op) {
-        cases.push_back({"layer_" + std::to_string(layer + 1) + "/" + name, [this, layer, op] {
-                           const Tensor input = runtime_.randn({mlp_batch, mlp_widths[layer]});
-                           const Tensor weight = runtime_.randn({mlp_widths[layer + 1], mlp_widths[layer]});
-                           const Tensor output = runtime_.randn({mlp_batch, mlp_widths[layer + 1]});
-                           const Tensor bias = runtime_.randn({mlp_widths[layer + 1]});
-                           return timed(seconds_each(settings_.repeats(200), [&] { op(input, weight, bias, output); }));
-                         }});
-      };
-      add("forward", [](In input, In weight, In bias, In) { return linear(input, weight, bias); });
-      add("input_gradient", [](In, In weight, In, In output) { return matmul(output, weight); });
-      add("weight_gradient", [](In input, In, In, In output) { return matmul(output.t(), input); });
-      add("bias_gradient", [](In, In, In, In output) { return sum(output, 0); });
-    }
-  }
-
-  /// Square float32 products.
-  void add_products(std::vector<Case>& cases) const {
-    for (const int64_t named_side : {64, 256, 1024, 4096}) {
-      const int64_t side = std::min(named_side, settings_.large_side());
-      cases.push_back({"matmul/" + std::to_string(named_side), [this, side] {
-                         const Tensor a = runtime_.randn({side, side});
-                         const Tensor b = runtime_.randn({side, side});
-                         const auto count = static_cast<int>(4096 / side);
-                         const double seconds = seconds_each(settings_.repeats(count), [&] { matmul(a, b); });
-                         const double flops = 2 * std::pow(static_cast<double>(side), 3) / seconds;
-                         return Figures{{"seconds", seconds}, {"flops", flops}};
-                       }});
-    }
   }
 
   Runtime runtime_;

@@ -1,5 +1,6 @@
 #include <torch/torch.h>
 
+#include "bench/op_workloads.h"
 #include "bench/workloads.h"
 
 namespace bench {
@@ -50,11 +51,58 @@ struct Libtorch {
   torch::Device device;
 };
 
+/// libtorch's side of the single ops; see op_case.h.
+struct LibtorchOps : Libtorch {
+  using AdamW = torch::optim::AdamW;
+  using In = const Tensor&;
+  static constexpr torch::ScalarType bfloat16 = torch::kBFloat16;
+
+  explicit LibtorchOps(torch::Device device) : Libtorch{device} {}
+
+  Tensor indices(int64_t bound, torch::IntArrayRef shape) const {
+    return torch::randint(bound, shape, torch::dtype(torch::kInt64).device(device));
+  }
+  static int64_t element_bytes(In tensor) { return tensor.element_size(); }
+  static void gradients(In output, const std::vector<Tensor>& inputs, In seed) {
+    torch::autograd::grad({output}, inputs, {seed}, /*retain_graph=*/true);
+  }
+  static void allow_tf32(bool allow) {
+    at::globalContext().setAllowTF32CuBLAS(allow);
+    at::globalContext().setAllowTF32CuDNN(allow);
+  }
+  static int threads() { return at::get_num_threads(); }
+  static void use_threads(int count) { at::set_num_threads(count); }
+
+  static Tensor sort(In input) { return std::get<0>(at::sort(input, /*stable=*/std::optional(true), -1, false)); }
+  static Tensor topk(In input, int64_t k) { return std::get<0>(at::topk(input, k)); }
+  static Tensor embedding(In input, In weight) { return at::embedding(weight, input); }
+  static Tensor cross_entropy(In input, In target) { return torch::nn::functional::cross_entropy(input, target); }
+  static Tensor conv2d(In input, In weight, In bias, int64_t padding) {
+    return at::conv2d(input, weight, bias, {1, 1}, at::IntArrayRef{padding, padding});
+  }
+  static Tensor batch_norm(In input, In mean, In variance, In weight, In bias) {
+    return at::batch_norm(input, weight, bias, mean, variance, /*training=*/true, 0.1, 1e-5, /*cudnn_enabled=*/true);
+  }
+  static Tensor causal_attention(In query, In key, In value) {
+    return at::scaled_dot_product_attention(query, key, value, std::nullopt, 0, /*is_causal=*/true);
+  }
+  /// cuDNN first copies the weights into one block, which `nn::LSTM` would spare it.
+  static Tensor lstm(In input, const std::vector<Tensor>& weights) {
+    const Tensor state = torch::zeros({1, input.size(1), weights[1].size(1)}, input.device());
+    return std::get<0>(at::lstm(input, {state, state}, weights, /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0.0,
+                                /*train=*/input.requires_grad(), /*bidirectional=*/false, /*batch_first=*/false));
+  }
+};
+
 }  // namespace
 }  // namespace bench
 
 int main(int argc, char** argv) {
   const bench::Settings settings(argc, argv);
-  const bench::Workloads workloads(bench::Libtorch{settings.cpu ? torch::kCPU : torch::kCUDA}, settings);
-  return bench::run_cases(workloads.cases(), settings);
+  const bench::LibtorchOps runtime(settings.cpu ? torch::kCPU : torch::kCUDA);
+  bench::LibtorchOps::allow_tf32(false);  // By default cuDNN may use it.
+  const bench::Workloads<bench::Libtorch> workloads(runtime, settings);
+  std::vector<bench::Case> cases = workloads.cases();
+  bench::add_op_workloads(cases, runtime, settings);
+  return bench::run_cases(cases, settings);
 }

@@ -75,6 +75,33 @@ class CompareTest(unittest.TestCase):
         settings = ["bare", "bare 4", "wick", "wick --queues=4", "wick 1 . .."]
         self.assertEqual(sorted(self.log.read_text().splitlines()), sorted(3 * settings))
 
+    def test_many_crashes_in_a_row_lose_no_other_case(self):
+        self.provide(wick_benchmarks=cases('layer_*) kill -9 $$;; *) echo "@figure 2e-6 seconds"'))
+        finished, rows = self.compare("layers", "--no-peers")
+        self.assertEqual(finished.returncode, 1)
+        self.assertEqual((rows["layer 3 forward"]["wick"], rows["matmul 64"]["wick"]), (None, 2))
+
+    def test_a_kernel_must_meet_the_peer_and_the_limit_and_counts_in_the_mean(self):
+        def rates(**by_kernel):
+            chosen = "".join(f"large/{name}) {action};; " for name, action in by_kernel.items())
+            return cases(f"{chosen}*) rate 100").replace(
+                "shift;", 'rate() { echo "@figure $1 bytes_per_second"; }; shift;'
+            )
+
+        flags = self.provide_libtorch('while [ "$1" != -o ]; do shift; done; cp "${0%/*}/built" "$2"')
+        self.provide(
+            wick_benchmarks=rates(sum="rate 70", randn="rate 70", add="rate 90"),
+            bare_benchmarks=rates(),
+            built=rates(sum="rate 7", randn="rate 7"),
+        )
+        _, rows = self.compare("kernels", *flags)
+        judged = [(rows[label]["ratio"], rows[label]["verdict"]) for label in ("sum", "randn", "add", "geometric mean")]
+        self.assertEqual(judged, [("10.00x", "MISSED"), ("10.00x", "met"), ("0.90x", "MISSED"), ("1.41x", "met")])
+
+        self.provide(wick_benchmarks=rates(var="exit 1"))
+        _, rows = self.compare("kernels", *flags)
+        self.assertEqual(rows["geometric mean"]["verdict"], "no figure")
+
     def provide_libtorch(self, compiler):
         (self.folder / "lib").mkdir()
         (self.folder / "lib/libtorch_cpu.so").touch()
@@ -103,15 +130,18 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(rows["4 threads: requests"]["wick"], 300)
 
     @unittest.skipUnless("WICK_BENCHMARKS" in os.environ, "the benchmarks are not built")
-    def test_the_real_suite_has_every_case_that_a_row_names(self):
+    def test_the_real_suite_has_a_case_for_each_row_and_a_row_for_each_op(self):
         sys.path.insert(0, str(BENCH))
         from targets import GROUPS
 
         command = [os.environ["WICK_BENCHMARKS"], "--benchmark_list_tests", "--lines", "--files=none"]
-        listed = {line.split("/iterations")[0] for line in subprocess.check_output(command, text=True).split()}
+        lines = (subprocess.check_output(command) + subprocess.check_output([*command, "--cpu"])).decode().split()
+        listed = {line.split("/iterations")[0] for line in lines}
         rows = [row for name in GROUPS.keys() - {"start", "cpu_start", "compile", "pipeline"} for row in GROUPS[name]]
         named = {source.case for row in rows for source in row.sources if source and source.program == "wick"}
         self.assertEqual(named - listed, set())
+        tables = ("large/", "awkward/", "other/", "product/", "one_thread/", "all_threads/", "scaling/")
+        self.assertEqual({name for name in listed - named if name.startswith(tables)}, set())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+namespace bench {
+
+/// Twice a 3x3 convolution, batch norm, ReLU and 2x2 max pool, then two linear layers; with one batch of 28x28 images.
+/// It is made of ops, so that both libraries run the same ones.
+template <class Runtime>
+class CnnTraining {
+  using Tensor = typename Runtime::Tensor;
+
+ public:
+  CnnTraining(const Runtime& runtime, int64_t batch)
+      : runtime_(runtime), images_(runtime.randn({batch, 1, 28, 28})), labels_(runtime.labels(batch)) {}
+
+  Tensor step() {
+    optimizer_.zero_grad();
+    Tensor x = images_;
+    for (const Stage& stage : stages_) {
+      x = Runtime::conv2d(x, stage.conv.weight, stage.conv.bias, 1);
+      x = max_pool2d(relu(Runtime::batch_norm(x, stage.mean, stage.variance, stage.norm.weight, stage.norm.bias)), 2);
+    }
+    x = relu(linear(x.flatten(1), hidden_.weight, hidden_.bias));
+    Tensor loss = Runtime::cross_entropy(linear(x, head_.weight, head_.bias), labels_);
+    loss.backward();
+    optimizer_.step();
+    return loss;
+  }
+
+ private:
+  struct Layer {
+    Tensor weight, bias;
+  };
+  struct Stage {
+    Layer conv, norm;
+    Tensor mean, variance;
+  };
+
+  Tensor filled(int64_t count, double value) const { return runtime_.randn({count}).fill_(value); }
+
+  Layer layer(const Tensor& weight) {
+    const Tensor bias = filled(weight.size(0), 0);
+    parameters_.insert(parameters_.end(), {weight.requires_grad_(), bias.requires_grad_()});
+    return {weight, bias};
+  }
+
+  Layer random_layer(const std::vector<int64_t>& shape) {
+    const Tensor normal = runtime_.randn(shape);
+    return layer(normal * std::sqrt(static_cast<double>(shape[0]) / static_cast<double>(3 * normal.numel())));
+  }
+
+  Stage stage(int64_t in, int64_t out) {
+    return {random_layer({out, in, 3, 3}), layer(filled(out, 1)), filled(out, 0), filled(out, 1)};
+  }
+
+  Runtime runtime_;
+  Tensor images_, labels_;
+  std::vector<Tensor> parameters_;
+  Stage stages_[2] = {stage(1, 32), stage(32, 64)};
+  Layer hidden_ = random_layer({128, 3136});
+  Layer head_ = random_layer({10, 128});
+  typename Runtime::AdamW optimizer_{parameters_};
+};
+
+}  // namespace bench
