@@ -9,7 +9,7 @@ namespace wick::kernels {
 /// An elementwise op's position in `MapOps`; get one from `map_op<Add>`.
 enum class MapOp : uint8_t {};
 
-enum class ReduceOp : uint8_t { sum, mean, max, min, argmax, argmin };
+enum class ReduceOp : uint8_t { sum, mean, max, min, argmax, argmin, prod };
 
 enum class ScatterOp : uint8_t { assign, add };
 

@@ -136,7 +136,7 @@ struct NormKernels;
 struct KernelTable {
   const CopyKernels& copy;
   const MapKernel* const& map;                ///< By `MapOp`.
-  const ByDType<ReduceKernels> (&reduce)[6];  ///< By `ReduceOp`. A mean is left as the sum.
+  const ByDType<ReduceKernels> (&reduce)[7];  ///< By `ReduceOp`. A mean is left as the sum.
   const ByDType<SoftmaxKernels>& softmax;
   const ByDType<GemmKernels>& gemm;
   const IndexKernels& index;
@@ -149,7 +149,7 @@ struct KernelTable {
 // Each family's file defines one of these, which are private to a build.
 extern const CopyKernels copy_kernels;
 extern const MapKernel* const map_kernels;
-extern const ByDType<ReduceKernels> reduce_kernels[6];
+extern const ByDType<ReduceKernels> reduce_kernels[7];
 extern const ByDType<SoftmaxKernels> softmax_kernels;
 extern const ByDType<GemmKernels> gemm_kernels;
 extern const IndexKernels index_kernels;

@@ -99,10 +99,20 @@ WICK_DEVICE T combine(T value, Lanes lanes, Merge merge) {
   values[thread_index()] = value;
   barrier();
   const uint32_t first = (thread_index() & ~(span - 1)) | (thread_index() & (step - 1));
-  value = values[first];
+  // The job's lanes within a warp share the reading of the warps' values, and shuffle again.
+  const uint32_t parts = span >> (lanes.stride_log2 > 5 ? lanes.stride_log2 : 5),
+                 readers = lesser(parts, step >> lanes.stride_log2);
+  const uint32_t reader = lanes.lane_of(thread_index()) & (readers - 1);
+  value = values[first + reader * step];
   WICK_NO_UNROLL
-  for (uint32_t distance = step; distance < span; distance += step) value = merge(value, values[first + distance]);
+  for (uint32_t part = reader + readers; part < parts; part += readers) {
+    value = merge(value, values[first + part * step]);
+  }
   barrier();
+  WICK_NO_UNROLL
+  for (uint32_t distance = 1; distance < readers; distance *= 2) {
+    value = merge(value, shuffle_xor(value, distance << lanes.stride_log2));
+  }
   return value;
 }
 

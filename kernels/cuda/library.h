@@ -1,7 +1,7 @@
 #pragma once
 
-// Every GPU kernel, by family. Each lookup's comment names the struct in arguments.h that its kernels take. Looking one
-// up loads nothing.
+// Every GPU kernel, by family. Each lookup's comment names the struct that its kernels take, which is in arguments.h or
+// reduce.h. Looking one up loads nothing.
 
 #include <cstddef>
 
@@ -49,7 +49,9 @@ struct KernelLibrary {
   const Kernel& (*total)();                        ///< `TotalArguments`
   const Kernel& (*sum)(DType, ReduceVariant);      ///< `ReduceArguments`
   const Kernel& (*extreme)(DType, ReduceVariant);  ///< `ReduceArguments`
+  const Kernel& (*product)(DType, ReduceVariant);  ///< `ReduceArguments`
   const Kernel& (*scan)(DType);                    ///< `ScanArguments`
+  const Kernel& (*row_scan)(DType);                ///< `RowScanArguments`
   const Kernel& (*gemm)(DType, GemmVariant);       ///< `GemmArguments`
 
   // These take `IndexArguments`. An item is an element, or up to 16 bytes of a row.

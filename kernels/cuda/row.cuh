@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
+#include "kernels/cuda/reduce.h"
 #include "kernels/maths.h"
 
 namespace wick::kernels::WICK_TARGET {

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
+#include "kernels/cuda/reduce.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "kernels/cuda/arguments.h"
+#include "kernels/cuda/reduce.h"
 #include "src/cuda/driver.h"
 #include "src/cuda/ops/loop_plans.h"
 #include "src/tensor/backend.h"

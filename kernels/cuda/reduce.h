@@ -1,0 +1,96 @@
+#pragma once
+
+// The arguments of the kernels that combine elements along a dimension, and the constants that their plans share.
+
+#include "kernels/cuda/arguments.h"
+
+namespace wick::kernels {
+
+/// The sum of aligned, contiguous float32.
+struct TotalArguments {
+  float* out;
+  const float* in;
+  uint64_t count;
+  double factor;
+  double* partials;  ///< One per block, if there are several.
+  uint32_t* counter;
+};
+
+/// Elements in one load. Each column has a running result of its own, so more than four would crowd the registers.
+constexpr int width_of(ReduceVariant variant, size_t element_bytes) {
+  const int most = width_of(Variant::vector, element_bytes);
+  return variant == ReduceVariant::rows ? most : variant == ReduceVariant::strided ? 1 : most < 4 ? most : 4;
+}
+
+inline constexpr size_t reduce_partial_bytes = 16;
+
+/// A job is one result or, for `columns`, a load's width of them. The grid's y blocks split each job's length.
+struct ReduceArguments {
+  void* out;
+  const void* in;
+  void* partials;      ///< With splits: `reduce_partial_bytes` per result and split.
+  uint32_t* counters;  ///< With splits: one per x block.
+  uint64_t jobs;
+  uint64_t length;
+  double divisor;  ///< Of a sum.
+  bool smallest;   ///< Of an extreme, as is `positions`.
+  bool positions;
+  Lanes lanes;
+  Walk<uint64_t, 2> kept;  ///< Input, then output.
+  Walk<uint64_t, 1> reduced;
+};
+
+/// A thread sums one segment of one column of [outer, length, inner]. Totals are [outer, segments, inner], and are
+/// float64 for floats.
+struct ScanArguments {
+  void* out;  ///< Null to write each segment's total instead.
+  const void* in;
+  void* totals;  ///< With `out`: the running sums of the totals, or null if there is one segment.
+  uint64_t jobs;
+  uint64_t length;
+  uint64_t segment_length;
+  Divisor<uint64_t> inner, segments;
+};
+
+/// Loads, of all arrays together, that a lane keeps in registers between passes. The rest of a longer row is read
+/// again.
+inline constexpr int row_cache = 4;
+inline constexpr int row_block_limit = 1024;
+
+/// A job is one column of [outer, length, inner]. For `vector`, `inner` is 1 and every row is aligned.
+struct SoftmaxArguments {
+  void* out;
+  const void* in;        ///< Backward: the forward result.
+  const void* gradient;  ///< Backward only.
+  uint64_t jobs;
+  uint64_t length;
+  Divisor<uint64_t> inner;
+  Lanes lanes;
+  bool log;
+};
+
+struct LossTotals {
+  double loss;
+  double weight;
+};
+
+struct CrossEntropyArguments {
+  void* out;  ///< The loss, or backward the logits' gradient.
+  const void* logits;
+  const int64_t* labels;
+  const void* weight;
+  void* saved;
+  const void* gradient;  ///< Backward only; null for ones. The next four are forward only.
+  LossTotals* partials;  ///< One per block, if there are several.
+  uint32_t* counter;
+  IndexFault* fault;
+  const char* op;
+  uint64_t rows;
+  int64_t classes;
+  int64_t ignore_index;
+  Lanes lanes;
+  bool reduce;
+  bool mean;
+};
+
+}  // namespace wick::kernels
