@@ -20,6 +20,9 @@ using Literal = typename LiteralOf<T>::type;
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
+template <class T>
+concept Integer = std::is_integral_v<T>;
+
 template <Number T>
 WICK_HD T where(bool condition, T a, T b) {
   return condition ? a : b;
@@ -34,6 +37,16 @@ WICK_HD float cos(float x) { return ::cosf(x); }
 WICK_HD float erf(float x) { return ::erff(x); }
 WICK_HD float tanh(float x) { return ::tanhf(x); }
 WICK_HD float abs(float x) { return ::fabsf(x); }
+WICK_HD float expm1(float x) { return ::expm1f(x); }
+WICK_HD float log1p(float x) { return ::log1pf(x); }
+WICK_HD float log2(float x) { return ::log2f(x); }
+WICK_HD float floor(float x) { return ::floorf(x); }
+WICK_HD float ceil(float x) { return ::ceilf(x); }
+WICK_HD float trunc(float x) { return ::truncf(x); }
+WICK_HD float rint(float x) { return ::rintf(x); }
+WICK_HD float atan2(float x, float y) { return ::atan2f(x, y); }
+WICK_HD float fmod(float x, float y) { return ::fmodf(x, y); }
+WICK_HD float copysign(float x, float y) { return ::copysignf(x, y); }
 WICK_HD float pow(float x, float y) { return ::powf(x, y); }
 WICK_HD double exp(double x) { return ::exp(x); }
 WICK_HD double log(double x) { return ::log(x); }
@@ -43,18 +56,32 @@ WICK_HD double cos(double x) { return ::cos(x); }
 WICK_HD double erf(double x) { return ::erf(x); }
 WICK_HD double tanh(double x) { return ::tanh(x); }
 WICK_HD double abs(double x) { return ::fabs(x); }
+WICK_HD double expm1(double x) { return ::expm1(x); }
+WICK_HD double log1p(double x) { return ::log1p(x); }
+WICK_HD double log2(double x) { return ::log2(x); }
+WICK_HD double floor(double x) { return ::floor(x); }
+WICK_HD double ceil(double x) { return ::ceil(x); }
+WICK_HD double trunc(double x) { return ::trunc(x); }
+WICK_HD double rint(double x) { return ::rint(x); }
+WICK_HD double atan2(double x, double y) { return ::atan2(x, y); }
+WICK_HD double fmod(double x, double y) { return ::fmod(x, y); }
+WICK_HD double copysign(double x, double y) { return ::copysign(x, y); }
 WICK_HD double pow(double x, double y) { return ::pow(x, y); }
+template <Integer T> WICK_HD T floor(T x) { return x; }
+template <Integer T> WICK_HD T ceil(T x) { return x; }
+template <Integer T> WICK_HD T trunc(T x) { return x; }
+template <Integer T> WICK_HD T rint(T x) { return x; }
 // clang-format on
 
-template <class T>
-requires std::is_integral_v<T> WICK_HD T abs(T x) {
+template <Integer T>
+WICK_HD T abs(T x) {
   if constexpr (std::is_signed_v<T>) return x < 0 ? -x : x;
   return x;
 }
 
 /// Wraps on overflow. A negative exponent gives the true value rounded toward zero.
-template <class T>
-requires std::is_integral_v<T> WICK_HD T pow(T base, T exponent) {
+template <Integer T>
+WICK_HD T pow(T base, T exponent) {
   if constexpr (std::is_signed_v<T>) {
     if (exponent < 0) return base == 1 ? 1 : base == -1 ? (exponent % 2 == 0 ? 1 : -1) : 0;
   }
@@ -63,6 +90,39 @@ requires std::is_integral_v<T> WICK_HD T pow(T base, T exponent) {
     if (exponent & 1) result *= factor;
   }
   return static_cast<T>(result);
+}
+
+/// Whether dividing by `divisor` could trap: by 0, or the least integer by -1.
+template <Integer T>
+WICK_HD bool may_trap(T divisor) {
+  return divisor == 0 || (std::is_signed_v<T> && divisor == static_cast<T>(-1));
+}
+
+/// With the sign of `a`, and 0 for a divisor of 0.
+template <Integer T>
+WICK_HD T fmod(T a, T b) {
+  return may_trap(b) ? 0 : a % b;
+}
+
+/// Whether a division that left `rest` rounded its quotient up.
+template <class T>
+WICK_HD auto signs_differ(T rest, T divisor) {
+  return (rest < T(0) && T(0) < divisor) || (T(0) < rest && divisor < T(0));
+}
+
+/// Wraps on overflow, and gives 0 for a divisor of 0.
+template <Integer T>
+WICK_HD T floor_quotient(T a, T b) {
+  if (may_trap(b)) return b == 0 ? 0 : static_cast<T>(-static_cast<std::make_unsigned_t<T>>(a));
+  return a / b - signs_differ<T>(a % b, b);
+}
+
+/// Of floats. The floor of `a / b` would be one too high where that division rounds up to an integer.
+template <class T>
+WICK_HD T floor_quotient(T a, T b) {
+  const T rest = fmod(a, b), plain = a / b;
+  const T whole = rint((a - rest) / b) - where(signs_differ(rest, b), T(1), T(0));
+  return where(b == T(0), plain, copysign(whole, plain));
 }
 
 }  // namespace wick::kernels

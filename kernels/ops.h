@@ -1,7 +1,7 @@
 #pragma once
 
 // Every elementwise formula, once. To add an op: its struct and a place in a list below, its declaration in
-// <wick/ops.h>, and a row in the tests' op table.
+// <wick/ops/elementwise.h>, and a row in the tests' op table.
 //
 // In `value`, `T` is a number on the GPU and a short vector on the CPU, so formulas choose with `where`, never `if`.
 // In a gradient, `T` is `Tensor` too, which builds it from existing ops; one marked `fused_grad` gets a kernel instead.
@@ -49,9 +49,38 @@ struct Div {
   template <class T> WICK_HD static T value(T a, T b) { return a / b; }
 };
 
+struct FloorDivide {
+  static constexpr Traits traits{.name = "floor_divide", .arity = 2, .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T a, T b) { return floor_quotient(a, b); }
+};
+
+struct Remainder {
+  static constexpr Traits traits{.name = "remainder", .arity = 2, .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T a, T b) {
+    const T rest = fmod(a, b);
+    return where(signs_differ(rest, b), rest + b, rest);
+  }
+};
+
 struct Pow {
   static constexpr Traits traits{.name = "pow", .arity = 2, .dtypes = Domain::numbers};
   template <class T> WICK_HD static T value(T a, T b) { return pow(a, b); }
+};
+
+// These three are `pow` for its usual exponents, and have no gradients of their own.
+struct Square {
+  static constexpr Traits traits{.name = "pow", .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x) { return x * x; }
+};
+
+struct Cube {
+  static constexpr Traits traits{.name = "pow"};
+  template <class T> WICK_HD static T value(T x) { return x * x * x; }
+};
+
+struct Reciprocal {
+  static constexpr Traits traits{.name = "reciprocal"};
+  template <class T> WICK_HD static T value(T x) { return T(1) / x; }
 };
 
 template <class T>
@@ -65,6 +94,48 @@ struct Maximum {
 struct Minimum {
   static constexpr Traits traits{.name = "minimum", .arity = 2, .dtypes = Domain::numbers};
   template <class T> WICK_HD static T value(T a, T b) { return where(is_nan(a), a, where(a < b, a, b)); }
+};
+
+struct Clamp {
+  static constexpr Traits traits{.name = "clamp", .arity = 3, .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x, T low, T high) { return Minimum::value(Maximum::value(x, low), high); }
+};
+
+/// Starts from the nearer end, so that weights of 0 and 1 give the ends exactly.
+struct Lerp {
+  static constexpr Traits traits{.name = "lerp", .arity = 3};
+  template <class T> WICK_HD static T value(T a, T b, T weight) {
+    const auto near_start = abs(weight) < T(0.5);
+    return where(near_start, a, b) + where(near_start, weight, weight - T(1)) * (b - a);
+  }
+};
+
+struct AddProduct {
+  static constexpr Traits traits{.name = "addcmul", .arity = 4, .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x, T a, T b, T factor) { return x + factor * a * b; }
+};
+
+struct AddQuotient {
+  static constexpr Traits traits{.name = "addcdiv", .arity = 4};
+  template <class T> WICK_HD static T value(T x, T a, T b, T factor) { return x + factor * a / b; }
+};
+
+struct IsInf {
+  static constexpr Traits traits{.name = "isinf", .gives_boolean = true};
+  template <class T> WICK_HD static auto value(T x) { return abs(x) == T(INFINITY); }
+};
+
+struct IsFinite {
+  static constexpr Traits traits{.name = "isfinite", .gives_boolean = true};
+  template <class T> WICK_HD static auto value(T x) { return abs(x) < T(INFINITY); }
+};
+
+struct IsClose {
+  static constexpr Traits traits{.name = "isclose", .arity = 4, .gives_boolean = true};
+  template <class T> WICK_HD static auto value(T a, T b, T rtol, T atol) {
+    const T gap = abs(a - b);
+    return a == b || (gap < T(INFINITY) && gap <= atol + abs(rtol * b));
+  }
 };
 
 struct Eq {
@@ -99,10 +170,34 @@ struct Abs {
   template <class T> WICK_HD static T grad(T g, T x) { return g * sign(x); }
 };
 
-struct Sign {
+/// What is constant but for its jumps.
+struct Steps {
+  template <class T> WICK_HD static T grad(T g) { return zeros_like(g); }
+};
+
+struct Sign : Steps {
   static constexpr Traits traits{.name = "sign", .dtypes = Domain::numbers};
   template <class T> WICK_HD static T value(T x) { return where(T(0) < x, T(1), where(x < T(0), T(-1), T(0))); }
-  template <class T> WICK_HD static T grad(T g) { return zeros_like(g); }
+};
+
+struct Floor : Steps {
+  static constexpr Traits traits{.name = "floor", .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x) { return floor(x); }
+};
+
+struct Ceil : Steps {
+  static constexpr Traits traits{.name = "ceil", .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x) { return ceil(x); }
+};
+
+struct Trunc : Steps {
+  static constexpr Traits traits{.name = "trunc", .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x) { return trunc(x); }
+};
+
+struct Round : Steps {
+  static constexpr Traits traits{.name = "round", .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T x) { return rint(x); }
 };
 
 struct Exp {
@@ -115,6 +210,24 @@ struct Log {
   static constexpr Traits traits{.name = "log", .saves = Saves::input};
   template <class T> WICK_HD static T value(T x) { return log(x); }
   template <class T> WICK_HD static T grad(T g, T x) { return g / x; }
+};
+
+struct Expm1 {
+  static constexpr Traits traits{.name = "expm1", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return expm1(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * exp(x); }
+};
+
+struct Log1p {
+  static constexpr Traits traits{.name = "log1p", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return log1p(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g / (x + Literal<T>(1)); }
+};
+
+struct Log2 {
+  static constexpr Traits traits{.name = "log2", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return log2(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g / (x * Literal<T>(M_LN2)); }
 };
 
 struct Sqrt {
@@ -141,6 +254,11 @@ struct Cos {
   template <class T> WICK_HD static T grad(T g, T x) { return g * -sin(x); }
 };
 
+struct Atan2 {
+  static constexpr Traits traits{.name = "atan2", .arity = 2};
+  template <class T> WICK_HD static T value(T y, T x) { return atan2(y, x); }
+};
+
 struct Erf {
   static constexpr Traits traits{.name = "erf", .saves = Saves::input};
   template <class T> WICK_HD static T value(T x) { return erf(x); }
@@ -156,6 +274,26 @@ struct Relu {
 struct LeakyRelu {
   static constexpr Traits traits{.name = "leaky_relu", .arity = 2};
   template <class T> WICK_HD static T value(T x, T slope) { return where(T(0) < x, x, x * slope); }
+};
+
+struct LeakyReluGrad {
+  static constexpr Traits traits{.name = "leaky_relu", .arity = 3};
+  template <class T> WICK_HD static T value(T g, T x, T slope) { return where(T(0) < x, g, g * slope); }
+};
+
+struct Softplus {
+  static constexpr Traits traits{.name = "softplus", .arity = 3};
+  template <class T> WICK_HD static T value(T x, T beta, T threshold) {
+    const T scaled = x * beta;
+    return where(threshold < scaled, x, (Relu::value(scaled) + log1p(exp(-abs(scaled)))) / beta);
+  }
+};
+
+struct SoftplusGrad {
+  static constexpr Traits traits{.name = "softplus", .arity = 4};
+  template <class T> WICK_HD static T value(T g, T x, T beta, T threshold) {
+    return where(threshold < x * beta, g, g / (T(1) + exp(-x * beta)));
+  }
 };
 
 struct Tanh {
@@ -218,17 +356,29 @@ constexpr OpList<A..., B...> operator+(OpList<A...>, OpList<B...>) {
   return {};
 }
 
-// Each list is compiled as one kernel file, which keeps rebuilds and PTX compiles short.
-using ArithmeticOps = OpList<Add, Sub, Mul, Div, Neg>;
-using OrderOps = OpList<Maximum, Minimum, Eq, Ne, Lt, Le, Abs, Sign>;
-using FunctionOps = OpList<Pow, Exp, Log, Sqrt, Rsqrt, Sin, Cos, Erf>;
-using ActivationOps = OpList<Relu, LeakyRelu, Tanh, Sigmoid, Silu, Gelu, GeluTanh>;
+// On the GPU the ops of a list share their kernels, and so the registers that the hungriest needs. They have one arity.
+using ArithmeticOps = OpList<Add, Sub, Mul, Div, Maximum, Minimum, LeakyRelu, Eq, Ne, Lt, Le>;
+using SimpleOps = OpList<Relu, Neg, Abs, Sign, Square, Cube, Floor, Ceil, Trunc, Round, IsInf, IsFinite>;
+using FunctionOps = OpList<Exp, Log, Sqrt, Rsqrt, Reciprocal, Expm1, Log1p, Log2, Erf>;
+using CircularOps = OpList<Sin, Cos>;
+using BinaryFunctionOps = OpList<Pow, Atan2, FloorDivide, Remainder>;
+using ActivationOps = OpList<Tanh, Sigmoid, Silu, Gelu, GeluTanh>;
 using GradientOps = OpList<Grad<Relu>, Grad<Tanh>, Grad<Sigmoid>, Grad<Silu>, Grad<Gelu>, Grad<GeluTanh>>;
-using MapOps = decltype(ArithmeticOps{} + OrderOps{} + FunctionOps{} + ActivationOps{} + GradientOps{});
+using TernaryOps = OpList<Clamp, Lerp, LeakyReluGrad, Softplus>;
+using QuaternaryOps = OpList<AddProduct, AddQuotient, IsClose, SoftplusGrad>;
+using MapOps = decltype(ArithmeticOps{} + SimpleOps{} + FunctionOps{} + CircularOps{} + BinaryFunctionOps{} +
+                        ActivationOps{} + GradientOps{} + TernaryOps{} + QuaternaryOps{});
+
+inline constexpr int max_arity = 4;
+
+template <class Op, class... Ops>
+constexpr bool contains(OpList<Ops...>) {
+  return (std::is_same_v<Op, Ops> || ...);
+}
 
 template <class Op, class... Ops>
 constexpr MapOp position_in(OpList<Ops...>) {
-  static_assert((std::is_same_v<Op, Ops> || ...), "add the op to one of the lists in kernels/ops.h");
+  static_assert(contains<Op>(OpList<Ops...>{}), "add the op to one of the lists in kernels/ops.h");
   int position = 0;
   (void)((std::is_same_v<Op, Ops> || (++position, false)) || ...);
   return static_cast<MapOp>(position);

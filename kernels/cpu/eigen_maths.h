@@ -34,6 +34,29 @@ WICK_HD Vector<T> log(Vector<T> x) {
   return scaled - where(tiny, V(64 * M_LN2), V(0));
 }
 
+/// The second factor undoes the rounding of 1 + x.
+template <class T>
+WICK_HD Vector<T> log1p(Vector<T> x) {
+  using V = Vector<T>;
+  const V sum = V(1) + x;
+  return where(sum == V(1) || sum == V(infinity<T>), x, log(sum) * (x / (sum - V(1))));
+}
+
+/// The nearest power of two is taken out first, so that those are exact.
+template <class T>
+WICK_HD Vector<T> log2(Vector<T> x) {
+  using V = Vector<T>;
+  using Limits = std::numeric_limits<T>;
+  constexpr int fraction_bits = Limits::digits - 1, bias = Limits::max_exponent - 1;
+  const Mask<T> tiny = x < V(Limits::min()), ordinary = V(0) < x && x < V(infinity<T>);
+  const auto bits = bits_of(where(tiny, x * V(0x1p64), x)), one = bits_of(V(1));
+  const auto exponent = (bits + one - bits_of(V(M_SQRT1_2))) >> fraction_bits;
+  const V fraction = bits_as<Raw<T>>(bits + one - (exponent << fraction_bits));
+  const V biased = V(bits_as<Raw<T>>(exponent | bits_of(V(least_whole<T>)))) - V(least_whole<T>);
+  const V whole = biased - where(tiny, V(bias + 64), V(bias));
+  return multiply_add(log(where(ordinary, fraction, x)), V(M_LOG2E), whole);
+}
+
 inline Vector<double> sin(Vector<double> x) {
   return by_lane([](double lane) { return kernels::sin(lane); }, x);
 }

@@ -24,9 +24,9 @@ template <class Op, size_t... Position>
 constexpr MapKernel kernel_of(std::index_sequence<Position...>) {
   const auto make = []<class T>() { return &map<Op, T, Position...>; };
   if constexpr (Op::traits.dtypes == Domain::floats) {
-    return {.run = by_type<float, double>(make), .is_costly = true};
+    return {.run = by_type<float, double>(make), .is_costly = !contains<Op>(ArithmeticOps{} + SimpleOps{})};
   } else {
-    return {.run = by_number_type(make), .is_costly = false};
+    return {.run = by_number_type(make), .is_costly = contains<Op>(BinaryFunctionOps{})};
   }
 }
 

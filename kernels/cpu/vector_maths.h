@@ -28,6 +28,86 @@ WICK_HD Vector<T> sqrt(Vector<T> x) {
   return by_lane([](T lane) { return kernels::sqrt(lane); }, x);
 }
 
+template <class T>
+WICK_HD Vector<T> copysign(Vector<T> size, Vector<T> sign) {
+  return bits_as<Raw<T>>(bits_of(abs(size)) | (bits_of(sign) & bits_of(Vector<T>(-0.0))));
+}
+
+/// From this size on, a `T` has no fraction, so adding it rounds a smaller one.
+template <class T>
+inline constexpr T least_whole = static_cast<T>(uint64_t{1} << (std::numeric_limits<T>::digits - 1));
+
+template <class T>
+WICK_HD Vector<T> rint(Vector<T> x) {
+  if constexpr (Integer<T>) {
+    return x;
+  } else {
+    const Vector<T> size = abs(x), rounder(least_whole<T>);
+    return where(size < rounder, copysign(size + rounder - rounder, x), x);
+  }
+}
+
+template <class T>
+WICK_HD Vector<T> floor(Vector<T> x) {
+  const Vector<T> nearest = rint(x);
+  return where(x < nearest, nearest - Vector<T>(1), nearest);
+}
+
+template <class T>
+WICK_HD Vector<T> ceil(Vector<T> x) {
+  return -floor(-x);
+}
+
+template <class T>
+WICK_HD Vector<T> trunc(Vector<T> x) {
+  if constexpr (Integer<T>) {
+    return x;
+  } else {
+    return copysign(floor(abs(x)), x);
+  }
+}
+
+template <class T>
+[[gnu::noinline]] Vector<T> fmod(Vector<T> a, Vector<T> b) {
+  return by_lane([](T x, T y) { return kernels::fmod(x, y); }, a, b);
+}
+
+/// In double, every step is exact while the quotient is below 2^24; the other lanes go to <cmath>.
+WICK_HD Vector<float> fmod(Vector<float> a, Vector<float> b) {
+  using V = Vector<float>;
+  using Doubles = Raw<double, V::lanes>;
+  const Mask<float> ordinary = abs(a) < abs(b) * V(0x1p24) && abs(b) < V(INFINITY);
+  const Doubles x = __builtin_convertvector(where(ordinary, a, V(0)).raw, Doubles);
+  const Doubles y = __builtin_convertvector(where(ordinary, b, V(1)).raw, Doubles);
+  const Doubles quotient = __builtin_convertvector(__builtin_convertvector(x / y, Raw<int32_t>), Doubles);
+  const V rest = copysign(V(__builtin_convertvector(x - quotient * y, Raw<float>)), a);
+  return (!ordinary).any() ? where(ordinary, rest, fmod<float>(a, b)) : rest;
+}
+
+template <Integer T>
+WICK_HD Vector<T> floor_quotient(Vector<T> a, Vector<T> b) {
+  return by_lane([](T x, T y) { return kernels::floor_quotient(x, y); }, a, b);
+}
+
+/// The angle of the smaller size over the larger, less 45 degrees if above half that, is small enough for its series.
+template <class T>
+WICK_HD Vector<T> atan2(Vector<T> y, Vector<T> x) {
+  using V = Vector<T>;
+  const V height = abs(y), width = abs(x), low = smaller(height, width), high = larger(height, width);
+  const V slope = where(high == V(0), V(0), where(low == high, V(1), low / high));
+  const Mask<T> steep = V(M_SQRT2 - 1) < slope;
+  const V t = where(steep, (slope - V(1)) / (slope + V(1)), slope), step = -t * t;
+  V series(0);
+#pragma GCC unroll 32
+  for (int term = std::is_same_v<T, float> ? 8 : 20; term >= 0; --term) {
+    series = multiply_add(series, step, V(1.0 / (2 * term + 1)));
+  }
+  V angle = multiply_add(series, t, where(steep, V(M_PI_4), V(0)));
+  angle = where(width < height, V(M_PI_2) - angle, angle);
+  angle = where(copysign(V(1), x) < V(0), V(M_PI) - angle, angle);
+  return where(x != x || y != y, x + y, copysign(angle, y));
+}
+
 /// Eigen's stops falling at the first subnormal, so that masked logits would keep a share. This is 2^n e^r for
 /// |r| <= ln(2) / 2, with as much of the Taylor series as the type resolves.
 template <class T>
@@ -58,6 +138,18 @@ WICK_HD Vector<T> exp(Vector<T> x) {
   const auto exponent = bits_of(rounded), half = exponent >> 1;
   const V first = bits_as<Raw<T>>(half << fraction_bits), second = bits_as<Raw<T>>((exponent - half) << fraction_bits);
   return where(vanishes, V(0), series * first * second);
+}
+
+/// Near 0, where the subtraction would cancel, by the Taylor series.
+template <class T>
+WICK_HD Vector<T> expm1(Vector<T> x) {
+  using V = Vector<T>;
+  constexpr bool single = std::is_same_v<T, float>;
+  double factorial = single ? 362880.0 : 20922789888000.0;
+  V series(1 / factorial);
+#pragma GCC unroll 16
+  for (int power = single ? 9 : 16; power > 1; --power) series = multiply_add(series, x, V(1 / (factorial /= power)));
+  return where(abs(x) < V(M_LN2), series * x, exp(x) - V(1));
 }
 
 }  // namespace wick::kernels::simd

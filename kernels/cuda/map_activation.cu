@@ -1,11 +1,11 @@
-// The kernels of `ActivationOps`.
+// The kernels of the activations.
 
 #include "kernels/cuda/map.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 
 const Kernel* activation_kernel(MapOp op, DType dtype, Variant variant) {
-  return find_op(ActivationOps{}, op, dtype, variant);
+  return find_op_in<ActivationOps>(op, dtype, variant);
 }
 
 }  // namespace wick::kernels::WICK_TARGET

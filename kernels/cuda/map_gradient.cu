@@ -1,11 +1,11 @@
-// The kernels of `GradientOps`.
+// The kernels of the activations' gradients.
 
 #include "kernels/cuda/map.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 
 const Kernel* gradient_kernel(MapOp op, DType dtype, Variant variant) {
-  return find_op(GradientOps{}, op, dtype, variant);
+  return find_op_in<GradientOps>(op, dtype, variant);
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -1,9 +1,11 @@
-// The kernels of `OrderOps`.
+// The kernels of the formulas with more than two operands.
 
 #include "kernels/cuda/map.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 
-const Kernel* order_kernel(MapOp op, DType dtype, Variant variant) { return find_op(OrderOps{}, op, dtype, variant); }
+const Kernel* order_kernel(MapOp op, DType dtype, Variant variant) {
+  return find_op_in<TernaryOps, QuaternaryOps>(op, dtype, variant);
+}
 
 }  // namespace wick::kernels::WICK_TARGET

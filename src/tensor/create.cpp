@@ -38,7 +38,11 @@ Tensor finished(Tensor result, const Options& options) {
   return result;
 }
 
-Options like(const Tensor& other) { return {.dtype = other.dtype(), .device = other.device()}; }
+Options like(const Tensor& other, const LikeOptions& options) {
+  return {.dtype = options.dtype.value_or(other.dtype()),
+          .device = options.device.value_or(other.device()),
+          .requires_grad = options.requires_grad};
+}
 
 Tensor constant(const Shape& shape, Scalar value, const Options& options, DType default_dtype) {
   check_fits(value, options.dtype.value_or(default_dtype));
@@ -146,24 +150,34 @@ Tensor full(const Shape& shape, Scalar value, const Options& options) {
   return constant(shape, value, options, value.dtype() == float64 ? float32 : value.dtype());
 }
 
-Tensor empty_like(const Tensor& other, const LikeOptions& /*options*/) {
+Tensor empty_like(const Tensor& other, const LikeOptions& options) {
   const Call call("empty_like");
-  return empty(other.shape(), like(other));
+  return empty(other.shape(), like(other, options));
 }
 
-Tensor zeros_like(const Tensor& other, const LikeOptions& /*options*/) {
+Tensor zeros_like(const Tensor& other, const LikeOptions& options) {
   const Call call("zeros_like");
-  return full_like(other, 0);
+  return full_like(other, 0, options);
 }
 
-Tensor ones_like(const Tensor& other, const LikeOptions& /*options*/) {
+Tensor ones_like(const Tensor& other, const LikeOptions& options) {
   const Call call("ones_like");
-  return full_like(other, 1);
+  return full_like(other, 1, options);
 }
 
-Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& /*options*/) {
+Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& options) {
   const Call call("full_like");
-  return full(other.shape(), value, like(other));
+  return full(other.shape(), value, like(other, options));
+}
+
+Tensor rand_like(const Tensor& other, const LikeOptions& options) {
+  const Call call("rand_like");
+  return rand(other.shape(), like(other, options));
+}
+
+Tensor randn_like(const Tensor& other, const LikeOptions& options) {
+  const Call call("randn_like");
+  return randn(other.shape(), like(other, options));
 }
 
 Tensor arange(Scalar end, const Options& options) { return arange(0, end, 1, options); }

@@ -1,11 +1,17 @@
 // In-place ops have no gradient formulas of their own. An untracked one writes straight into its target; a tracked one
 // computes the value out of place, writes it, and records the write.
 
-#include <wick/ops.h>
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
 
+#include <wick/ops/elementwise.h>
+
+#include "src/tensor/function_ref.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/map.h"
+#include "src/tensor/random.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -34,32 +40,79 @@ void overwrite_tracked(const Tensor& target, const Tensor& new_value) {
   record_write(target, &new_value, /*source_covers_old_value=*/true);
 }
 
-/// `target = op(target, other)`. `saves` says that the op's gradient reads its operands.
-void update(const Tensor& target, const Operand& other, const Kernel& kernel, BinaryFunction op, bool saves) {
+/// Which of its operands an op's gradient reads.
+enum class Reads { none, others, all };
+
+/// `target = kernel(operands)`, of which the first is the target. `op` computes the same with a gradient.
+void update(const Kernel& kernel, Operands given, Reads reads, FunctionRef<Tensor(Operands)> op) {
+  const Tensor& target = *given[0].tensor();
   const TensorImpl& self = impl(target);
-  const Tensor* source = other.tensor();
   check_writable(target);
-  if (source != nullptr) {
-    check_source(target, *source);
-    if (!stands_for_number(impl(*source))) check_same_device(self, impl(*source));
+  bool source_is_tracked = false;
+  for (const Operand& operand : given.subspan(1)) {
+    if (operand.tensor() == nullptr) continue;
+    check_source(target, *operand.tensor());
+    if (!stands_for_number(impl(*operand.tensor()))) check_same_device(self, impl(*operand.tensor()));
+    source_is_tracked |= tracks(operand);
   }
-  const DType dtype = compute_dtype(kernel, {target, other});
+  const DType dtype = compute_dtype(kernel, given);
   WICK_CHECK(category(dtype) <= category(self.dtype), dtype, "the result is ", dtype, ", which the target ", self.dtype,
              self.shape, " cannot hold; convert the target with to(dtype), or compute a new tensor");
+  const bool tracked = tracks_write(target, source_is_tracked);
 
-  if (tracks_write(target, tracks(other))) {
-    if (!saves || source == nullptr) return overwrite_tracked(target, op(target, other));
-    const bool shares_version = impl(*source).storage.get() == self.storage.get();
-    return overwrite_tracked(target,
-                             op(tracks(other) ? target.clone() : target, shares_version ? source->clone() : *source));
+  // What a gradient reads must keep its version, and what a kernel reads must not be written first.
+  Tensor copies[kernels::max_arity];
+  Operand operands[kernels::max_arity] = {0, 0, 0, 0};
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Tensor* source = (operands[i] = given[i]).tensor();
+    if (source == nullptr) continue;
+    const bool is_saved = reads == Reads::all || (reads == Reads::others && (i > 0 || source_is_tracked));
+    const bool needs_copy = tracked ? is_saved && impl(*source).storage.get() == self.storage.get()
+                                    : i > 0 && overlap(self, impl(*source)) == Overlap::partial;
+    if (needs_copy) operands[i] = copies[i] = source->clone();
   }
-  if (dtype != self.dtype) return overwrite(target, op(target, other));
-  if (source != nullptr && overlap(self, impl(*source)) == Overlap::partial) {
-    map_into(target, kernel, dtype, {target, copied(*source, source->dtype())});
-  } else {
-    map_into(target, kernel, dtype, {target, other});
-  }
+  if (tracked) return overwrite_tracked(target, op({operands, given.size()}));
+  map_into(target, kernel, dtype, {operands, given.size()});
   note_written(target);
+}
+
+const Tensor& update(const char* name, const Tensor& target, const Operand& other, const Kernel& kernel,
+                     BinaryFunction op, Reads reads) {
+  const Call call(name);
+  update(kernel, {target, other}, reads, [op](Operands x) { return op(x[0], x[1]); });
+  return target;
+}
+
+const Tensor& update(const char* name, const Tensor& target, const Kernel& kernel, Tensor (*op)(const Tensor&)) {
+  const Call call(name);
+  const bool reads_input = kernel.traits.saves == kernels::Saves::input;
+  update(kernel, {target}, reads_input ? Reads::all : Reads::none, [op](Operands x) { return op(*x[0].tensor()); });
+  return target;
+}
+
+/// The largest element of a floating-point `dtype` that is less than `bound`.
+double largest_below(double bound, DType dtype) {
+  const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
+  const int least_exponent = dtype == float16 ? -14 : dtype == float64 ? -1022 : -126;
+  const double below = std::nextafter(bound, -INFINITY);
+  const double spacing = std::ldexp(1.0, std::max(std::ilogb(below), least_exponent) - digits + 1);
+  return std::floor(below / spacing) * spacing;
+}
+
+/// Fills `target` with `min(shift + scale * draw, ceiling)`. Each step is a pass, which rounds alike on every device.
+void fill_randomly(const Tensor& target, const Draw& draw, double scale = 1, double shift = 0,
+                   double ceiling = INFINITY) {
+  check_writable(target);
+  const bool tracked = tracks_write(target, false), is_plain = scale == 1 && shift == 0;
+  const DType own = target.dtype(), dtype = is_plain && is_floating_point(own) ? own : promote_types(own, float32);
+  const bool is_direct = dtype == own && target.is_contiguous();
+  const Tensor values = is_direct ? target : allocate(target.shape(), dtype, target.device());
+  draw_into(values, draw);
+  if (scale != 1) map_into(values, kernel_of<kernels::Mul>, dtype, {values, scale});
+  if (shift != 0) map_into(values, kernel_of<kernels::Add>, dtype, {values, shift});
+  if (!is_plain && ceiling != INFINITY) map_into(values, kernel_of<kernels::Minimum>, dtype, {values, ceiling});
+  overwrite(target, values);
+  if (tracked) record_write(target, nullptr);
 }
 
 const Tensor& seen_from(const char* op, const Tensor& target) {
@@ -125,26 +178,128 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, Scalar value) const {
 }
 
 const Tensor& Tensor::add_(const Operand& other) const {
-  const Call call("add_");
-  update(*this, other, kernel_of<kernels::Add>, add, /*saves=*/false);
-  return *this;
+  return update("add_", *this, other, kernel_of<kernels::Add>, add, Reads::none);
 }
 
 const Tensor& Tensor::sub_(const Operand& other) const {
-  const Call call("sub_");
-  update(*this, other, kernel_of<kernels::Sub>, sub, /*saves=*/false);
-  return *this;
+  return update("sub_", *this, other, kernel_of<kernels::Sub>, sub, Reads::none);
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {
-  const Call call("mul_");
-  update(*this, other, kernel_of<kernels::Mul>, mul, /*saves=*/true);
-  return *this;
+  return update("mul_", *this, other, kernel_of<kernels::Mul>, mul, Reads::others);
 }
 
 const Tensor& Tensor::div_(const Operand& other) const {
-  const Call call("div_");
-  update(*this, other, kernel_of<kernels::Div>, div, /*saves=*/true);
+  return update("div_", *this, other, kernel_of<kernels::Div>, div, Reads::others);
+}
+
+const Tensor& Tensor::floor_divide_(const Operand& other) const {
+  return update("floor_divide_", *this, other, kernel_of<kernels::FloorDivide>, floor_divide, Reads::none);
+}
+
+const Tensor& Tensor::remainder_(const Operand& other) const {
+  return update("remainder_", *this, other, kernel_of<kernels::Remainder>, remainder, Reads::others);
+}
+
+const Tensor& Tensor::pow_(const Operand& other) const {
+  const Call call("pow_");
+  const Kernel* special = power_kernel(*this, other);
+  if (special == nullptr) return update("pow_", *this, other, kernel_of<kernels::Pow>, pow, Reads::all);
+  update(*special, {*this}, Reads::all, [&](Operands x) { return pow(x[0], other); });
+  return *this;
+}
+
+const Tensor& Tensor::square_() const {
+  const Call call("square_");
+  return pow_(2);
+}
+
+const Tensor& Tensor::reciprocal_() const {
+  const Call call("reciprocal_");
+  update(kernel_of<kernels::Reciprocal>, {*this}, Reads::all, [](Operands x) { return 1 / x[0]; });
+  return *this;
+}
+
+const Tensor& Tensor::clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
+  const Call call("clamp_");
+  check_bounds(*this, min, max);
+  const auto op = [&](Operands x) { return clamp(*x[0].tensor(), min ? x[1] : min, max ? x.back() : max); };
+  if (min && max) {
+    update(kernel_of<kernels::Clamp>, {*this, *min, *max}, Reads::all, op);
+  } else {
+    update(min ? kernel_of<kernels::Maximum> : kernel_of<kernels::Minimum>, {*this, min ? *min : *max}, Reads::all, op);
+  }
+  return *this;
+}
+
+const Tensor& Tensor::lerp_(const Tensor& end, const Operand& weight) const {
+  const Call call("lerp_");
+  update(kernel_of<kernels::Lerp>, {*this, end, weight}, Reads::others,
+         [](Operands x) { return lerp(*x[0].tensor(), *x[1].tensor(), x[2]); });
+  return *this;
+}
+
+const Tensor& Tensor::addcmul_(const Tensor& a, const Tensor& b, Scalar value) const {
+  const Call call("addcmul_");
+  update(kernel_of<kernels::AddProduct>, {*this, a, b, value}, Reads::others,
+         [](Operands x) { return x[0] + x[3] * x[1] * x[2]; });
+  return *this;
+}
+
+const Tensor& Tensor::addcdiv_(const Tensor& a, const Tensor& b, Scalar value) const {
+  const Call call("addcdiv_");
+  update(kernel_of<kernels::AddQuotient>, {*this, a, b, value}, Reads::others,
+         [](Operands x) { return x[0] + x[3] * x[1] / x[2]; });
+  return *this;
+}
+
+const Tensor& Tensor::neg_() const { return update("neg_", *this, kernel_of<kernels::Neg>, neg); }
+const Tensor& Tensor::abs_() const { return update("abs_", *this, kernel_of<kernels::Abs>, abs); }
+const Tensor& Tensor::sign_() const { return update("sign_", *this, kernel_of<kernels::Sign>, sign); }
+const Tensor& Tensor::floor_() const { return update("floor_", *this, kernel_of<kernels::Floor>, floor); }
+const Tensor& Tensor::ceil_() const { return update("ceil_", *this, kernel_of<kernels::Ceil>, ceil); }
+const Tensor& Tensor::round_() const { return update("round_", *this, kernel_of<kernels::Round>, round); }
+const Tensor& Tensor::trunc_() const { return update("trunc_", *this, kernel_of<kernels::Trunc>, trunc); }
+const Tensor& Tensor::exp_() const { return update("exp_", *this, kernel_of<kernels::Exp>, exp); }
+const Tensor& Tensor::expm1_() const { return update("expm1_", *this, kernel_of<kernels::Expm1>, expm1); }
+const Tensor& Tensor::log_() const { return update("log_", *this, kernel_of<kernels::Log>, log); }
+const Tensor& Tensor::log1p_() const { return update("log1p_", *this, kernel_of<kernels::Log1p>, log1p); }
+const Tensor& Tensor::log2_() const { return update("log2_", *this, kernel_of<kernels::Log2>, log2); }
+const Tensor& Tensor::sqrt_() const { return update("sqrt_", *this, kernel_of<kernels::Sqrt>, sqrt); }
+const Tensor& Tensor::rsqrt_() const { return update("rsqrt_", *this, kernel_of<kernels::Rsqrt>, rsqrt); }
+const Tensor& Tensor::sin_() const { return update("sin_", *this, kernel_of<kernels::Sin>, sin); }
+const Tensor& Tensor::cos_() const { return update("cos_", *this, kernel_of<kernels::Cos>, cos); }
+const Tensor& Tensor::erf_() const { return update("erf_", *this, kernel_of<kernels::Erf>, erf); }
+const Tensor& Tensor::tanh_() const { return update("tanh_", *this, kernel_of<kernels::Tanh>, tanh); }
+const Tensor& Tensor::sigmoid_() const { return update("sigmoid_", *this, kernel_of<kernels::Sigmoid>, sigmoid); }
+const Tensor& Tensor::relu_() const { return update("relu_", *this, kernel_of<kernels::Relu>, relu); }
+
+const Tensor& Tensor::uniform_(double from, double to) const {
+  const Call call("uniform_");
+  check_floating_point(impl(*this));
+  const double width = to - from, widest = dtype() == float64 ? DBL_MAX : FLT_MAX;
+  WICK_CHECK(width >= 0 && width <= widest, value, "cannot draw ", dtype(), " from [", from, ", ", to,
+             "); from must be at most to, and the width finite");
+  fill_randomly(*this, next_draw(kernels::Distribution::uniform), width, from,
+                std::max(from, largest_below(to, dtype())));
+  return *this;
+}
+
+const Tensor& Tensor::normal_(double mean, double stddev) const {
+  const Call call("normal_");
+  check_floating_point(impl(*this));
+  WICK_CHECK(stddev >= 0, value, "the standard deviation is ", stddev, ", but it must be 0 or more");
+  fill_randomly(*this, next_draw(kernels::Distribution::normal), stddev, mean);
+  return *this;
+}
+
+const Tensor& Tensor::bernoulli_(double p) const {
+  const Call call("bernoulli_");
+  WICK_CHECK(p >= 0 && p <= 1, value, "p is ", p, ", but a probability must be in [0, 1]");
+  Draw draw = next_draw(kernels::Distribution::bernoulli);
+  draw.probability = p;
+  draw.value = 1;
+  fill_randomly(*this, draw);
   return *this;
 }
 

@@ -8,6 +8,7 @@
 #include "kernels/element.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/ops/map.h"
 #include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
 
@@ -93,7 +94,7 @@ Tensor Tensor::to(Device device, DType dtype, Place place) const {
   const Call call("to", place);
   const TensorImpl& self = impl(*this);
   if (self.device() != device) return recorded_as_copy(transfer(*this, device, dtype), *this);
-  return self.dtype == dtype ? *this : recorded_as_copy(copied(*this, dtype), *this);
+  return self.dtype == dtype ? *this : recorded_as_copy(copied_in_order(*this, dtype), *this);
 }
 
 Tensor Tensor::clone() const {

@@ -4,7 +4,9 @@
 
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/map_plans.h"
 #include "src/cuda/ops/plans.h"
+#include "src/tensor/problems/map.h"
 
 namespace wick::detail {
 namespace {
@@ -29,10 +31,9 @@ uint64_t stored_bits(Scalar value, DType dtype) {
 
 Source source_of(const View& view) { return {&view, element_size(view.dtype)}; }
 
-/// The kernel's elements are of `dtype`, and it takes a scalar as `scalar_dtype`.
-Source source_of(const Input& input, DType dtype, DType scalar_dtype) {
+Source source_of(const Input& input, DType dtype) {
   if (input.view) return source_of(input.view);
-  return {nullptr, element_size(dtype), stored_bits(input.scalar, scalar_dtype)};
+  return {nullptr, element_size(dtype), stored_bits(input.scalar, dtype)};
 }
 
 template <Variant variant, int Operands>
@@ -83,6 +84,50 @@ void run_copy(const View& out, const Source& source) {
   });
 }
 
+/// A scalar as the kernels of `dtype` take it: wrapped or rounded to that, but for 16-bit floats, and then widened.
+uint64_t computed_bits(Scalar value, DType dtype) {
+  if (is_floating_point(dtype)) return stored_bits(value, dtype == float64 ? float64 : float32);
+  return kernels::with_element(
+      dtype, [value]<class T>() { return bits_of(kernels::convert<int64_t>(kernels::scalar_as<T>(value))); });
+}
+
+/// Runs a formula in `dtype`. `lookup(library, variant)` gives the kernel.
+template <int Inputs, class Lookup>
+void run_map(MapOp op, DType dtype, const View& out, const Input* inputs, const Lookup& lookup) {
+  constexpr int count = Inputs + 1;
+  Launch launch(out.device());
+  launch.writes(out);
+  kernels::MapOperands<Inputs> whole{.out = address_of(out.data), .out_dtype = out.dtype, .op = op};
+  std::array<const Shape*, count> strides{&out.strides};
+  for (int i = 0; i < Inputs; ++i) {
+    const View& view = inputs[i].view;
+    launch.reads(view);
+    strides[i + 1] = view ? &view.strides : nullptr;
+    whole.inputs[i] = view ? address_of(view.data) : computed_bits(inputs[i].scalar, dtype);
+    whole.dtypes[i] = view.dtype;
+    whole.item_bytes[i] = view ? element_size(view.dtype) : 0;
+  }
+
+  const auto run = [&]<Variant variant>(const Loop<count>& loop, const kernels::MapOperands<Inputs>& operands) {
+    kernels::MapArguments<Inputs, variant> arguments{operands, static_cast<uint32_t>(loop.count()), {}};
+    set_walk(arguments.walk, loop);
+    launch.run(lookup(launch.kernels(), variant), grid_for(divide_up(loop.count(), kernels::map_items(variant))),
+               arguments);
+  };
+  const auto run_piece = [&](const Loop<count>& piece, const std::array<int64_t, count>& offsets) {
+    const auto operands = advanced(whole, offsets);
+    const int64_t packed = element_size(dtype) <= 4 ? packed_columns(piece, operands) : 0;
+    if (packed > 0) run.template operator()<Variant::vector>(in_packs(piece, packed), operands);
+    if (packed == piece.sizes[0]) return;
+    Loop<count> rest = piece;
+    rest.sizes[0] -= packed;
+    std::array<int64_t, count> skipped;
+    for (int i = 0; i < count; ++i) skipped[i] = packed * piece.strides[i][0];
+    run.template operator()<Variant::strided>(in_tiles(rest), advanced(operands, skipped));
+  };
+  split_loop(plan_loop<count>(out.shape, strides), index_limit.load(std::memory_order_relaxed), run_piece);
+}
+
 }  // namespace
 
 void CudaBackend::fill(const View& out, Scalar value) {
@@ -119,7 +164,8 @@ void CudaBackend::random(const View& out, const Draw& draw) {
 
 void CudaBackend::copy(const View& out, const View& in) {
   if (out.dtype != in.dtype) {
-    return run_elementwise(out, {source_of(in)}, [&](const KernelLibrary& library, Variant variant) -> const Kernel& {
+    const Input input{in};
+    return run_map<1>({}, in.dtype, out, &input, [&](const KernelLibrary& library, Variant variant) -> const Kernel& {
       return library.cast(out.dtype, in.dtype, variant);
     });
   }
@@ -135,18 +181,17 @@ void CudaBackend::copy(const View& out, const View& in) {
 }
 
 void CudaBackend::map(MapOp op, const View& out, std::span<const Input> inputs) {
-  const DType dtype = (inputs.front().view ? inputs.front() : inputs.back()).view.dtype;
+  const DType dtype = common_dtype(out, inputs);
   const auto lookup = [&](const KernelLibrary& library, Variant variant) -> const Kernel& {
     return library.map(op, dtype, variant);
   };
-  if (inputs.size() == 1) return run_elementwise(out, {source_of(inputs[0].view)}, lookup);
-  const DType computed_in = element_size(dtype) == 2 ? float32 : dtype;
-  run_elementwise(out, {source_of(inputs[0], dtype, computed_in), source_of(inputs[1], dtype, computed_in)}, lookup);
+  const auto run = std::array{run_map<1, decltype(lookup)>, run_map<2, decltype(lookup)>, run_map<3, decltype(lookup)>,
+                              run_map<4, decltype(lookup)>};
+  run[inputs.size() - 1](op, dtype, out, inputs.data(), lookup);
 }
 
 void CudaBackend::where(const View& out, const View& condition, const Input& if_true, const Input& if_false) {
-  const Source sources[] = {source_of(condition), source_of(if_true, out.dtype, out.dtype),
-                            source_of(if_false, out.dtype, out.dtype)};
+  const Source sources[] = {source_of(condition), source_of(if_true, out.dtype), source_of(if_false, out.dtype)};
   run_elementwise(out, sources, [&](const KernelLibrary& library, Variant variant) -> const Kernel& {
     return library.where(element_size(out.dtype), variant);
   });

@@ -2,14 +2,13 @@
 
 #include <cstring>
 
-#include "kernels/element.h"
+#include "kernels/ops.h"
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/tiles.h"
+#include "src/tensor/problems/map.h"
 
 namespace wick::detail::host {
 namespace {
-
-constexpr int max_inputs = 2;
 
 /// From this length on, a row is worth a kernel call of its own; shorter ones are gathered into blocks.
 constexpr int64_t long_row = 128;
@@ -39,59 +38,79 @@ Extent block_tile(Tiles<Operands>& tiles) {
 
 /// One formula on tiles. Its kernel takes whole lines, so the rest goes through a padded one: by the same instructions,
 /// and thus to the same bits, wherever a tile happens to end.
+template <int MaxInputs>
 class Formula {
  public:
-  Formula(const simd::MapKernel& kernel, DType out_dtype, std::span<const Input> inputs)
-      : arity_(static_cast<int>(inputs.size())),
-        out_dtype_(out_dtype),
-        dtype_((inputs[0].view ? inputs[0] : inputs[1]).view.dtype),
-        computed_(compute_dtype(dtype_)),
+  Formula(const simd::MapKernel& kernel, const View& out, std::span<const Input> inputs)
+      : inputs_(inputs),
+        arity_(static_cast<int>(inputs.size())),
+        out_dtype_(out.dtype),
+        computed_(compute_dtype(common_dtype(out, inputs))),
+        result_dtype_(out.dtype == boolean ? boolean : computed_),
         kernel_(kernel.run[computed_]) {
     for (int i = 0; i < arity_; ++i) {
-      if (!inputs[i].view) scalar_.fill(inputs[i].scalar, computed_);
+      if (!inputs[i].view) scalars_[i].fill(inputs[i].scalar, computed_);
     }
   }
 
-  bool needs_conversion() const { return dtype_ != computed_; }
+  /// Whether the kernel can take every row where it lies.
+  bool needs_no_block(const Tiles<1 + MaxInputs>& tiles) const {
+    for (int i = 0; i < arity_; ++i) {
+      if (inputs_[i].view && (inputs_[i].view.dtype != computed_ || tiles.column_stride(1 + i) > 1)) return false;
+    }
+    return out_dtype_ == result_dtype_ && tiles.column_stride(0) == 1;
+  }
 
-  void operator()(const Tiles<1 + max_inputs>::Planes& planes, Extent extent) const {
-    Block blocks[1 + max_inputs];
-    simd::MapInput inputs[max_inputs];
-    for (int i = 0; i < arity_; ++i) inputs[i] = read(blocks[1 + i], planes[1 + i], extent);
-    void* results = blocks[0].target(planes[0], extent, out_dtype_, compute_dtype(out_dtype_));
+  void operator()(const typename Tiles<1 + MaxInputs>::Planes& planes, Extent extent) const {
+    Block blocks[1 + MaxInputs];
+    simd::MapInput inputs[MaxInputs];
+    for (int i = 0; i < arity_; ++i) inputs[i] = read(i, blocks[1 + i], planes[1 + i], extent);
+    void* results = blocks[0].target(planes[0], extent, out_dtype_, result_dtype_);
     run(results, inputs, extent.rows * extent.columns);
-    Block::write(planes[0], extent, out_dtype_, results, compute_dtype(out_dtype_));
+    Block::write(planes[0], extent, out_dtype_, results, result_dtype_);
   }
 
  private:
   int64_t line_length() const { return simd::line_bytes >> __builtin_ctzl(element_size(computed_)); }
 
-  simd::MapInput read(Block& block, const Plane& tile, Extent extent) const {
-    if (tile.data == nullptr) return {&scalar_, true};
+  simd::MapInput read(int input, Block& block, const Plane& tile, Extent extent) const {
+    if (tile.data == nullptr) return {&scalars_[input], true};
     const bool repeats = tile.column_stride == 0 && (extent.rows == 1 || tile.row_stride == 0);
-    return {block.read(tile, repeats ? Extent{1, line_length()} : extent, dtype_, computed_), repeats};
+    return {block.read(tile, repeats ? Extent{1, line_length()} : extent, inputs_[input].view.dtype, computed_),
+            repeats};
   }
 
   void run(void* results, simd::MapInput* inputs, int64_t count) const {
     const int64_t rest = count & (line_length() - 1), whole = count - rest;
     if (whole > 0) kernel_(results, inputs, whole);
     if (rest == 0) return;
-    Line lines[1 + max_inputs] = {};
+    Line lines[1 + MaxInputs] = {};
     for (int i = 0; i < arity_; ++i) {
       if (inputs[i].repeats) continue;
       std::memcpy(&lines[1 + i], element_at(inputs[i].data, computed_, whole), rest * element_size(computed_));
       inputs[i].data = &lines[1 + i];
     }
     kernel_(&lines[0], inputs, line_length());
-    const DType result_dtype = compute_dtype(out_dtype_);
-    std::memcpy(element_at(results, result_dtype, whole), &lines[0], rest * element_size(result_dtype));
+    std::memcpy(element_at(results, result_dtype_, whole), &lines[0], rest * element_size(result_dtype_));
   }
 
-  Line scalar_;  ///< At most one input is not a view.
+  Line scalars_[MaxInputs];
+  std::span<const Input> inputs_;
   int arity_;
-  DType out_dtype_, dtype_, computed_;
+  DType out_dtype_, computed_, result_dtype_;
   void (*kernel_)(void*, const simd::MapInput*, int64_t);
 };
+
+template <int MaxInputs>
+void run_formula(const simd::MapKernel& kernel, const View& out, std::span<const Input> inputs) {
+  std::array<const View*, 1 + MaxInputs> views{&out};
+  for (size_t i = 0; i < inputs.size(); ++i) views[1 + i] = view_of(inputs[i]);
+  Tiles<1 + MaxInputs> tiles(views);
+  const Formula<MaxInputs> formula(kernel, out, inputs);
+  const int64_t grain = kernel.is_costly ? costly_grain : cheap_grain;
+  const bool by_rows = tiles.columns() >= long_row && formula.needs_no_block(tiles);
+  tiles.for_each(by_rows ? Extent{1, std::min(tiles.columns(), grain)} : block_tile(tiles), grain, formula);
+}
 
 }  // namespace
 
@@ -112,14 +131,13 @@ void CpuBackend::copy(const View& out, const View& in) {
 }
 
 void CpuBackend::map(MapOp op, const View& out, std::span<const Input> inputs) {
-  wait_for(out, {&inputs.front().view, &inputs.back().view});
   const simd::MapKernel& kernel = table().map[static_cast<int>(op)];
-  const Formula formula(kernel, out.dtype, inputs);
-  Tiles<1 + max_inputs> tiles({&out, view_of(inputs[0]), inputs.size() > 1 ? view_of(inputs[1]) : nullptr});
-  const int64_t grain = kernel.is_costly ? costly_grain : cheap_grain;
-  const bool needs_no_block = !formula.needs_conversion() && tiles.columns() >= long_row &&
-                              tiles.column_stride(0) == 1 && tiles.column_stride(1) <= 1 && tiles.column_stride(2) <= 1;
-  tiles.for_each(needs_no_block ? Extent{1, std::min(tiles.columns(), grain)} : block_tile(tiles), grain, formula);
+  if (inputs.size() <= 2) {
+    wait_for(out, {&inputs.front().view, &inputs.back().view});
+    return run_formula<2>(kernel, out, inputs);
+  }
+  wait_for(out, {&inputs[0].view, &inputs[1].view, &inputs[2].view, &inputs.back().view});
+  run_formula<kernels::max_arity>(kernel, out, inputs);
 }
 
 void CpuBackend::where(const View& out, const View& condition, const Input& if_true, const Input& if_false) {

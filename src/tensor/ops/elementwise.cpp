@@ -3,7 +3,8 @@
 #include <cmath>
 
 #include <wick/create.h>
-#include <wick/ops.h>
+#include <wick/ops/elementwise.h>
+#include <wick/ops/reduce.h>
 
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
@@ -86,16 +87,22 @@ Tensor compare(const char* name, const Kernel& kernel, const Operand& a, const O
 Tensor truth_of(const Tensor& input) { return input.dtype() == boolean ? input : ne(input, 0); }
 
 Tensor power(const Operand& input, const Operand& exponent) {
-  if (input.tensor() != nullptr && exponent.tensor() == nullptr) {
-    const Tensor& base = *input.tensor();
-    const auto number = exponent.scalar().as<double>();
-    const DType dtype = result_type({input, exponent});
-    WICK_CHECK(number >= 0 || is_floating_point(dtype), value, "cannot raise ", base.dtype(), " to the negative power ",
-               exponent.scalar(), "; convert it with to(float32)");
-    if (dtype == base.dtype() && number == 2) return map(kernel_of<kernels::Mul>, base, base);
-    if (dtype == base.dtype() && number == 0.5) return map(kernel_of<kernels::Sqrt>, base);
+  const Kernel* special = input.tensor() != nullptr ? power_kernel(*input.tensor(), exponent) : nullptr;
+  return special != nullptr ? map(*special, *input.tensor()) : map(kernel_of<kernels::Pow>, input, exponent);
+}
+
+/// For an op whose result only jumps.
+void zero_gradients(const Tensor& g, InputGradients inputs) {
+  const Tensor zeros = filled({}, 0, g.dtype(), g.device()).expand(g.shape());
+  for (InputGradient& input : inputs) {
+    if (input.wanted) input.value = zeros;
   }
-  return map(kernel_of<kernels::Pow>, input, exponent);
+}
+
+/// `kernel` on floats, and `otherwise` for every element of the other dtypes.
+Tensor classify(const Kernel& kernel, const Tensor& input, bool otherwise) {
+  const Call call(kernel.traits.name);
+  return is_floating_point(input.dtype()) ? map(kernel, input) : full_like(input, otherwise, {.dtype = boolean});
 }
 
 Tensor gradient_of_base(const Tensor& g, const Tensor& base, const SavedOperand& exponent) {
@@ -161,6 +168,55 @@ Tensor div(const Operand& input, const Operand& other) {
   return result;
 }
 
+Tensor floor_divide(const Operand& input, const Operand& other) {
+  const Call call("floor_divide");
+  Tensor result = map_promoted(kernel_of<kernels::FloorDivide>, {input, other});
+  if (tracks(input, other)) attach(result, {input.tensor(), other.tensor()}, zero_gradients);
+  return result;
+}
+
+Tensor remainder(const Operand& input, const Operand& other) {
+  const Call call("remainder");
+  Tensor result = map_promoted(kernel_of<kernels::Remainder>, {input, other});
+  if (!tracks(input, other)) return result;
+  attach(result, {input.tensor(), other.tensor()},
+         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(other))](const Tensor& g,
+                                                                                          InputGradients in) {
+           if (in[0].wanted) in[0].value = g;
+           if (in[1].wanted) in[1].value = -g * floor_divide(*a, *b);
+         });
+  return result;
+}
+
+Tensor atan2(const Tensor& input, const Tensor& other) {
+  const Call call("atan2");
+  Tensor result = map(kernel_of<kernels::Atan2>, input, other);
+  if (!tracks(input, other)) return result;
+  attach(result, {&input, &other}, [a = Saved(input), b = Saved(other)](const Tensor& g, InputGradients in) {
+    // The squares would overflow float16 from 256 on.
+    const DType wide = promote_types(g.dtype(), float32);
+    const Tensor y = (*a).to(wide), x = (*b).to(wide), distance = square(y) + square(x);
+    const Tensor share = where(distance == 0, 0, g / distance);
+    if (in[0].wanted) in[0].value = share * x;
+    if (in[1].wanted) in[1].value = -share * y;
+  });
+  return result;
+}
+
+Tensor lerp(const Tensor& input, const Tensor& end, const Operand& weight) {
+  const Call call("lerp");
+  Tensor result = map_promoted(kernel_of<kernels::Lerp>, {input, end, weight});
+  if (!tracks(input, end, weight)) return result;
+  attach(result, {&input, &end, weight.tensor()},
+         [a = saved_if(tracks(weight), input), b = saved_if(tracks(weight), end),
+          w = SavedOperand(weight, tracks(input, end))](const Tensor& g, InputGradients in) {
+           if (in[0].wanted) in[0].value = map_promoted(kernel_of<kernels::AddProduct>, {g, g, *w, -1});
+           if (in[1].wanted) in[1].value = g * *w;
+           if (in[2].wanted) in[2].value = g * (*b - *a);
+         });
+  return result;
+}
+
 Tensor pow(const Operand& input, const Operand& exponent) {
   const Call call("pow");
   Tensor result = power(input, exponent);
@@ -195,17 +251,11 @@ Tensor reciprocal(const Tensor& input) {
 
 Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   const Call call("clamp");
-  WICK_CHECK(min || max, value, "both bounds are missing; give min, max or both");
-  // A missing bound is `false` for promotion, which it cannot affect.
+  check_bounds(input, min, max);
   const Operand low = min.value_or(false), high = max.value_or(false);
-  const DType dtype = result_type({input, low, high});
-  check_fits(low.scalar(), dtype);
-  check_fits(high.scalar(), dtype);
-  Tensor result = allocate_result({input, low, high}, dtype);
-  // With only numbers beside it, the input has to be a tensor with the result's shape and device.
-  const Tensor source = stands_for_number(impl(input)) ? input.to(result.device()).expand(result.shape()) : input;
-  if (min) map_into(result, kernel_of<kernels::Maximum>, dtype, {source, low});
-  if (max) map_into(result, kernel_of<kernels::Minimum>, dtype, {min ? result : source, high});
+  Tensor result = !max   ? map(kernel_of<kernels::Maximum>, input, low)
+                  : !min ? map(kernel_of<kernels::Minimum>, input, high)
+                         : map_promoted(kernel_of<kernels::Clamp>, {input, low, high});
   if (!tracks(input, low, high)) return result;
   attach(result, {&input, low.tensor(), high.tensor()},
          [x = Saved(input), a = SavedOperand(min.value_or(-INFINITY)), b = SavedOperand(max.value_or(INFINITY))](
@@ -220,6 +270,13 @@ Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::
 Tensor neg(const Tensor& input) { return unary<kernels::Neg>(input); }
 Tensor abs(const Tensor& input) { return unary<kernels::Abs>(input); }
 Tensor sign(const Tensor& input) { return unary<kernels::Sign>(input); }
+Tensor floor(const Tensor& input) { return unary<kernels::Floor>(input); }
+Tensor ceil(const Tensor& input) { return unary<kernels::Ceil>(input); }
+Tensor trunc(const Tensor& input) { return unary<kernels::Trunc>(input); }
+Tensor round(const Tensor& input) { return unary<kernels::Round>(input); }
+Tensor expm1(const Tensor& input) { return unary<kernels::Expm1>(input); }
+Tensor log1p(const Tensor& input) { return unary<kernels::Log1p>(input); }
+Tensor log2(const Tensor& input) { return unary<kernels::Log2>(input); }
 Tensor exp(const Tensor& input) { return unary<kernels::Exp>(input); }
 Tensor log(const Tensor& input) { return unary<kernels::Log>(input); }
 Tensor sqrt(const Tensor& input) { return unary<kernels::Sqrt>(input); }
@@ -241,7 +298,17 @@ Tensor leaky_relu(const Tensor& input, double negative_slope) {
   Tensor result = map(kernel_of<kernels::LeakyRelu>, input, negative_slope);
   if (!tracks(input)) return result;
   attach(result, {&input}, [x = Saved(input), negative_slope](const Tensor& g, InputGradients in) {
-    in[0].value = where(*x > 0, g, g * negative_slope);
+    in[0].value = map_promoted(kernel_of<kernels::LeakyReluGrad>, {g, *x, negative_slope});
+  });
+  return result;
+}
+
+Tensor softplus(const Tensor& input, double beta, double threshold) {
+  const Call call("softplus");
+  Tensor result = map_promoted(kernel_of<kernels::Softplus>, {input, beta, threshold});
+  if (!tracks(input)) return result;
+  attach(result, {&input}, [x = Saved(input), beta, threshold](const Tensor& g, InputGradients in) {
+    in[0].value = map_promoted(kernel_of<kernels::SoftplusGrad>, {g, *x, beta, threshold});
   });
   return result;
 }
@@ -253,6 +320,8 @@ Tensor le(const Operand& input, const Operand& other) { return compare("le", ker
 Tensor gt(const Operand& input, const Operand& other) { return compare("gt", kernel_of<kernels::Lt>, other, input); }
 Tensor ge(const Operand& input, const Operand& other) { return compare("ge", kernel_of<kernels::Le>, other, input); }
 Tensor isnan(const Tensor& input) { return compare("isnan", kernel_of<kernels::Ne>, input, input); }
+Tensor isinf(const Tensor& input) { return classify(kernel_of<kernels::IsInf>, input, false); }
+Tensor isfinite(const Tensor& input) { return classify(kernel_of<kernels::IsFinite>, input, true); }
 Tensor logical_not(const Tensor& input) { return compare("logical_not", kernel_of<kernels::Eq>, input, false); }
 
 Tensor logical_and(const Tensor& input, const Tensor& other) {
@@ -263,6 +332,37 @@ Tensor logical_and(const Tensor& input, const Tensor& other) {
 Tensor logical_or(const Tensor& input, const Tensor& other) {
   const Call call("logical_or");
   return maximum(truth_of(input), truth_of(other));
+}
+
+Tensor isclose(const Tensor& input, const Tensor& other, double rtol, double atol, bool equal_nan) {
+  const Call call("isclose");
+  check_same_dtype(impl(input), impl(other));
+  WICK_CHECK(rtol >= 0 && atol >= 0, value, "rtol is ", rtol, " and atol is ", atol, ", but both must be 0 or more");
+  const Tensor close = map_promoted(kernel_of<kernels::IsClose>, {input, other, rtol, atol});
+  return equal_nan ? logical_or(close, logical_and(isnan(input), isnan(other))) : close;
+}
+
+bool allclose(const Tensor& input, const Tensor& other, double rtol, double atol, bool equal_nan, Place place) {
+  const Call call("allclose", place);
+  return all(isclose(input, other, rtol, atol, equal_nan)).item<bool>();
+}
+
+bool equal(const Tensor& input, const Tensor& other, Place place) {
+  const Call call("equal", place);
+  check_same_device(impl(input), impl(other));
+  return input.shape() == other.shape() && all(input == other).item<bool>();
+}
+
+Tensor bernoulli(const Tensor& input) {
+  const Call call("bernoulli");
+  check_floating_point(impl(input));
+  // Looking at a GPU's tensor would wait, so there the nearer end of the range counts.
+  WICK_CHECK(input.device().is_cuda() || all(logical_and(input >= 0, input <= 1)).item<bool>(), value,
+             "the probabilities ", input.dtype(), input.shape(), " are not all in [0, 1]; clamp them first");
+  const Tensor draws = rand_like(input, {.dtype = promote_types(input.dtype(), float32)});
+  Tensor result = (draws < input).to(input.dtype());
+  if (tracks(input)) attach(result, {&input}, zero_gradients);
+  return result;
 }
 
 Tensor where(const Tensor& condition, const Operand& input, const Operand& other) {

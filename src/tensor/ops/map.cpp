@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <wick/ops/elementwise.h>
+#include <wick/ops/reduce.h>
+
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
 
@@ -14,16 +17,35 @@ Scalar number_in(const Tensor& tensor) {
   return is_floating_point(tensor.dtype()) ? Scalar(tensor.item<double>()) : Scalar(tensor.item<int64_t>());
 }
 
-/// `operand` as a back end takes it. `cast` keeps alive the copy that a tensor of another dtype needs.
-Input as_input(const Operand& operand, const View& out, DType dtype, Tensor& cast) {
-  if (operand.tensor() == nullptr) return {.scalar = operand.scalar()};
-  const Tensor& tensor = *operand.tensor();
-  const TensorImpl& self = impl(tensor);
-  if (stands_for_number(self) && (out.device().is_cuda() || (self.dtype != dtype && !out.shape.empty()))) {
-    return {.scalar = number_in(tensor)};
+/// The operand's tensor, unless a back end is to get it as a number.
+const Tensor* viewed(const Operand& operand, const View& out, DType dtype) {
+  if (operand.tensor() == nullptr) return nullptr;
+  const TensorImpl& self = impl(*operand.tensor());
+  const bool is_number =
+      stands_for_number(self) && (out.device().is_cuda() || (self.dtype != dtype && !out.shape.empty()));
+  return is_number ? nullptr : operand.tensor();
+}
+
+/// `operand` as a back end takes it. With a `cast`, which keeps the copy alive, a tensor is converted to `dtype`.
+Input as_input(const Operand& operand, const View& out, DType dtype, Tensor* cast) {
+  const Tensor* tensor = viewed(operand, out, dtype);
+  if (tensor == nullptr)
+    return {.scalar = operand.tensor() != nullptr ? number_in(*operand.tensor()) : operand.scalar()};
+  if (cast != nullptr && impl(*tensor).dtype != dtype) tensor = &(*cast = copied_in_order(*tensor, dtype));
+  return {.view = broadcast_to(reading(*tensor), out.shape)};
+}
+
+/// Whether a back end can convert the operands to `dtype` as it reads them.
+bool converts_on_the_way(Operands operands, const View& out, DType dtype) {
+  DType common = out.dtype;
+  for (const Operand& operand : operands) {
+    const Tensor* tensor = viewed(operand, out, dtype);
+    if (tensor == nullptr) continue;
+    const DType own = impl(*tensor).dtype;
+    if (element_size(dtype) == 2 && element_size(own) > 2) return false;
+    if (own != common) common = promote_types(common, own);
   }
-  if (self.dtype != dtype) cast = copied(tensor, dtype);
-  return {.view = broadcast_to(reading(cast.defined() ? cast : tensor), out.shape)};
+  return common == dtype;
 }
 
 /// `value` as the nearest element of `dtype`, so that a float16 tensor filled with 0.1 equals 0.1.
@@ -47,16 +69,30 @@ bool wraps_in(const Operand& operand, DType dtype) {
          rounded_to(operand.scalar(), dtype).as<int64_t>() != operand.scalar().as<int64_t>();
 }
 
-Tensor map_promoted(const Kernel& kernel, Operands operands) {
-  const DType dtype = compute_dtype(kernel, operands);
-  Tensor result = allocate_result(operands, kernel.traits.gives_boolean ? boolean : dtype);
-  map_into(result, kernel, dtype, operands);
-  return result;
+template <class... Ops>
+bool is_one_of(const Kernel& kernel) {
+  return ((kernel.op == map_op<Ops>) || ...);
 }
 
-/// Whether the tensor needs no promotion and is not empty, as is usual.
+/// Looking at a GPU's tensor would wait, so there a divisor of 0 gives 0.
+void check_integer_divisor(const Operand& divisor, DType dtype) {
+  const Tensor* tensor = divisor.tensor();
+  if (tensor != nullptr && tensor->device().is_cuda()) return;
+  const bool has_zero = tensor != nullptr ? any(tensor->to(dtype) == 0).item<bool>()
+                                          : rounded_to(divisor.scalar(), dtype).as<int64_t>() == 0;
+  WICK_CHECK(!has_zero, value, "cannot divide ", dtype,
+             " by zero; replace the zeros with masked_fill, or convert with ", "to(float32) to get infinities and NaN");
+}
+
+/// Whether the tensor has an element of its own for each of `count` positions.
+bool spans(const TensorImpl& tensor, int64_t count) {
+  return tensor.numel == count && !overlaps_itself(tensor.shape, tensor.strides);
+}
+
+/// Whether the tensor needs no promotion, is contiguous and is not empty, as is usual.
 bool is_ready_for(const Kernel& kernel, const TensorImpl& tensor) {
-  return category(tensor.dtype) >= (kernel.traits.dtypes == kernels::Domain::floats ? 2 : 1) && tensor.numel != 0;
+  return category(tensor.dtype) >= (kernel.traits.dtypes == kernels::Domain::floats ? 2 : 1) && tensor.numel != 0 &&
+         is_contiguous(tensor.shape, tensor.strides);
 }
 
 Tensor launch_like(const TensorImpl& model, const Kernel& kernel, std::span<const Input> inputs) {
@@ -84,14 +120,68 @@ DType result_type(Operands operands) {
 }
 
 DType compute_dtype(const Kernel& kernel, Operands operands) {
+  using namespace kernels;
   const DType dtype = result_type(operands);
-  if (kernel.op == map_op<kernels::Sub> || kernel.op == map_op<kernels::Neg> || kernel.op == map_op<kernels::Relu>) {
+  if (is_one_of<Sub, Neg, Relu, Floor, Ceil, Trunc, Round>(kernel)) {
     WICK_CHECK(std::none_of(operands.begin(), operands.end(), is_boolean), dtype,
                "boolean operands are not supported; use logical_not or !=, or convert them with to(dtype)");
   }
-  if (kernel.traits.dtypes == kernels::Domain::floats && !is_floating_point(dtype)) return float32;
+  WICK_CHECK((dtype != boolean || !is_one_of<FloorDivide, Remainder>(kernel)), dtype,
+             "cannot divide boolean by boolean; convert one with to(dtype)");
+  if (is_one_of<Lerp>(kernel)) {
+    const TensorImpl& start = impl(*operands[0].tensor());
+    check_floating_point(start);
+    check_same_dtype(start, impl(*operands[1].tensor()));
+    const Tensor* weight = operands[2].tensor();
+    if (weight != nullptr && weight->dim() > 0) check_same_dtype(start, impl(*weight));
+  }
+  if (kernel.traits.dtypes == Domain::floats && !is_floating_point(dtype)) return float32;
   const auto wraps = [&](const Operand& operand) { return wraps_in(operand, dtype); };
   return kernel.traits.gives_boolean && std::any_of(operands.begin(), operands.end(), wraps) ? int64 : dtype;
+}
+
+const Kernel* power_kernel(const Tensor& base, const Operand& exponent) {
+  if (exponent.tensor() != nullptr) return nullptr;
+  const auto number = exponent.scalar().as<double>();
+  const DType dtype = result_type({base, exponent});
+  WICK_CHECK(number >= 0 || is_floating_point(dtype), value, "cannot raise ", base.dtype(), " to the negative power ",
+             exponent.scalar(), "; convert it with to(float32)");
+  if (dtype != base.dtype()) return nullptr;
+  if (number == 2) return &kernel_of<kernels::Square>;
+  if (number == 3 && is_floating_point(dtype)) return &kernel_of<kernels::Cube>;
+  if (number == 0.5) return &kernel_of<kernels::Sqrt>;
+  if (number == -0.5) return &kernel_of<kernels::Rsqrt>;
+  return number == -1 ? &kernel_of<kernels::Reciprocal> : nullptr;
+}
+
+void check_bounds(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  WICK_CHECK(min || max, value, "both bounds are missing; give min, max or both");
+  // A missing bound is `false` for promotion, which it cannot affect.
+  const Operand low = min.value_or(false), high = max.value_or(false);
+  const DType dtype = result_type({input, low, high});
+  check_fits(low.scalar(), dtype);
+  check_fits(high.scalar(), dtype);
+}
+
+void take_order(const Tensor& fresh, const Tensor& model) {
+  const TensorImpl& from = impl(model);
+  if (is_contiguous(from.shape, from.strides) || overlaps_itself(from.shape, from.strides)) return;
+  TensorImpl& self = impl(fresh);
+  const int added = self.shape.size() - from.shape.size();
+  for (int dim = 0; dim < from.shape.size(); ++dim) {
+    int64_t& stride = self.strides[dim + added] = 1;
+    for (int inner = 0; inner < from.shape.size(); ++inner) {
+      const bool ties_inside = from.strides[inner] == from.strides[dim] && from.shape[dim] == 1 && inner > dim;
+      if (from.strides[inner] < from.strides[dim] || ties_inside) stride *= from.shape[inner];
+    }
+  }
+}
+
+Tensor copied_in_order(const Tensor& source, DType dtype) {
+  Tensor result = allocate(source.shape(), dtype, source.device());
+  take_order(result, source);
+  write_elements(result, source);
+  return result;
 }
 
 Tensor allocate_result(Operands operands, DType dtype) {
@@ -109,18 +199,29 @@ Tensor allocate_result(Operands operands, DType dtype) {
     }
   }
   if (placed == nullptr) fail(ErrorKind::value, "every operand is a number; make one a tensor with tensor(value)");
-  return allocate(shape, dtype, placed->device());
+  Tensor result = allocate(shape, dtype, placed->device());
+  for (const Operand& operand : operands) {
+    if (operand.tensor() == nullptr || !spans(impl(*operand.tensor()), impl(result).numel)) continue;
+    take_order(result, *operand.tensor());
+    break;
+  }
+  return result;
 }
 
 void map_into(const Tensor& out, const Kernel& kernel, DType dtype, Operands operands) {
   if (impl(out).numel == 0) return;
   View target = writing(out);
-  Tensor casts[2];
-  Input inputs[2];
+  if (is_one_of<kernels::FloorDivide, kernels::Remainder>(kernel) && !is_floating_point(dtype)) {
+    check_integer_divisor(operands[1], dtype);
+  }
+  const bool needs_casts = !converts_on_the_way(operands, target, dtype);
+  const bool is_comparison = kernel.traits.gives_boolean && kernel.traits.arity == 2;
+  Tensor casts[kernels::max_arity];
+  Input inputs[kernels::max_arity];
   size_t count = 0;
   for (const Operand& operand : operands) {
-    Input& input = inputs[count] = as_input(operand, target, dtype, casts[count]);
-    if (!input.view && kernel.traits.gives_boolean) input.scalar = rounded_to(input.scalar, dtype);
+    Input& input = inputs[count] = as_input(operand, target, dtype, needs_casts ? &casts[count] : nullptr);
+    if (!input.view && is_comparison) input.scalar = rounded_to(input.scalar, dtype);
     if (dtype == boolean) input.view.dtype = uint8;
     ++count;
   }
@@ -135,9 +236,16 @@ void where_into(const Tensor& out, const Tensor& condition, const Operand& if_tr
   const View target = writing(out);
   const Tensor mask = condition.to(target.device());
   Tensor casts[2];
-  const Input first = as_input(if_true, target, target.dtype, casts[0]);
-  const Input second = as_input(if_false, target, target.dtype, casts[1]);
+  const Input first = as_input(if_true, target, target.dtype, &casts[0]);
+  const Input second = as_input(if_false, target, target.dtype, &casts[1]);
   backend(target.device()).where(target, broadcast_to(reading(mask), target.shape), first, second);
+}
+
+Tensor map_promoted(const Kernel& kernel, Operands operands) {
+  const DType dtype = compute_dtype(kernel, operands);
+  Tensor result = allocate_result(operands, kernel.traits.gives_boolean ? boolean : dtype);
+  map_into(result, kernel, dtype, operands);
+  return result;
 }
 
 Tensor map(const Kernel& kernel, const Tensor& input) {

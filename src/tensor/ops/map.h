@@ -9,7 +9,11 @@
 
 namespace wick::detail {
 
-using Operands = std::initializer_list<Operand>;
+/// Borrows a list, so it is only for parameters.
+struct Operands : std::span<const Operand> {
+  using span::span;
+  Operands(const std::initializer_list<Operand>& list) : span(list.begin(), list.size()) {}
+};
 using BinaryFunction = Tensor (*)(const Operand&, const Operand&);
 
 struct Kernel {
@@ -28,17 +32,30 @@ inline bool stands_for_number(const TensorImpl& tensor) { return tensor.shape.em
 
 /// Tensors with dimensions decide; those with none, and then numbers, count only if their category is higher.
 DType result_type(Operands operands);
-/// The dtype in which `kernel` runs on these operands.
+/// The dtype in which `kernel` runs on these operands. Throws for dtypes that its op refuses.
 DType compute_dtype(const Kernel& kernel, Operands operands);
 
-/// An uninitialised tensor of the operands' broadcast shape, on their device.
+/// The kernel of `base` alone that gives its power, if there is one. Throws for a negative power of an integer.
+const Kernel* power_kernel(const Tensor& base, const Operand& exponent);
+/// Throws unless there is a bound, and those that are numbers fit the result.
+void check_bounds(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max);
+
+/// Gives a new contiguous tensor the memory order of `model`, which has as many elements and broadcasts to it.
+void take_order(const Tensor& fresh, const Tensor& model);
+/// A copy with no gaps, in the memory order of `source`.
+Tensor copied_in_order(const Tensor& source, DType dtype);
+
+/// An uninitialised tensor of the operands' broadcast shape, on their device, and in the memory order of the first that
+/// has every element of its own.
 Tensor allocate_result(Operands operands, DType dtype);
 
-/// Runs `kernel` in `dtype` on one or two operands, which broadcast to `out` and are apart from it or exactly it.
+/// Runs `kernel` in `dtype` on operands that broadcast to `out` and are apart from it or exactly it. `out` may have a
+/// narrower dtype of the same category.
 void map_into(const Tensor& out, const Kernel& kernel, DType dtype, Operands operands);
 void where_into(const Tensor& out, const Tensor& condition, const Operand& if_true, const Operand& if_false);
 
 Tensor map(const Kernel& kernel, const Tensor& input);
 Tensor map(const Kernel& kernel, const Operand& a, const Operand& b);
+Tensor map_promoted(const Kernel& kernel, Operands operands);
 
 }  // namespace wick::detail
