@@ -49,22 +49,6 @@ constexpr int random_width(Distribution distribution, size_t element_bytes) {
   return distribution == Distribution::permutation ? 1 : element_bytes == 8 ? 2 : 4;
 }
 
-/// Enough for a bias on the channels of a batch of images.
-inline constexpr int vector_rank = 3;
-/// Elements per thread in a strided kernel. More keep more loads in flight, but each is another copy of the formula.
-inline constexpr int strided_items = 2;
-
-/// Operand 0 is the output. For `vector`, inner strides are 1 or 0, and all that has stride 1 is aligned.
-template <int Inputs, Variant variant>
-struct ElementwiseArguments {
-  void* out;
-  /// An address or, with the input's bit in `scalars` set, the bits of a number of its compute type.
-  uint64_t inputs[Inputs];
-  uint32_t scalars;
-  uint32_t count;
-  Walk<uint32_t, Inputs + 1, variant == Variant::vector ? vector_rank : max_rank> walk;
-};
-
 inline constexpr int transpose_tile = 64;
 
 /// Per batch entry, `out[row * out_pitch + column] = in[column * in_pitch + row]`.

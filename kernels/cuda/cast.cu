@@ -4,6 +4,6 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-const Kernel& cast_kernel(DType /*to*/, DType from, Variant variant) { return *list_kernel<Cast>(from, variant); }
+const Kernel& cast_kernel(DType from, Variant variant) { return *list_kernel<Cast>(from, variant); }
 
 }  // namespace wick::kernels::WICK_TARGET

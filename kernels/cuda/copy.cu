@@ -1,12 +1,12 @@
 // Kernels that only move elements, and so go by their size.
 
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/map.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
 struct Copy {
-  static constexpr const char* name = "copy";
+  static constexpr Traits traits{.name = "copy", .dtypes = Domain::numbers};
   template <class T>
   WICK_DEVICE static T value(T x) {
     return x;
@@ -14,9 +14,9 @@ struct Copy {
 };
 
 struct Where {
-  static constexpr const char* name = "where";
+  static constexpr Traits traits{.name = "where", .arity = 3, .dtypes = Domain::numbers};
   template <class T>
-  WICK_DEVICE static T value(uint8_t condition, T if_true, T if_false) {
+  WICK_DEVICE static T value(T condition, T if_true, T if_false) {
     return condition != 0 ? if_true : if_false;
   }
 };
@@ -62,18 +62,17 @@ struct Transpose {
   }
 };
 
+template <class Op>
+const Kernel& moving_kernel(size_t item_bytes, Variant variant) {
+  if (variant == Variant::vector) return kernel<Map<uint32_t, Variant::vector, Op>>();
+  return item_bytes == 8 ? kernel<Map<uint64_t, Variant::strided, Op>>()
+                         : kernel<Map<uint32_t, Variant::strided, Op>>();
+}
+
 }  // namespace
 
-const Kernel& copy_kernel(size_t item_bytes, Variant variant) {
-  return with_bits<8>(item_bytes,
-                      [variant]<class T>() -> const Kernel& { return elementwise_kernel<Copy, T, T>(variant); });
-}
-
-const Kernel& where_kernel(size_t item_bytes, Variant variant) {
-  return with_bits<8>(item_bytes, [variant]<class T>() -> const Kernel& {
-    return elementwise_kernel<Where, T, uint8_t, T, T>(variant);
-  });
-}
+const Kernel& copy_kernel(size_t item_bytes, Variant variant) { return moving_kernel<Copy>(item_bytes, variant); }
+const Kernel& where_kernel(size_t item_bytes, Variant variant) { return moving_kernel<Where>(item_bytes, variant); }
 
 const Kernel& transpose_kernel(size_t item_bytes) {
   return with_bits<8>(item_bytes, []<class T>() -> const Kernel& { return kernel<Transpose<T>>(); });

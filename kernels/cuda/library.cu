@@ -13,8 +13,7 @@ const Kernel& any_random_kernel(Distribution distribution, DType dtype) {
 const Kernel& map_kernel(MapOp op, DType dtype, Variant variant) {
   const Kernel* found = arithmetic_kernel(op, dtype, variant);
   if (found == nullptr) found = activation_kernel(op, dtype, variant);
-  if (found == nullptr) found = gradient_kernel(op, dtype, variant);
-  if (found == nullptr) found = order_kernel(op, dtype, variant);
+  if (found == nullptr) found = compound_kernel(op, dtype, variant);
   return found != nullptr ? *found : *function_kernel(op, dtype, variant);
 }
 
@@ -49,7 +48,6 @@ const KernelLibrary& library() {
                                          .cross_entropy = cross_entropy_kernel,
                                          .cross_entropy_backward = cross_entropy_backward_kernel,
                                          .update = update_kernel,
-                                         .tiled_map = tiled_map_kernels,
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
                                          .conv = conv_kernels,

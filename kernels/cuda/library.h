@@ -31,7 +31,6 @@ struct ConvKernels;
 struct NormKernels;
 struct PoolKernels;
 struct SortKernels;
-struct TiledMapKernels;
 
 struct KernelLibrary {
   const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
@@ -40,9 +39,9 @@ struct KernelLibrary {
   const Kernel& (*random)(Distribution, DType);   ///< `RandomArguments`
   const Kernel& (*transpose)(size_t item_bytes);  ///< `TransposeArguments`
 
-  // These take `ElementwiseArguments`.
+  // These take the `MapArguments` of map_arguments.h.
   const Kernel& (*copy)(size_t item_bytes, Variant);
-  const Kernel& (*cast)(DType to, DType from, Variant);
+  const Kernel& (*cast)(DType from, Variant);
   const Kernel& (*where)(size_t item_bytes, Variant);
   const Kernel& (*map)(MapOp, DType, Variant);
 
@@ -65,7 +64,6 @@ struct KernelLibrary {
   const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
   const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
 
-  const TiledMapKernels& (*tiled_map)();
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
   const ConvKernels& (*conv)();

@@ -14,15 +14,14 @@ const Kernel& normal_float32_kernel();
 const Kernel& random_kernel(Distribution distribution, DType dtype);
 const Kernel& transpose_kernel(size_t item_bytes);
 const Kernel& copy_kernel(size_t item_bytes, Variant variant);
-const Kernel& cast_kernel(DType to, DType from, Variant variant);
+const Kernel& cast_kernel(DType from, Variant variant);
 const Kernel& where_kernel(size_t item_bytes, Variant variant);
 
-// One per list in kernels/ops.h. Null for an op of another list.
+// Each has some of the lists in kernels/ops.h. Null for an op of another list.
 const Kernel* arithmetic_kernel(MapOp op, DType dtype, Variant variant);
-const Kernel* order_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* compound_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* function_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* activation_kernel(MapOp op, DType dtype, Variant variant);
-const Kernel* gradient_kernel(MapOp op, DType dtype, Variant variant);
 
 const Kernel& total_kernel();
 const Kernel& sum_kernel(DType dtype, ReduceVariant variant);
@@ -41,7 +40,6 @@ const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
 
-const TiledMapKernels& tiled_map_kernels();
 const NormKernels& norm_kernels();
 const SortKernels& sort_kernels();
 const ConvKernels& conv_kernels();

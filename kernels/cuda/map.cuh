@@ -1,8 +1,8 @@
 #pragma once
 
-// The kernels of the formulas in kernels/ops.h, and of casts. One kernel serves a whole list of ops, and every dtype
-// that is computed in its type `C`. All threads take the same branches, once for all their elements, so memory hides
-// the cost; a kernel for each op and dtype would be ten times as many to compile and load.
+// The kernels of the formulas in kernels/ops.h, and of casts and copies. One kernel serves a whole list of ops, and
+// every dtype that is computed in its type `C`. All threads take the same branches, once for all their elements, so
+// memory hides the cost; a kernel for each op and dtype would be ten times as many to compile and load.
 
 #include <utility>
 
@@ -16,20 +16,26 @@ namespace wick::kernels::WICK_TARGET {
 /// The formula of a cast, whose output may have any dtype.
 struct Cast {
   static constexpr Traits traits{.name = "cast", .dtypes = Domain::numbers, .gives_boolean = true};
+  template <class T>
+  WICK_DEVICE static T value(T x) {
+    return x;
+  }
 };
 
-/// A thread takes `items` items, a block's length apart. It issues all its loads before it waits for one.
+/// A thread takes `items` items, a block's length apart. It issues all its loads before it waits for one. With an
+/// unsigned `C`, elements are only bits, and have the dtypes of `as_bits`.
 template <class C, Variant variant, class... Ops>
 struct Map {
   static constexpr int inputs = (Ops::traits.arity | ...);
   static_assert(((Ops::traits.arity == inputs) && ...), "the ops of a list must have one arity");
   static constexpr bool casts = (std::is_same_v<Ops, Cast> || ...);
   static constexpr bool gives_booleans = (Ops::traits.gives_boolean || ...);
-  static constexpr bool floats = std::is_floating_point_v<C>, wide = sizeof(C) == 8;
+  static constexpr bool floats = std::is_floating_point_v<C>, moves = std::is_unsigned_v<C>, wide = sizeof(C) == 8;
+  static constexpr bool may_repeat = inputs > 1 || moves;
   static constexpr int width = map_width(variant), items = map_items(variant), elements = width * items;
 
   using Arguments = MapArguments<inputs, variant>;
-  static constexpr const char* name = casts ? "cast" : "map";
+  static constexpr const char* name = casts ? "cast" : moves ? "copy" : "map";
   static constexpr int max_threads = block_size;
 
   using Values = Pack<C, elements>;
@@ -90,7 +96,7 @@ struct Map {
   template <int Width>
   WICK_DEVICE static Loaded load_by_size(uint64_t address, uint32_t item_bytes, const Places& places) {
     if (item_bytes == 4) return load_items<uint32_t, Width>(address, places);
-    if constexpr (floats) {
+    if constexpr (floats || moves) {
       if (item_bytes == 2) return load_items<uint16_t, Width>(address, places);
     }
     if constexpr (wide || (floats && !casts)) {
@@ -104,8 +110,8 @@ struct Map {
   WICK_DEVICE static Loaded fetch(const Arguments& args, int input, const Places& places) {
     const uint64_t address = args.operands.inputs[input];
     const uint32_t item_bytes = args.operands.item_bytes[input];
-    if (item_bytes == 0) return {};
-    if constexpr (width > 1 && inputs > 1) {
+    if (may_repeat && item_bytes == 0) return {};
+    if constexpr (width > 1 && may_repeat) {
       if (repeats(args, input)) return load_by_size<1>(address, item_bytes, places);
     }
     return load_by_size<width>(address, item_bytes, places);
@@ -122,6 +128,11 @@ struct Map {
   }
 
   WICK_DEVICE static Values decoded(DType dtype, const Loaded& loaded) {
+    // A lone element was padded with zeros as it was loaded.
+    if constexpr (moves) {
+      if (width == 1) return widened<C>(loaded);
+      if (dtype == DType::float16) return widened<uint16_t>(loaded);
+    }
     if constexpr (floats) {
       if (dtype == DType::float32) return widened<float>(loaded);
       if (dtype == DType::bfloat16) return widened<BFloat16>(loaded);
@@ -136,13 +147,13 @@ struct Map {
 
   WICK_DEVICE static Values operand(const Arguments& args, int input, const Loaded& loaded) {
     Values values;
-    if (inputs > 1 && args.operands.item_bytes[input] == 0) {
+    if (may_repeat && args.operands.item_bytes[input] == 0) {
       WICK_UNROLL
       for (C& value : values.at) value = bits_as<C>(static_cast<Bits<sizeof(C)>>(args.operands.inputs[input]));
       return values;
     }
     values = decoded(args.operands.dtypes[input], loaded);
-    if (inputs > 1 && repeats(args, input)) {
+    if (may_repeat && repeats(args, input)) {
       WICK_UNROLL
       for (int i = 0; i < elements; ++i) values.at[i] = values.at[i - i % width];
     }
@@ -152,16 +163,17 @@ struct Map {
   /// Whether `op` is this one, which has then been applied.
   template <class Op, class... In>
   WICK_DEVICE static bool apply(MapOp op, Values& results, const In&... in) {
-    if constexpr (casts) {
-      results = (in, ...);
-    } else if constexpr (floats || Op::traits.dtypes == Domain::numbers) {
-      constexpr MapOp own = map_op<Op>;
-      if (op != own) return false;
+    if constexpr (!floats && Op::traits.dtypes == Domain::floats) {
+      return false;
+    } else {
+      if constexpr (!casts && !moves) {
+        constexpr MapOp own = map_op<Op>;
+        if (op != own) return false;
+      }
       WICK_UNROLL
       for (int i = 0; i < elements; ++i) results.at[i] = static_cast<C>(Op::value(in.at[i]...));
       return true;
     }
-    return casts;
   }
 
   template <class... In>
@@ -186,6 +198,9 @@ struct Map {
 
   WICK_DEVICE static void put(const Arguments& args, uint32_t first, const Places& places, const Values& values) {
     const DType dtype = args.operands.out_dtype;
+    if constexpr (moves) {
+      if (dtype == DType::float16) return store_items<uint16_t>(args, first, places, values);
+    }
     if constexpr (floats || casts) {
       if (dtype == DType::float32) return store_items<float>(args, first, places, values);
       if (dtype == DType::bfloat16) return store_items<BFloat16>(args, first, places, values);

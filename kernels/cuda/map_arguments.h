@@ -1,6 +1,6 @@
 #pragma once
 
-// What the kernels of formulas and casts take. They learn the op and each operand's dtype at run time.
+// What the kernels of formulas, casts and copies take. They learn the op and each operand's dtype at run time.
 
 #include "kernels/cuda/arguments.h"
 
@@ -10,6 +10,14 @@ namespace wick::kernels {
 constexpr int map_width(Variant variant) { return variant == Variant::vector ? 4 : 1; }
 /// Items per thread: enough that even 16-bit floats keep the memory busy.
 constexpr int map_items(Variant variant) { return variant == Variant::vector ? 2 : 4; }
+
+/// Enough for a bias on the channels of a batch of images, or for a slice of them.
+inline constexpr int map_vector_rank = 4;
+
+/// The one dtype of its size that the kernels which only move bits are given.
+constexpr DType as_bits(size_t item_bytes) {
+  return item_bytes == 1 ? uint8 : item_bytes == 2 ? float16 : item_bytes == 4 ? int32 : int64;
+}
 
 template <int Inputs>
 struct MapOperands {
@@ -27,7 +35,7 @@ template <int Inputs, Variant variant>
 struct MapArguments {
   MapOperands<Inputs> operands;
   uint32_t count;
-  Walk<uint32_t, Inputs + 1, variant == Variant::vector ? vector_rank + 1 : max_rank> walk;
+  Walk<uint32_t, Inputs + 1, variant == Variant::vector ? map_vector_rank : max_rank> walk;
 };
 
 }  // namespace wick::kernels

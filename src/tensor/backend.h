@@ -105,10 +105,11 @@ class Backend {
 
   /// One shape, any layouts and dtypes.
   virtual void copy(const View& out, const View& in) = 0;
-  /// Any layouts; `out` may be exactly one of the inputs. At least one input is a view. The views share a dtype in the
-  /// op's domain, which is also that of `out` unless the op gives booleans. Scalars are converted to its compute type.
+  /// Any layouts; `out` may be exactly one of the inputs. At least one input is a view. Views and scalars are converted
+  /// to the compute type of `common_dtype`, which is in the op's domain and, unless the op gives booleans, of the same
+  /// category as `out`.
   virtual void map(MapOp op, const View& out, std::span<const Input> inputs) = 0;
-  /// As `map`, for any dtype; both choices may be scalars.
+  /// As `map`, but the choices have the dtype of `out`, which is any; both may be scalars.
   virtual void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) = 0;
 
   /// `out` is contiguous and has the rank of `in`, with size 1 where it is reduced; `in` has any layout and is not

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "src/cuda/launch.h"
+#include "src/cuda/ops/map_plans.h"
 
 namespace wick::detail {
 namespace {
@@ -27,9 +28,20 @@ View view(const Shape& shape, Shape strides = {}, DType dtype = float32, uintptr
 
 Loop<2> loop_of(const View& out, const View& in) { return plan_loop<2>(out.shape, {&out.strides, &in.strides}); }
 
-ElementwisePlan elementwise(const View& out, const View& in) {
-  const auto elements = [](const View& side) { return Elements{address_of(side.data), element_size(side.dtype)}; };
-  return plan_elementwise(loop_of(out, in), {elements(out), elements(in)});
+/// The variant and the count of items of each launch.
+using Launches = std::vector<std::pair<Variant, int64_t>>;
+
+Launches launches(const View& out, const View& in) {
+  const kernels::MapOperands<1> operands{address_of(out.data),
+                                         {address_of(in.data)},
+                                         {in.dtype},
+                                         {static_cast<uint8_t>(element_size(in.dtype))},
+                                         out.dtype,
+                                         {}};
+  Launches all;
+  plan_map(loop_of(out, in), operands, VectorKernel::repeats_too,
+           [&](Variant variant, const Loop<2>& items, const auto&) { all.emplace_back(variant, items.count()); });
+  return all;
 }
 
 /// As a linear layer's forward pass has it.
@@ -58,15 +70,22 @@ TEST(Plans, DivisionByMultiplyingIsExact) {
 
 TEST(Plans, VectorsNeedAlignedRowsOfStrideOneOrZero) {
   const View out = view({6, 64});
-  EXPECT_EQ(elementwise(out, out).variant, Variant::vector);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {0, 1})).variant, Variant::vector);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {1, 0}, float32, aligned + 4)).variant, Variant::vector);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {}, uint8, aligned + 4)).variant, Variant::vector);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {}, float32, aligned + 4)).variant, Variant::strided);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {66, 1})).variant, Variant::strided);
-  EXPECT_EQ(elementwise(out, view({6, 64}, {128, 2})).variant, Variant::strided);
-  EXPECT_EQ(elementwise(view({1024}), view({1024})).grid.blocks_x, 1);
-  EXPECT_EQ(elementwise(view({1025}), view({1025})).grid.blocks_x, 2);
+  const Launches vector{{Variant::vector, 96}}, strided{{Variant::strided, 384}};
+  EXPECT_EQ(launches(out, out), vector);
+  EXPECT_EQ(launches(out, view({6, 64}, {0, 1})), vector);
+  EXPECT_EQ(launches(out, view({6, 64}, {1, 0}, float32, aligned + 4)), vector);
+  EXPECT_EQ(launches(out, view({6, 64}, {}, uint8, aligned + 4)), vector);
+  EXPECT_EQ(launches(out, view({6, 64}, {}, float32, aligned + 4)), strided);
+  EXPECT_EQ(launches(out, view({6, 64}, {66, 1})), strided);
+  EXPECT_EQ(launches(out, view({6, 64}, {128, 2})), strided);
+}
+
+TEST(Plans, OnlyALongLoopLeavesItsEdgeToASecondLaunch) {
+  EXPECT_EQ(launches(view({1025}), view({1025})), (Launches{{Variant::strided, 1025}}));
+  const View odd = view({long_launch + 3});
+  EXPECT_EQ(launches(odd, odd), (Launches{{Variant::vector, long_launch / 4}, {Variant::strided, 3}}));
+  EXPECT_EQ(launches(view({2048, 2049}), view({2048, 2049}, {1, 2048})),
+            (Launches{{Variant::strided, 2048 * 2048}, {Variant::strided, 2048}}));
 }
 
 /// Checks that the pieces fit and add up to the loop, and returns how many there are.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Pure functions from a `Loop` to what kernels take: the split for 32-bit indices, the variant, and the `Walk`.
+// Pure functions from a `Loop` to what kernels take: the split for 32-bit indices, alignment, and the `Walk`.
 
 #include <algorithm>
 #include <array>
@@ -80,28 +80,6 @@ bool rows_are_aligned(const Loop<Operands>& loop, int operand, Elements elements
   int64_t strides = 0;
   for (int dim = 1; dim < loop.rank; ++dim) strides |= loop.strides[operand][dim];
   return (strides & (width - 1)) == 0 && (elements.address & (width * elements.item_bytes - 1)) == 0;
-}
-
-struct ElementwisePlan {
-  Variant variant;
-  kernels::Grid grid;
-};
-
-/// Operand 0 is the output. One that does not move, as a scalar, counts only by its size.
-template <int Operands>
-ElementwisePlan plan_elementwise(const Loop<Operands>& loop, const std::array<Elements, size_t{Operands}>& operands) {
-  size_t largest = 1;
-  for (const Elements& operand : operands) largest = std::max(largest, operand.item_bytes);
-  const int width_log2 = __builtin_ctz(kernels::vector_bytes) - __builtin_ctzll(largest);
-  const int64_t width = int64_t{1} << width_log2;
-
-  bool vector = loop.rank <= kernels::vector_rank && loop.strides[0][0] == 1 &&
-                (loop.rank == 1 || (loop.sizes[0] & (width - 1)) == 0);
-  for (int i = 0; vector && i < Operands; ++i) {
-    vector = loop.strides[i][0] == 0 || (loop.strides[i][0] == 1 && rows_are_aligned(loop, i, operands[i], width));
-  }
-  if (vector) return {Variant::vector, grid_for((loop.count() + width - 1) >> width_log2)};
-  return {Variant::strided, grid_for(divide_up(loop.count(), kernels::strided_items))};
 }
 
 }  // namespace wick::detail

@@ -4,7 +4,7 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-const Kernel* order_kernel(MapOp op, DType dtype, Variant variant) {
+const Kernel* compound_kernel(MapOp op, DType dtype, Variant variant) {
   return find_op_in<TernaryOps, QuaternaryOps>(op, dtype, variant);
 }
 
