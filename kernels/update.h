@@ -26,14 +26,16 @@ struct SgdRule {
   }
 };
 
+/// Adam too: its weight decay is `gradient_decay`, and its `decay` is 1.
 template <class F>
 struct AdamWRule {
-  F decay, beta1, rest1, beta2, rest2, step_size, correction, eps;
+  F decay, gradient_decay, beta1, rest1, beta2, rest2, step_size, correction, eps;
 
   /// The differences from 1 are taken in double: in float, 1 - 0.999 is off by 5 parts in 100,000.
   static AdamWRule from(const UpdateSettings& s) {
     const auto step = static_cast<double>(s.step);
-    return {.decay = F(1 - s.lr * s.weight_decay),
+    return {.decay = F(s.decays_gradient ? 1 : 1 - s.lr * s.weight_decay),
+            .gradient_decay = F(s.decays_gradient ? s.weight_decay : 0),
             .beta1 = F(s.beta1),
             .rest1 = F(1 - s.beta1),
             .beta2 = F(s.beta2),
@@ -45,6 +47,7 @@ struct AdamWRule {
 
   template <class T>
   WICK_HD void apply(T& param, T grad, T& mean, T& mean_square) const {
+    if (gradient_decay != 0) grad = grad + T(gradient_decay) * param;
     mean = T(beta1) * mean + T(rest1) * grad;
     mean_square = T(beta2) * mean_square + T(rest2) * grad * grad;
     param = param * T(decay) - T(step_size) * mean / (sqrt(mean_square) * T(correction) + T(eps));

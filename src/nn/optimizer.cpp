@@ -62,6 +62,19 @@ void check_state_names(const std::vector<std::string>& names) {
   }
 }
 
+template <class Settings>
+void check_adam_options(const char* op, const Settings& options) {
+  const auto [first, second] = options.betas;
+  check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
+  check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
+  check_non_negative(op, "eps", options.eps);
+  check_non_negative(op, "weight_decay", options.weight_decay);
+}
+
+AdamWEntry adam_entry(const Slot& slot) {
+  return {slot.param, slot.grad, slot.state("exp_avg"), slot.state("exp_avg_sq"), slot.step};
+}
+
 std::string key_of(size_t position, const std::string& name) { return std::to_string(position) + "." + name; }
 
 /// Clears a vector at the end of a scope, so that no gradient outlives its step.
@@ -200,20 +213,26 @@ void SGD::update(std::span<const Slot> slots) {
 
 AdamW::AdamW(const std::vector<Tensor>& params, const AdamWOptions& options)
     : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  const auto [first, second] = options.betas;
-  check_option(first >= 0 && first < 1, "AdamW", "betas.first", first, "at least 0 and below 1");
-  check_option(second >= 0 && second < 1, "AdamW", "betas.second", second, "at least 0 and below 1");
-  check_non_negative("AdamW", "eps", options.eps);
-  check_non_negative("AdamW", "weight_decay", options.weight_decay);
+  check_adam_options("AdamW", options);
 }
 
 void AdamW::update(std::span<const Slot> slots) {
   const ClearOnExit<AdamWEntry> clear{entries_};
-  for (const Slot& slot : slots) {
-    entries_.push_back({slot.param, slot.grad, slot.state("exp_avg"), slot.state("exp_avg_sq"), slot.step});
-  }
+  for (const Slot& slot : slots) entries_.push_back(adam_entry(slot));
   options_.lr = lr();
   adamw_update(entries_, options_);
+}
+
+Adam::Adam(const std::vector<Tensor>& params, const AdamOptions& options)
+    : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
+  check_adam_options("Adam", options);
+}
+
+void Adam::update(std::span<const Slot> slots) {
+  const ClearOnExit<AdamWEntry> clear{entries_};
+  for (const Slot& slot : slots) entries_.push_back(adam_entry(slot));
+  options_.lr = lr();
+  adam_update(entries_, options_);
 }
 
 }  // namespace optim

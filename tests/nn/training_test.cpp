@@ -66,6 +66,22 @@ TEST_P(Optimizers, AdamWFollowsItsFormulaAsTheRateChanges) {
   }
 }
 
+TEST_P(Optimizers, AdamPutsItsWeightDecayInTheGradient) {
+  const Tensor w = full({1}, 2.f, device()).requires_grad_();
+  optim::Adam optimizer({w}, {.lr = 0.3, .betas = {0.8, 0.95}, .eps = 1, .weight_decay = 0.5});
+  double expected = 2, first = 0, second = 0;
+  for (int step = 1; step <= 5; ++step) {
+    step_on_half_square(optimizer);
+    const double gradient = 1.5 * expected;
+    first = 0.8 * first + 0.2 * gradient;
+    second = 0.95 * second + 0.05 * gradient * gradient;
+    expected -= 0.3 * first / (1 - std::pow(0.8, step)) / (std::sqrt(second / (1 - std::pow(0.95, step))) + 1);
+    EXPECT_TRUE(holds(w, {expected}, rounding)) << "step " << step;
+  }
+  EXPECT_TRUE(holds(optimizer.state_dict().at("0.exp_avg"), {first}, rounding));
+  EXPECT_TRUE(throws(ErrorKind::value, {"Adam:", "eps is -1"}, [&] { optim::Adam({w}, {.eps = -1}).step(); }));
+}
+
 TEST_P(Optimizers, UsersCanWriteTheirOwn) {
   const Tensor w = tensor({4.f}, device()).requires_grad_();
   Adagrad optimizer({w}, 1);

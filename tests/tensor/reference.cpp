@@ -137,7 +137,11 @@ Array matmul(Array a, Array b) {
 }
 
 Array transpose(const Array& matrix) {
-  return generate({matrix.shape[1], matrix.shape[0]}, [&](const Shape& p) { return matrix.at({p[1], p[0]}); });
+  const auto swapped = [](Shape shape) {
+    std::swap(shape[shape.size() - 2], shape[shape.size() - 1]);
+    return shape;
+  };
+  return generate(swapped(matrix.shape), [&](const Shape& position) { return matrix.at(swapped(position)); });
 }
 
 Array cat(const Arrays& inputs, int dim) {

@@ -16,6 +16,9 @@ Tensor reduced(const Tensor& losses, Reduction reduction) {
   return reduction == Reduction::none ? losses : reduction == Reduction::mean ? mean(losses) : sum(losses);
 }
 
+/// In the dtype that a loss of `dtype` is computed in: a 16-bit term can overflow where the mean does not.
+Tensor widened(const Tensor& values, DType dtype) { return values.to(promote_types(dtype, float32)); }
+
 /// What the forward and backward kernels both read. All are contiguous.
 struct SavedProblem {
   CrossEntropy operator*() const {
@@ -58,31 +61,69 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
   return loss;
 }
 
+int class_dim_of(const Shape& scores) { return scores.size() == 1 ? 0 : 1; }
+
+/// `noun` is what the op calls its input.
+void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& target, const Tensor& class_weights) {
+  WICK_CHECK(!scores.shape.empty(), shape, "the ", noun, " have shape [], but need a dimension of classes");
+  check_floating_point(scores);
+  check_same_device(scores, target);
+  if (!class_weights.defined()) return;
+  const TensorImpl& weight = impl(class_weights);
+  const int64_t classes = scores.shape[class_dim_of(scores.shape)];
+  WICK_CHECK(weight.shape == Shape(classes), shape, "the weight has shape ", weight.shape, ", but ", noun, " of shape ",
+             scores.shape, " have ", classes, " classes");
+  check_same_device(scores, weight);
+  check_same_dtype(scores, weight);
+}
+
+/// Returns the shape of the losses.
+Shape check_labels(const char* noun, const TensorImpl& scores, const TensorImpl& labels) {
+  const int class_dim = class_dim_of(scores.shape);
+  Shape expected = scores.shape;
+  expected.erase(class_dim);
+  WICK_CHECK(!is_floating_point(labels.dtype) && labels.dtype != boolean, dtype, "the labels are ", labels.dtype,
+             labels.shape, ", but they must be integers; convert them with to(int64)");
+  WICK_CHECK(labels.shape == expected || (expected.empty() && labels.shape == Shape(1)), shape, noun, " of shape ",
+             scores.shape, " need labels of shape ", expected, ", but got ", labels.shape);
+  WICK_CHECK(labels.numel == 0 || scores.shape[class_dim] != 0, shape, noun, " of shape ", scores.shape,
+             " have no classes for the labels to name");
+  return expected;
+}
+
+Tensor cross_entropy_of_probabilities(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+  WICK_CHECK(options.ignore_index < 0, value, "ignore_index is ", options.ignore_index,
+             ", but a target of probabilities has no labels to ignore");
+  const DType dtype = promote_types(logits.dtype(), target.dtype());
+  const int class_dim = class_dim_of(logits.shape());
+  Tensor terms = log_softmax(widened(logits, dtype), class_dim) * widened(target, dtype);
+  if (Tensor weight = options.weight; weight.defined()) {
+    while (weight.dim() < logits.dim() - class_dim) weight = weight.unsqueeze(1);
+    terms = terms * weight;
+  }
+  return reduced(-sum(terms, class_dim), options.reduction).to(dtype);
+}
+
+/// A loss that is a function of `input - target`.
+template <class Function>
+Tensor distance_loss(const Tensor& input, const Tensor& target, Reduction reduction, const Function& function) {
+  const DType dtype = promote_types(input.dtype(), target.dtype());
+  if (!is_floating_point(dtype)) check_floating_point(impl(input));
+  return reduced(function(widened(input, dtype) - widened(target, dtype)), reduction).to(dtype);
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const Call call("cross_entropy");
   const TensorImpl &logits = impl(input), &labels = impl(target);
-  WICK_CHECK(!logits.shape.empty(), shape, "the logits have shape [], but need a dimension of classes");
-  const int class_dim = logits.shape.size() == 1 ? 0 : 1;
-  const int64_t classes = logits.shape[class_dim];
-  Shape expected = logits.shape;
-  expected.erase(class_dim);
-  check_floating_point(logits);
-  WICK_CHECK(!is_floating_point(labels.dtype) && labels.dtype != boolean, dtype, "the labels are ", labels.dtype,
-             labels.shape, ", but they must be integers; convert them with to(int64)");
-  WICK_CHECK(labels.shape == expected || (expected.empty() && labels.shape == Shape(1)), shape, "logits of shape ",
-             logits.shape, " need labels of shape ", expected, ", but got ", labels.shape);
-  check_same_device(logits, labels);
-  if (options.weight.defined()) {
-    const TensorImpl& weight = impl(options.weight);
-    WICK_CHECK(weight.shape == Shape(classes), shape, "the weight has shape ", weight.shape, ", but logits of shape ",
-               logits.shape, " have ", classes, " classes");
-    check_same_device(logits, weight);
-    check_same_dtype(logits, weight);
+  check_scores("logits", logits, labels, options.weight);
+  if (is_floating_point(labels.dtype) && labels.shape == logits.shape) {
+    return cross_entropy_of_probabilities(input, target, options);
   }
+  const Shape shape = check_labels("logits", logits, labels);
+  const int class_dim = class_dim_of(logits.shape);
   if (labels.numel == 0) return reduced(sum(input, class_dim), options.reduction);
-  WICK_CHECK(classes != 0, shape, "logits of shape ", logits.shape, " have no classes for the labels to name");
   if (logits.shape.size() == 2) return cross_entropy_of_rows(input, target, options);
 
   Dims classes_last;
@@ -90,18 +131,76 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
     if (dim != class_dim) classes_last.push_back(dim);
   }
   classes_last.push_back(class_dim);
-  const Tensor loss =
-      cross_entropy_of_rows(input.permute(classes_last).reshape({labels.numel, classes}), target.flatten(), options);
-  return options.reduction == Reduction::none ? loss.view(expected) : loss;
+  const Tensor rows = input.permute(classes_last).reshape({labels.numel, logits.shape[class_dim]});
+  const Tensor loss = cross_entropy_of_rows(rows, target.flatten(), options);
+  return options.reduction == Reduction::none ? loss.view(shape) : loss;
+}
+
+Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
+  const Call call("nll_loss");
+  check_scores("log-probabilities", impl(input), impl(target), options.weight);
+  const Shape shape = check_labels("log-probabilities", impl(input), impl(target));
+  const int class_dim = class_dim_of(input.shape());
+  const DType dtype = input.dtype();
+  if (target.numel() == 0) return reduced(sum(input, class_dim), options.reduction);
+
+  const Tensor given = target.to(int64).reshape(shape);
+  const Tensor counts = given != options.ignore_index;
+  const Tensor labels = where(counts, given, 0);
+  Tensor losses = -widened(gather(input, class_dim, labels.unsqueeze(class_dim)).squeeze(class_dim), dtype);
+  Tensor weights;
+  if (options.weight.defined()) {
+    weights = widened(index_select(options.weight, 0, labels.flatten()).view(shape), dtype);
+    losses = losses * weights;
+  }
+  // Not a product with the mask: an ignored row may hold an infinity.
+  losses = where(counts, losses, 0);
+  if (options.reduction != Reduction::mean) return reduced(losses, options.reduction).to(dtype);
+  return (sum(losses) / sum(weights.defined() ? where(counts, weights, 0) : counts)).to(dtype);
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const Call call("mse_loss");
+  return distance_loss(input, target, reduction, square);
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  const Call call("l1_loss");
+  return distance_loss(input, target, reduction, [](const Tensor& difference) { return abs(difference); });
+}
+
+Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
+  const Call call("huber_loss");
+  WICK_CHECK(delta > 0, value, "delta is ", delta, ", but it must be above 0");
+  return distance_loss(input, target, reduction, [delta](const Tensor& difference) {
+    // The loss's slope. As a constant factor it gives the right gradient in one product.
+    const Tensor slope = clamp(difference.detach(), -delta, delta);
+    return slope * (difference - 0.5 * slope);
+  });
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BinaryCrossEntropyOptions& options) {
+  const Call call("binary_cross_entropy_with_logits");
+  check_floating_point(impl(input));
+  check_floating_point(impl(target));
+  check_same_device(impl(input), impl(target));
+  WICK_CHECK(target.shape() == input.shape(), shape, "the target has shape ", target.shape(),
+             ", but it must have the logits' shape ", input.shape());
   const DType dtype = promote_types(input.dtype(), target.dtype());
-  if (!is_floating_point(dtype)) check_floating_point(impl(input));
-  // The square of a 16-bit difference can overflow where the mean does not.
-  const DType wide = promote_types(dtype, float32);
-  return reduced(square(input.to(wide) - target.to(wide)), reduction).to(dtype);
+  const auto scaled = [&](const Tensor& values, const char* name, const Tensor& factors) {
+    if (!factors.defined()) return values;
+    WICK_CHECK(broadcasts_to(factors.shape(), input.shape()), shape, name, " has shape ", factors.shape(),
+               ", which does not broadcast to the logits' shape ", input.shape());
+    return values * factors.to(values.dtype());
+  };
+
+  // From here on, softplus(x) is x even in float64. Neither term is negative, so a tiny loss keeps its digits.
+  constexpr double threshold = 40;
+  const Tensor logits = widened(input, dtype), positive = widened(target, dtype);
+  const Tensor losses = scaled(positive, "pos_weight", options.pos_weight) * softplus(-logits, 1, threshold) +
+                        (1 - positive) * softplus(logits, 1, threshold);
+  return reduced(scaled(losses, "weight", options.weight), options.reduction).to(dtype);
 }
 
 }  // namespace wick

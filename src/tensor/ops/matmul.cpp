@@ -1,5 +1,7 @@
 // Matrix products. A transpose is only ever a pair of swapped strides.
 
+#include "src/tensor/ops/matmul.h"
+
 #include <wick/ops.h>
 
 #include "src/tensor/graph.h"
@@ -110,12 +112,6 @@ Tensor affine(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   return result;
 }
 
-void check_operands(const TensorImpl& a, const TensorImpl& b) {
-  check_same_device(a, b);
-  check_same_dtype(a, b);
-  WICK_CHECK(a.dtype != boolean, dtype, "boolean operands are not supported; convert them with to(dtype)");
-}
-
 Shape all_but_last(const Shape& shape, int count) { return sub_shape(shape, 0, shape.size() - count); }
 
 /// All leading dimensions as the rows of one matrix.
@@ -132,6 +128,12 @@ Tensor as_batch(const Tensor& input, const Shape& batch) {
 
 }  // namespace
 
+void detail::check_factors(const TensorImpl& a, const TensorImpl& b) {
+  check_same_device(a, b);
+  check_same_dtype(a, b);
+  WICK_CHECK(a.dtype != boolean, dtype, "boolean operands are not supported; convert them with to(dtype)");
+}
+
 Tensor matmul(const Tensor& input, const Tensor& other) {
   const Call call("matmul");
   const Shape &a = impl(input).shape, &b = impl(other).shape;
@@ -142,7 +144,7 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
       a.back() == inner, shape, "cannot multiply shapes ", a, " and ", b, ": the inner sizes ", a.back(), " and ",
       inner, " differ",
       input.dtype() == other.dtype() ? "" : message(", as do the dtypes ", input.dtype(), " and ", other.dtype()));
-  check_operands(impl(input), impl(other));
+  check_factors(impl(input), impl(other));
   if (a.size() == 2 && b.size() == 2) return product_of(input, other);
 
   if (b.size() <= 2) {
@@ -162,15 +164,29 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
   return product_of(as_batch(left, batch), as_batch(other, batch)).view(shape);
 }
 
+Tensor mm(const Tensor& input, const Tensor& other) {
+  const Call call("mm");
+  WICK_CHECK(input.dim() == 2 && other.dim() == 2, shape, "shapes ", input.shape(), " and ", other.shape(),
+             " are not both matrices; matmul takes vectors and batches too");
+  return matmul(input, other);
+}
+
+Tensor bmm(const Tensor& input, const Tensor& other) {
+  const Call call("bmm");
+  WICK_CHECK(input.dim() == 3 && other.dim() == 3 && input.size(0) == other.size(0), shape, "shapes ", input.shape(),
+             " and ", other.shape(), " are not two batches of equally many matrices; matmul broadcasts them");
+  return matmul(input, other);
+}
+
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   const Call call("linear");
   const Shape &x = impl(input).shape, &w = impl(weight).shape;
   WICK_CHECK(!x.empty() && (w.size() == 1 || w.size() == 2) && x.back() == w.back(), shape, "input ", x,
              " does not fit weight ", w, "; they must be [..., in] and [out, in]");
-  check_operands(impl(input), impl(weight));
+  check_factors(impl(input), impl(weight));
   const Shape shape = concatenated(all_but_last(x, 1), all_but_last(w, 1));
   if (bias.defined()) {
-    check_operands(impl(input), impl(bias));
+    check_factors(impl(input), impl(bias));
     WICK_CHECK(broadcasts_to(bias.shape(), shape), shape, "bias ", bias.shape(), " does not fit weight ", w,
                "; they must be [out] and [out, in]");
   }

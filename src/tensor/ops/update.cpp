@@ -105,6 +105,26 @@ void check_setting(const char* name, double setting, double end = INFINITY) {
   WICK_CHECK(setting >= 0 && setting < end, value, name, " is ", setting, ", but it must be in [0, ", end, ")");
 }
 
+void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options, bool decays_gradient) {
+  check_setting("lr", options.lr);
+  check_setting("betas.first", options.betas.first, 1);
+  check_setting("betas.second", options.betas.second, 1);
+  check_setting("eps", options.eps);
+  check_setting("weight_decay", options.weight_decay);
+  Step step(entries.size());
+  for (const AdamWEntry& entry : entries) {
+    WICK_CHECK(entry.step >= 1, value, "the step is ", entry.step, ", but steps count from 1");
+    step.add({&entry.param, &entry.grad, &entry.exp_avg, &entry.exp_avg_sq}, entry.step);
+  }
+  step.run({.rule = kernels::UpdateRule::adamw,
+            .decays_gradient = decays_gradient,
+            .lr = options.lr,
+            .weight_decay = options.weight_decay,
+            .beta1 = options.betas.first,
+            .beta2 = options.betas.second,
+            .eps = options.eps});
+}
+
 }  // namespace
 
 void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options) {
@@ -130,22 +150,12 @@ void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options) {
 
 void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options) {
   const Call call("adamw_update");
-  check_setting("lr", options.lr);
-  check_setting("betas.first", options.betas.first, 1);
-  check_setting("betas.second", options.betas.second, 1);
-  check_setting("eps", options.eps);
-  check_setting("weight_decay", options.weight_decay);
-  Step step(entries.size());
-  for (const AdamWEntry& entry : entries) {
-    WICK_CHECK(entry.step >= 1, value, "the step is ", entry.step, ", but steps count from 1");
-    step.add({&entry.param, &entry.grad, &entry.exp_avg, &entry.exp_avg_sq}, entry.step);
-  }
-  step.run({.rule = kernels::UpdateRule::adamw,
-            .lr = options.lr,
-            .weight_decay = options.weight_decay,
-            .beta1 = options.betas.first,
-            .beta2 = options.betas.second,
-            .eps = options.eps});
+  adam_step(entries, options, /*decays_gradient=*/false);
+}
+
+void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options) {
+  const Call call("adam_update");
+  adam_step(entries, {options.lr, options.betas, options.eps, options.weight_decay}, /*decays_gradient=*/true);
 }
 
 }  // namespace wick
