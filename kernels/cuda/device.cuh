@@ -47,6 +47,21 @@ WICK_DEVICE T shuffle_xor(T value, uint32_t distance) {
   return value;
 }
 
+/// Bit i says whether lane i of this warp passed true.
+WICK_DEVICE uint32_t ballot(bool flag) { return __ballot_sync(0xffffffff, flag); }
+WICK_DEVICE uint32_t bit_count(uint32_t bits) { return __popc(bits); }
+
+/// Bit i says whether lane i of this warp passed the same `byte`. The match instruction is slower for random ones.
+WICK_DEVICE uint32_t lanes_with_byte(uint32_t byte) {
+  uint32_t same = 0xffffffff;
+  WICK_UNROLL
+  for (int bit = 0; bit < 8; ++bit) {
+    const bool is_set = (byte & 1u << bit) != 0;
+    same &= ballot(is_set) ^ (is_set ? 0 : 0xffffffff);
+  }
+  return same;
+}
+
 /// The block's one uninitialised array of this type and size.
 template <class T, int Count>
 WICK_DEVICE T* shared_array() {
@@ -60,42 +75,25 @@ WICK_DEVICE void* dynamic_shared() {
   return dynamic_area;
 }
 
-/// Replaces `*address` by `change` of it. One or two bytes are changed within the aligned word around them.
-template <class T, class Change>
-WICK_DEVICE void atomic_change(T* address, Change change) {
-  using Word = std::conditional_t<sizeof(T) == 8, unsigned long long, uint32_t>;
-  const auto place = reinterpret_cast<uintptr_t>(address);
-  auto* word = reinterpret_cast<Word*>(place - place % sizeof(Word));
-  const uint32_t shift = place % sizeof(Word) * 8;
-  constexpr Word mask = ~Word{0} >> 8 * (sizeof(Word) - sizeof(T));
-  Word seen = *word, expected;
-  do {
-    expected = seen;
-    Word bits = expected >> shift;
-    T value;
-    memcpy(&value, &bits, sizeof value);
-    value = change(value);
-    memcpy(&bits, &value, sizeof value);
-    seen = atomicCAS(word, expected, (expected & ~(mask << shift)) | (bits & mask) << shift);
-  } while (seen != expected);
-}
-
 /// Adds 1 and returns what was there.
 WICK_DEVICE uint32_t atomic_increment(uint32_t* counter) { return atomicAdd(counter, 1u); }
 
+/// For numbers of 32 and 64 bits.
 template <class T>
 WICK_DEVICE void atomic_add(T* address, T value) {
-#if __CUDA_ARCH__ >= 600
-  constexpr bool built_in = std::is_floating_point_v<T> || std::is_same_v<T, int32_t>;
-#else
-  constexpr bool built_in = std::is_same_v<T, float> || std::is_same_v<T, int32_t>;
+  using Word = unsigned long long;
+  if constexpr (std::is_same_v<T, int64_t>) {
+    atomicAdd(reinterpret_cast<Word*>(address), static_cast<Word>(value));
+#if __CUDA_ARCH__ < 600
+  } else if constexpr (std::is_same_v<T, double>) {
+    Word seen = bits_as<Word>(*address), expected;
+    do {
+      expected = seen;
+      seen = atomicCAS(reinterpret_cast<Word*>(address), expected, bits_as<Word>(bits_as<double>(expected) + value));
+    } while (seen != expected);
 #endif
-  if constexpr (built_in) {
-    atomicAdd(address, value);
-  } else if constexpr (std::is_same_v<T, int64_t>) {
-    atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
   } else {
-    atomic_change(address, [value](T old) { return convert<T>(widen(old) + widen(value)); });
+    atomicAdd(address, value);
   }
 }
 

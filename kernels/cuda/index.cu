@@ -26,7 +26,12 @@ struct Accumulate {
   static constexpr const char* name = "scatter_add";
   template <class T>
   WICK_DEVICE static void move(const T* listed, T* indexed) {
-    if (indexed != nullptr) atomic_add(indexed, *listed);
+    if (indexed == nullptr) return;
+    if constexpr (std::is_same_v<T, bool>) {
+      if (*listed) *indexed = true;
+    } else {
+      atomic_add(indexed, *listed);
+    }
   }
 };
 
@@ -61,8 +66,12 @@ const Kernel& scatter_kernel(size_t item_bytes) {
   return with_bits<vector_bytes>(item_bytes, []<class T>() -> const Kernel& { return kernel<Indexed<Put, T>>(); });
 }
 
+/// Other dtypes have no atomic addition, and go through scatter_sorted.cu.
 const Kernel& scatter_add_kernel(DType dtype) {
-  return *with_element(dtype, []<class T>() { return &kernel<Indexed<Accumulate, T>>(); });
+  if (dtype == boolean) return kernel<Indexed<Accumulate, bool>>();
+  if (dtype == int32) return kernel<Indexed<Accumulate, int32_t>>();
+  if (dtype == int64) return kernel<Indexed<Accumulate, int64_t>>();
+  return dtype == float32 ? kernel<Indexed<Accumulate, float>>() : kernel<Indexed<Accumulate, double>>();
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "kernels/order.h"
+
 namespace wick::detail {
 
 Text::Text(Scalar number) {
@@ -37,6 +39,11 @@ std::string in_current_call(const std::string& text) {
 }
 
 Error index_error(const char* op, int64_t index, int64_t size) {
+  if (size == kernels::bad_weights) {
+    return {ErrorKind::value,
+            message(op, ": a row has a weight, or a total left to draw from, of ", kernels::bits_as<double>(index),
+                    "; weights must be in [0, inf), with enough of them above 0 for every draw")};
+  }
   return {ErrorKind::index, message(op, ": index ", index, " is out of range for size ", size,
                                     "; indices and labels must be in [0, ", size, ")")};
 }

@@ -56,6 +56,10 @@ T shuffle_xor(T value, uint32_t distance) {
   return value;
 }
 
+uint32_t lanes_with_byte(uint32_t byte);
+inline uint32_t ballot(bool flag) { return flag ? lanes_with_byte(1) : ~lanes_with_byte(0); }
+inline uint32_t bit_count(uint32_t bits) { return __builtin_popcount(bits); }
+
 /// Shared memory starts as NaN, so that reading it early shows.
 inline constexpr int poison = 0xff;
 
@@ -72,7 +76,7 @@ inline void* dynamic_shared() { return running.dynamic_shared; }
 inline uint32_t atomic_increment(uint32_t* counter) { return (*counter)++; }
 template <class T>
 void atomic_add(T* address, T value) {
-  *address = convert<T>(widen(*address) + widen(value));
+  *address += value;
 }
 
 inline void expect_aligned(const void* address, size_t bytes) {

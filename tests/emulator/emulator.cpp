@@ -170,6 +170,16 @@ void shuffle_bytes(void* value, size_t bytes, uint32_t distance) {
   std::memcpy(value, offered[lane ^ distance], bytes);
 }
 
+uint32_t lanes_with_byte(uint32_t byte) {
+  auto& offered = scheduler().offered[scheduler().round % 2];
+  offered[running.thread % warp_size][0] = static_cast<std::byte>(byte);
+  warp_barrier();
+  uint32_t same = 0;
+  for (int lane = 0; lane < warp_size; ++lane)
+    same |= uint32_t{offered[lane][0] == static_cast<std::byte>(byte)} << lane;
+  return same;
+}
+
 }  // namespace wick::kernels::emulated
 
 namespace wick::test {

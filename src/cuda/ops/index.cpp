@@ -1,8 +1,16 @@
 // Gathering and scattering.
 
+#include <bit>
+
+#include <wick/numerics.h>
+
+#include "kernels/cuda/sort.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/plans.h"
+#include "src/cuda/ops/sort.h"
+#include "src/tensor/layout.h"
 
 namespace wick::detail {
 namespace {
@@ -18,6 +26,80 @@ void run_indexed(Launch& launch, const Kernel& kernel, IndexPlan& plan, const Vi
   launch.run(kernel, plan.grid, plan.arguments);
 }
 
+/// The indices in order along `dim`, and where each came from. Lines that are the same by their strides are sorted
+/// once.
+struct SortedIndices {
+  SortedIndices(const View& index, int dim, int64_t size) : strides(index.strides) {
+    View distinct = index;
+    int64_t count = index.shape[dim];
+    for (int other = strides.size() - 1; other >= 0; --other) {
+      if (other == dim) continue;
+      if (strides[other] == 0) {
+        distinct.shape[other] = 1;
+      } else {
+        strides[other] = std::exchange(count, count * index.shape[other]);
+      }
+    }
+    strides[dim] = 1;
+    const Shape rows{count / index.shape[dim], index.shape[dim]};
+    const Tensor lines = allocate(rows, int64, index.device());
+    keys = allocate(rows, int64, index.device());
+    order = allocate(rows, int64, index.device());
+    const View packed = view_of(lines);
+    cuda_backend().copy({packed.data, packed.storage, int64, distinct.shape, strides}, distinct);
+    sort_on_gpu({view_of(keys), view_of(order), packed}, std::bit_width(static_cast<uint64_t>(size)));
+  }
+
+  Tensor keys, order;
+  Shape strides;  ///< That give both the shape of the index.
+};
+
+void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
+  const SortedIndices sorted(index, dim, out.shape[dim]);
+  const View keys = view_of(sorted.keys), order = view_of(sorted.order);
+  Launch launch(out.device());
+  launch.writes(out);
+  for (const View* view : {&in, &keys, &order}) launch.reads(*view);
+  const kernels::SortKernels& family = launch.kernels().sort();
+  const Kernel& kernel = op == ScatterOp::add ? family.add_runs(in.dtype) : family.keep_last();
+
+  Shape across = in.shape;
+  across[dim] = 1;
+  const int64_t lines = product(across);
+  kernels::SortedScatterArguments args{};
+  args.out = out.data;
+  args.in = in.data;
+  args.keys = static_cast<const int64_t*>(keys.data);
+  args.order = static_cast<const int64_t*>(order.data);
+  args.length = in.shape[dim];
+  args.lines = kernels::Divisor<uint64_t>::of(lines);
+  args.size = out.shape[dim];
+  args.out_stride = out.strides[dim];
+  args.in_stride = in.strides[dim];
+  args.item_bytes = element_size(in.dtype);
+  args.fault = launch.index_fault();
+  args.op = reported_name(kernel.name);
+  set_walk(args.walk, plan_loop<3>(across, {&in.strides, &out.strides, &sorted.strides}));
+  do {
+    const int64_t chunks = divide_up(args.length, op == ScatterOp::add ? kernels::run_chunk : 1);
+    args.jobs = chunks * lines;
+    args.given = std::exchange(args.left, {});
+    if (op == ScatterOp::add && chunks > 1) {
+      args.left = {static_cast<int64_t*>(launch.scratch(2 * args.jobs * sizeof(int64_t))),
+                   launch.scratch(2 * args.jobs * kernels::key_bytes(args.item_bytes))};
+    }
+    launch.run(kernel, grid_for(args.jobs), args);
+    args.length = 2 * chunks;
+  } while (args.left.keys != nullptr);
+}
+
+/// Atomic additions would round a 16-bit float each time, and their order shows in any float.
+bool needs_sorting(ScatterOp op, const View& in, int dim) {
+  const bool order_shows = in.shape[dim] > 1 && (op == ScatterOp::assign || is_floating_point(in.dtype));
+  return (op == ScatterOp::add && element_size(in.dtype) < 4 && in.dtype != boolean) ||
+         (order_shows && are_deterministic_algorithms_enabled());
+}
+
 }  // namespace
 
 void CudaBackend::gather(const View& out, const View& in, int dim, const View& index) {
@@ -29,6 +111,7 @@ void CudaBackend::gather(const View& out, const View& in, int dim, const View& i
 }
 
 void CudaBackend::scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
+  if (needs_sorting(op, in, dim)) return scatter_sorted(op, out, in, dim, index);
   const bool assign = op == ScatterOp::assign;
   IndexPlan plan = plan_index(in, out, dim, index, /*join=*/assign);
   Launch launch(out.device());

@@ -51,6 +51,20 @@ void scatter_in_order(simd::IndexKernels::Indexed kernel, const View& out, const
   });
 }
 
+/// Adds to a few of many 16-bit floats. It widens only those, into memory whose other pages are never touched.
+void add_to_few(const View& out, const View& in, int dim, const View& index) {
+  Backend& cpu = cpu_backend();
+  const Temporary sums(out.shape, float32), narrow(in.shape, in.dtype), wide(in.shape, float32);
+  cpu.gather(narrow.view(), out, dim, index);
+  cpu.copy(wide.view(), narrow.view());
+  cpu.scatter(ScatterOp::assign, sums.view(), wide.view(), dim, index);
+  cpu.copy(wide.view(), in);
+  cpu.scatter(ScatterOp::add, sums.view(), wide.view(), dim, index);
+  cpu.gather(wide.view(), sums.view(), dim, index);
+  cpu.copy(narrow.view(), wide.view());
+  cpu.scatter(ScatterOp::assign, out, narrow.view(), dim, index);
+}
+
 }  // namespace
 
 void CpuBackend::gather(const View& out, const View& in, int dim, const View& index) {
@@ -68,6 +82,7 @@ void CpuBackend::scatter(ScatterOp op, const View& out, const View& in, int dim,
   wait_for(out, {&in, &index});
   check_indices(index, out.shape[dim]);
   if (op == ScatterOp::assign) return scatter_in_order(table().index.scatter[out.dtype], out, in, dim, index);
+  if (compute_dtype(out.dtype) != out.dtype && out.numel() / 16 > in.numel()) return add_to_few(out, in, dim, index);
   const Widened sums(out, Access::read), terms(in, Access::read);
   scatter_in_order(table().index.scatter_add[sums.view().dtype], sums.view(), terms.view(), dim, index);
   sums.write_back();

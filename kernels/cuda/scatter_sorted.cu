@@ -1,0 +1,93 @@
+// Scattering by indices that have been sorted, so that equal ones form runs. Each place is written once, by one thread,
+// and nothing depends on timing. Neighbouring threads take neighbouring lines.
+
+#include "kernels/cuda/sort.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+namespace {
+
+/// Reports a bad index.
+WICK_DEVICE bool is_in_range(const SortedScatterArguments& args, int64_t index) {
+  if (index >= 0 && index < args.size) return true;
+  report_bad_index(args.fault, args.op, index, args.size);
+  return false;
+}
+
+/// A thread sums the runs in one chunk of a line. The first and the last may go on in other chunks, so it leaves those
+/// to the next level.
+template <class T>
+struct AddRuns {
+  using Arguments = SortedScatterArguments;
+  static constexpr const char* name = "scatter_add";
+  static constexpr int max_threads = block_size;
+  using Sum = Compute<T>;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    if (global_thread() >= args.jobs) return;
+    const uint64_t lines = args.lines.value, chunk = args.lines.divide(global_thread());
+    const uint64_t line = global_thread() - chunk * lines, end = lesser(args.length, (chunk + 1) * run_chunk);
+    const auto offsets = args.walk.at(line);
+    const bool is_first_level = args.given.keys == nullptr, is_last_level = args.left.keys == nullptr;
+    const auto key_at = [&](uint64_t i) {
+      return is_first_level ? args.keys[offsets.of[2] + i] : args.given.keys[i * lines + line];
+    };
+    const auto term_at = [&](uint64_t i) -> Sum {
+      if (!is_first_level) return static_cast<const Sum*>(args.given.sums)[i * lines + line];
+      return widen(static_cast<const T*>(args.in)[offsets.of[0] + args.order[offsets.of[2] + i] * args.in_stride]);
+    };
+    const auto leave = [&](uint64_t which, int64_t key, Sum sum) {
+      args.left.keys[(2 * chunk + which) * lines + line] = key;
+      static_cast<Sum*>(args.left.sums)[(2 * chunk + which) * lines + line] = sum;
+    };
+
+    int64_t key = key_at(chunk * run_chunk);
+    Sum sum = 0;
+    bool is_first_run = true;
+    WICK_NO_UNROLL
+    for (uint64_t i = chunk * run_chunk; i < end; ++i) {
+      sum += term_at(i);
+      const bool is_end = i + 1 == end;
+      const int64_t next = is_end ? key : key_at(i + 1);
+      if (!is_end && next == key) continue;
+      if (!is_last_level && (is_first_run || is_end)) {
+        if (is_first_run) leave(0, key, sum);
+        if (is_end) leave(1, key, is_first_run ? Sum{0} : sum);
+      } else if (is_in_range(args, key)) {
+        T& place = static_cast<T*>(args.out)[offsets.of[1] + key * args.out_stride];
+        place = convert<T>(widen(place) + sum);
+      }
+      key = next, sum = 0, is_first_run = false;
+    }
+  }
+};
+
+/// A thread takes an entry, and copies its element if it ends a run: the last one wins, as on the CPU.
+struct KeepLast {
+  using Arguments = SortedScatterArguments;
+  static constexpr const char* name = "scatter";
+  static constexpr int max_threads = block_size;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    if (global_thread() >= args.jobs) return;
+    const uint64_t i = args.lines.divide(global_thread());
+    const auto offsets = args.walk.at(global_thread() - i * args.lines.value);
+    const int64_t* key = args.keys + offsets.of[2] + i;
+    if ((i + 1 < args.length && key[1] == *key) || !is_in_range(args, *key)) return;
+    const auto copy = [&, to = offsets.of[1] + *key * args.out_stride,
+                       from = offsets.of[0] + args.order[offsets.of[2] + i] * args.in_stride](auto zero) {
+      static_cast<decltype(zero)*>(args.out)[to] = static_cast<const decltype(zero)*>(args.in)[from];
+    };
+    args.item_bytes == 8 ? copy(uint64_t{}) : with_item<uint32_t>(args.item_bytes, copy);
+  }
+};
+
+}  // namespace
+
+const Kernel& add_runs_kernel(DType dtype) {
+  if (dtype == uint8) return kernel<AddRuns<uint8_t>>();
+  return *with_float(dtype, []<class T>() { return &kernel<AddRuns<T>>(); });
+}
+
+const Kernel& keep_last_kernel() { return kernel<KeepLast>(); }
+
+}  // namespace wick::kernels::WICK_TARGET

@@ -1,0 +1,66 @@
+#pragma once
+
+// What the kernels of sort.h share. They go by the size of the key, and learn that of the element at run time.
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/sort.h"
+
+namespace wick::kernels::WICK_TARGET {
+
+const Kernel& count_digits_kernel(size_t item_bytes);
+const Kernel& place_digits_kernel(size_t item_bytes);
+const Kernel& add_runs_kernel(DType dtype);
+const Kernel& keep_last_kernel();
+
+template <template <class> class Body>
+const Kernel& keyed_kernel(size_t item_bytes) {
+  return item_bytes == 8 ? kernel<Body<uint64_t>>() : kernel<Body<uint32_t>>();
+}
+
+/// Calls `body` with a zero of the unsigned type that has the elements' size.
+template <class Key, class Body>
+WICK_DEVICE void with_item(uint32_t item_bytes, const Body& body) {
+  if constexpr (sizeof(Key) == 4) {
+    if (item_bytes == 2) return body(uint16_t{});
+    if (item_bytes == 1) return body(uint8_t{});
+  }
+  body(Key{});
+}
+
+/// Reads the elements at `first`, `first + step` and so on of the input's `row`. Those from `end` on are left 0.
+template <class Key, int Count>
+WICK_DEVICE void load_items(Key (&bits)[Count], const SortArguments& args, uint64_t row, uint32_t first, uint32_t step,
+                            uint32_t end) {
+  with_item<Key>(args.item_bytes, [&](auto zero) {
+    const auto* from = static_cast<const decltype(zero)*>(args.in.values) + row * args.length + first;
+    WICK_UNROLL
+    for (int i = 0; i < Count; ++i) bits[i] = first + i * step < end ? from[i * step] : zero;
+  });
+}
+
+template <class Key>
+WICK_DEVICE Key load_item(const SortArguments& args, uint64_t row, uint32_t position) {
+  Key bits[1];
+  load_items(bits, args, row, position, 0, args.length);
+  return bits[0];
+}
+
+/// Where an element of the input was in the first input.
+WICK_DEVICE uint32_t first_position(const SortArguments& args, uint64_t row, uint32_t position) {
+  const auto* positions = static_cast<const uint32_t*>(args.in.positions);
+  return positions != nullptr ? positions[row * args.length + position] : position;
+}
+
+template <class Key>
+WICK_DEVICE void store_item(const SortArguments& args, uint64_t offset, Key bits, uint32_t position) {
+  with_item<Key>(args.item_bytes, [&](auto zero) {
+    static_cast<decltype(zero)*>(args.out.values)[offset] = static_cast<decltype(zero)>(bits);
+  });
+  if (args.is_last) {
+    static_cast<int64_t*>(args.out.positions)[offset] = position;
+  } else {
+    static_cast<uint32_t*>(args.out.positions)[offset] = position;
+  }
+}
+
+}  // namespace wick::kernels::WICK_TARGET

@@ -1,0 +1,109 @@
+#pragma once
+
+// The kernels that sort and search, and those that scatter in sorted order.
+
+#include "kernels/cuda/arguments.h"
+#include "kernels/order.h"
+
+namespace wick::kernels {
+
+/// Items that a thread of a sorting network holds: three levels of the network for each trip to shared memory.
+inline constexpr int network_items = 8;
+/// The longest row that one block sorts: 48 KiB of 64-bit keys with their positions.
+inline constexpr int network_limit = 4096;
+
+/// Keys have 32 bits, or 64 for elements of that size.
+constexpr size_t key_bytes(size_t item_bytes) { return item_bytes == 8 ? 8 : 4; }
+/// The keys that a block ranks at once in a radix pass, or keeps as candidates in a selection.
+constexpr int sort_tile(size_t item_bytes) { return 16384 / static_cast<int>(key_bytes(item_bytes)); }
+
+/// Contiguous rows of elements, and where each was in the first input.
+struct SortBuffers {
+  void* values;
+  void* positions;  ///< uint32, or int64 in the last output. Null for the first input.
+};
+
+/// Takes `rows` of `length` and gives `count` of each. Blocks take a span of a row each, but in `network`.
+struct SortArguments {
+  SortBuffers in;
+  SortBuffers out;
+  uint32_t* digit_counts;  ///< [rows, spans, digit_values]
+  KeyRule rule;
+  uint64_t rows;
+  uint32_t length;
+  uint32_t count;
+  uint32_t spans;
+  uint32_t span_length;  ///< In a radix pass: whole tiles.
+  uint32_t shift;        ///< Of a radix pass's digit.
+  uint32_t row_log2;     ///< Of the power of two that `network` pads a row to.
+  uint32_t item_bytes;
+  bool is_last;
+};
+
+/// See `FlagSearch`. A warp takes a run.
+struct FlagArguments {
+  const uint8_t* flags;
+  int64_t* counts;
+  int64_t* positions;
+  uint64_t length;
+  uint32_t run;
+};
+
+/// See `WeightSearch`. A thread takes a fraction.
+struct WeightArguments {
+  int64_t* indices;
+  const double* fractions;
+  const double* sums;
+  const double* lightest;
+  uint64_t draws;
+  Divisor<uint64_t> count;
+  int64_t length;
+  IndexFault* fault;
+  const char* op;
+};
+
+/// Entries that a thread adds up. It leaves two for the next level, which so has a sixteenth of the length.
+inline constexpr int run_chunk = 32;
+
+/// [entries, lines]: indices in order, each with a sum in the compute type.
+struct PartialSums {
+  int64_t* keys;
+  void* sums;
+};
+
+/// Scatters along `lines` lines of `length` entries, whose indices have been sorted.
+struct SortedScatterArguments {
+  void* out;
+  const void* in;
+  const int64_t* keys;   ///< Contiguous along a line, as is `order`.
+  const int64_t* order;  ///< Where each key's element is in its line of `in`.
+  PartialSums given;     ///< After the first level, these stand in for the three above.
+  PartialSums left;      ///< Null at the last level.
+  uint64_t jobs;
+  uint64_t length;
+  Divisor<uint64_t> lines;
+  int64_t size;  ///< Of the indexed dimension.
+  int64_t out_stride;
+  int64_t in_stride;
+  uint32_t item_bytes;
+  IndexFault* fault;
+  const char* op;
+  Walk<uint64_t, 3> walk;  ///< Over the lines: `in`, `out`, `keys`.
+};
+
+struct SortKernels {
+  // These take `SortArguments`.
+  const Kernel& (*network)(size_t item_bytes);
+  const Kernel& (*select)(size_t item_bytes);  ///< Gives `count`, at most `block_size`, of each span.
+  const Kernel& (*count_digits)(size_t item_bytes);
+  const Kernel& (*place_digits)(size_t item_bytes);
+
+  const Kernel& (*find_flags)();  ///< `FlagArguments`
+  const Kernel& (*draw)();        ///< `WeightArguments`
+
+  // These take `SortedScatterArguments`.
+  const Kernel& (*add_runs)(DType);  ///< For floats and uint8.
+  const Kernel& (*keep_last)();
+};
+
+}  // namespace wick::kernels

@@ -1,0 +1,204 @@
+// Sorting and searching. Threads take whole rows where there are many, and else pieces of each row.
+
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include "kernels/order.h"
+#include "src/tensor/check.h"
+#include "src/tensor/cpu/cpu_backend.h"
+#include "src/tensor/cpu/parallel.h"
+#include "src/tensor/problems/sorting.h"
+
+namespace wick::detail::host {
+namespace {
+
+using kernels::digit_bits;
+using kernels::digit_values;
+
+/// Sorts one row after another. `Item` has the size of an element, and `Key` holds its key or any position.
+template <class Item, class Key>
+class RowSorter {
+ public:
+  explicit RowSorter(const RowSort& problem)
+      : problem_(problem),
+        rule_(kernels::KeyRule::of(problem.in.dtype, problem.descending)),
+        length_(problem.in.shape[1]),
+        count_(problem.values.shape[1]),
+        selects_(16 * count_ <= length_),
+        piece_(selects_ ? std::max(piece_length, 16 * count_) : piece_length),
+        room_(selects_ ? ceil_div(length_, piece_) * 2 * count_ : length_),
+        memory_({2 * room_, sizeof(Entry)}, uint8) {}
+
+  void operator()(int64_t row) {
+    const Item* in = static_cast<const Item*>(problem_.in.data) + row * length_;
+    const Entry* sorted = selects_ ? select(in) : sort(in);
+    Item* values = static_cast<Item*>(problem_.values.data) + row * count_;
+    int64_t* indices = static_cast<int64_t*>(problem_.indices.data) + row * count_;
+    parallel_for(count_, piece_length, [=](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) values[i] = in[indices[i] = sorted[i].position];
+    });
+  }
+
+ private:
+  static constexpr int64_t piece_length = 65536;
+
+  /// The position breaks ties, so any sort of these is stable.
+  struct Entry {
+    Key position;
+    Key key;
+
+    bool operator<(const Entry& other) const {
+      using Both = std::conditional_t<sizeof(Key) == 4, uint64_t, __uint128_t>;
+      return (Both{key} << 8 * sizeof(Key) | position) < (Both{other.key} << 8 * sizeof(Key) | other.position);
+    }
+  };
+
+  const Entry* sort(const Item* in) {
+    Entry *entries = memory_.data<Entry>(), *spare = entries + room_;
+    parallel_for(length_, piece_length, [=, rule = rule_](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) entries[i] = {static_cast<Key>(i), rule.key<Key>(in[i])};
+    });
+    if (length_ <= 16 * int64_t{sizeof(Item)}) {
+      // Counting what comes before each entry has no branch to mispredict.
+      for (int64_t i = 0; i < length_; ++i) {
+        int64_t rank = 0;
+        for (int64_t other = 0; other < length_; ++other) rank += entries[other] < entries[i];
+        spare[rank] = entries[i];
+      }
+      return spare;
+    }
+    for (size_t shift = 0; shift < 8 * sizeof(Item); shift += digit_bits) {
+      if (order_by_digit(spare, entries, shift)) std::swap(entries, spare);
+    }
+    return entries;
+  }
+
+  /// One pass of a radix sort. Does nothing, and returns false, if all entries have the same digit.
+  bool order_by_digit(Entry* to, const Entry* from, size_t shift) {
+    const auto digit = [shift](const Entry& entry) { return entry.key >> shift & (digit_values - 1); };
+    places_.assign(ceil_div(length_, piece_length), {});
+    parallel_for(length_, piece_length, [=, this](int64_t begin, int64_t end) {
+      Key* counts = places_[begin / piece_length].data();
+      for (int64_t i = begin; i < end; ++i) ++counts[digit(from[i])];
+    });
+    Key next = 0;
+    for (int value = 0; value < digit_values; ++value) {
+      const Key first = next;
+      for (auto& piece : places_) next += std::exchange(piece[value], next);
+      if (next - first == static_cast<Key>(length_)) return false;
+    }
+    parallel_for(length_, piece_length, [=, this](int64_t begin, int64_t end) {
+      Key* places = places_[begin / piece_length].data();
+      for (int64_t i = begin; i < end; ++i) to[places[digit(from[i])]++] = from[i];
+    });
+    return true;
+  }
+
+  /// Each piece keeps what beats its `count`th best so far, and drops the worse half whenever it has twice `count`.
+  const Entry* select(const Item* in) {
+    Entry* entries = memory_.data<Entry>();
+    parallel_for(length_, piece_, [=, this, rule = rule_, count = count_](int64_t begin, int64_t end) {
+      Entry* kept = entries + begin / piece_ * 2 * count;
+      int64_t held = 0;
+      for (; held < count && begin < end; ++begin) kept[held++] = {static_cast<Key>(begin), rule.key<Key>(in[begin])};
+      Key bound = std::max_element(kept, kept + held)->key;
+      for (int64_t i = begin; i < end; ++i) {
+        const Key key = rule.key<Key>(in[i]);
+        if (key >= bound) continue;
+        kept[held++] = {static_cast<Key>(i), key};
+        if (held < 2 * count) continue;
+        std::nth_element(kept, kept + count - 1, kept + held);
+        held = count;
+        bound = kept[count - 1].key;
+      }
+      std::fill(kept + held, kept + 2 * count, Entry{~Key{0}, ~Key{0}});
+    });
+    std::nth_element(entries, entries + count_ - 1, entries + room_);
+    std::sort(entries, entries + count_);
+    return entries;
+  }
+
+  const RowSort& problem_;
+  kernels::KeyRule rule_;
+  int64_t length_, count_;
+  bool selects_;
+  int64_t piece_, room_;
+  Temporary memory_;
+  std::vector<std::array<Key, digit_values>> places_;
+};
+
+template <class Item, class Key>
+void sort_rows(const RowSort& problem) {
+  const int64_t rows = problem.in.shape[0], length = problem.in.shape[1];
+  parallel_for(rows, length > (1 << 20) ? rows : items_per_task(costly_grain, length), [&](int64_t begin, int64_t end) {
+    RowSorter<Item, Key> sorter(problem);
+    for (int64_t row = begin; row < end; ++row) sorter(row);
+  });
+}
+
+template <class Item>
+void sort_small_items(const RowSort& problem) {
+  problem.in.shape[1] < UINT32_MAX ? sort_rows<Item, uint32_t>(problem) : sort_rows<Item, uint64_t>(problem);
+}
+
+void solve(const RowSort& problem) {
+  wait_for(problem.values, {&problem.in});
+  switch (element_size(problem.in.dtype)) {
+    case 1:
+      return sort_small_items<uint8_t>(problem);
+    case 2:
+      return sort_small_items<uint16_t>(problem);
+    case 4:
+      return sort_small_items<uint32_t>(problem);
+    default:
+      return sort_rows<uint64_t, uint64_t>(problem);
+  }
+}
+
+void solve(const FlagSearch& problem) {
+  wait_for(problem.counts, {&problem.flags});
+  const auto* flags = static_cast<const uint8_t*>(problem.flags.data);
+  auto *counts = static_cast<int64_t*>(problem.counts.data), *positions = static_cast<int64_t*>(problem.positions.data);
+  parallel_for(problem.counts.numel(), cheap_grain / FlagSearch::run, [&](int64_t run, int64_t end) {
+    for (; run < end; ++run) {
+      int64_t next = run * FlagSearch::run;
+      if (positions == nullptr) {
+        const int64_t stop = std::min(next + FlagSearch::run, problem.flags.shape[0]);
+        counts[run] = std::count_if(flags + next, flags + stop, [](uint8_t flag) { return flag != 0; });
+        continue;
+      }
+      // A false flag's position is written too, and then overwritten, which spares a branch.
+      for (int64_t found = run == 0 ? 0 : counts[run - 1], last = counts[run]; found < last; ++next) {
+        positions[found] = next;
+        found += flags[next] != 0;
+      }
+    }
+  });
+}
+
+void solve(const WeightSearch& problem) {
+  wait_for(problem.indices, {&problem.fractions, &problem.sums, &problem.lightest});
+  const int64_t length = problem.sums.shape[1], count = problem.indices.shape[1];
+  const auto* sums = static_cast<const double*>(problem.sums.data);
+  for (int64_t row = 0; row < problem.sums.shape[0]; ++row) {
+    const double lightest = static_cast<const double*>(problem.lightest.data)[row],
+                 total = sums[(row + 1) * length - 1];
+    if (kernels::can_draw(lightest, total)) continue;
+    refuse_index(kernels::bits_as<int64_t>(kernels::offending_weight(lightest, total)), kernels::bad_weights);
+  }
+  parallel_for(problem.indices.numel(), costly_grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      static_cast<int64_t*>(problem.indices.data)[i] = kernels::drawn_position(
+          sums + i / count * length, length, static_cast<const double*>(problem.fractions.data)[i]);
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::sort(const Sorting& problem) {
+  std::visit([](const auto& each) { solve(each); }, problem);
+}
+
+}  // namespace wick::detail::host
