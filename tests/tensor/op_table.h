@@ -55,6 +55,9 @@ struct OpRow {
   bool elementwise = false;
 };
 
+bool takes(const OpRow& row, DType dtype);
+DType result_dtype(Gives gives, DType dtype);
+
 using Rows = std::vector<OpRow>;
 using Samples = std::vector<Sample>;
 
