@@ -385,12 +385,12 @@ void check_update(const k::UpdateSettings& settings, int arrays, DType dtype, co
   }
 }
 
-constexpr k::UpdateSettings adamw{k::UpdateRule::adamw, false, 0.1, 0.01, 0.9, 0.999, 1e-8, 3};
+constexpr k::UpdateSettings adamw{k::UpdateRule::adamw, false, false, 0.1, 0.01, 0.9, 0.999, 1e-8, 3};
 
 TEST_P(Elementwise, OptimizersStepEveryParameter) {
   for (const DType dtype : float_dtypes) {
     check_update({.rule = k::UpdateRule::sgd, .lr = 0.1}, 2, dtype, {1, 1100, 7});
-    check_update({k::UpdateRule::sgd, true, 0.1, 0.01, 0.9}, 3, dtype, {1, 1100, 7});
+    check_update({k::UpdateRule::sgd, true, false, 0.1, 0.01, 0.9}, 3, dtype, {1, 1100, 7});
     check_update(adamw, 4, dtype, {1, 1100, 7});
   }
   check_update(adamw, 4, float32, {5, 20001, 0, 13000});

@@ -147,16 +147,16 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOpt
   const Tensor given = target.to(int64).reshape(shape);
   const Tensor counts = given != options.ignore_index;
   const Tensor labels = where(counts, given, 0);
-  Tensor losses = -widened(gather(input, class_dim, labels.unsqueeze(class_dim)).squeeze(class_dim), dtype);
-  Tensor weights;
+  // Not a product with the mask: an ignored row may hold an infinity.
+  const auto counted = [&](const Tensor& values) { return where(counts, widened(values.reshape(shape), dtype), 0); };
+  Tensor losses = -counted(gather(input, class_dim, labels.unsqueeze(class_dim))), weights = counts;
   if (options.weight.defined()) {
-    weights = widened(index_select(options.weight, 0, labels.flatten()).view(shape), dtype);
+    weights = counted(index_select(options.weight, 0, labels.flatten()));
     losses = losses * weights;
   }
-  // Not a product with the mask: an ignored row may hold an infinity.
-  losses = where(counts, losses, 0);
-  if (options.reduction != Reduction::mean) return reduced(losses, options.reduction).to(dtype);
-  return (sum(losses) / sum(weights.defined() ? where(counts, weights, 0) : counts)).to(dtype);
+  const Tensor result =
+      options.reduction == Reduction::mean ? sum(losses) / sum(weights) : reduced(losses, options.reduction);
+  return result.to(dtype);
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
