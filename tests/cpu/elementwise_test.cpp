@@ -25,6 +25,21 @@ Formula formula(double (*reference)(double, double), bool cancels = false) {
   return {k::map_op<Op>, Op::traits, reference, cancels};
 }
 
+/// What follows the first two operands of a longer formula.
+constexpr double third = 2, fourth = 3;
+
+double rounded_down(double a, double b) {
+  if (b == 0 || std::isunordered(a, b)) return a / b;
+  if (std::isinf(a)) return NAN;
+  return std::isinf(b) ? -(a != 0 && (a < 0) != (b < 0))
+                       : static_cast<double>(std::floor(static_cast<long double>(a) / b));
+}
+
+double rest_of(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double normal_cdf(double x) { return 0.5 * std::erfc(-x / std::sqrt(2)); }
 double gate(double x) { return std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)); }
@@ -60,6 +75,31 @@ std::vector<Formula> formulas() {
       formula<k::Silu>([](D x, D) { return x * logistic(x); }, true),
       formula<k::Gelu>([](D x, D) { return x * normal_cdf(x); }, true),
       formula<k::GeluTanh>([](D x, D) { return 0.5 * x * (1 + gate(x)); }, true),
+      formula<k::FloorDivide>(rounded_down),
+      formula<k::Remainder>(rest_of),
+      formula<k::Atan2>([](D y, D x) { return std::atan2(y, x); }),
+      formula<k::Square>([](D x, D) { return x * x; }),
+      formula<k::Cube>([](D x, D) { return x * x * x; }),
+      formula<k::Reciprocal>([](D x, D) { return 1 / x; }),
+      formula<k::Floor>([](D x, D) { return std::floor(x); }),
+      formula<k::Ceil>([](D x, D) { return std::ceil(x); }),
+      formula<k::Trunc>([](D x, D) { return std::trunc(x); }),
+      formula<k::Round>([](D x, D) { return std::nearbyint(x); }),
+      formula<k::Expm1>([](D x, D) { return std::expm1(x); }),
+      formula<k::Log1p>([](D x, D) { return std::log1p(x); }),
+      formula<k::Log2>([](D x, D) { return std::log2(x); }),
+      formula<k::IsInf>([](D x, D) -> D { return std::isinf(x); }),
+      formula<k::IsFinite>([](D x, D) -> D { return std::isfinite(x); }),
+      formula<k::Clamp>(
+          [](D x, D low) { return std::isunordered(x, low) ? NAN : std::fmin(std::fmax(x, low), third); }),
+      formula<k::Lerp>([](D a, D b) { return a + third * (b - a); }, true),
+      formula<k::LeakyReluGrad>([](D g, D x) { return x > 0 ? g : g * third; }),
+      formula<k::Softplus>([](D x, D beta) { return x * beta > third ? x : std::log1p(std::exp(x * beta)) / beta; },
+                           true),
+      formula<k::SoftplusGrad>([](D g, D x) { return x * third > fourth ? g : g * logistic(x * third); }, true),
+      formula<k::AddProduct>([](D x, D a) { return x + fourth * a * third; }, true),
+      formula<k::AddQuotient>([](D x, D a) { return x + fourth * a / third; }, true),
+      formula<k::IsClose>([](D a, D b) -> D { return std::abs(a - b) <= fourth + third * std::abs(b); }, true),
       formula<k::Grad<k::Relu>>([](D g, D y) { return y <= 0 ? 0 : g; }),
       formula<k::Grad<k::Tanh>>([](D g, D y) { return g * (1 - y * y); }, true),
       formula<k::Grad<k::Sigmoid>>([](D g, D y) { return g * y * (1 - y); }, true),
@@ -83,8 +123,12 @@ void check_formula(const Formula& f, const Input& a, const Input& b, Layout layo
   };
   Values expected = read(a);
   const Values second = read(b);
-  for (size_t i = 0; i < expected.size(); ++i) expected[i] = f.reference(expected[i], second[i]);
-  const Input inputs[] = {a, b};
+  const bool divides = f.op == k::map_op<k::FloorDivide> || f.op == k::map_op<k::Remainder>;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const bool is_undefined = divides && second[i] == 0 && !is_floating_point(view.dtype);
+    expected[i] = is_undefined ? 0 : f.reference(expected[i], second[i]);
+  }
+  const Input inputs[] = {a, b, {.scalar = third}, {.scalar = fourth}};
   const auto op = [&](const View& out) { cpu_backend().map(f.op, out, std::span(inputs, f.traits.arity)); };
   const Array out = result_of(view.shape, f.traits.gives_boolean ? boolean : view.dtype, op, layout);
   const double absolute = f.cancels ? 64 * epsilon(view.dtype == float64 ? float64 : float32) : 0;
@@ -143,6 +187,8 @@ TEST_P(Elementwise, IntegersWrapAndRaiseNoSignal) {
   EXPECT_TRUE(agrees(out, {INT32_MIN, -2, 0, INT32_MIN}));
   cpu_backend().map(k::map_op<k::Pow>, out, inputs);
   EXPECT_TRUE(agrees(out, {0, 1, 0, 1}));
+  cpu_backend().map(k::map_op<k::FloorDivide>, out, inputs);
+  EXPECT_TRUE(agrees(out, {INT32_MIN, INT32_MAX / 2, 0, 0}));
   cpu_backend().map(k::map_op<k::Abs>, out, std::span(inputs, 1));
   EXPECT_TRUE(agrees(out, {INT32_MIN, INT32_MAX, 0, 1}));
 }

@@ -70,6 +70,14 @@ TEST_F(Elements, LoopsPastTheIndexLimitAreSplit) {
   for (const DType dtype : {uint8, float32}) expect_elementwise_ops(dtype);
 }
 
+TEST_F(Elements, LongLoopsAreCutAtTheirRaggedEdges) {
+  const Tensor numbers = arange(1531 * 1409, {int32, cuda}), turned = numbers.view({1531, 1409}).t();
+  const Tensor on_host = numbers.to(cpu);
+  EXPECT_TRUE(equal((-numbers).to(cpu), -on_host));
+  EXPECT_TRUE(equal((numbers.view({1409, 1531}) - turned).to(cpu),
+                    on_host.view({1409, 1531}) - on_host.view({1531, 1409}).t()));
+}
+
 TEST_F(Elements, CastsBetweenAllDtypes) {
   for (const DType from : every_dtype) {
     for (const int64_t offset : {0, 1}) {
@@ -275,6 +283,14 @@ TEST_F(HugeTensors, ABroadcastAddPassesTwoToThe31) {
   EXPECT_EQ(sums.numel(), 2'147'549'184);
   EXPECT_EQ(sums[65535][32768].item<int64_t>(), 2);
   EXPECT_EQ(sum(sums).item<int64_t>(), 4'295'098'368);
+}
+
+TEST_F(HugeTensors, InPlaceFormulasPassTwoToThe31) {
+  const Tensor x = ones({(int64_t{1} << 31) + 7}, {bfloat16, cuda});
+  x[-1] = 4;
+  x.addcmul_(x, x, 2).clamp_(0, 30);
+  EXPECT_EQ(x[-1].item<int>(), 30);
+  EXPECT_EQ(sum(x == 3).item<int64_t>(), x.numel() - 1);
 }
 
 TEST_F(HugeTensors, CastsAndPositionsPassTwoToThe32) {

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include <wick/create.h>
 #include <wick/ops.h>
 
 #include "tests/tensor/op_table.h"
@@ -67,8 +68,9 @@ OpRow comparison(const char* name, Tensor (*op)(const Operand&, const Operand&),
   return binary(name, Takes::all, Gives::truth, op, formula);
 }
 
-OpRow logic(const char* name, Tensor (*op)(const Tensor&, const Tensor&), double (*formula)(double, double)) {
-  OpRow row{name, Takes::all, Gives::truth, {}, /*elementwise=*/true};
+OpRow of_tensors(const char* name, Gives gives, Tensor (*op)(const Tensor&, const Tensor&),
+                 double (*formula)(double, double)) {
+  OpRow row{name, Takes::all, gives, {}, /*elementwise=*/true};
   for (const auto& [left, right] : broadcast_pairs()) {
     row.samples.push_back(elementwise(
         {{left}, {right}}, [=](const Tensors& x) { return op(x[0], x[1]); },
@@ -79,6 +81,53 @@ OpRow logic(const char* name, Tensor (*op)(const Tensor&, const Tensor&), double
 
 double larger(double a, double b) { return std::isnan(a) || std::isnan(b) ? NAN : std::fmax(a, b); }
 double smaller(double a, double b) { return -larger(-a, -b); }
+
+/// Divisors are kept from 0, which integers refuse.
+OpRow division(const char* name, Tensor (*op)(const Operand&, const Operand&), double (*formula)(double, double)) {
+  OpRow row = binary(name, Takes::numbers, Gives::same, op, formula, smallest_positive);
+  for (Sample& sample : row.samples) {
+    if (sample.arguments.size() == 2) sample.arguments[0].low = -3;
+  }
+  return row;
+}
+
+double rest_of(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double rounded_down(double a, double b) {
+  if (std::isinf(b) && std::isfinite(a)) return a != 0 && (a < 0) != (b < 0) ? -1 : 0;
+  return b == 0 ? a / b : std::isinf(a) ? NAN : std::floor(a / b);
+}
+
+OpRow lerp_row() {
+  const Sample with_tensors = elementwise(
+      {{{4, 5}}, {{5}}, {{4, 1}, 0, 1}}, [](const Tensors& x) { return lerp(x[0], x[1], x[2]); },
+      [](const Values& v) { return std::lerp(v[0], v[1], v[2]); });
+  const Sample with_number = elementwise(
+      {{{301}}, {{}}}, [](const Tensors& x) { return lerp(x[0], x[1], 0.75); },
+      [](const Values& v) { return std::lerp(v[0], v[1], 0.75); });
+  return {"lerp", Takes::floats, Gives::same, {with_tensors, with_number}};
+}
+
+/// An op whose result is a `bool`, which the sample wraps. `expected` is what holds of a tensor and the same plus 1.
+OpRow verdict(const char* name, bool (*op)(const Tensor&, const Tensor&), bool expected) {
+  const auto run = [op](const Tensors& x) {
+    return tensor({op(x[0], x[0].clone()), op(x[0], x[0] + 1)}, x[0].device());
+  };
+  const auto answers = [expected](const Arrays&) { return Array{{2}, {1, expected ? 1.0 : 0.0}}; };
+  return {name, Takes::all, Gives::truth, {{{{{3, 5}}}, run, answers, /*has_number=*/true}}};
+}
+
+/// Only the probabilities that leave nothing to chance; elementwise_test.cpp has the rest.
+OpRow bernoulli_row() {
+  const Sample certain = elementwise(
+      {{{3, 5}, 1, 1}}, [](const Tensors& x) { return bernoulli(x[0]); }, [](const Values&) { return 1; });
+  const Sample never = elementwise(
+      {{{301}, 0, 0}}, [](const Tensors& x) { return bernoulli(x[0]); }, [](const Values&) { return 0; });
+  return {"bernoulli", Takes::floats, Gives::same, {certain, never}};
+}
 
 OpRow square_row() {
   OpRow row = unary("square", Takes::all, Gives::same, square, [](double x) { return x * x; });
@@ -144,16 +193,27 @@ Rows elementwise_rows() {
       binary("mul", all, same, mul, [](double a, double b) { return a * b; }),
       binary("div", all, floating, div, [](double a, double b) { return a / b; }, smallest_positive),
       binary("pow", all, same, pow, [](double a, double b) { return std::pow(a, b); }, smallest_positive),
+      division("floor_divide", floor_divide, rounded_down),
+      division("remainder", remainder, rest_of),
       binary("maximum", all, same, maximum, larger),
       binary("minimum", all, same, minimum, smaller),
       unary("neg", numbers, same, neg, [](double x) { return -x; }),
       unary("abs", all, same, abs, [](double x) { return std::fabs(x); }),
       unary("sign", all, same, sign, [](double x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : 0.0; }),
+      unary("floor", numbers, same, floor, [](double x) { return std::floor(x); }),
+      unary("ceil", numbers, same, ceil, [](double x) { return std::ceil(x); }),
+      unary("trunc", numbers, same, trunc, [](double x) { return std::trunc(x); }),
+      unary("round", numbers, same, round, [](double x) { return std::nearbyint(x); }),
       square_row(),
+      lerp_row(),
       clamp_row(),
 
       function("exp", exp, [](double x) { return std::exp(x); }),
       function("log", log, [](double x) { return std::log(x); }, smallest_positive),
+      function("expm1", expm1, [](double x) { return std::expm1(x); }),
+      function("log1p", log1p, [](double x) { return std::log1p(x); }, -0.4),
+      function("log2", log2, [](double x) { return std::log2(x); }, smallest_positive),
+      of_tensors("atan2", floating, atan2, [](double y, double x) { return std::atan2(y, x); }),
       function("sqrt", sqrt, [](double x) { return std::sqrt(x); }, smallest_positive),
       function("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, smallest_positive),
       function("reciprocal", reciprocal, [](double x) { return 1 / x; }, smallest_positive),
@@ -166,6 +226,8 @@ Rows elementwise_rows() {
       function("leaky_relu", [](const Tensor& x) { return leaky_relu(x); }, [](double x) { return x > 0 ? x : x / 100; }) +
       function("", [](const Tensor& x) { return leaky_relu(x, -1.5); }, [](double x) { return x > 0 ? x : -1.5 * x; }),
       function("silu", silu, [](double x) { return x * (1 + std::tanh(x / 2)) / 2; }),
+      function("softplus", [](const Tensor& x) { return softplus(x); }, [](double x) { return x > 20 ? x : std::log1p(std::exp(x)); }) +
+      function("", [](const Tensor& x) { return softplus(x, -2, 3); }, [](double x) { return -2 * x > 3 ? x : std::log1p(std::exp(-2 * x)) / -2; }),
       function("gelu", [](const Tensor& x) { return gelu(x); }, [](double x) { return x * std::erfc(-x / M_SQRT2) / 2; }) +
       function("", [](const Tensor& x) { return gelu(x, Approximate::tanh); },
                [](double x) { return x / (1 + std::exp(-std::sqrt(8 / M_PI) * (x + 0.044715 * x * x * x))); }),
@@ -177,11 +239,18 @@ Rows elementwise_rows() {
       comparison("gt", gt, [](double a, double b) -> double { return a > b; }),
       comparison("ge", ge, [](double a, double b) -> double { return a >= b; }),
       unary("isnan", all, truth, isnan, [](double x) -> double { return std::isnan(x); }),
+      unary("isinf", all, truth, isinf, [](double x) -> double { return std::isinf(x); }),
+      unary("isfinite", all, truth, isfinite, [](double x) -> double { return std::isfinite(x); }),
+      of_tensors("isclose", truth, [](const Tensor& a, const Tensor& b) { return isclose(a, b, 0.25, 0.375); },
+                 [](double a, double b) -> double { return a == b || (std::isfinite(b) && std::abs(a - b) <= 0.375 + std::abs(b) / 4); }),
+      verdict("allclose", [](const Tensor& a, const Tensor& b) { return allclose(a, b, 0, 1.5); }, true),
+      verdict("equal", [](const Tensor& a, const Tensor& b) { return equal(a, b); }, false),
       unary("logical_not", all, truth, logical_not, [](double x) -> double { return x == 0; }),
-      logic("logical_and", logical_and, [](double a, double b) -> double { return a != 0 && b != 0; }),
-      logic("logical_or", logical_or, [](double a, double b) -> double { return a != 0 || b != 0; }),
+      of_tensors("logical_and", truth, logical_and, [](double a, double b) -> double { return a != 0 && b != 0; }),
+      of_tensors("logical_or", truth, logical_or, [](double a, double b) -> double { return a != 0 || b != 0; }),
       where_row(),
       masked_fill_row(),
+      bernoulli_row(),
 
       // Only the rates that leave nothing to chance; numerics_test.cpp has the rest.
       unary("dropout", floats, same, [](const Tensor& x) { return dropout(x, 1); }, [](double x) { return x * 0; }) +
