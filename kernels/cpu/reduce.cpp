@@ -1,4 +1,4 @@
-// Sums and extremes of each row or each column of a plane.
+// Sums, products and extremes of each row or each column of a plane.
 
 #include "kernels/cpu/vector.h"
 
@@ -77,6 +77,30 @@ void sum_each_column(const Partials& partials, const Plane& in, Extent extent, i
   fold_columns<T, Narrow>(partials, in, extent, [](auto a, auto b) { return a + b; });
 }
 
+template <class T>
+void multiply_each_row(const Partials& partials, const Plane& in, Extent extent, int64_t /*position*/) {
+  using V = Vector<T>;
+  constexpr int64_t block = 16 * V::lanes;
+  auto* products = static_cast<Wide<T>*>(partials.values);
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const T* elements = static_cast<const T*>(in.data) + row * in.row_stride;
+    int64_t first = 0;
+    for (; first + block <= extent.columns; first += block) {
+      V part(1);
+      for (int64_t i = first; i < first + block; i += V::lanes) part = part * V::load(elements + i);
+      products[row] *= fold_lanes<T, V::lanes>(part.raw, [](auto a, auto b) { return a * b; });
+    }
+    Wide<T> rest = 1;
+    for (; first < extent.columns; ++first) rest *= elements[first];
+    products[row] *= rest;
+  }
+}
+
+template <class T>
+void multiply_each_column(const Partials& partials, const Plane& in, Extent extent, int64_t /*position*/) {
+  fold_columns<T, T>(partials, in, extent, [](auto a, auto b) { return a * b; });
+}
+
 template <bool Largest, class T>
 void extreme_of_each_column(const Partials& partials, const Plane& in, Extent extent, int64_t position) {
   if (partials.positions == nullptr) {
@@ -98,6 +122,10 @@ void extreme_of_each_column(const Partials& partials, const Plane& in, Extent ex
 
 constexpr auto sums = by_number_type([]<class T>() { return ReduceKernels{sum_each_row<T>, sum_each_column<T>}; });
 
+constexpr auto products = by_type<int64_t, float, double>([]<class T>() {
+  return ReduceKernels{multiply_each_row<T>, multiply_each_column<T>};
+});
+
 template <bool Largest>
 constexpr auto extremes = by_number_type([]<class T>() {
   return ReduceKernels{extreme_of_each_row<Largest, T>, extreme_of_each_column<Largest, T>};
@@ -106,6 +134,6 @@ constexpr auto extremes = by_number_type([]<class T>() {
 }  // namespace
 
 constinit const ByDType<ReduceKernels> reduce_kernels[] = {
-    sums, sums, extremes<true>, extremes<false>, extremes<true>, extremes<false>};
+    sums, sums, extremes<true>, extremes<false>, extremes<true>, extremes<false>, products};
 
 }  // namespace wick::kernels::simd

@@ -36,9 +36,9 @@ struct CrossEntropy {
   static constexpr int max_threads = row_block_limit;
 
   WICK_DEVICE static void run(const Arguments& args) {
-    const Example<T, variant> example(args);
-    const auto largest = example.row.largest();
-    const auto log_sum = log(example.row.sum([&](auto x) { return exp_for<T>(x.at[0] - largest); }));
+    Example<T, variant> example(args);
+    const auto all = example.row.exponentials();
+    const auto largest = all.largest, log_sum = log(all.sum);
     T* out = static_cast<T*>(args.out);
     auto* saved = static_cast<Compute<T>*>(args.saved);
 
@@ -74,7 +74,7 @@ struct CrossEntropyBackward {
   static constexpr int max_threads = row_block_limit;
 
   WICK_DEVICE static void run(const Arguments& args) {
-    const Example<T, variant> example(args);
+    Example<T, variant> example(args);
     if (!example.exists) return;
     const auto* saved = static_cast<const Compute<T>*>(args.saved);
     const auto log_sum_exp = saved[example.index];

@@ -11,9 +11,21 @@
 
 namespace wick::kernels::WICK_TARGET {
 
+/// What a reducer has unless it says otherwise. There is one object for each result.
+struct ReducerBase {
+  using Arguments = ReduceArguments;
+  static constexpr bool has_gradient = false;  ///< `take` is also given the element of `args.gradient`, and a note.
+
+  /// Given a result's first element and its offset in the output.
+  template <class T>
+  WICK_DEVICE void start(const ReduceArguments& /*args*/, const T* /*first*/, uint64_t /*offset*/) {}
+  /// What is loaded along with the elements at a position.
+  WICK_DEVICE static bool note(const ReduceArguments& /*args*/, uint64_t /*position*/) { return false; }
+};
+
 template <class Reducer, class T, ReduceVariant variant>
 struct Reduce {
-  using Arguments = ReduceArguments;
+  using Arguments = typename Reducer::Arguments;
   static constexpr const char* name = Reducer::name;
   static constexpr int max_threads = block_size;
   static constexpr int width = width_of(variant, sizeof(T));
@@ -21,6 +33,7 @@ struct Reduce {
   static constexpr int across = variant == ReduceVariant::columns ? width : 1;
   static constexpr int along = width / across;
 
+  using Reducers = Pack<Reducer, across>;
   using Results = Pack<typename Reducer::Result, across>;
   static_assert(sizeof(typename Reducer::Result) <= reduce_partial_bytes);
 
@@ -39,50 +52,70 @@ struct Reduce {
     }
   };
 
-  /// Reduces the loads at `first`, `first + stride` and so on, as far as one batch and `end` allow.
-  WICK_DEVICE static Results reduce_batch_at(const Arguments& args, const T* in, uint64_t first, uint64_t stride,
-                                             uint64_t end) {
-    Pack<T, width> packs[reduce_batch] = {};
+  /// Reduces `Count` loads of `Width` at the positions `first`, `first + stride` and so on, as far as `end` allows.
+  template <int Count, int Width>
+  WICK_DEVICE static Results reduce_loads(const Arguments& args, const Reducers& reducers, uint64_t start,
+                                          uint64_t first, uint64_t stride, uint64_t end) {
+    constexpr int run = Width / across;
+    // Loads past the end repeat the first, so that no branch comes between them.
+    uint64_t positions[Count], offsets[Count];
     WICK_UNROLL
-    for (int i = 0; i < reduce_batch; ++i) {
-      if (first + i * stride < end) packs[i] = load<width>(in + args.reduced.at(first + i * stride).of[0]);
+    for (int i = 0; i < Count; ++i) {
+      positions[i] = first + i * stride < end ? first + i * stride : first;
+      offsets[i] = start + args.reduced.at(positions[i]).of[0];
+    }
+    Pack<T, Width> packs[Count];
+    [[maybe_unused]] Pack<T, Width> gradients[Count];
+    [[maybe_unused]] decltype(Reducer::note(args, 0)) notes[Count];
+    WICK_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      packs[i] = load<Width>(static_cast<const T*>(args.in) + offsets[i]);
+      if constexpr (Reducer::has_gradient) {
+        gradients[i] = load<Width>(static_cast<const T*>(args.gradient) + offsets[i]);
+        notes[i] = Reducer::note(args, positions[i]);
+      }
     }
     typename Reducer::Batch batches[across] = {};
     WICK_UNROLL
-    for (int i = 0; i < reduce_batch; ++i) {
+    for (int i = 0; i < Count; ++i) {
       if (i > 0 && first + i * stride >= end) break;
       WICK_UNROLL
-      for (int j = 0; j < width; ++j) Reducer::take(args, batches[j % across], packs[i].at[j], i * along + j % along);
+      for (int j = 0; j < Width; ++j) {
+        if constexpr (Reducer::has_gradient) {
+          reducers.at[j % across].take(args, batches[j % across], packs[i].at[j], gradients[i].at[j], notes[i]);
+        } else {
+          reducers.at[j % across].take(args, batches[j % across], packs[i].at[j], i * run + j % run);
+        }
+      }
     }
     Results results;
     WICK_UNROLL
     for (int j = 0; j < across; ++j) {
       results.at[j] =
-          Reducer::finish(batches[j], [&](uint32_t slot) { return first + slot / along * stride + slot % along; });
+          reducers.at[j].finish(batches[j], [&](uint32_t slot) { return first + slot / run * stride + slot % run; });
     }
     return results;
   }
 
-  /// This thread's share of a job, whose lanes in all splits take its loads in turn.
-  WICK_DEVICE static Results reduce_share(const Arguments& args, const T* in, uint32_t lane, uint32_t lanes) {
+  /// This thread's share of the job at offset `start`, whose lanes in all splits take its loads in turn.
+  WICK_DEVICE static Results reduce_share(const Arguments& args, const Reducers& reducers, uint64_t start,
+                                          uint32_t lane, uint32_t lanes) {
     Results results = nothing();
     uint64_t begin = 0, end = args.length;
     if constexpr (along > 1) {
       // A row may start and end between vectors; those few elements go one by one.
-      begin = lesser<uint64_t>((0 - reinterpret_cast<uintptr_t>(in)) % vector_bytes / sizeof(T), end);
+      begin = lesser<uint64_t>(elements_before_vector(static_cast<const T*>(args.in) + start), end);
       end -= (end - begin) % along;
       WICK_NO_UNROLL
       for (uint64_t edge = lane; edge < args.length - (end - begin); edge += lanes) {
         const uint64_t position = edge < begin ? edge : edge + (end - begin);
-        typename Reducer::Batch batch{};
-        Reducer::take(args, batch, in[position], 0);
-        results.at[0] = Reducer::merge(results.at[0], Reducer::finish(batch, [&](uint32_t) { return position; }));
+        results = Merge{}(results, reduce_loads<1, 1>(args, reducers, start, position, 0, args.length));
       }
     }
     const uint64_t stride = uint64_t{lanes} * along;
     WICK_NO_UNROLL
     for (uint64_t first = begin + lane * along; first < end; first += stride * reduce_batch) {
-      results = Merge{}(results, reduce_batch_at(args, in, first, stride, end));
+      results = Merge{}(results, reduce_loads<reduce_batch, width>(args, reducers, start, first, stride, end));
     }
     return results;
   }
@@ -92,11 +125,17 @@ struct Reduce {
     const uint32_t lane = args.lanes.lane_of(thread_index()), lanes = args.lanes.count(), splits = blocks_y();
     const bool active = job < args.jobs;
     const auto offsets = args.kept.at(job * across);
+    const auto out_offset = [&](int j) { return offsets.of[1] + j * args.kept.strides[0][1]; };
 
+    Reducers reducers{};
     Results results = nothing();
-    if (active)
-      results =
-          reduce_share(args, static_cast<const T*>(args.in) + offsets.of[0], block_y() * lanes + lane, splits * lanes);
+    if (active) {
+      WICK_UNROLL
+      for (int j = 0; j < across; ++j) {
+        reducers.at[j].start(args, static_cast<const T*>(args.in) + offsets.of[0] + j, out_offset(j));
+      }
+      results = reduce_share(args, reducers, offsets.of[0], block_y() * lanes + lane, splits * lanes);
+    }
     results = combine<max_threads>(results, args.lanes, Merge{});
 
     if (splits > 1) {
@@ -111,18 +150,22 @@ struct Reduce {
 
     if (!active || lane != 0) return;
     WICK_UNROLL
-    for (int j = 0; j < across; ++j) Reducer::write(args, offsets.of[1] + j * args.kept.strides[0][1], results.at[j]);
+    for (int j = 0; j < across; ++j) reducers.at[j].write(args, out_offset(j), results.at[j]);
   }
 };
 
+template <template <class> class Reducer, class T>
+const Kernel& reduce_kernel(ReduceVariant variant) {
+  if constexpr (has_vector_kernels(sizeof(T))) {
+    if (variant == ReduceVariant::rows) return kernel<Reduce<Reducer<T>, T, ReduceVariant::rows>>();
+    if (variant == ReduceVariant::columns) return kernel<Reduce<Reducer<T>, T, ReduceVariant::columns>>();
+  }
+  return kernel<Reduce<Reducer<T>, T, ReduceVariant::strided>>();
+}
+
 template <template <class> class Reducer>
 const Kernel& reduce_kernel(DType dtype, ReduceVariant variant) {
-  return *with_element(dtype, [variant]<class Element>() {
-    using T = NonBoolean<Element>;
-    if (variant == ReduceVariant::rows) return &kernel<Reduce<Reducer<T>, T, ReduceVariant::rows>>();
-    if (variant == ReduceVariant::columns) return &kernel<Reduce<Reducer<T>, T, ReduceVariant::columns>>();
-    return &kernel<Reduce<Reducer<T>, T, ReduceVariant::strided>>();
-  });
+  return *with_element(dtype, [variant]<class T>() { return &reduce_kernel<Reducer, NonBoolean<T>>(variant); });
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -6,6 +6,14 @@
 
 namespace wick::kernels {
 
+/// Elements of eight bytes come near memory speed one at a time, so these families have no vector kernels for them.
+constexpr bool has_vector_kernels(size_t element_bytes) { return element_bytes < 8; }
+
+template <class T>
+WICK_HD uint32_t elements_before_vector(const T* start) {
+  return (0 - reinterpret_cast<uintptr_t>(start)) % vector_bytes / sizeof(T);
+}
+
 /// The sum of aligned, contiguous float32.
 struct TotalArguments {
   float* out;
@@ -52,12 +60,32 @@ struct ScanArguments {
   Divisor<uint64_t> inner, segments;
 };
 
+inline constexpr int scan_items = 16;  ///< Of a row, for each lane.
+inline constexpr int scan_tile = scan_items * block_size;
+
+/// A tile's sum, in halves that each carry a mark, so that it needs no fence. Zero until it is known.
+struct TileSum {
+  uint64_t halves[2];
+};
+
+/// A block scans whole contiguous rows or, if they are longer than `scan_tile`, one tile of one.
+struct RowScanArguments {
+  void* out;
+  const void* in;
+  TileSum* sums;      ///< With several tiles to a row: one for each, all zero.
+  uint32_t* counter;  ///< Likewise; it hands out the tiles in order.
+  uint64_t rows;
+  uint64_t length;
+  Divisor<uint32_t> tiles;  ///< Of a row.
+  Lanes lanes;
+};
+
 /// Loads, of all arrays together, that a lane keeps in registers between passes. The rest of a longer row is read
 /// again.
-inline constexpr int row_cache = 4;
+inline constexpr int row_cache = 8;
 inline constexpr int row_block_limit = 1024;
 
-/// A job is one column of [outer, length, inner]. For `vector`, `inner` is 1 and every row is aligned.
+/// A job is one column of [outer, length, inner]. For `vector`, `inner` is 1; see `Row` for the alignment.
 struct SoftmaxArguments {
   void* out;
   const void* in;        ///< Backward: the forward result.

@@ -8,7 +8,7 @@ namespace {
 /// One kernel serves all four: it finds the first largest element and its position, with the order reversed for a
 /// minimum. NaN is larger than all else either way.
 template <class T>
-struct Extreme {
+struct Extreme : ReducerBase {
   static constexpr const char* name = "extreme";
   using Key = std::conditional_t<sizeof(T) == 1, int32_t, Compute<T>>;
 

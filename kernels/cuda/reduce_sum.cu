@@ -1,4 +1,4 @@
-// Sums and means.
+// Sums, means and products.
 
 #include "kernels/cuda/reduce.cuh"
 
@@ -8,7 +8,7 @@ namespace {
 /// Running sums of floats are doubles, so they never stall; a batch is not, since many GPUs are slow at doubles.
 /// Integers are added unsigned, and so wrap.
 template <class T>
-struct Sum {
+struct Sum : ReducerBase {
   static constexpr const char* name = "sum";
   using Batch = std::conditional_t<is_float<T>, Compute<T>, std::conditional_t<sizeof(T) == 1, uint32_t, uint64_t>>;
   using Result = std::conditional_t<is_float<T>, double, uint64_t>;
@@ -32,8 +32,26 @@ struct Sum {
   }
 };
 
+template <class T>
+struct Product : Sum<T> {
+  static constexpr const char* name = "product";
+  using typename Sum<T>::Batch;
+  using typename Sum<T>::Result;
+
+  WICK_DEVICE static void take(const ReduceArguments&, Batch& batch, T element, uint32_t slot) {
+    batch = slot == 0 ? element : batch * element;
+  }
+  WICK_DEVICE static Result nothing() { return 1; }
+  WICK_DEVICE static Result merge(Result a, Result b) { return a * b; }
+};
+
 }  // namespace
 
 const Kernel& sum_kernel(DType dtype, ReduceVariant variant) { return reduce_kernel<Sum>(dtype, variant); }
+
+const Kernel& product_kernel(DType dtype, ReduceVariant variant) {
+  if (dtype == float32) return reduce_kernel<Product, float>(variant);
+  return dtype == float64 ? reduce_kernel<Product, double>(variant) : reduce_kernel<Product, int64_t>(variant);
+}
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -9,102 +9,6 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-/// One lane's share of a row in each of `Arrays` arrays. The lanes take the row's loads in turn, and each keeps its
-/// first few of them in registers. All threads of a block call `largest` and `sum`.
-template <class T, Variant variant, int Arrays = 1>
-class Row {
- public:
-  static constexpr int width = width_of(variant, sizeof(T));
-  static constexpr int cached = row_cache / Arrays;
-  using Value = Compute<T>;
-  using Values = Pack<Value, Arrays>;
-
-  /// Elements are `stride` apart. A thread with no row gives a length of 0.
-  WICK_DEVICE Row(Pack<const T*, Arrays> starts, uint64_t length, uint64_t stride, Lanes lanes)
-      : starts_(starts), length_(length), stride_(width > 1 ? 1 : stride), lanes_(lanes) {
-    WICK_UNROLL
-    for (int i = 0; i < cached; ++i) cache_[i] = position(i) < length_ ? fetch(position(i)) : Loads{};
-  }
-
-  /// The largest element of the first array, passing over NaN.
-  WICK_DEVICE Value largest() const {
-    const auto larger = [](Value a, Value b) -> Value {
-      if constexpr (sizeof(Value) == 4)
-        return ::fmaxf(a, b);
-      else
-        return ::fmax(a, b);
-    };
-    auto best = -static_cast<Value>(__builtin_huge_val());
-    visit([&](uint64_t, const Loads& loads) {
-      WICK_UNROLL
-      for (int j = 0; j < width; ++j) best = larger(best, widen(loads.at[0].at[j]));
-    });
-    return combine<row_block_limit>(best, lanes_, larger);
-  }
-
-  /// The sum of `term(values)`. A lane's running sum is a double, so that it cannot stall on a long row.
-  template <class Term>
-  WICK_DEVICE Value sum(Term term) const {
-    double total = 0;
-    visit([&](uint64_t, const Loads& loads) {
-      Value part = term(values_of(loads, 0));
-      WICK_UNROLL
-      for (int j = 1; j < width; ++j) part += term(values_of(loads, j));
-      total += part;
-    });
-    return combine<row_block_limit>(static_cast<Value>(total), lanes_, Plus{});
-  }
-
-  /// Writes `formula(values, position)` to a row that is laid out like the others.
-  template <class Formula>
-  WICK_DEVICE void write(T* out, Formula formula) const {
-    visit([&](uint64_t first, const Loads& loads) {
-      Pack<T, width> results;
-      WICK_UNROLL
-      for (int j = 0; j < width; ++j) results.at[j] = convert<T>(formula(values_of(loads, j), first + j));
-      store(out + first * stride_, results);
-    });
-  }
-
- private:
-  using Loads = Pack<Pack<T, width>, Arrays>;
-
-  WICK_DEVICE uint32_t position(int load) const {
-    return (lanes_.lane_of(thread_index()) + load * lanes_.count()) * width;
-  }
-
-  WICK_DEVICE Loads fetch(uint64_t first) const {
-    Loads loads;
-    WICK_UNROLL
-    for (int array = 0; array < Arrays; ++array) loads.at[array] = load<width>(starts_.at[array] + first * stride_);
-    return loads;
-  }
-
-  WICK_DEVICE static Values values_of(const Loads& loads, int element) {
-    Values values;
-    WICK_UNROLL
-    for (int array = 0; array < Arrays; ++array) values.at[array] = widen(loads.at[array].at[element]);
-    return values;
-  }
-
-  template <class Visitor>
-  WICK_DEVICE void visit(Visitor visitor) const {
-    WICK_UNROLL
-    for (int i = 0; i < cached; ++i) {
-      if (position(i) < length_) visitor(position(i), cache_[i]);
-    }
-    WICK_NO_UNROLL
-    for (uint64_t first = position(cached); first < length_; first += lanes_.count() * width)
-      visitor(first, fetch(first));
-  }
-
-  Pack<const T*, Arrays> starts_;
-  uint64_t length_;
-  uint64_t stride_;
-  Lanes lanes_;
-  Loads cache_[cached];
-};
-
 /// `exp`, as precise as a result of type `T` can show.
 template <class T>
 WICK_DEVICE Compute<T> exp_for(Compute<T> x) {
@@ -115,10 +19,206 @@ WICK_DEVICE Compute<T> exp_for(Compute<T> x) {
   }
 }
 
+/// One lane's share of a row in each of `Arrays` arrays. The lanes take the row's loads in turn, and each holds a few
+/// of them in registers. Passes over a longer row go to and fro, so each starts with what the last one read last.
+///
+/// Rows of vectors are aligned or, with `Ragged`, equally misaligned in all arrays; then there is a lane for each
+/// element outside the whole vectors. All threads of a block call the functions that give a result for the whole row.
+template <class T, Variant variant, int Arrays = 1, bool Ragged = true>
+class Row {
+ public:
+  static constexpr int width = width_of(variant, sizeof(T));
+  static constexpr uint32_t cached = row_cache / Arrays;
+  using Value = Compute<T>;
+  template <int Width>
+  using Loads = Pack<Pack<T, Width>, Arrays>;
+
+  /// Elements are `stride` apart. A thread with no row gives a length of 0.
+  WICK_DEVICE Row(Pack<const T*, Arrays> starts, uint64_t length, uint64_t stride, Lanes lanes)
+      : starts_(starts), stride_(width > 1 ? 1 : stride), lanes_(lanes) {
+    const uint32_t lane = lanes.lane_of(thread_index());
+    const uint32_t head = has_edges && length > 0 ? elements_before_vector(starts.at[0]) : 0;
+    const uint64_t vectors = (length - head) / width;
+    first_ = head + lane * width;
+    count_ = static_cast<uint32_t>((vectors + (lanes.count() - 1 - lane)) >> lanes.count_log2);
+    fill();
+    if constexpr (has_edges) {
+      edge_position_ = lane < head ? lane : lane + vectors * width;
+      has_edge_ = edge_position_ < length;
+      if (has_edge_) edge_ = fetch<1>(edge_position_);
+    }
+  }
+
+  struct Exponentials {
+    Value largest;  ///< Passing over NaN, and finite unless an element is +inf.
+    Value sum;      ///< Of `exp(x - largest)`.
+  };
+
+  /// Of the first array, in one pass: a lane's sum is rescaled whenever it meets a larger element.
+  WICK_DEVICE Exponentials exponentials() {
+    auto best = static_cast<Value>(sizeof(Value) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023);
+    double total = 0;
+    for_each_chunk([&] {
+      const Value old = best;
+      for_each_held([&](uint64_t, const auto& loads) {
+        WICK_UNROLL
+        for (const T x : loads.at[0].at) best = Larger{}(best, widen(x));
+      });
+      Value part = 0;
+      for_each_held([&](uint64_t, const auto& loads) {
+        WICK_UNROLL
+        for (const T x : loads.at[0].at) part += exp_for<T>(widen(x) - best);
+      });
+      total = total * exp_for<T>(old - best) + part;
+    });
+    const Value largest = combine<row_block_limit>(best, lanes_, Larger{});
+    return {largest, combine<row_block_limit>(static_cast<Value>(total) * exp_for<T>(best - largest), lanes_, Plus{})};
+  }
+
+  /// The sums of the `Count` numbers in `terms(values, parameters...)`. A parameter gives its values at some positions
+  /// from `at<Width>(first)`. A lane's running sums are doubles, so that they cannot stall on a long row.
+  template <int Count, class Terms, class... Parameters>
+  WICK_DEVICE Pack<Value, Count> sums(Terms terms, Parameters... parameters) {
+    using Sums = Pack<Value, Count>;
+    double totals[Count] = {};
+    for_each_chunk([&] {
+      Sums parts{};
+      for_each_held([&](uint64_t first, const auto& loads) {
+        constexpr int count = sizeof(loads.at[0]) / sizeof(T);
+        parts = Add{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(first)...));
+      });
+      WICK_UNROLL
+      for (int i = 0; i < Count; ++i) totals[i] += parts.at[i];
+    });
+    Sums own;
+    WICK_UNROLL
+    for (int i = 0; i < Count; ++i) own.at[i] = static_cast<Value>(totals[i]);
+    return combine<row_block_limit>(own, lanes_, Add{});
+  }
+
+  template <class Term>
+  WICK_DEVICE Value sum(Term term) {
+    return sums<1>([&](auto values) { return Pack<Value, 1>{{term(values)}}; }).at[0];
+  }
+
+  /// Writes `formula(values, position, parameters...)` to a row that is laid out like the others.
+  template <class Formula, class... Parameters>
+  WICK_DEVICE void write(T* out, Formula formula, Parameters... parameters) {
+    for_each_chunk([&] {
+      for_each_held([&](uint64_t first, const auto& loads) {
+        constexpr int count = sizeof(loads.at[0]) / sizeof(T);
+        store(out + first * stride_, map_load(formula, first, loads, parameters.template at<count>(first)...));
+      });
+    });
+  }
+
+ private:
+  static constexpr bool has_edges = Ragged && width > 1;
+
+  struct Larger {
+    WICK_DEVICE float operator()(float a, float b) const { return ::fmaxf(a, b); }
+    WICK_DEVICE double operator()(double a, double b) const { return ::fmax(a, b); }
+  };
+
+  struct Add {
+    template <int Count>
+    WICK_DEVICE Pack<Value, Count> operator()(Pack<Value, Count> a, const Pack<Value, Count>& b) const {
+      WICK_UNROLL
+      for (int i = 0; i < Count; ++i) a.at[i] += b.at[i];
+      return a;
+    }
+  };
+
+  template <int Width>
+  WICK_DEVICE static Pack<Value, Arrays> values_of(const Loads<Width>& loads, int element) {
+    Pack<Value, Arrays> values;
+    WICK_UNROLL
+    for (int array = 0; array < Arrays; ++array) values.at[array] = widen(loads.at[array].at[element]);
+    return values;
+  }
+
+  template <int Count, class Terms, int Width, class... Packs>
+  WICK_DEVICE static Pack<Value, Count> sum_load(Terms terms, const Loads<Width>& loads, const Packs&... packs) {
+    Pack<Value, Count> parts = terms(values_of(loads, 0), packs.at[0]...);
+    WICK_UNROLL
+    for (int j = 1; j < Width; ++j) parts = Add{}(parts, terms(values_of(loads, j), packs.at[j]...));
+    return parts;
+  }
+
+  template <class Formula, int Width, class... Packs>
+  WICK_DEVICE static Pack<T, Width> map_load(Formula formula, uint64_t first, const Loads<Width>& loads,
+                                             const Packs&... packs) {
+    Pack<T, Width> results;
+    WICK_UNROLL
+    for (int j = 0; j < Width; ++j) results.at[j] = convert<T>(formula(values_of(loads, j), first + j, packs.at[j]...));
+    return results;
+  }
+
+  WICK_DEVICE uint64_t position(uint32_t i) const { return first_ + uint64_t{held_ + i} * (lanes_.count() * width); }
+
+  template <int Width>
+  WICK_DEVICE Loads<Width> fetch(uint64_t first) const {
+    Loads<Width> loads;
+    WICK_UNROLL
+    for (int array = 0; array < Arrays; ++array) loads.at[array] = load<Width>(starts_.at[array] + first * stride_);
+    return loads;
+  }
+
+  /// The cache holds whole words, which nothing has to touch before all the loads are in flight.
+  WICK_DEVICE void fill() {
+    WICK_UNROLL
+    for (uint32_t i = 0; i < cached; ++i) {
+      WICK_UNROLL
+      for (int array = 0; array < Arrays; ++array) {
+        cache_[i].at[array] = {};
+        if (held_ + i < count_) cache_[i].at[array] = load_bits<width>(starts_.at[array] + position(i) * stride_);
+      }
+    }
+  }
+
+  /// Calls `body()` with each part of this lane's share in the cache.
+  template <class Body>
+  WICK_DEVICE void for_each_chunk(Body body) {
+    const bool forward = held_ == 0;
+    WICK_NO_UNROLL
+    while (true) {
+      body();
+      if (forward ? held_ + cached >= count_ : held_ == 0) break;
+      held_ = forward ? held_ + cached : held_ - cached;
+      fill();
+    }
+  }
+
+  /// Calls `visitor(position, loads)` for what is in the cache. The edge goes with the first part.
+  template <class Visitor>
+  WICK_DEVICE void for_each_held(Visitor visitor) const {
+    WICK_UNROLL
+    for (uint32_t i = 0; i < cached; ++i) {
+      if (held_ + i < count_) visitor(position(i), bits_as<Loads<width>>(cache_[i]));
+    }
+    if constexpr (has_edges) {
+      if (has_edge_ && held_ == 0) visitor(edge_position_, edge_);
+    }
+  }
+
+  Pack<const T*, Arrays> starts_;
+  uint64_t stride_;
+  Lanes lanes_;
+  uint32_t first_;     ///< The position of this lane's first load.
+  uint32_t count_;     ///< Of its loads.
+  uint32_t held_ = 0;  ///< The first of them that is in the cache.
+  Pack<Bits<sizeof(T) * width>, Arrays> cache_[cached];
+  bool has_edge_ = false;
+  uint64_t edge_position_ = 0;
+  Loads<1> edge_ = {};
+};
+
+/// `Body<T, variant>` for a floating-point dtype.
 template <template <class, Variant> class Body>
 const Kernel& row_kernel(DType dtype, Variant variant) {
   return *with_float(dtype, [variant]<class T>() {
-    return variant == Variant::vector ? &kernel<Body<T, Variant::vector>>() : &kernel<Body<T, Variant::strided>>();
+    constexpr Variant widest = has_vector_kernels(sizeof(T)) ? Variant::vector : Variant::strided;
+    return variant == Variant::vector ? &kernel<Body<T, widest>>() : &kernel<Body<T, Variant::strided>>();
   });
 }
 

@@ -24,17 +24,15 @@ struct Softmax {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const Span span = own_span(args);
-    const Row<T, variant> row({{static_cast<const T*>(args.in) + span.start}}, span.length, args.inner.value,
-                              args.lanes);
-    const auto largest = row.largest();
-    const auto sum = row.sum([&](auto x) { return exp_for<T>(x.at[0] - largest); });
+    Row<T, variant> row({{static_cast<const T*>(args.in) + span.start}}, span.length, args.inner.value, args.lanes);
+    const auto all = row.exponentials();
     T* out = static_cast<T*>(args.out) + span.start;
     if (args.log) {
-      const auto log_sum = log(sum);
-      row.write(out, [&](auto x, uint64_t) { return x.at[0] - largest - log_sum; });
+      const auto log_sum = log(all.sum);
+      row.write(out, [&](auto x, uint64_t) { return x.at[0] - all.largest - log_sum; });
     } else {
-      const auto scale = 1 / sum;
-      row.write(out, [&](auto x, uint64_t) { return exp_for<T>(x.at[0] - largest) * scale; });
+      const auto scale = 1 / all.sum;
+      row.write(out, [&](auto x, uint64_t) { return exp_for<T>(x.at[0] - all.largest) * scale; });
     }
   }
 };
@@ -48,7 +46,7 @@ struct SoftmaxBackward {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const Span span = own_span(args);
-    const Row<T, variant, 2> row(
+    Row<T, variant, 2> row(
         {{static_cast<const T*>(args.in) + span.start, static_cast<const T*>(args.gradient) + span.start}}, span.length,
         args.inner.value, args.lanes);
     T* out = static_cast<T*>(args.out) + span.start;

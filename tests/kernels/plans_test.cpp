@@ -145,9 +145,10 @@ TEST(Plans, ReductionsLoadVectorsAlongEitherDimensionAndFillTheGpu) {
 }
 
 TEST(Plans, ASmallLossIsOneBlock) {
-  EXPECT_EQ(plan_rows({128, 10, 1}, float32, aligned).grid.blocks_x, 1);
-  EXPECT_EQ(plan_rows({4096, 50304, 1}, bfloat16, aligned).variant, Variant::vector);
-  EXPECT_EQ(plan_rows({4096, 50257, 1}, bfloat16, aligned).variant, Variant::strided);
+  EXPECT_EQ(plan_rows({128, 10, 1}, float32, {view({}).data}).grid.blocks_x, 1);
+  EXPECT_EQ(plan_rows({4096, 50304, 1}, bfloat16, {view({}).data}).variant, Variant::vector);
+  EXPECT_EQ(plan_rows({4096, 50257, 1}, bfloat16, {view({}).data}).variant, Variant::vector);
+  EXPECT_EQ(plan_rows({4096, 50257, 1}, bfloat16, {view({}).data}, 1, /*ragged=*/false).variant, Variant::strided);
 }
 
 TEST(Plans, WholeRowsAreGatheredInTheWidestAlignedItems) {
@@ -192,7 +193,7 @@ TEST(Plans, EveryGridIsWithinTheHardwaresLimits) {
             expect_fit(plan_reduce(ReduceOp::argmax, view(out), view({m, n}, {}, dtype), limits).grid, 256);
           }
           for (const Shape& shape : {Shape{m, n, 1}, Shape{1, m, n}}) {
-            expect_fit(plan_rows(shape, dtype, aligned).grid, 1024);
+            expect_fit(plan_rows(shape, dtype, {view({}).data}).grid, 1024);
           }
         }
       }

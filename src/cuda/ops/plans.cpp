@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "src/cuda/launch.h"
+#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -30,8 +31,8 @@ struct Sharing {
 
 /// Gives each job up to `wanted` lanes. If a job's own elements are not `adjacent`, its neighbours' are, so a warp
 /// spreads over as many jobs as it can.
-Sharing share_jobs(int64_t jobs, int64_t wanted, bool adjacent, int64_t most_threads) {
-  const int64_t fewest_jobs = adjacent ? 1 : std::min<int64_t>(power_above(jobs), warp_size);
+Sharing share_jobs(int64_t jobs, int64_t wanted, bool adjacent, int64_t most_threads, int64_t spread = warp_size) {
+  const int64_t fewest_jobs = adjacent ? 1 : std::min<int64_t>(power_above(jobs), spread);
   const int64_t lanes = std::min(power_above(wanted), most_threads / fewest_jobs);
   // What fits in one block gets one, which then has no others to combine its results with.
   const int64_t all = power_above(jobs) * lanes;
@@ -44,7 +45,14 @@ Sharing share_jobs(int64_t jobs, int64_t wanted, bool adjacent, int64_t most_thr
 
 ReduceVariant reduce_variant(const Loop<2>& kept, const Loop<1>& reduced, Elements in) {
   const int row_width = width_of(ReduceVariant::rows, in.item_bytes);
-  if (reduced.rank == 1 && reduced.strides[0][0] == 1 && reduced.sizes[0] >= row_width) return ReduceVariant::rows;
+  if (reduced.strides[0][0] == 1 && reduced.sizes[0] >= row_width) {
+    // Only a single run may start or end between vectors.
+    if (reduced.rank == 1 ||
+        ((reduced.sizes[0] | kept.strides[0][0] * (kept.sizes[0] > 1)) % row_width == 0 &&
+         rows_are_aligned(kept, 0, in, row_width) && rows_are_aligned(reduced, 0, in, row_width))) {
+      return ReduceVariant::rows;
+    }
+  }
   const int width = width_of(ReduceVariant::columns, in.item_bytes);
   const bool columns = kept.strides[0][0] == 1 && kept.sizes[0] % width == 0 && reduced.strides[0][0] % width == 0 &&
                        rows_are_aligned(kept, 0, in, width) && rows_are_aligned(reduced, 0, in, width);
@@ -145,7 +153,7 @@ std::optional<Grid> plan_total(ReduceOp op, const View& out, const View& in, con
   return grid_for(std::min(threads, one_wave(limits) * block_size));
 }
 
-ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits) {
+ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors) {
   const bool positions = op == ReduceOp::argmax || op == ReduceOp::argmin;
   Shape reduced_shape = in.shape;
   for (int dim = 0; dim < in.shape.size(); ++dim) {
@@ -155,16 +163,20 @@ ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const Devic
   const auto reduced = plan_loop<1>(reduced_shape, {&in.strides}, positions ? LoopOrder::row_major : LoopOrder::memory);
 
   const size_t item_bytes = element_size(in.dtype);
-  const ReduceVariant variant = reduce_variant(kept, reduced, {address_of(in.data), item_bytes});
+  const ReduceVariant variant = vectors && kernels::has_vector_kernels(item_bytes)
+                                    ? reduce_variant(kept, reduced, {address_of(in.data), item_bytes})
+                                    : ReduceVariant::strided;
   const bool columns = variant == ReduceVariant::columns;
   const int width = width_of(variant, item_bytes);
   const int64_t jobs = kept.count() / (columns ? width : 1);
   const int64_t batches = divide_up(reduced.count(), kernels::reduce_batch * (columns ? 1 : width));
-  const bool adjacent = variant == ReduceVariant::rows || (!columns && reduced.strides[0][0] < kept.strides[0][0]);
-  auto [lanes, grid] = share_jobs(jobs, batches, adjacent, block_size);
+  const bool adjacent =
+      variant == ReduceVariant::rows || (!columns && (jobs == 1 || reduced.strides[0][0] < kept.strides[0][0]));
+  auto [lanes, grid] = share_jobs(jobs, divide_up(batches, jobs > 16 * one_wave(limits) ? tune("BATCHES", 1) : 1),
+                                  adjacent, block_size, tune("SPREAD", 32));
 
   // Too few jobs to fill the GPU are split, so long as each lane keeps two batches and merges at most 32 results.
-  const int64_t room = std::min<int64_t>(one_wave(limits), Launch::counter_count) / grid.blocks_x;
+  const int64_t room = std::min<int64_t>(tune("WAVES", 1) * one_wave(limits), Launch::counter_count) / grid.blocks_x;
   const int64_t count = lanes.count();
   grid.blocks_y = std::max<int64_t>(1, std::min({room, batches / (2 * count), 32 * count}));
 
@@ -187,13 +199,27 @@ int64_t plan_scan_segment(const Shape& shape, const DeviceLimits& limits) {
   return fills_gpu || shape[1] <= 2 * segment ? shape[1] : segment;
 }
 
-RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses, int inputs) {
+RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const void*> arrays, int inputs, bool ragged) {
   const size_t item_bytes = element_size(dtype);
-  const bool adjacent = shape[2] == 1;
-  const bool aligned = (addresses | shape[1] * item_bytes) % vector_bytes == 0;
-  const Variant variant = adjacent && aligned ? Variant::vector : Variant::strided;
-  const int64_t wanted = divide_up(shape[1], kernels::row_cache / inputs * width_of(variant, item_bytes));
-  const auto [lanes, grid] = share_jobs(shape[0] * shape[2], wanted, adjacent, kernels::row_block_limit);
+  const uintptr_t first = address_of(*arrays.begin());
+  uintptr_t differences = 0;
+  for (const void* array : arrays) differences |= array != nullptr ? address_of(array) ^ first : 0;
+  const bool adjacent = shape[2] == 1, aligned = (first | shape[1] * item_bytes) % vector_bytes == 0;
+  // The ends of a ragged row need a lane for each element.
+  const int64_t width = width_of(Variant::vector, item_bytes), edge_lanes = 2 * width;
+  const bool vector = adjacent && kernels::has_vector_kernels(item_bytes) && differences % vector_bytes == 0 &&
+                      (aligned || (ragged && shape[1] >= edge_lanes * width));
+  const Variant variant = vector ? Variant::vector : Variant::strided;
+
+  // Lanes fill their caches, but enough of them share a short row to read whole sectors, and to keep a small problem's
+  // threads short.
+  const int64_t jobs = shape[0] * shape[2], loads = shape[1] / (vector ? width : 1);
+  const int64_t fewest = vector && !aligned ? edge_lanes : adjacent ? tune("FEWEST", 4) * (vector ? 1 : 2) : 1;
+  const int64_t cached = jobs * loads < (1 << 17) ? 4 : tune("CACHED", kernels::row_cache);
+  const int64_t wanted =
+      std::max(divide_up(loads, cached / inputs), std::min(fewest, divide_up(loads, vector && !aligned ? 1 : 2)));
+  const auto [lanes, grid] = share_jobs(jobs, std::max(wanted, vector && !aligned ? edge_lanes : 1), adjacent,
+                                        tune("ROW_THREADS", kernels::row_block_limit), tune("ROW_SPREAD", 32));
   return {variant, lanes, grid};
 }
 

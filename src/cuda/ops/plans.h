@@ -12,6 +12,8 @@
 
 namespace wick::detail {
 
+class Launch;
+
 struct TransposePlan {
   Grid grid;
   kernels::TransposeArguments arguments;
@@ -31,9 +33,13 @@ struct ReducePlan {
   Grid grid;
   size_t partial_bytes;  ///< 0 unless y blocks split the jobs.
   kernels::ReduceArguments arguments;
+
+  /// The arguments with their input, and with scratch memory if the jobs are split.
+  kernels::ReduceArguments bound(Launch& launch, const View& in) const;
 };
 
-ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits);
+/// Without `vectors`, the variant is `strided`.
+ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors = true);
 
 /// The length of the segments that a scan of [outer, length, inner] is cut into; `length` if it is not cut.
 int64_t plan_scan_segment(const Shape& shape, const DeviceLimits& limits);
@@ -44,8 +50,10 @@ struct RowPlan {
   Grid grid;
 };
 
-/// For passes along the middle of contiguous [outer, length, inner] arrays. `addresses` is the bitwise or of theirs.
-RowPlan plan_rows(const Shape& shape, DType dtype, uintptr_t addresses, int inputs = 1);
+/// For passes along the middle of contiguous [outer, length, inner] arrays at those addresses, of which null ones do
+/// not count. Vectors serve misaligned rows only if the kernel takes `ragged` ones.
+RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const void*> arrays, int inputs = 1,
+                  bool ragged = true);
 
 struct IndexPlan {
   size_t item_bytes;

@@ -1,5 +1,7 @@
 // The families that combine elements along a dimension.
 
+#include <bit>
+
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/plans.h"
@@ -20,7 +22,30 @@ void run_total(Launch& launch, const Grid& grid, bool mean, const View& out, con
   launch.run(launch.kernels().total(), grid, arguments);
 }
 
-/// A long scan takes three steps: the total of each segment, a scan of those in place, and the segments' own scans.
+void run_row_scan(Launch& launch, const View& out, const View& in) {
+  const int64_t rows = in.shape[0], length = in.shape[1], tiles = divide_up(length, kernels::scan_tile);
+  const auto wanted =
+      static_cast<uint64_t>(std::min<int64_t>(divide_up(length, kernels::scan_items), kernels::block_size));
+  kernels::RowScanArguments arguments{};
+  arguments.out = out.data;
+  arguments.in = in.data;
+  arguments.rows = rows;
+  arguments.length = length;
+  arguments.tiles = kernels::Divisor<uint32_t>::of(tiles);
+  arguments.lanes.count_log2 = std::bit_width(wanted - 1);
+  const Grid grid = grid_for(rows * tiles * arguments.lanes.count());
+  if (tiles > 1) {
+    const int64_t words = (rows * tiles + 1) * 2;
+    arguments.sums = static_cast<kernels::TileSum*>(launch.scratch(words * sizeof(int64_t)));
+    arguments.counter = reinterpret_cast<uint32_t*>(arguments.sums + rows * tiles);
+    launch.run(launch.kernels().fill(), grid_for(words / 2),
+               kernels::FillArguments{reinterpret_cast<std::byte*>(arguments.sums), words * sizeof(int64_t), 0});
+  }
+  launch.run(launch.kernels().row_scan(in.dtype), grid, arguments);
+}
+
+/// A long scan down columns takes three steps: the total of each segment, a scan of those in place, and the segments'
+/// own scans.
 void run_scan(Launch& launch, DType dtype, const Shape& shape, void* out, const void* in) {
   const int64_t segment = plan_scan_segment(shape, launch.limits());
   const Shape totals_shape{shape[0], divide_up(shape[1], segment), shape[2]};
@@ -46,8 +71,7 @@ void run_scan(Launch& launch, DType dtype, const Shape& shape, void* out, const 
 
 /// Forward if there is no `gradient`.
 void run_softmax(const View& out, const View& in, const View& gradient, bool log) {
-  const uintptr_t addresses = address_of(out.data) | address_of(in.data) | address_of(gradient.data);
-  const RowPlan plan = plan_rows(in.shape, in.dtype, addresses, gradient ? 2 : 1);
+  const RowPlan plan = plan_rows(in.shape, in.dtype, {in.data, out.data, gradient.data}, gradient ? 2 : 1);
   const kernels::SoftmaxArguments arguments{.out = out.data,
                                             .in = in.data,
                                             .gradient = gradient.data,
@@ -66,8 +90,8 @@ void run_softmax(const View& out, const View& in, const View& gradient, bool log
 
 void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem, bool backward) {
   const View& logits = problem.logits;
-  const RowPlan plan = plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype,
-                                 address_of(logits.data) | (backward ? address_of(out.data) : 0));
+  const RowPlan plan =
+      plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype, {logits.data, backward ? out.data : nullptr});
   kernels::CrossEntropyArguments arguments{};
   arguments.out = out.data;
   arguments.logits = logits.data;
@@ -101,6 +125,16 @@ void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy
 
 }  // namespace
 
+kernels::ReduceArguments ReducePlan::bound(Launch& launch, const View& in) const {
+  kernels::ReduceArguments result = arguments;
+  result.in = in.data;
+  if (partial_bytes > 0) {
+    result.partials = launch.scratch(partial_bytes);
+    result.counters = launch.counters();
+  }
+  return result;
+}
+
 void CudaBackend::reduce(ReduceOp op, const View& out, const View& in) {
   Launch launch(out.device());
   launch.writes(out);
@@ -109,21 +143,20 @@ void CudaBackend::reduce(ReduceOp op, const View& out, const View& in) {
     return run_total(launch, *grid, op == ReduceOp::mean, out, in);
   }
 
-  ReducePlan plan = plan_reduce(op, out, in, launch.limits());
-  plan.arguments.out = out.data;
-  plan.arguments.in = in.data;
-  if (plan.partial_bytes > 0) {
-    plan.arguments.partials = launch.scratch(plan.partial_bytes);
-    plan.arguments.counters = launch.counters();
-  }
-  const auto lookup = op == ReduceOp::sum || op == ReduceOp::mean ? launch.kernels().sum : launch.kernels().extreme;
-  launch.run(lookup(in.dtype, plan.variant), plan.grid, plan.arguments);
+  const ReducePlan plan = plan_reduce(op, out, in, launch.limits());
+  kernels::ReduceArguments arguments = plan.bound(launch, in);
+  arguments.out = out.data;
+  const KernelLibrary& library = launch.kernels();
+  const bool sums = op == ReduceOp::sum || op == ReduceOp::mean;
+  const auto lookup = sums ? library.sum : op == ReduceOp::prod ? library.product : library.extreme;
+  launch.run(lookup(in.dtype, plan.variant), plan.grid, arguments);
 }
 
 void CudaBackend::scan(const View& out, const View& in) {
   Launch launch(out.device());
   launch.writes(out);
   launch.reads(in);
+  if (in.shape[2] == 1) return run_row_scan(launch, out, in);
   run_scan(launch, in.dtype, in.shape, out.data, in.data);
 }
 

@@ -1,9 +1,12 @@
 // Softmax, normalisation and dropout.
 
+#include <limits>
+
 #include <wick/ops.h>
 
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/problems/norm.h"
 #include "src/tensor/random.h"
 #include "src/tensor/write.h"
 
@@ -13,10 +16,27 @@ using namespace detail;
 
 namespace {
 
+using Pass = Normalization::Pass;
+
+DType wide_dtype(const Tensor& input) { return input.dtype() == float64 ? float64 : float32; }
+
+/// Whether a GPU would give only a few blocks to the lines of [outer, length, inner], and each a long task. Reductions
+/// and elementwise ops are then faster, since they share every line out.
+bool has_few_long_lines(const Tensor& input, const Shape& lines) {
+  constexpr int64_t lines_per_warp = 32, few = 16, long_task = 1 << 18;
+  const int64_t blocks = lines[2] == 1 ? lines[0] : (lines[0] * lines[2] + lines_per_warp - 1) / lines_per_warp;
+  return input.device().is_cuda() && blocks < few && input.numel() > blocks * long_task;
+}
+
 Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
   const TensorImpl& self = impl(input);
   const Shape rows = around_dim(self.shape, wrap_dim(dim, self.shape));
   check_floating_point(self);
+  if (has_few_long_lines(input, rows)) {
+    const Tensor x = input.to(wide_dtype(input)), shifted = x - amax(x.detach(), dim, true);
+    const Tensor terms = exp(shifted), total = sum(terms, dim, true);
+    return (log ? shifted - wick::log(total) : terms / total).to(self.dtype);
+  }
   Tensor result = allocate(self.shape, self.dtype, self.device());
   if (self.numel != 0) {
     backend(self.device()).softmax(reshaped(view_of(result), rows), reshaped(reading(packed(input)), rows), log);
@@ -30,6 +50,225 @@ Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
                           reshaped(reading(*y), rows), log);
   });
   return result;
+}
+
+/// A weight, bias or running statistic may be undefined, and may be float32 beside a 16-bit input.
+void check_parameter(const char* name, const Tensor& parameter, const Tensor& input, const char* role,
+                     const Shape& shape) {
+  if (!parameter.defined()) return;
+  WICK_CHECK(parameter.shape() == shape, shape, name, " ", parameter.shape(), " differs from ", role, " ", shape,
+             ", for an input of shape ", input.shape());
+  check_same_device(impl(input), impl(parameter));
+  if (parameter.dtype() != wide_dtype(input)) check_same_dtype(impl(input), impl(parameter));
+}
+
+// These three pass on an operand that was left out.
+Tensor packed_if_defined(const Tensor& tensor) { return tensor.defined() ? packed(tensor) : Tensor(); }
+View read_if_defined(const Tensor& tensor) { return tensor.defined() ? reading(tensor) : View{}; }
+View write_if_defined(const Tensor& tensor) { return tensor.defined() ? writing(tensor) : View{}; }
+
+/// Room for the statistics that a backward pass needs.
+Tensor allocate_saved(const Tensor& input, int64_t sets) {
+  return allocate({sets, 4}, wide_dtype(input), input.device());
+}
+
+/// The result for an empty input, whose parameters get gradients of zero.
+Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias, const Shape& parameter_shape) {
+  Tensor result = allocate(input.shape(), input.dtype(), input.device());
+  if (!tracks(input, weight, bias)) return result;
+  attach(result, {&input, &weight, &bias}, [parameter_shape](const Tensor& g, InputGradients in) {
+    in[0].value = g;
+    for (const int i : {1, 2}) in[i].value = filled(parameter_shape, 0, g.dtype(), g.device());
+  });
+  return result;
+}
+
+Tensor normalize_few_long_rows(const Tensor& input, const Shape& rows, const Tensor& weight, const Tensor& bias,
+                               double eps, bool centred) {
+  Tensor x = input.to(wide_dtype(input)).reshape(rows);
+  // The second round takes off what the first mean lost to rounding.
+  for (int round = 0; centred && round < 2; ++round) x = x - mean(x, 1, true);
+  x = (x * rsqrt(mean(square(x), 1, true) + eps)).reshape(input.shape());
+  if (weight.defined()) x = x * weight;
+  return (bias.defined() ? x + bias : x).to(input.dtype());
+}
+
+/// Layer norm or, if not `centred`, RMS norm.
+Tensor normalize_rows(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
+                      double eps, bool centred) {
+  const TensorImpl& self = impl(input);
+  const int rank = self.shape.size(), first = rank - normalized_shape.size();
+  WICK_CHECK(first >= 0 && first < rank && sub_shape(self.shape, first, rank) == normalized_shape, shape,
+             "normalized_shape ", normalized_shape, " must be one or more of the last sizes of shape ", self.shape);
+  check_floating_point(self);
+  check_parameter("weight", weight, input, "normalized_shape", normalized_shape);
+  check_parameter("bias", bias, input, "normalized_shape", normalized_shape);
+  if (self.numel == 0) return normalize_nothing(input, weight, bias, normalized_shape);
+  const int64_t length = product(normalized_shape);
+  const Shape rows{self.numel / length, length};
+  if (has_few_long_lines(input, {rows[0], length, 1}))
+    return normalize_few_long_rows(input, rows, weight, bias, eps, centred);
+
+  const Tensor x = packed(input), w = packed_if_defined(weight), b = packed_if_defined(bias);
+  const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, rows[0]) : Tensor();
+  Tensor result = allocate(self.shape, self.dtype, self.device());
+  backend(self.device())
+      .normalize({.pass = Pass::rows,
+                  .in = reshaped(reading(x), rows),
+                  .out = view_of(result),
+                  .weight = read_if_defined(w),
+                  .bias = read_if_defined(b),
+                  .saved = write_if_defined(saved),
+                  .eps = eps,
+                  .centred = centred});
+  if (!saved.defined()) return result;
+  attach(result, {&input, &weight, &bias},
+         [x = Saved(x), w = Saved(w), saved, rows, normalized_shape, centred](const Tensor& g, InputGradients in) {
+           if (in[0].wanted) in[0].value = allocate(g.shape(), g.dtype(), g.device());
+           if (in[1].wanted || in[2].wanted) {
+             for (const int i : {1, 2}) in[i].value = allocate(normalized_shape, saved.dtype(), g.device());
+           }
+           const Tensor gradient = packed(g);
+           backend(g.device())
+               .normalize({.pass = Pass::rows_backward,
+                           .in = reshaped(reading(*x), rows),
+                           .out = write_if_defined(in[0].value),
+                           .gradient = reading(gradient),
+                           .weight = read_if_defined(*w),
+                           .saved = view_of(saved),
+                           .gradient_sum = write_if_defined(in[2].value),
+                           .product_sum = write_if_defined(in[1].value),
+                           .centred = centred});
+         });
+  return result;
+}
+
+/// How a [batch, channels, ...] tensor is given to the kernels: in its own layout if that is channels-last, and else
+/// contiguous.
+struct ChannelLayout {
+  /// Sets stay within one entry of the batch unless they `span_batch`.
+  ChannelLayout(const TensorImpl& input, int64_t channels_per_set, bool span_batch) : group_size(channels_per_set) {
+    const int64_t batch = input.shape[0], channels = input.shape[1], places = input.numel / (batch * channels);
+    Shape moved = input.shape;
+    moved.erase(1);
+    moved.push_back(channels);
+    strides = contiguous_strides(moved);
+    strides.erase(strides.size() - 1);
+    strides.insert(1, 1);
+    const bool last = holds(input);
+    if (!last) strides = contiguous_strides(input.shape);
+    shape = {span_batch ? 1 : batch, (span_batch ? batch : 1) * (last ? places : 1), channels, last ? 1 : places};
+  }
+
+  bool holds(const TensorImpl& tensor) const {
+    for (int dim = 0; dim < strides.size(); ++dim) {
+      if (tensor.shape[dim] != 1 && tensor.strides[dim] != strides[dim]) return false;
+    }
+    return true;
+  }
+  Tensor allocate_like(const Tensor& tensor) const {
+    Tensor result = allocate(tensor.shape(), tensor.dtype(), tensor.device());
+    impl(result).strides = strides;
+    return result;
+  }
+  Tensor arranged(const Tensor& tensor) const {
+    if (holds(impl(tensor))) return tensor;
+    Tensor copy = allocate_like(tensor);
+    write_elements(copy, tensor);
+    return copy;
+  }
+  int64_t groups() const { return shape[2] / group_size; }
+
+  int64_t group_size;
+  Shape strides;
+  Shape shape;  ///< [batch, outer, channels, inner], as `Normalization` has it.
+};
+
+struct Statistics {
+  Tensor mean, variance;
+};
+
+Statistics channel_statistics(const Tensor& x, const ChannelLayout& layout) {
+  const Shape& shape = layout.shape;
+  const Shape kept{shape[0], 1, layout.groups(), 1, 1};
+  Statistics result{allocate(kept, float64, x.device()), allocate(kept, float64, x.device())};
+  backend(x.device())
+      .moments({.in = reshaped(reading(x), {shape[0], shape[1], layout.groups(), layout.group_size, shape[3]}),
+                .spread = view_of(result.variance),
+                .mean = view_of(result.mean),
+                .divisor = static_cast<double>(shape[1] * layout.group_size * shape[3])});
+  return result;
+}
+
+/// `trains` says that the statistics came from the input.
+void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, const Tensor& weight, const Tensor& saved,
+                       const ChannelLayout& layout, bool trains) {
+  const Tensor gradient = layout.arranged(g);
+  Normalization problem{.pass = Pass::channel_sums,
+                        .in = reshaped(reading(x), layout.shape),
+                        .gradient = reading(gradient),
+                        .weight = read_if_defined(weight),
+                        .saved = view_of(saved),
+                        .group_size = layout.group_size};
+  Tensor sums[2];  // For the weight, then the bias.
+  const int64_t batch = layout.shape[0], channels = layout.shape[2];
+  if (trains || in[1].wanted || in[2].wanted) {
+    // The engine adds up the batch.
+    for (const int i : {0, 1})
+      in[i + 1].value = sums[i] =
+          allocate(batch > 1 ? Shape{batch, channels} : Shape{channels}, saved.dtype(), g.device());
+    problem.product_sum = view_of(sums[0]);
+    problem.gradient_sum = view_of(sums[1]);
+    backend(g.device()).normalize(problem);
+  }
+  if (!in[0].wanted) return;
+
+  for (Tensor& each : sums) {
+    if (!trains) each = Tensor();
+    if (layout.group_size > 1)
+      each = sum((weight.defined() ? each * weight : each).reshape({-1, layout.group_size}), 1);
+  }
+  in[0].value = layout.allocate_like(g);
+  problem.pass = Pass::channels_backward;
+  problem.out = view_of(in[0].value);
+  problem.product_sum = read_if_defined(sums[0]);
+  problem.gradient_sum = read_if_defined(sums[1]);
+  backend(g.device()).normalize(problem);
+}
+
+/// `problem` has its `eps`, and any running statistics. Without `given` statistics, it takes the input's own.
+Tensor normalize_channels(Normalization problem, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                          const ChannelLayout& layout, const Statistics& given = {}) {
+  const Tensor x = layout.arranged(input), w = packed_if_defined(weight), b = packed_if_defined(bias);
+  const bool trains = !given.mean.defined();
+  const Statistics statistics = trains ? channel_statistics(x, layout) : given;
+  const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, statistics.mean.numel()) : Tensor();
+  Tensor result = layout.allocate_like(input);
+  problem.in = reshaped(reading(x), layout.shape);
+  problem.out = view_of(result);
+  problem.weight = read_if_defined(w);
+  problem.bias = read_if_defined(b);
+  problem.saved = write_if_defined(saved);
+  problem.group_size = layout.group_size;
+  problem.mean = reading(statistics.mean);
+  problem.variance = reading(statistics.variance);
+  backend(input.device()).normalize(problem);
+  if (!saved.defined()) return result;
+  attach(result, {&input, &weight, &bias},
+         [x = Saved(x), w = Saved(w), saved, layout, trains](const Tensor& g, InputGradients in) {
+           channel_gradients(g, in, *x, *w, saved, layout, trains);
+         });
+  return result;
+}
+
+/// The shape of a parameter that has an element for each channel.
+Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  WICK_CHECK(input.dim() >= 2, shape, "the input has shape ", input.shape(), ", but must be [batch, channels, ...]");
+  check_floating_point(impl(input));
+  const Shape channels{input.size(1)};
+  check_parameter("weight", weight, input, "the channels", channels);
+  check_parameter("bias", bias, input, "the channels", channels);
+  return channels;
 }
 
 }  // namespace
@@ -47,28 +286,55 @@ Tensor log_softmax(const Tensor& input, int64_t dim) {
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Call call("layer_norm");
-  const TensorImpl& self = impl(input);
-  const int rank = self.shape.size(), first = rank - normalized_shape.size();
-  WICK_CHECK(first >= 0 && first < rank && sub_shape(self.shape, first, rank) == normalized_shape, shape,
-             "normalized_shape ", normalized_shape, " must be one or more of the last sizes of shape ", self.shape);
-  check_floating_point(self);
-  const DType wide = promote_types(self.dtype, float32);
-  for (const Tensor* parameter : {&weight, &bias}) {
-    if (!parameter->defined()) continue;
-    WICK_CHECK(parameter->shape() == normalized_shape, shape, parameter == &weight ? "weight " : "bias ",
-               parameter->shape(), " differs from normalized_shape ", normalized_shape);
-    check_same_device(self, impl(*parameter));
-    if (parameter->dtype() != wide) check_same_dtype(self, impl(*parameter));
-  }
+  return normalize_rows(input, normalized_shape, weight, bias, eps, /*centred=*/true);
+}
 
-  Dims dims;
-  for (int dim = first; dim < rank; ++dim) dims.push_back(dim);
-  const Tensor x = input.to(wide);
-  const Tensor centred = x - mean(x, dims, true);
-  Tensor result = centred * rsqrt(mean(square(centred), dims, true) + eps);
-  if (weight.defined()) result = result * weight;
-  if (bias.defined()) result = result + bias;
-  return result.to(self.dtype);
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, std::optional<double> eps) {
+  const Call call("rms_norm");
+  const double smallest =
+      input.dtype() == float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  return normalize_rows(input, normalized_shape, weight, {}, eps.value_or(smallest), /*centred=*/false);
+}
+
+Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
+  const Call call("group_norm");
+  const Shape channels = checked_channels(input, weight, bias);
+  WICK_CHECK(num_groups > 0 && channels[0] % num_groups == 0, shape, "num_groups is ", num_groups,
+             ", but must be positive and divide the ", channels[0], " channels of shape ", input.shape());
+  if (input.numel() == 0) return normalize_nothing(input, weight, bias, channels);
+  return normalize_channels({.pass = Pass::channels, .eps = eps}, input, weight, bias,
+                            ChannelLayout(impl(input), channels[0] / num_groups, /*span_batch=*/false));
+}
+
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                  const Tensor& bias, bool training, double momentum, double eps) {
+  const Call call("batch_norm");
+  if (input.dim() == 1 && input.numel() == 0) return input.clone();  // As in PyTorch.
+  const Shape channels = checked_channels(input, weight, bias);
+  check_parameter("running_mean", running_mean, input, "the channels", channels);
+  check_parameter("running_var", running_var, input, "the channels", channels);
+  const bool runs = running_mean.defined();
+  WICK_CHECK(runs == running_var.defined() && (runs || training), value,
+             "give both running_mean and running_var or, when training, neither");
+  if (input.numel() == 0) return normalize_nothing(input, weight, bias, channels);
+  WICK_CHECK(!training || input.numel() > channels[0], shape, "shape ", input.shape(),
+             " has one value per channel, too few to train on; use a larger batch, or evaluation mode");
+
+  const ChannelLayout layout(impl(input), 1, /*span_batch=*/true);
+  const Statistics running{packed_if_defined(running_mean), packed_if_defined(running_var)};
+  Normalization problem{.pass = Pass::channels, .eps = eps, .momentum = momentum};
+  if (!training || !runs) return normalize_channels(problem, input, weight, bias, layout, running);
+
+  check_writable(running_mean);
+  check_writable(running_var);
+  problem.running_mean = writing(running.mean);
+  problem.running_var = writing(running.variance);
+  Tensor result = normalize_channels(problem, input, weight, bias, layout);
+  for (const auto& [target, updated] : {std::pair{&running_mean, &running.mean}, {&running_var, &running.variance}}) {
+    if (!target->is_same(*updated)) write_elements(*target, *updated);
+    note_written(*target);
+  }
+  return result;
 }
 
 Tensor dropout(const Tensor& input, double p, bool training) {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include <wick/create.h>
 #include <wick/ops.h>
 
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/problems/norm.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -40,13 +40,17 @@ struct Plan {
   int empty_dim = -1;  ///< A reduced dimension of size 0, if there is one.
 };
 
+[[noreturn]] void refuse_empty(const Plan& plan, const Shape& shape) {
+  fail(ErrorKind::shape, "dim ", plan.empty_dim, " of shape ", shape,
+       " has size 0, so there is no element to choose; check for an empty tensor first");
+}
+
 /// `of_nothing` is the result over no elements, for ops that have one.
 Tensor reduce(ReduceOp op, const Tensor& input, const Plan& plan, DType dtype, std::optional<Scalar> of_nothing = {}) {
   const TensorImpl& self = impl(input);
   if (plan.count == 0) {
     if (of_nothing) return filled(plan.result, *of_nothing, dtype, self.device());
-    fail(ErrorKind::shape, "dim ", plan.empty_dim, " of shape ", self.shape,
-         " has size 0, so there is no element to choose; check for an empty tensor first");
+    refuse_empty(plan, self.shape);
   }
   Tensor result = allocate(plan.result, dtype, self.device());
   if (self.numel != 0) {
@@ -84,20 +88,42 @@ Tensor truth(ReduceOp op, const Tensor& input, const Dims& dims, bool keepdim) {
   return input.dtype() == uint8 ? result.to(uint8) : result;  // As in PyTorch.
 }
 
-/// In two passes, and in float32 or wider.
-Tensor wide_variance(const Tensor& input, const Dims& dims, int64_t correction, bool keepdim) {
-  check_floating_point(impl(input));
-  const Plan plan(input.shape(), dims, keepdim);
-  const Tensor x = input.to(promote_types(input.dtype(), float32));
-  // The deviations sum to zero, so no gradient would flow through the mean.
-  const Tensor deviations = x - mean(x.detach(), dims, true);
-  const double freedom = static_cast<double>(plan.count) - static_cast<double>(correction);
-  return sum(square(deviations), dims, keepdim) / std::max(freedom, 0.0);
+/// With no history, and in float32 or wider.
+Tensor widened(const Tensor& input) { return input.detach().to(input.dtype() == float64 ? float64 : float32); }
+
+/// Completes `problem`, and gives its spread. `mean` may be undefined.
+Tensor moments(Moments problem, const Tensor& input, const Plan& plan, const Tensor& mean = {}) {
+  const TensorImpl& self = impl(input);
+  if (self.numel == 0) return filled(plan.result, problem.centred ? NAN : 0, self.dtype, self.device());
+  Tensor result = allocate(plan.result, self.dtype, self.device());
+  problem.in = reading(input);
+  problem.spread = reshaped(view_of(result), plan.kept);
+  if (mean.defined()) problem.mean = view_of(mean);
+  backend(self.device()).moments(problem);
+  return result;
 }
 
-Tensor reversed(const Tensor& input, int dim) {
-  return input.dim() == 0 ? input : index_select(input, dim, arange(input.size(dim) - 1, -1, -1, input.device()));
+/// The variance, or its square root.
+Tensor spread(const Tensor& input, const Dims& dims, int64_t correction, bool keepdim, bool root) {
+  check_floating_point(impl(input));
+  const Plan plan(input.shape(), dims, keepdim);
+  const double freedom = std::max(static_cast<double>(plan.count) - static_cast<double>(correction), 0.0);
+  const Tensor mean = tracks(input) ? allocate(plan.kept, float64, input.device()) : Tensor();
+  Tensor result = moments({.divisor = freedom, .root = root}, input, plan, mean);
+  if (!mean.defined()) return result;
+  attach(result, {&input},
+         [x = Saved(input), y = saved_if(root, result), mean, freedom, root](const Tensor& g, InputGradients in) {
+           // Equal elements get a gradient of 0, where that of a plain square root would be NaN.
+           const Tensor slope = root ? where(*y == 0, 0, widened(g) / *y) : 2 * widened(g);
+           const Tensor centre = mean.to(slope.dtype());
+           in[0].value = widened(*x) - centre;
+           in[0].value -= (mean - centre).to(slope.dtype());
+           in[0].value *= slope.reshape(mean.shape()) / freedom;
+         });
+  return result;
 }
+
+Tensor reversed(const Tensor& input, int dim) { return input.dim() == 0 ? input : flip(input, dim); }
 
 }  // namespace
 
@@ -115,6 +141,64 @@ Tensor mean(const Tensor& input, const Dims& dims, bool keepdim) {
   const Plan plan(input.shape(), dims, keepdim);
   Tensor result = reduce(ReduceOp::mean, input, plan, input.dtype(), NAN);
   record_sum(result, input, plan, plan.count);
+  return result;
+}
+
+Tensor prod(const Tensor& input, const Dims& dims, bool keepdim) {
+  const Call call("prod");
+  const Plan plan(impl(input).shape, dims, keepdim);
+  const Tensor factors = is_floating_point(input.dtype()) ? widened(input) : input.to(int64);
+  Tensor result = reduce(ReduceOp::prod, factors, plan, factors.dtype(), 1).to(dtype_of_sum(input.dtype()));
+  if (!tracks(input)) return result;
+  attach(result, {&input}, [x = Saved(input), kept = plan.kept, dims](const Tensor& g, InputGradients in) {
+    // An element's gradient is the product of the others, which is 0 if any of those is.
+    const Tensor is_zero = *x == 0, nonzero = where(is_zero, 1, widened(*x));
+    in[0].value = where(sum(is_zero, dims, true) == is_zero, prod(nonzero, dims, true) / nonzero, 0) * g.reshape(kept);
+  });
+  return result;
+}
+
+Tensor logsumexp(const Tensor& input, const Dims& dims, bool keepdim) {
+  const Call call("logsumexp");
+  const Plan plan(impl(input).shape, dims, keepdim);
+  const Tensor x = widened(input);
+  Tensor shift = plan.count == 0 ? filled(plan.kept, 0, x.dtype(), x.device()) : amax(x, dims, true);
+  shift = where(abs(shift) == HUGE_VAL, 0, shift);
+  const Tensor total = sum(exp(x - shift), dims, true);
+  const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : float32;
+  Tensor result = (log(total) + shift).to(dtype).reshape(plan.result).detach();
+  if (!tracks(input)) return result;
+  attach(result, {&input}, [x = Saved(input), shift, total](const Tensor& g, InputGradients in) {
+    in[0].value = exp(widened(*x) - shift) * (g.reshape(total.shape()) / total);
+  });
+  return result;
+}
+
+Tensor vector_norm(const Tensor& input, double ord, const Dims& dims, bool keepdim) {
+  const Call call("vector_norm");
+  check_floating_point(impl(input));
+  const Plan plan(input.shape(), dims, keepdim);
+  if (ord == 1) return sum(abs(input), dims, keepdim);
+  if (std::isinf(ord)) return (ord > 0 ? amax : amin)(abs(input), dims, keepdim);
+  if (ord < 0 && plan.count == 0) refuse_empty(plan, input.shape());
+
+  Tensor result = ord == 2   ? moments({.centred = false, .root = true}, input, plan)
+                  : ord == 0 ? sum(input != 0, dims, keepdim)
+                             : pow(sum(pow(abs(widened(input)), ord), dims, keepdim), 1 / ord);
+  result = result.to(input.dtype());
+  if (!tracks(input)) return result;
+  attach(result, {&input},
+         [x = Saved(input), y = Saved(result), kept = plan.kept, ord](const Tensor& g, InputGradients in) {
+           const Tensor values = widened(*x), norm = widened(*y).reshape(kept), incoming = g.reshape(kept);
+           if (ord == 0) {
+             in[0].value = filled(values.shape(), 0, g.dtype(), g.device());
+           } else if (ord == 2) {
+             in[0].value = values * where(norm == 0, 0, incoming / norm);
+           } else {
+             in[0].value =
+                 where(values == 0, 0, sign(values) * pow(abs(values) / norm, ord - 1)) * where(norm == 0, 0, incoming);
+           }
+         });
   return result;
 }
 
@@ -150,19 +234,12 @@ Tensor all(const Tensor& input, const Dims& dims, bool keepdim) {
 
 Tensor var(const Tensor& input, const Dims& dims, int64_t correction, bool keepdim) {
   const Call call("var");
-  return wide_variance(input, dims, correction, keepdim).to(input.dtype());
+  return spread(input, dims, correction, keepdim, /*root=*/false);
 }
 
 Tensor stddev(const Tensor& input, const Dims& dims, int64_t correction, bool keepdim) {
   const Call call("stddev");
-  const Tensor variance = wide_variance(input, dims, correction, keepdim);
-  const Tensor root = sqrt(variance.detach());
-  if (tracks(variance)) {
-    // Equal elements get a gradient of 0, where that of a plain square root would be NaN.
-    attach(root, {&variance},
-           [y = Saved(root)](const Tensor& g, InputGradients in) { in[0].value = where(*y == 0, 0, g / (2 * *y)); });
-  }
-  return root.to(input.dtype());
+  return spread(input, dims, correction, keepdim, /*root=*/true);
 }
 
 Tensor cumsum(const Tensor& input, int64_t dim) {

@@ -1,0 +1,105 @@
+// The reductions behind variances and the gradients of normalisations.
+
+#include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/reduce.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+namespace {
+
+struct TwoSums : ReducerBase {
+  struct Result {
+    double plain;
+    double products;
+  };
+  WICK_DEVICE static Result nothing() { return {}; }
+  WICK_DEVICE static Result merge(Result a, Result b) { return {a.plain + b.plain, a.products + b.products}; }
+};
+
+/// The sums of the deviations from a result's first element, and of their squares. A batch takes them from its own
+/// first element, so that an outlier at the front costs floats no accuracy.
+template <class T>
+struct Deviations : TwoSums {
+  using Arguments = MomentsArguments;
+  static constexpr const char* name = "moments";
+  using Value = Compute<T>;
+
+  struct Batch {
+    Value pivot, sum, squares, count;
+  };
+
+  double pivot;
+
+  WICK_DEVICE void start(const Arguments& args, const T* first, uint64_t /*offset*/) {
+    pivot = args.spreads.centred ? widen(*first) : 0;
+  }
+
+  WICK_DEVICE static void take(const Arguments& args, Batch& batch, T element, uint32_t slot) {
+    if (slot == 0 && args.spreads.centred) batch.pivot = widen(element);
+    const Value deviation = widen(element) - batch.pivot;
+    batch.sum += deviation;
+    batch.squares += deviation * deviation;
+    batch.count = static_cast<Value>(slot + 1);
+  }
+
+  template <class PositionOf>
+  WICK_DEVICE Result finish(const Batch& batch, PositionOf) const {
+    const double offset = batch.pivot - pivot, own = batch.sum, sum = own + batch.count * offset;
+    return {sum, batch.squares + (offset == 0 ? 0 : offset * (own + sum))};
+  }
+
+  WICK_DEVICE void write(const Arguments& args, uint64_t offset, Result sums) const {
+    args.spreads.write(offset, pivot, sums.plain, sums.products);
+  }
+};
+
+template <class T>
+struct GradientSums : TwoSums {
+  using Arguments = GradientSumsArguments;
+  static constexpr const char* name = "gradient_sums";
+  static constexpr bool has_gradient = true;
+  using Value = Compute<T>;
+  using Note = Standard<Value>;
+
+  struct Batch {
+    Value plain, products;
+  };
+
+  Value centre, residual, scale;
+
+  /// The result's `Standard` is applied after the position's, and one of them changes nothing.
+  WICK_DEVICE void start(const Arguments& args, const T* /*first*/, uint64_t offset) {
+    const Note own =
+        args.by_position ? Note{0, 0, 1} : static_cast<const Note*>(args.saved)[args.group_size.divide(offset)];
+    centre = own.centre, residual = own.residual, scale = own.scale;
+  }
+  WICK_DEVICE static Note note(const Arguments& args, uint64_t position) {
+    return args.by_position ? static_cast<const Note*>(args.saved)[position] : Note{0, 0, 1};
+  }
+
+  WICK_DEVICE void take(const Arguments&, Batch& batch, T element, T gradient, const Note& note) const {
+    batch.plain += widen(gradient);
+    batch.products += widen(gradient) * (note(widen(element)) - centre);
+  }
+
+  template <class PositionOf>
+  WICK_DEVICE static Result finish(Batch batch, PositionOf) {
+    return {batch.plain, batch.products};
+  }
+
+  WICK_DEVICE void write(const Arguments& args, uint64_t offset, Result sums) const {
+    args.gradient_sum.set(offset, sums.plain);
+    args.product_sum.set(offset, (sums.products - residual * sums.plain) * scale);
+  }
+};
+
+}  // namespace
+
+const Kernel& moments_kernel(DType dtype, ReduceVariant variant) {
+  return *with_float(dtype, [variant]<class T>() { return &reduce_kernel<Deviations, T>(variant); });
+}
+
+const Kernel& gradient_sums_kernel(DType dtype, ReduceVariant variant) {
+  return *with_float(dtype, [variant]<class T>() { return &reduce_kernel<GradientSums, T>(variant); });
+}
+
+}  // namespace wick::kernels::WICK_TARGET
