@@ -83,8 +83,8 @@ class Row {
     double totals[Count] = {};
     for_each_chunk([&] {
       Sums parts{};
-      for_each_held([&](uint64_t first, const auto& loads) {
-        constexpr int count = sizeof(loads.at[0]) / sizeof(T);
+      for_each_held([&]([[maybe_unused]] uint64_t first, const auto& loads) {
+        [[maybe_unused]] constexpr int count = sizeof(loads.at[0]) / sizeof(T);
         parts = Add{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(first)...));
       });
       WICK_UNROLL
@@ -105,8 +105,8 @@ class Row {
   template <class Formula, class... Parameters>
   WICK_DEVICE void write(T* out, Formula formula, Parameters... parameters) {
     for_each_chunk([&] {
-      for_each_held([&](uint64_t first, const auto& loads) {
-        constexpr int count = sizeof(loads.at[0]) / sizeof(T);
+      for_each_held([&]([[maybe_unused]] uint64_t first, const auto& loads) {
+        [[maybe_unused]] constexpr int count = sizeof(loads.at[0]) / sizeof(T);
         store(out + first * stride_, map_load(formula, first, loads, parameters.template at<count>(first)...));
       });
     });

@@ -166,7 +166,7 @@ Tensor logsumexp(const Tensor& input, const Dims& dims, bool keepdim) {
   shift = where(abs(shift) == HUGE_VAL, 0, shift);
   const Tensor total = sum(exp(x - shift), dims, true);
   const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : float32;
-  Tensor result = (log(total) + shift).to(dtype).reshape(plan.result).detach();
+  Tensor result = (log(total.reshape(plan.result)) + shift.reshape(plan.result)).to(dtype);
   if (!tracks(input)) return result;
   attach(result, {&input}, [x = Saved(input), shift, total](const Tensor& g, InputGradients in) {
     in[0].value = exp(widened(*x) - shift) * (g.reshape(total.shape()) / total);

@@ -60,6 +60,31 @@ OpRow along_lines(const char* name, Takes takes, Gives gives, Tensor (*op)(const
   return row;
 }
 
+/// Keeps the factors near 1, so that long products stay in range.
+OpRow product_row() {
+  OpRow row = simple_reduction(
+      "prod", Takes::all, Gives::total, prod,
+      [](const Values& v) { return std::accumulate(v.begin(), v.end(), 1.0, std::multiplies()); }, true);
+  for (Sample& sample : row.samples) sample.arguments[0].low = 0.85, sample.arguments[0].high = 1.15;
+  return row;
+}
+
+template <int Ord>
+OpRow norm_row() {
+  return simple_reduction(
+      "vector_norm", Takes::floats, Gives::same,
+      [](const Tensor& x, const Dims& dims, bool keep) { return vector_norm(x, Ord, dims, keep); },
+      [](const Values& v) {
+        const auto add = [](double total, double x) { return total + std::pow(std::abs(x), Ord); };
+        return std::pow(std::accumulate(v.begin(), v.end(), 0.0, add), 1.0 / Ord);
+      },
+      true);
+}
+
+double log_sum_exp(const Values& v) {
+  return std::log(std::accumulate(v.begin(), v.end(), 0.0, [](double total, double x) { return total + std::exp(x); }));
+}
+
 double largest(const Values& v) { return v[reference::extreme(v, 1)]; }
 double smallest(const Values& v) { return v[reference::extreme(v, -1)]; }
 double count_nonzero(const Values& v) {
@@ -87,6 +112,9 @@ Rows reduce_rows() {
   return {
       simple_reduction("sum", every, total, sum, reference::sum, true),
       simple_reduction("mean", floats, same, mean, reference::mean, true),
+      product_row(),
+      simple_reduction("logsumexp", every, floating, logsumexp, log_sum_exp, true),
+      norm_row<2>() + norm_row<3>(),
       simple_reduction("amax", every, same, amax, largest, false),
       simple_reduction("amin", every, same, amin, smallest, false),
       simple_reduction("reduce_sum", every, total, reduce_sum, reference::sum, true),
