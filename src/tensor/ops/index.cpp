@@ -30,6 +30,11 @@ void check_is_list(const Tensor& index) {
              ", but they must be a list; flatten() them");
 }
 
+/// As in PyTorch, an empty index of `gather` or `scatter` may have any dtype.
+Tensor as_positions(const Tensor& index) {
+  return index.numel() == 0 ? allocate(index.shape(), int64, index.device()) : as_int64(with_a_dim(index));
+}
+
 /// Whether `index` has the rank of `other`, and is no larger in any dimension but `free_dim`.
 bool lies_within(const Tensor& index, const Tensor& other, int free_dim = -1) {
   const Shape inner = index.dim() == 0 ? 1 : index.shape(), outer = other.dim() == 0 ? 1 : other.shape();
@@ -67,7 +72,7 @@ struct Scatter {
 Scatter by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Operand& src) {
   const int along = wrap_dim(dim, input.shape());
   check_same_device(impl(input), impl(index));
-  const Tensor positions = as_int64(with_a_dim(index));
+  const Tensor positions = as_positions(index);
   check_index_fits(index, input, along);
   if (src.tensor() == nullptr) {
     check_fits(src.scalar(), input.dtype());
@@ -174,7 +179,7 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
   const int along = wrap_dim(dim, input.shape());
   check_same_device(impl(input), impl(index));
   const Tensor source = with_a_dim(input);
-  const Tensor positions = as_int64(with_a_dim(index));
+  const Tensor positions = as_positions(index);
   check_index_fits(index, input, along);
   const Tensor result = gathered(source, along, positions);
   return index.dim() == 0 ? result.view({}) : result;
