@@ -55,7 +55,6 @@ WICK_DEVICE void exchange(T (&held)[network_items], const Falls& falls) {
 template <class T>
 WICK_DEVICE void sort_runs(T* entries, uint32_t count, uint32_t run_log2) {
   constexpr uint32_t warp_log2 = 8;  // A round below this bit stays within each warp's own entries.
-  const uint32_t thread = thread_index();
   uint32_t last_top = 32;
   WICK_NO_UNROLL
   for (uint32_t size_log2 = lesser(run_log2, 3u); size_log2 <= run_log2; ++size_log2) {
@@ -63,23 +62,24 @@ WICK_DEVICE void sort_runs(T* entries, uint32_t count, uint32_t run_log2) {
     for (uint32_t top = size_log2, low; top > 0; last_top = top, top = low) {
       low = top > 3 ? top - 3 : 0;
       top > warp_log2 || last_top > warp_log2 ? barrier() : warp_barrier();
-      if (thread * network_items >= count) continue;
-
-      const uint32_t first = (thread >> low << (low + 3)) | (thread & ((1u << low) - 1));
-      T held[network_items];
-      WICK_UNROLL
-      for (uint32_t i = 0; i < network_items; ++i) held[i] = entries[swizzled(first) ^ swizzled(i << low)];
-      if (size_log2 <= 3) {  // The first round also does the stages of 2 and 4.
-        if (size_log2 > 1) exchange<0>(held, [](int i) { return (i & 2) != 0; });
-        if (size_log2 > 2) exchange<1>(held, [](int i) { return (i & 4) != 0; });
-        if (size_log2 > 2) exchange<0>(held, [](int i) { return (i & 4) != 0; });
+      WICK_NO_UNROLL
+      for (uint32_t job = thread_index(); job * network_items < count; job += thread_count()) {
+        const uint32_t first = (job >> low << (low + 3)) | (job & ((1u << low) - 1));
+        T held[network_items];
+        WICK_UNROLL
+        for (uint32_t i = 0; i < network_items; ++i) held[i] = entries[swizzled(first) ^ swizzled(i << low)];
+        if (size_log2 <= 3) {  // The first round also does the stages of 2 and 4.
+          if (size_log2 > 1) exchange<0>(held, [](int i) { return (i & 2) != 0; });
+          if (size_log2 > 2) exchange<1>(held, [](int i) { return (i & 4) != 0; });
+          if (size_log2 > 2) exchange<0>(held, [](int i) { return (i & 4) != 0; });
+        }
+        const auto falls = [down = size_log2 < run_log2 && (first >> size_log2 & 1) != 0](int) { return down; };
+        if (top > 2) exchange<2>(held, falls);
+        if (top > 1) exchange<1>(held, falls);
+        exchange<0>(held, falls);
+        WICK_UNROLL
+        for (uint32_t i = 0; i < network_items; ++i) entries[swizzled(first) ^ swizzled(i << low)] = held[i];
       }
-      const auto falls = [down = size_log2 < run_log2 && (first >> size_log2 & 1) != 0](int) { return down; };
-      if (top > 2) exchange<2>(held, falls);
-      if (top > 1) exchange<1>(held, falls);
-      exchange<0>(held, falls);
-      WICK_UNROLL
-      for (uint32_t i = 0; i < network_items; ++i) entries[swizzled(first) ^ swizzled(i << low)] = held[i];
     }
   }
   barrier();

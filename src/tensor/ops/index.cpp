@@ -138,6 +138,9 @@ void detail::record_gather(const Tensor& result, const Tensor& input, int dim, c
 
 void detail::scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values) {
   if (index.numel() == 0) return;
+  // A GPU would report this only at a later read of some other tensor.
+  WICK_CHECK(target.numel() != 0, index, "dim ", dim, " of shape ", target.shape(),
+             " has size 0, so no index is in its range [0, 0)");
   const auto apart = [&](const Tensor& operand) {
     return overlap(impl(target), impl(operand)) == Overlap::none ? operand : copied(operand, operand.dtype());
   };
