@@ -64,7 +64,7 @@ TEST_P(Statistics, AnOutlierAtTheFrontDoesNotSpoilAVariance) {
 }
 
 TEST_P(Statistics, SixteenBitSumsOfSquaresDoNotOverflow) {
-  const Tensor x = values({300, -300}, float16).repeat({2048});
+  const Tensor x = repeat(values({300, -300}, float16), {2048});
   EXPECT_HOLDS(stddev(x, {}, 0), 300);
   EXPECT_HOLDS(vector_norm(x), 19200);
   EXPECT_HOLDS(vector_norm(x, 4), 2400);
@@ -178,7 +178,7 @@ TEST_P(Normalisations, BadArgumentsAreNamed) {
 
 TEST_F(HugeReductions, PassTwoToThe31) {
   const int64_t rows = (1 << 21) + 8, width = 1024;
-  const Tensor x = tensor(std::vector<float>{-1, 1}).to(cuda, bfloat16).repeat({rows, width / 2});
+  const Tensor x = repeat(tensor(std::vector<float>{-1, 1}).to(cuda, bfloat16), {rows, width / 2});
   x[-1] *= 2;
   EXPECT_HOLDS(var(x), 1);
   EXPECT_HOLDS(argmax(x), (rows - 1) * width + 1);
