@@ -102,15 +102,17 @@ struct SoftmaxKernels {
   void (*label_gradient)(void* out, const void* in, int64_t length, int64_t label, double scale);
 };
 
+inline constexpr size_t gemm_workspace_bytes = 768 << 10;
+
 struct GemmKernels {
   /// `out += a b` with no packing, for adjacent columns of `out`; `b` has a stride of 1. For every type.
   void (*direct)(const Plane& out, const Plane& a, const Plane& b, Extent extent, int64_t depth);
 
-  // For floats: `multiply` does the same, much faster, from an `a` that was packed into a buffer aligned to a line.
-  void (*pack)(void* packed, const Plane& a, int64_t rows, int64_t depth);
-  void (*multiply)(const Plane& out, const void* a, const Plane& b, Extent extent, int64_t depth);
-  int64_t strip;  ///< The columns that `multiply` works on at once.
-  int64_t depth;  ///< The most that it takes.
+  /// For floats, and much faster: `out = start + a b`. `start` may be `out`, and its column stride is 0 or 1.
+  /// `workspace` has `gemm_workspace_bytes`, aligned to a line. No result depends on where in the extent it lies.
+  void (*multiply)(const Plane& out, const Plane& start, const Plane& a, const Plane& b, Extent extent, int64_t depth,
+                   void* workspace);
+  Extent patch;  ///< What `multiply` works on at once.
 };
 
 struct IndexKernels {
@@ -132,6 +134,7 @@ using UpdateKernel = void (*)(void* const* arrays, int64_t count, const UpdateSe
 // These families have headers of their own.
 struct ConvKernels;
 struct NormKernels;
+struct PoolKernels;
 
 struct KernelTable {
   const CopyKernels& copy;
@@ -144,6 +147,7 @@ struct KernelTable {
   const ByDType<UpdateKernel>& update;
   const NormKernels& norm;
   const ConvKernels& conv;
+  const PoolKernels& pool;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -157,6 +161,7 @@ extern const RandomKernel random_kernel;
 extern const ByDType<UpdateKernel> update_kernels;
 extern const NormKernels norm_kernels;
 extern const ConvKernels conv_kernels;
+extern const PoolKernels pool_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

@@ -1,119 +1,59 @@
-// Matrix products, cut into tiles of the output. No sum is split between tasks.
+// Matrix products, cut into tiles of the output.
 
+#include <cstdlib>
+
+#include "src/tensor/check.h"
 #include "src/tensor/cpu/cpu_backend.h"
-#include "src/tensor/cpu/tiles.h"
+#include "src/tensor/cpu/product.h"
+#include "src/tensor/tune.h"
 
 namespace wick::detail::host {
 namespace {
-
-/// Multiply-adds that are worth a task.
-constexpr int64_t packed_grain = 1 << 19;
-
-struct Matrix : Plane {
-  DType dtype;
-
-  Plane from(int64_t row, int64_t column) const {
-    return {element_at(data, dtype, row * row_stride + column * column_stride), row_stride, column_stride};
-  }
-  Matrix transposed() const { return {{data, column_stride, row_stride}, dtype}; }
-};
 
 Matrix matrix_of(const View& batch, int64_t index) {
   return {{element_at(batch.data, batch.dtype, index * batch.strides[0]), batch.strides[1], batch.strides[2]},
           batch.dtype};
 }
 
-/// A rectangle of the output.
-struct Tile {
-  int64_t row, column;
-  Extent extent;
-};
-
-/// One product of the batch.
-struct Product {
-  Matrix out, a, b;
-  Matrix bias;  ///< Repeated to the shape of `out`; zero if there is none.
-  int64_t m, n, k;
-  const simd::GemmKernels& kernels;
-
-  void run() const {
-    if (n == 1 && m > 1) {
-      // A matrix times a vector is read best as a vector times the transpose.
-      const Matrix row{{out.data, m, 1}, out.dtype};
-      return Product{row, b.transposed(), a.transposed(), bias.transposed(), 1, m, k, kernels}.run_direct();
+/// Calls `body` with each tile as a product of its own, `grain` tiles to a task.
+void for_each_tile(const Product& whole, Extent size, int64_t grain, FunctionRef<void(const Product&)> body) {
+  const int64_t across = ceil_div(whole.n, size.columns), tiles = ceil_div(whole.m, size.rows) * across;
+  parallel_for(tiles, whole.threads > 1 ? grain : tiles, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t row = index / across * size.rows, column = index % across * size.columns;
+      body({whole.out.from(row, column), whole.start.from(row, column), whole.a.from(row, 0), whole.b.from(0, column),
+            std::min(size.rows, whole.m - row), std::min(size.columns, whole.n - column), whole.k, 1});
     }
-    // Packing b costs about as much as using it for three rows.
-    if (kernels.multiply == nullptr || m <= 3) return run_direct();
-    run_packed();
-  }
+  });
+}
 
- private:
-  /// Over the rows from `top` to `bottom`, with `grain` tiles to a task.
-  template <class Body>
-  void for_each_tile(int64_t top, int64_t bottom, Extent size, int64_t grain, const Body& body) const {
-    const int64_t across = ceil_div(n, size.columns);
-    parallel_for(ceil_div(bottom - top, size.rows) * across, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        const int64_t row = top + index / across * size.rows, column = index % across * size.columns;
-        body(Tile{row, column, {std::min(size.rows, bottom - row), std::min(size.columns, n - column)}});
-      }
-    });
-  }
+void run_direct(const Product& whole) {
+  const int64_t columns = std::min<int64_t>(whole.n, whole.b.row_stride == 1 ? items_per_task(cheap_grain, whole.k) : 256);
+  const Extent size{std::min<int64_t>(whole.m, 4), columns};
+  for_each_tile(whole, size, items_per_task(2 * cheap_grain / size.rows / columns, whole.k), [](const Product& tile) {
+    const DType dtype = tile.out.dtype;
+    if (tile.start.data != tile.out.data) table().copy.move[dtype](tile.out, tile.start, {tile.m, tile.n});
+    table().gemm[dtype].direct(tile.out, tile.a, tile.b, {tile.m, tile.n}, tile.k);
+  });
+}
 
-  void start(const Tile& tile) const {
-    table().copy.move[out.dtype](out.from(tile.row, tile.column), bias.from(tile.row, tile.column), tile.extent);
+/// Each tile packs for itself, so threads neither wait for each other nor read each other's caches. That favours few
+/// tiles: one a thread, and more only when they are long enough for a slow thread to matter.
+Extent packed_tile(const Product& whole, Extent patch) {
+  const double work = static_cast<double>(whole.m * whole.n) * static_cast<double>(whole.k);
+  const double rounds = std::clamp(work / whole.threads / (int64_t{1} << tune("GEMM_ROUND", 26)), 1.0, 4.0);
+  const auto tiles = static_cast<int64_t>(std::clamp<double>(work / product_grain, 1, whole.threads * static_cast<int>(rounds)));
+  if (whole.threads == 1 || tiles == 1) return {whole.m, whole.n};
+  // Packing b costs about as much as this many more rows, and fetching a as this many more columns.
+  const auto cost = [](Extent size) { return (size.rows + tune("GEMM_ROWS", 32)) * (size.columns + 24); };
+  Extent best{whole.m, whole.n};
+  for (int64_t across = 1; across <= std::min(tiles, ceil_div(whole.n, patch.columns)); ++across) {
+    const Extent size{round_up(ceil_div(whole.m, tiles / across), patch.rows),
+                      round_up(ceil_div(whole.n, across), patch.columns)};
+    if (cost(size) < cost(best)) best = size;
   }
-
-  void run_direct() const {
-    const int64_t columns = std::min<int64_t>(n, b.row_stride == 1 ? items_per_task(cheap_grain, k) : 256);
-    const Extent size{std::min<int64_t>(m, 4), columns};
-    for_each_tile(0, m, size, items_per_task(2 * cheap_grain / size.rows / columns, k), [&](const Tile& tile) {
-      start(tile);
-      kernels.direct(out.from(tile.row, tile.column), a.from(tile.row, 0), b.from(0, tile.column), tile.extent, k);
-    });
-  }
-
-  /// Each tile packs its own columns of b, so tiles are tall; they shrink only to give many threads something to do.
-  Extent packed_tile() const {
-    constexpr int64_t tallest = 256, enough_tiles = 32;
-    const int64_t strips = ceil_div(n, kernels.strip), bands = ceil_div(m, tallest);
-    const int64_t wanted_bands = std::clamp(ceil_div(enough_tiles, strips), bands, ceil_div(m, tallest / 2));
-    return {round_up(ceil_div(m, wanted_bands), 16),
-            kernels.strip * std::clamp<int64_t>(strips * bands / (2 * enough_tiles), 1, 4)};
-  }
-
-  /// A slab of a is packed once for all threads, in pieces of a tile's rows and a kernel call's depth.
-  void run_packed() const {
-    const Extent size = packed_tile();
-    const int64_t step = ceil_div(k, ceil_div(k, kernels.depth));
-    const int64_t slab_rows = std::min(round_up(m, size.rows), 8 * size.rows), slab_depth = std::min(k, 8 * step);
-    const int64_t steps = ceil_div(slab_depth, step);
-    const Temporary packed({slab_rows / size.rows, steps, size.rows * step}, a.dtype);
-    const auto piece = [&](int64_t index) { return element_at(packed.view().data, a.dtype, index * size.rows * step); };
-    const int64_t grain = items_per_task(packed_grain, std::min(m, size.rows) * std::min(n, size.columns) * slab_depth);
-
-    for (int64_t top = 0; top < m; top += slab_rows) {
-      const int64_t bottom = std::min(m, top + slab_rows), pieces = ceil_div(bottom - top, size.rows) * steps;
-      for (int64_t front = 0; front < k; front += slab_depth) {
-        const int64_t back = std::min(k, front + slab_depth);
-        parallel_for(pieces, items_per_task(cheap_grain, size.rows * step), [&](int64_t begin, int64_t end) {
-          for (int64_t index = begin; index < end; ++index) {
-            const int64_t row = top + index / steps * size.rows, at = front + index % steps * step;
-            if (at >= back) continue;
-            kernels.pack(piece(index), a.from(row, at), std::min(size.rows, bottom - row), std::min(step, back - at));
-          }
-        });
-        for_each_tile(top, bottom, size, grain, [&](const Tile& tile) {
-          if (front == 0) start(tile);
-          for (int64_t at = front, index = (tile.row - top) / size.rows * steps; at < back; at += step, ++index) {
-            kernels.multiply(out.from(tile.row, tile.column), piece(index), b.from(at, tile.column), tile.extent,
-                             std::min(step, back - at));
-          }
-        });
-      }
-    }
-  }
-};
+  return best;
+}
 
 /// A batch that repeats one matrix, as that matrix alone, so that it is widened only once.
 View without_repeats(View batch) {
@@ -121,7 +61,39 @@ View without_repeats(View batch) {
   return batch;
 }
 
+// A plain pointer, so that a product in a destructor that runs after `WorkspaceOwner`'s still works.
+constinit thread_local std::byte* workspace = nullptr;
+
+struct WorkspaceOwner {
+  ~WorkspaceOwner() { std::free(std::exchange(workspace, nullptr)); }
+};
+
 }  // namespace
+
+void* thread_workspace(Workspace use) {
+  if (workspace == nullptr) {
+    constexpr size_t bytes = 2 * simd::gemm_workspace_bytes;
+    workspace = static_cast<std::byte*>(std::aligned_alloc(simd::line_bytes, bytes));
+    WICK_CHECK(workspace != nullptr, out_of_memory, "the host has no room for ", Bytes{bytes}, " of working memory");
+    thread_local const WorkspaceOwner owner;
+  }
+  return workspace + static_cast<size_t>(use) * simd::gemm_workspace_bytes;
+}
+
+void Product::run() const {
+  if (n == 1 && m > 1 && out.row_stride == 1) {
+    // A matrix times a vector is read best as a vector times the transpose.
+    const Matrix row{{out.data, m, 1}, out.dtype};
+    return run_direct({row, start.transposed(), b.transposed(), a.transposed(), 1, m, k, threads});
+  }
+  const simd::GemmKernels& kernels = table().gemm[out.dtype];
+  // Packing b costs about as much as using it for three rows.
+  if (kernels.multiply == nullptr || m <= 3) return run_direct(*this);
+  for_each_tile(*this, packed_tile(*this, kernels.patch), 1, [&](const Product& tile) {
+    kernels.multiply(tile.out, tile.start, tile.a, tile.b, {tile.m, tile.n}, tile.k,
+                     thread_workspace(Workspace::packing));
+  });
+}
 
 void CpuBackend::gemm(const Gemm& product) {
   wait_for(product.out, {&product.a, &product.b, &product.bias});
@@ -138,18 +110,17 @@ void CpuBackend::gemm(const Gemm& product) {
   const Widened out(product.out, Access::write), bias(product.bias, Access::read);
   const Widened a(distinct_a, Access::read), b(distinct_b, Access::read);
   const DType dtype = out.view().dtype;
-  alignas(double) std::byte zero[sizeof(double)] = {};
-  const Matrix offsets{product.bias ? Plane{bias.data(), 0, 1} : Plane{zero, 0, 0}, dtype};
-  const simd::GemmKernels& kernels = table().gemm[dtype];
+  const Matrix start = product.bias ? Matrix{{bias.data(), 0, 1}, dtype} : Matrix::zeros(dtype);
 
   // Threads share out a batch of many or of small products, and else each product. The results are the same.
-  const int64_t per_task = items_per_task(packed_grain / 4 / (m * n), k);
-  const bool shares_batch = 16 * packed_grain / (m * n) > k || batch >= 4 * int64_t{num_threads()};
+  const int64_t per_task = items_per_task(product_grain / 4 / (m * n), k);
+  const int threads = num_threads();
+  const bool shares_batch = batch >= 4 * int64_t{threads} || batch % threads == 0 || batch * product_grain / (m * n) > k;
   parallel_for(batch, shares_batch ? per_task : batch, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const auto operand = [i](const Widened& all) { return matrix_of(all.view(), all.view().shape[0] > 1 ? i : 0); };
       const Matrix result{{matrix_of(out.view(), i).data, n, 1}, dtype};
-      Product{result, operand(a), operand(b), offsets, m, n, k, kernels}.run();
+      Product{result, start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}.run();
     }
   });
   out.write_back();

@@ -1,0 +1,189 @@
+// Convolutions. A transposed one is the input gradient of a plain one, so three passes serve both and their gradients.
+
+#include <wick/ops/conv.h>
+#include <wick/ops/reduce.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/ops/image.h"
+
+namespace wick {
+namespace {
+
+using namespace detail;
+using Pass = Convolution::Pass;
+
+/// A plain convolution, less its arrays.
+struct Geometry {
+  Shape input, weight, output;
+  ConvAxis rows, columns;
+  int64_t groups;
+  bool channels_last;
+
+  /// `first` and `second` are the other two of input, weight and output, in that order.
+  Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {}) const {
+    const Shape& shape = pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight;
+    Tensor result = allocate_image(shape, first.dtype(), first.device(), channels_last);
+    if (result.numel() == 0) return result;
+    if (first.numel() == 0 || second.numel() == 0) {
+      bias.defined() ? write_elements(result, bias.detach().reshape({-1, 1, 1})) : fill_elements(result, 0);
+      return result;
+    }
+    const Tensor a = laid_out(first, channels_last), b = laid_out(second, channels_last);
+    const Tensor offsets = bias.defined() ? packed(bias) : bias;
+    const auto operand = [this](const Tensor& image) {
+      View view = reading(image);
+      view.strides = image_strides(view.shape, channels_last);
+      return view;
+    };
+    backend(first.device())
+        .convolve({.pass = pass,
+                   .input = operand(pass == Pass::input_gradient ? result : a),
+                   .weight = operand(pass == Pass::forward          ? b
+                                     : pass == Pass::input_gradient ? a
+                                                                    : result),
+                   .output = operand(pass == Pass::forward ? result : b),
+                   .bias = offsets.defined() ? reading(offsets) : View{},
+                   .rows = rows,
+                   .columns = columns,
+                   .groups = groups,
+                   .channels_last = channels_last});
+    return result;
+  }
+};
+
+/// One axis of the user's call.
+struct AxisSettings {
+  int64_t stride = 1, padding = 0, dilation = 1, output_padding = 0;
+};
+
+struct Request {
+  const Tensor &input, &weight, &bias;
+  int spatial_rank;
+  bool transposed;
+  int64_t groups;
+  AxisSettings rows, columns;
+
+  int64_t out_channels() const { return transposed ? weight.size(1) * groups : weight.size(0); }
+  bool has_batch() const { return input.dim() == spatial_rank + 2; }
+};
+
+void check_settings(const AxisSettings& axis) {
+  check_setting("stride", axis.stride, 1);
+  check_setting("padding", axis.padding, 0);
+  check_setting("dilation", axis.dilation, 1);
+  check_setting("output_padding", axis.output_padding, 0);
+  WICK_CHECK(axis.output_padding < std::max(axis.stride, axis.dilation), value, "output_padding ", axis.output_padding,
+             " must be below the stride ", axis.stride, " or the dilation ", axis.dilation);
+}
+
+void check_request(const Request& request) {
+  const TensorImpl &input = impl(request.input), &weight = impl(request.weight);
+  const int rank = request.spatial_rank + 2;
+  const int64_t groups = request.groups;
+  const char* sides = request.spatial_rank == 1 ? "length]" : "height, width]";
+  const char* channels = request.transposed ? "[in, out / groups, " : "[out, in / groups, ";
+  check_settings(request.rows);
+  check_settings(request.columns);
+  check_setting("groups", groups, 1);
+  WICK_CHECK(input.shape.size() == rank || input.shape.size() == rank - 1, shape, "input ", input.shape,
+             " must be [batch, in, ", sides, ", or lack the batch");
+  WICK_CHECK(weight.shape.size() == rank && weight.shape[0] > 0 && weight.shape[0] % groups == 0 &&
+                 weight.shape[2] > 0 && weight.shape.back() > 0 && weight.shape[1] <= INT64_MAX / groups,
+             shape, "weight ", weight.shape, " must be ", channels, sides, ", with at least one tap and a first size ",
+             "that is a positive multiple of groups, which is ", groups);
+  const int64_t given = input.shape[request.has_batch() ? 1 : 0];
+  const int64_t wanted = request.transposed ? weight.shape[0] : weight.shape[1] * groups;
+  WICK_CHECK(given == wanted, shape, "input ", input.shape, " has ", given, " channels, but weight ", weight.shape,
+             " with ", groups, " group(s) takes ", wanted, "; the weight is ", channels, sides);
+  check_same_device(input, weight);
+  check_same_dtype(input, weight);
+  check_floating_point(input);
+  if (!request.bias.defined()) return;
+  WICK_CHECK(request.bias.shape() == Shape(request.out_channels()), shape, "bias ", request.bias.shape(),
+             " does not fit weight ", weight.shape, "; it must be [", request.out_channels(), "]");
+  check_same_device(input, impl(request.bias));
+  check_same_dtype(input, impl(request.bias));
+}
+
+ConvAxis plan_axis(const Request& request, const AxisSettings& axis, int64_t size, int64_t kernel) {
+  const __int128_t wide_size = size, span = (kernel - __int128_t{1}) * axis.dilation + 1;
+  const __int128_t room = wide_size + 2 * axis.padding - span;
+  const __int128_t other = request.transposed
+                               ? (wide_size - 1) * axis.stride - 2 * axis.padding + span + axis.output_padding
+                               : (room < 0 ? 0 : room / axis.stride + 1);
+  WICK_CHECK(size > 0 && other > 0, shape, "input ", request.input.shape(), " is too small for weight ",
+             request.weight.shape(), " with padding ", axis.padding, " and dilation ", axis.dilation, "; use ",
+             request.transposed ? "less" : "more", " padding or a larger input");
+  WICK_CHECK(other + span < INT64_MAX / 2, shape, "the result for input ", request.input.shape(), " is too large");
+  const auto result = static_cast<int64_t>(other);
+  const auto [in, out] = request.transposed ? std::pair(result, size) : std::pair(size, result);
+  return {in, out, kernel, axis.stride, axis.padding, axis.dilation};
+}
+
+Tensor convolve_images(const Request& request, const Tensor& input, const Tensor& weight) {
+  const bool transposed = request.transposed;
+  const ConvAxis rows = plan_axis(request, request.rows, input.size(2), weight.size(2));
+  const ConvAxis columns = plan_axis(request, request.columns, input.size(3), weight.size(3));
+  const Geometry geometry{
+      .input = {input.size(0), weight.size(1) * request.groups, rows.in, columns.in},
+      .weight = weight.shape(),
+      .output = {input.size(0), weight.size(0), rows.out, columns.out},
+      .rows = rows,
+      .columns = columns,
+      .groups = request.groups,
+      .channels_last = request.spatial_rank == 2 && (is_channels_last(input) || is_channels_last(weight))};
+  Tensor result = transposed ? geometry.compute(Pass::input_gradient, weight, input, request.bias)
+                             : geometry.compute(Pass::forward, input, weight, request.bias);
+  if (!tracks(input, weight, request.bias)) return result;
+  attach(result, {&input, &weight, &request.bias},
+         [geometry, transposed, x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight)](
+             const Tensor& gradient, InputGradients in) {
+           const Tensor g = laid_out(gradient, geometry.channels_last);
+           if (in[0].wanted) {
+             in[0].value =
+                 transposed ? geometry.compute(Pass::forward, g, *w) : geometry.compute(Pass::input_gradient, *w, g);
+           }
+           if (in[1].wanted) {
+             in[1].value = geometry.compute(Pass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
+           }
+           if (in[2].wanted) in[2].value = sum(g, {0, 2, 3});
+         });
+  return result;
+}
+
+Tensor convolve(const Request& request) {
+  check_request(request);
+  const Tensor batch = request.has_batch() ? request.input : request.input.unsqueeze(0);
+  const Tensor result = request.spatial_rank == 2
+                            ? convolve_images(request, batch, request.weight)
+                            : convolve_images(request, batch.unsqueeze(2), request.weight.unsqueeze(2)).squeeze(2);
+  return request.has_batch() ? result : result.squeeze(0);
+}
+
+}  // namespace
+
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
+  const Call call("conv1d");
+  return convolve(
+      {input, weight, bias, 1, /*transposed=*/false, options.groups, {}, {options.stride, options.padding, options.dilation}});
+}
+
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  const Call call("conv2d");
+  const auto& [stride, padding, dilation, groups] = options;
+  const AxisSettings rows{stride.height, padding.height, dilation.height};
+  const AxisSettings columns{stride.width, padding.width, dilation.width};
+  return convolve({input, weight, bias, 2, /*transposed=*/false, groups, rows, columns});
+}
+
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose2dOptions& options) {
+  const Call call("conv_transpose2d");
+  const auto& [stride, padding, output_padding, groups, dilation] = options;
+  const AxisSettings rows{stride.height, padding.height, dilation.height, output_padding.height};
+  const AxisSettings columns{stride.width, padding.width, dilation.width, output_padding.width};
+  return convolve({input, weight, bias, 2, /*transposed=*/true, groups, rows, columns});
+}
+
+}  // namespace wick

@@ -1,0 +1,43 @@
+#pragma once
+
+// What the ops on [batch, channels, height, width] tensors share.
+
+#include "src/tensor/problems/conv.h"
+#include "src/tensor/tensor_impl.h"
+#include "src/tensor/write.h"
+
+namespace wick::detail {
+
+/// An image of one pixel has no order to speak of, and counts as contiguous.
+inline bool is_channels_last(const Tensor& image) {
+  const Shape &shape = impl(image).shape, &strides = impl(image).strides;
+  return strides[1] == 1 && (shape[2] > 1 || shape[3] > 1) && (shape[3] == 1 || strides[3] >= shape[1]) &&
+         (shape[2] == 1 || shape[3] == 1 || strides[2] >= strides[3]);
+}
+
+inline Tensor allocate_image(const Shape& shape, DType dtype, Device device, bool channels_last) {
+  Tensor image = allocate(shape, dtype, device);
+  if (channels_last && image.numel() != 0) impl(image).strides = image_strides(shape, true);
+  return image;
+}
+
+/// `image` itself if it is dense in that order, else a copy with no history.
+inline Tensor laid_out(const Tensor& image, bool channels_last) {
+  const TensorImpl& self = impl(image);
+  const Shape strides = image_strides(self.shape, channels_last);
+  for (int dim = 0; dim < 4; ++dim) {
+    if (self.shape[dim] == 1 || self.strides[dim] == strides[dim]) continue;
+    Tensor copy = allocate_image(self.shape, self.dtype, self.device(), channels_last);
+    write_elements(copy, image);
+    return copy;
+  }
+  return image;
+}
+
+/// Throws unless the setting `name` is at least `least`, and small enough that products of two cannot overflow.
+inline void check_setting(const char* name, int64_t value, int64_t least) {
+  WICK_CHECK(value >= least && value <= INT32_MAX, value, name, " must be from ", least, " to ", INT32_MAX, ", not ",
+             value);
+}
+
+}  // namespace wick::detail
