@@ -62,7 +62,8 @@ class Tap {
       return;
     }
     for (int64_t line = first_line_, start = line * columns_.out; start < live_.end; ++line, start += columns_.out) {
-      const int64_t first = std::max(live_.first, start + across_.first), end = std::min(live_.end, start + across_.end);
+      const int64_t first = std::max(live_.first, start + across_.first),
+                    end = std::min(live_.end, start + across_.end);
       if (first >= end) continue;
       const int64_t source = corner_ + line * rows_.stride * columns_.in + (first - start) * columns_.stride;
       move_run<Folds>(entries + (first - origin_), channel + source, columns_.stride, end - first);

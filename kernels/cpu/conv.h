@@ -7,7 +7,8 @@
 
 namespace wick::kernels::simd {
 
-/// Part of the matrix that has a row for each channel and tap of a contiguous image, and a column for each output pixel.
+/// Part of the matrix that has a row for each channel and tap of a contiguous image, and a column for each output
+/// pixel.
 struct Patches {
   Plane matrix;  ///< Of that part alone, with adjacent columns.
   int64_t first_row, first_column;

@@ -60,7 +60,8 @@ void pack_strips(T* packed, const Plane& b, int64_t columns, int64_t depth) {
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       const T* row = at<T>(b, k, 0);
-      for_each_vector<T>(columns, [=](int64_t first, int64_t count) { V::load(row + first, count).store(place(k, first)); });
+      for_each_vector<T>(columns,
+                         [=](int64_t first, int64_t count) { V::load(row + first, count).store(place(k, first)); });
     }
     return;
   }

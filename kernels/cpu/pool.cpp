@@ -18,7 +18,8 @@ class Pixels {
       : data_(static_cast<T*>(channels.data)),
         step_(task.pixel_stride),
         is_whole_(channels.stride == 1 && task.channels == Lanes) {
-    for (int lane = 0; lane < Lanes; ++lane) offsets_[lane] = std::min<int64_t>(lane, task.channels - 1) * channels.stride;
+    for (int lane = 0; lane < Lanes; ++lane)
+      offsets_[lane] = std::min<int64_t>(lane, task.channels - 1) * channels.stride;
   }
 
   WICK_HD Values load(int64_t pixel) const {

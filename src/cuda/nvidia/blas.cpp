@@ -10,6 +10,8 @@
 #include <memory>
 #include <mutex>
 
+#include <wick/numerics.h>
+
 #include "src/cuda/host_wait.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/library.h"
@@ -98,10 +100,17 @@ cudaDataType_t data_type(DType dtype) {
   return dtype == float16 ? CUDA_R_16F : dtype == bfloat16 ? CUDA_R_16BF : dtype == float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-Operation operation_of(const BlasProblem& problem, const void* bias) {
+struct Request : BlasProblem {
+  bool tf32;
+
+  auto operator<=>(const Request&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+Operation operation_of(const Request& problem, const void* bias) {
   const bool wide = problem.dtype == float64;
+  const cublasComputeType_t narrow = problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   Operation operation(api().MatmulDescCreate, api().MatmulDescDestroy, api().MatmulDescSetAttribute,
-                      wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, wide ? CUDA_R_64F : CUDA_R_32F);
+                      wide ? CUBLAS_COMPUTE_64F : narrow, wide ? CUDA_R_64F : CUDA_R_32F);
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, problem.b.along_k ? CUBLAS_OP_T : CUBLAS_OP_N);
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a.along_k ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (bias != nullptr) {
@@ -127,7 +136,7 @@ struct Description {
   Operation operation;
   Layout a, b, out;
 
-  Description(const BlasProblem& problem, const void* bias)
+  Description(const Request& problem, const void* bias)
       : operation(operation_of(problem, bias)),
         a(layout_of(problem, problem.a, problem.m, problem.k)),
         b(layout_of(problem, problem.b, problem.n, problem.k)),
@@ -137,7 +146,7 @@ struct Description {
 /// Empty if cuBLASLt has no kernel for the problem.
 using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
 
-Choice choose(cublasLtHandle_t handle, const BlasProblem& problem, const Description& description, int capability) {
+Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability) {
   Preference preference(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy,
                         api().MatmulPreferenceSetAttribute);
   preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (capability >= 90 ? 32 : 4) << 20);
@@ -147,8 +156,10 @@ Choice choose(cublasLtHandle_t handle, const BlasProblem& problem, const Descrip
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
   // The other ways to split k round the partial sums to the output's dtype.
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  // The compute type does not ask for TF32; this also keeps the environment from turning it on.
-  preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
+  if (!problem.tf32) {
+    // The compute type does not ask for TF32; this also keeps the environment from turning it on.
+    preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
+  }
 
   cublasLtMatmulHeuristicResult_t result{};
   int found = 0;
@@ -183,14 +194,14 @@ class Cache {
     return first;
   }
 
-  bool find(int device, const BlasProblem& problem, Choice& choice) {
+  bool find(int device, const Request& problem, Choice& choice) {
     const std::lock_guard lock(mutex_);
     const auto known = choices_.find({device, problem});
     if (known != choices_.end()) choice = known->second;
     return known != choices_.end();
   }
 
-  void remember(int device, const BlasProblem& problem, const Choice& choice) {
+  void remember(int device, const Request& problem, const Choice& choice) {
     const std::lock_guard lock(mutex_);
     if (choices_.size() >= choice_limit) choices_.clear();
     choices_.insert({{device, problem}, choice});
@@ -201,7 +212,7 @@ class Cache {
 
   std::mutex mutex_;
   std::map<int, cublasLtHandle_t> handles_;
-  std::map<std::pair<int, BlasProblem>, Choice> choices_;
+  std::map<std::pair<int, Request>, Choice> choices_;
 };
 
 void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, const Description& description,
@@ -225,23 +236,24 @@ void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, cons
 }  // namespace
 
 bool blas_gemm(Launch& launch, const Gemm& product) {
-  const auto problem = plan_blas(product);
-  if (!problem || !is_installed()) return false;
+  const auto planned = plan_blas(product);
+  if (!planned || !is_installed()) return false;
+  const Request problem{*planned, planned->dtype == float32 && allow_tf32()};
   Cache& cache = Cache::get();
   const cublasLtHandle_t handle = cache.handle(launch);
-  const Description description(*problem, product.bias.data);
+  const Description description(problem, product.bias.data);
 
   Choice choice;
-  if (cache.find(launch.device_index(), *problem, choice)) {
+  if (cache.find(launch.device_index(), problem, choice)) {
     if (choice) multiply(launch, handle, product, description, *choice);
     return choice.has_value();
   }
   host_wait("cuBLASLt to choose and load a kernel", [&] {
     launch.driver().activate(launch.device_index());
-    choice = choose(handle, *problem, description, launch.limits().capability);
+    choice = choose(handle, problem, description, launch.limits().capability);
     if (choice) multiply(launch, handle, product, description, *choice);
   });
-  cache.remember(launch.device_index(), *problem, choice);
+  cache.remember(launch.device_index(), problem, choice);
   return choice.has_value();
 }
 

@@ -24,8 +24,15 @@ class Passes {
       const Matrix out = output_of(image).from(0, column);
       for (int64_t row = 0; row < depth_; row += block_.rows) {
         const simd::Patches patches = block_at(row, column, depth_);
-        Product{out,      row == 0 ? bias_of(image, filters_) : out, weight_of(image).from(0, row), unfolded(patches, image),
-                filters_, patches.extent.columns, patches.extent.rows, threads}.run();
+        Product{out,
+                row == 0 ? bias_of(image, filters_) : out,
+                weight_of(image).from(0, row),
+                unfolded(patches, image),
+                filters_,
+                patches.extent.columns,
+                patches.extent.rows,
+                threads}
+            .run();
       }
     });
   }
@@ -42,8 +49,15 @@ class Passes {
         for (int64_t column = 0; column < pixels_; column += block_.columns) {
           simd::Patches patches = block_at(row, column, end * taps_);
           patches.extent.rows = std::min(largest_block.rows, end * taps_ - row);
-          Product{{patches.matrix, dtype_}, Matrix::zeros(dtype_), weights.from(row, 0), output_of(image).from(0, column),
-                  patches.extent.rows, patches.extent.columns, filters_, threads}.run();
+          Product{{patches.matrix, dtype_},
+                  Matrix::zeros(dtype_),
+                  weights.from(row, 0),
+                  output_of(image).from(0, column),
+                  patches.extent.rows,
+                  patches.extent.columns,
+                  filters_,
+                  threads}
+              .run();
           table().conv.fold[dtype_](patches, target.data);
         }
       }
@@ -65,15 +79,26 @@ class Passes {
       for (int64_t term = first; term < std::min(terms, first + per_part); ++term) {
         const int64_t image = term / blocks_across_ * groups + group, column = term % blocks_across_ * block_.columns;
         const simd::Patches patches = block_at(row, column, depth_);
-        Product{out, term == first ? Matrix::zeros(dtype_) : out, unfolded(patches, image),
-                output_of(image).from(0, column).transposed(), patches.extent.rows, filters_, patches.extent.columns,
-                threads}.run();
+        Product{out,
+                term == first ? Matrix::zeros(dtype_) : out,
+                unfolded(patches, image),
+                output_of(image).from(0, column).transposed(),
+                patches.extent.rows,
+                filters_,
+                patches.extent.columns,
+                threads}
+            .run();
       }
     });
     const Temporary total = parts > 1 ? Temporary({1, groups, depth_, filters_}, dtype_) : partials;
     if (parts > 1) cpu_backend().reduce(ReduceOp::sum, total.view(), partials.view());
-    cpu_backend().copy({result.data, result.storage, dtype_, {groups, filters_, depth_}, {filters_ * depth_, depth_, 1}},
-                       {total.view().data, total.view().storage, dtype_, {groups, filters_, depth_}, {filters_ * depth_, 1, filters_}});
+    cpu_backend().copy(
+        {result.data, result.storage, dtype_, {groups, filters_, depth_}, {filters_ * depth_, depth_, 1}},
+        {total.view().data,
+         total.view().storage,
+         dtype_,
+         {groups, filters_, depth_},
+         {filters_ * depth_, 1, filters_}});
   }
 
  private:
@@ -109,8 +134,9 @@ class Passes {
   }
 
   Matrix unfolded(const simd::Patches& patches, int64_t image) const {
-    const bool is_pointwise = taps_ == 1 && rows_.stride * columns_.stride == 1 && rows_.padding + columns_.padding == 0 &&
-                              rows_.in == rows_.out && columns_.in == columns_.out;
+    const bool is_pointwise = taps_ == 1 && rows_.stride * columns_.stride == 1 &&
+                              rows_.padding + columns_.padding == 0 && rows_.in == rows_.out &&
+                              columns_.in == columns_.out;
     if (is_pointwise) return input_of(image).from(patches.first_row, patches.first_column);
     table().conv.unfold[dtype_](patches, input_of(image).data);
     return {patches.matrix, dtype_};

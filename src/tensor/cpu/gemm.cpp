@@ -28,7 +28,8 @@ void for_each_tile(const Product& whole, Extent size, int64_t grain, FunctionRef
 }
 
 void run_direct(const Product& whole) {
-  const int64_t columns = std::min<int64_t>(whole.n, whole.b.row_stride == 1 ? items_per_task(cheap_grain, whole.k) : 256);
+  const int64_t columns =
+      std::min<int64_t>(whole.n, whole.b.row_stride == 1 ? items_per_task(cheap_grain, whole.k) : 256);
   const Extent size{std::min<int64_t>(whole.m, 4), columns};
   for_each_tile(whole, size, items_per_task(2 * cheap_grain / size.rows / columns, whole.k), [](const Product& tile) {
     const DType dtype = tile.out.dtype;
@@ -42,7 +43,8 @@ void run_direct(const Product& whole) {
 Extent packed_tile(const Product& whole, Extent patch) {
   const double work = static_cast<double>(whole.m * whole.n) * static_cast<double>(whole.k);
   const double rounds = std::clamp(work / whole.threads / (int64_t{1} << tune("GEMM_ROUND", 26)), 1.0, 4.0);
-  const auto tiles = static_cast<int64_t>(std::clamp<double>(work / product_grain, 1, whole.threads * static_cast<int>(rounds)));
+  const auto tiles =
+      static_cast<int64_t>(std::clamp<double>(work / product_grain, 1, whole.threads * static_cast<int>(rounds)));
   if (whole.threads == 1 || tiles == 1) return {whole.m, whole.n};
   // Packing b costs about as much as this many more rows, and fetching a as this many more columns.
   const auto cost = [](Extent size) { return (size.rows + tune("GEMM_ROWS", 32)) * (size.columns + 24); };
@@ -115,7 +117,8 @@ void CpuBackend::gemm(const Gemm& product) {
   // Threads share out a batch of many or of small products, and else each product. The results are the same.
   const int64_t per_task = items_per_task(product_grain / 4 / (m * n), k);
   const int threads = num_threads();
-  const bool shares_batch = batch >= 4 * int64_t{threads} || batch % threads == 0 || batch * product_grain / (m * n) > k;
+  const bool shares_batch =
+      batch >= 4 * int64_t{threads} || batch % threads == 0 || batch * product_grain / (m * n) > k;
   parallel_for(batch, shares_batch ? per_task : batch, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const auto operand = [i](const Widened& all) { return matrix_of(all.view(), all.view().shape[0] > 1 ? i : 0); };

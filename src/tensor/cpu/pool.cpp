@@ -25,31 +25,34 @@ void CpuBackend::pool(const Pooling& problem) {
   const int64_t band = scatters ? height : std::min(height, items_per_task(costly_grain, row_cost));
   const int64_t bands = ceil_div(height, band);
 
-  parallel_for(images * bundles * bands, items_per_task(2 * costly_grain, band * row_cost), [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t image = task / bundles / bands, top = task / bundles % bands * band, first = task % bundles * lanes;
-      const auto channels_of = [&](const View& view) -> simd::Channels {
-        if (!view) return {};
-        const int64_t pixels = view.shape[1] * view.shape[2], stride = inner == 1 ? pixels : 1;
-        return {element_at(view.data, view.dtype, image * pixels * inner + first * stride), stride};
-      };
-      const simd::PoolTask work{.out = channels_of(out.view()),
-                                .in = channels_of(in.view()),
-                                .winners = channels_of(problem.winners),
-                                .channels = std::min(lanes, channels - first),
-                                .pixel_stride = inner,
-                                .out_rows = {static_cast<int32_t>(top), static_cast<int32_t>(std::min(height, top + band))},
-                                .rows = problem.rows,
-                                .columns = problem.columns};
-      if (scatters) {
-        const int64_t pixels = problem.out.shape[1] * problem.out.shape[2];
-        const Extent extent = inner == 1 ? Extent{1, work.channels * pixels} : Extent{pixels, work.channels};
-        double zero = 0;
-        table().copy.move[dtype]({work.out.data, inner, 1}, {&zero, 0, 0}, extent);
-      }
-      run(work);
-    }
-  });
+  parallel_for(
+      images * bundles * bands, items_per_task(2 * costly_grain, band * row_cost), [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t image = task / bundles / bands, top = task / bundles % bands * band,
+                        first = task % bundles * lanes;
+          const auto channels_of = [&](const View& view) -> simd::Channels {
+            if (!view) return {};
+            const int64_t pixels = view.shape[1] * view.shape[2], stride = inner == 1 ? pixels : 1;
+            return {element_at(view.data, view.dtype, image * pixels * inner + first * stride), stride};
+          };
+          const simd::PoolTask work{
+              .out = channels_of(out.view()),
+              .in = channels_of(in.view()),
+              .winners = channels_of(problem.winners),
+              .channels = std::min(lanes, channels - first),
+              .pixel_stride = inner,
+              .out_rows = {static_cast<int32_t>(top), static_cast<int32_t>(std::min(height, top + band))},
+              .rows = problem.rows,
+              .columns = problem.columns};
+          if (scatters) {
+            const int64_t pixels = problem.out.shape[1] * problem.out.shape[2];
+            const Extent extent = inner == 1 ? Extent{1, work.channels * pixels} : Extent{pixels, work.channels};
+            double zero = 0;
+            table().copy.move[dtype]({work.out.data, inner, 1}, {&zero, 0, 0}, extent);
+          }
+          run(work);
+        }
+      });
   out.write_back();
 }
 

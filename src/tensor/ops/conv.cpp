@@ -165,8 +165,14 @@ Tensor convolve(const Request& request) {
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   const Call call("conv1d");
-  return convolve(
-      {input, weight, bias, 1, /*transposed=*/false, options.groups, {}, {options.stride, options.padding, options.dilation}});
+  return convolve({input,
+                   weight,
+                   bias,
+                   1,
+                   /*transposed=*/false,
+                   options.groups,
+                   {},
+                   {options.stride, options.padding, options.dilation}});
 }
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {

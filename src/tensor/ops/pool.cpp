@@ -27,7 +27,8 @@ struct Pooler {
     if (image.numel() == 0) return fill_elements(result, 0), result;
     const Tensor dense = laid_out(image, channels_last);
     backend(image.device())
-        .pool({operand(result), operand(dense), winners.defined() ? operand(winners) : View{}, rows, columns, backward});
+        .pool(
+            {operand(result), operand(dense), winners.defined() ? operand(winners) : View{}, rows, columns, backward});
     return result;
   }
 
@@ -89,7 +90,9 @@ struct Sliding {
     // No window starts in the padding at the end.
     const int64_t out = room / step + (ceil_mode && room / step * step >= in + pad ? 0 : 1);
     const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
-    return {kind, narrow(in), narrow(out), narrow(span), narrow(step), narrow(pad), narrow(std::min(gap, span)), counts_padding};
+    return {
+        kind,          narrow(in), narrow(out), narrow(span), narrow(step), narrow(pad), narrow(std::min(gap, span)),
+        counts_padding};
   }
 
   Tensor over(const Tensor& input) const {
@@ -118,13 +121,15 @@ PoolAxis resized_axis(PoolKind kind, int64_t in, int64_t out, bool align_corners
 Tensor max_pool2d(const Tensor& input, Size2d kernel_size, const MaxPool2dOptions& options) {
   const Call call("max_pool2d");
   const auto& [stride, padding, dilation, ceil_mode] = options;
-  return Sliding{PoolKind::max, kernel_size, stride.value_or(kernel_size), padding, dilation, ceil_mode, false}.over(input);
+  return Sliding{PoolKind::max, kernel_size, stride.value_or(kernel_size), padding, dilation, ceil_mode, false}.over(
+      input);
 }
 
 Tensor avg_pool2d(const Tensor& input, Size2d kernel_size, const AvgPool2dOptions& options) {
   const Call call("avg_pool2d");
   const auto& [stride, padding, ceil_mode, counts_padding] = options;
-  const Sliding windows{PoolKind::average, kernel_size, stride.value_or(kernel_size), padding, 1, ceil_mode, counts_padding};
+  const Sliding windows{PoolKind::average, kernel_size,   stride.value_or(kernel_size), padding, 1,
+                        ceil_mode,         counts_padding};
   return windows.over(input);
 }
 

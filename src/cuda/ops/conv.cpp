@@ -1,0 +1,177 @@
+// Convolutions: on cuDNN, or else as products with the patches of a bounded number of output pixels at a time.
+
+#include "kernels/cuda/conv.h"
+
+#include "kernels/ops.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/dnn.h"
+#include "src/cuda/ops/loop_plans.h"
+#include "src/tensor/problems/conv.h"
+
+namespace wick::detail {
+namespace {
+
+using Divisor = kernels::Divisor<uint64_t>;
+using Pass = Convolution::Pass;
+
+/// In elements: enough for a product to fill the GPU.
+constexpr int64_t chunk_limit = 1 << 25;
+
+void add_to(const View& target, const View& term) {
+  const Input inputs[] = {{target}, {term}};
+  cuda_backend().map(kernels::map_op<kernels::Add>, target, inputs);
+}
+
+/// `values` repeated over all but the channels of `image`.
+View per_channel(View values, const View& image) {
+  values.shape = image.shape;
+  values.strides = {0, 1, 0, 0};
+  return values;
+}
+
+View transposed(View matrices) {
+  std::swap(matrices.shape[1], matrices.shape[2]);
+  std::swap(matrices.strides[1], matrices.strides[2]);
+  return matrices;
+}
+
+/// Works on channels-last arrays in their compute type, and so on stand-ins for any others.
+class OwnConvolution {
+ public:
+  explicit OwnConvolution(const Convolution& problem) : problem_(problem) {}
+
+  void run() {
+    const int64_t pixels = output_.numel() / output_.shape[1];
+    const int64_t most = std::min(chunk_limit, index_limit.load(std::memory_order_relaxed));
+    const int64_t step = std::clamp<int64_t>(most / (groups_ * std::max(depth_, filters_)), 1, pixels);
+    const Pass pass = problem_.pass;
+    const View& result = pass == Pass::forward ? output_ : pass == Pass::input_gradient ? input_ : weight_;
+    const View patch_area = temporary(groups_ * step * depth_);
+    // What a product cannot write in place: the outputs of several groups, or a further term of a sum.
+    const View spare = pass == Pass::forward ? (groups_ > 1 ? temporary(groups_ * step * filters_) : View{})
+                       : pass == Pass::weight_gradient && step < pixels ? temporary(weight_.numel())
+                                                                        : View{};
+    const View weights = packed(weight_, filters_, depth_);
+    if (pass == Pass::input_gradient) backend_.fill(input_, 0);
+
+    for (int64_t first = 0; first < pixels; first += step) {
+      const int64_t count = std::min(step, pixels - first);
+      const View patches = packed(patch_area, count, depth_), outputs = outputs_of(first, count);
+      if (pass == Pass::input_gradient) backend_.gemm({patches, outputs, weights});
+      move_patches(patches, first, count);
+      if (pass == Pass::forward) {
+        const View product = packed(spare ? spare : outputs, count, filters_);
+        backend_.gemm({product, patches, transposed(weights)});
+        if (spare) backend_.copy(outputs, product);
+      } else if (pass == Pass::weight_gradient) {
+        const View product = first == 0 ? weights : packed(spare, filters_, depth_);
+        backend_.gemm({product, transposed(outputs), patches});
+        if (first > 0) add_to(weights, product);
+      }
+    }
+    if (problem_.bias) {
+      View bias = problem_.bias;
+      if (bias.dtype != dtype_) backend_.copy(bias = temporary(bias.numel()), problem_.bias);
+      add_to(result, per_channel(bias, result));
+    }
+    if (result.data != problem_.result().data) backend_.copy(problem_.result(), result);
+  }
+
+ private:
+  View temporary(int64_t count) {
+    const Shape shape{count};
+    Storage* storage = held_.push_back(backend_.allocate(device_, count * element_size(dtype_), {shape, dtype_})).get();
+    return {storage->data(), storage, dtype_, shape, {1}};
+  }
+
+  View staged(const View& array) {
+    if (problem_.channels_last && array.dtype == dtype_) return array;
+    View stand_in = temporary(array.numel());
+    stand_in.shape = array.shape;
+    stand_in.strides = image_strides(array.shape, /*channels_last=*/true);
+    if (&array != &problem_.result()) backend_.copy(stand_in, array);
+    return stand_in;
+  }
+
+  /// The start of `area` as a contiguous matrix for each group.
+  View packed(const View& area, int64_t rows, int64_t columns) const {
+    return {area.data, area.storage, dtype_, {groups_, rows, columns}, {rows * columns, columns, 1}};
+  }
+
+  View outputs_of(int64_t first, int64_t count) const {
+    void* data = static_cast<std::byte*>(output_.data) + first * groups_ * filters_ * element_size(dtype_);
+    return {data, output_.storage, dtype_, {groups_, count, filters_}, {filters_, groups_ * filters_, 1}};
+  }
+
+  /// Bounds the input pixels, counted through the batch, that the output pixels from `first` to `last` read.
+  std::pair<int64_t, int64_t> reach(int64_t first, int64_t last) const {
+    const ConvAxis &rows = problem_.rows, &columns = problem_.columns;
+    const bool is_one_line = first / columns.out == last / columns.out;
+    const auto read_by = [&](int64_t pixel, bool last_tap) {
+      const auto along = [last_tap](const ConvAxis& axis, int64_t output) {
+        return std::clamp<int64_t>(axis.source(output, last_tap ? axis.kernel - 1 : 0), 0, axis.in - 1);
+      };
+      const int64_t line = pixel / columns.out, edge = last_tap ? columns.in - 1 : 0;
+      return (line / rows.out * rows.in + along(rows, line % rows.out)) * columns.in +
+             (is_one_line ? along(columns, pixel % columns.out) : edge);
+    };
+    return {read_by(first, false), read_by(last, true) + 1};
+  }
+
+  /// Folds the patches into the input's gradient, or else unfolds the input into them.
+  void move_patches(const View& patches, int64_t first, int64_t count) const {
+    const bool folds = problem_.pass == Pass::input_gradient;
+    const ConvAxis &rows = problem_.rows, &columns = problem_.columns;
+    const auto [begin, end] = reach(first, first + count - 1);
+    const int64_t threads = folds ? (end - begin) * input_.shape[1] : patches.numel();
+    const kernels::PatchArguments arguments{.patches = patches.data,
+                                            .image = input_.data,
+                                            .first_element = static_cast<uint64_t>(begin * input_.shape[1]),
+                                            .count = static_cast<uint64_t>(threads),
+                                            .first_pixel = static_cast<uint64_t>(first),
+                                            .rows = rows,
+                                            .columns = columns,
+                                            .pixels = Divisor::of(count),
+                                            .groups = Divisor::of(groups_),
+                                            .channels = Divisor::of(weight_.shape[1]),
+                                            .kernel_height = Divisor::of(rows.kernel),
+                                            .kernel_width = Divisor::of(columns.kernel),
+                                            .row_stride = Divisor::of(rows.stride),
+                                            .column_stride = Divisor::of(columns.stride),
+                                            .height = Divisor::of(folds ? rows.in : rows.out),
+                                            .width = Divisor::of(folds ? columns.in : columns.out)};
+    Launch launch(device_);
+    launch.writes(folds ? input_ : patches);
+    launch.reads(folds ? patches : input_);
+    const kernels::ConvKernels& lookups = launch.kernels().conv();
+    launch.run((folds ? lookups.fold : lookups.unfold)(dtype_), grid_for(threads), arguments);
+  }
+
+  const Convolution& problem_;
+  Backend& backend_ = cuda_backend();
+  const Device device_ = problem_.input.device();
+  const DType dtype_ = problem_.input.dtype == float64 ? float64 : float32;
+  InlineVector<Ref<Storage>, 6> held_;
+  const View input_ = staged(problem_.input), weight_ = staged(problem_.weight), output_ = staged(problem_.output);
+  const int64_t groups_ = problem_.groups, filters_ = weight_.shape[0] / groups_;
+  const int64_t depth_ = weight_.numel() / weight_.shape[0];
+};
+
+bool run_on_dnn(const Convolution& problem) {
+  Launch launch(problem.input.device());
+  if (!dnn_is_allowed || !launch.driver().has_vendor_libraries()) return false;
+  for (const View* array : {&problem.input, &problem.weight, &problem.output}) {
+    launch.uses(array->storage, array == &problem.result() ? Access::write : Access::read);
+  }
+  return dnn_convolve(launch, problem);
+}
+
+}  // namespace
+
+void CudaBackend::convolve(const Convolution& problem) {
+  if (!run_on_dnn(problem)) return OwnConvolution(problem).run();
+  if (problem.bias) add_to(problem.result(), per_channel(problem.bias, problem.result()));
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,357 @@
+// A convolution is a graph of one operation. Its plan is the first engine that cuDNN's heuristics offer, that keeps
+// wick's promises on accuracy, and that runs. Nothing is timed, so the choice repeats.
+
+#include "src/cuda/ops/dnn.h"
+
+#include <array>
+#include <deque>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include <wick/numerics.h>
+
+#include "src/cuda/context.h"
+#include "src/cuda/host_wait.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/dnn_api.h"
+#include "src/tensor/check.h"
+#include "src/tensor/problems/conv.h"
+#include "src/tensor/tune.h"
+
+namespace wick::detail {
+namespace {
+
+using dnn::Attribute;
+using dnn::Kind;
+using dnn::Type;
+
+const dnn::Api& api() {
+  static const dnn::Api functions;
+  return functions;
+}
+
+void check(dnn::Status status, const char* doing) {
+  WICK_CHECK(status == dnn::success, gpu, "cuDNN could not ", doing, ": ", api().GetErrorString(status),
+             ". Set CUDNN_LOGLEVEL_DBG=1 and CUDNN_LOGDEST_DBG=stderr for its own account");
+}
+
+/// Remembers its first failure, since cuDNN may refuse a problem at any step of describing it.
+class Descriptor {
+ public:
+  explicit Descriptor(Kind kind) { check(api().BackendCreateDescriptor(kind, &raw_), "describe a convolution"); }
+  Descriptor(Descriptor&& other) noexcept : raw_(std::exchange(other.raw_, nullptr)), status_(other.status_) {}
+  ~Descriptor() {
+    if (raw_ != nullptr) api().BackendDestroyDescriptor(raw_);
+  }
+
+  void* raw() const { return raw_; }
+  dnn::Status status() const { return status_; }
+  explicit operator bool() const { return status_ == dnn::success; }
+
+  template <class T>
+  Descriptor& set(Attribute attribute, Type type, const T* values, int64_t count) {
+    if (*this) status_ = api().BackendSetAttribute(raw_, attribute, type, count, values);
+    return *this;
+  }
+  template <class T>
+  Descriptor& set(Attribute attribute, Type type, T value) {
+    return set(attribute, type, &value, 1);
+  }
+  Descriptor& set(Attribute attribute, const Shape& values) {
+    return set(attribute, Type::int64, values.begin(), values.size());
+  }
+  Descriptor& set(Attribute attribute, const Descriptor& part) {
+    if (*this) status_ = part.status_;
+    return set(attribute, Type::descriptor, part.raw_);
+  }
+  Descriptor finalized() {
+    if (*this) status_ = api().BackendFinalize(raw_);
+    return std::move(*this);
+  }
+
+  /// Returns how many there are, and 0 on failure.
+  int64_t get(Attribute attribute, Type type, void* values, int64_t room) const {
+    int64_t count = 0;
+    return *this && api().BackendGetAttribute(raw_, attribute, type, room, &count, values) == dnn::success ? count : 0;
+  }
+
+ private:
+  void* raw_ = nullptr;
+  dnn::Status status_ = dnn::success;
+};
+
+constexpr int64_t input_id = 'x', weight_id = 'w', output_id = 'y';
+
+int64_t alignment_of(const View& array) {
+  return int64_t{1} << __builtin_ctzll(reinterpret_cast<uintptr_t>(array.data) | 32);
+}
+
+dnn::DataType data_type(DType dtype) {
+  using enum dnn::DataType;
+  return dtype == DType::float16    ? float16
+         : dtype == DType::bfloat16 ? bfloat16
+         : dtype == DType::float32  ? float32
+                                    : float64;
+}
+
+Descriptor describe(const View& array, int64_t id) {
+  return Descriptor(Kind::tensor)
+      .set(Attribute::tensor_data_type, Type::data_type, data_type(array.dtype))
+      .set(Attribute::tensor_shape, array.shape)
+      .set(Attribute::tensor_strides, array.strides)
+      .set(Attribute::tensor_id, Shape(id))
+      .set(Attribute::tensor_alignment, Shape(alignment_of(array)))
+      .finalized();
+}
+
+/// Appends the graph, after the descriptors that it refers to.
+const Descriptor& describe(std::deque<Descriptor>& parts, const Convolution& problem, void* handle) {
+  const ConvAxis &rows = problem.rows, &columns = problem.columns;
+  const bool wide = problem.input.dtype == float64;
+  const dnn::Operation& names = problem.pass == Convolution::Pass::forward          ? dnn::forward
+                                : problem.pass == Convolution::Pass::input_gradient ? dnn::input_gradient
+                                                                                    : dnn::weight_gradient;
+  const Descriptor& convolution = parts.emplace_back(
+      Descriptor(Kind::convolution)
+          .set(Attribute::convolution_compute_type, Type::data_type, data_type(wide ? float64 : float32))
+          .set(Attribute::convolution_mode, Type::convolution_mode, dnn::ConvolutionMode::cross_correlation)
+          .set(Attribute::convolution_rank, Shape(2))
+          .set(Attribute::convolution_padding_before, Shape(rows.padding, columns.padding))
+          .set(Attribute::convolution_padding_after, Shape(rows.padding, columns.padding))
+          .set(Attribute::convolution_dilations, Shape(rows.dilation, columns.dilation))
+          .set(Attribute::convolution_strides, Shape(rows.stride, columns.stride))
+          .finalized());
+  Descriptor operation(names.kind);
+  operation.set(names.input, parts.emplace_back(describe(problem.input, input_id)))
+      .set(names.weight, parts.emplace_back(describe(problem.weight, weight_id)))
+      .set(names.output, parts.emplace_back(describe(problem.output, output_id)))
+      .set(names.convolution, convolution);
+  if (wide) {
+    operation.set(names.alpha, Type::float64, 1.0).set(names.beta, Type::float64, 0.0);
+  } else {
+    operation.set(names.alpha, Type::float32, 1.0f).set(names.beta, Type::float32, 0.0f);
+  }
+  return parts.emplace_back(Descriptor(Kind::graph)
+                                .set(Attribute::graph_operations, parts.emplace_back(operation.finalized()))
+                                .set(Attribute::graph_handle, Type::handle, handle)
+                                .finalized());
+}
+
+/// The switches as one call saw them.
+struct Numerics {
+  bool tensor_cores, deterministic;
+
+  bool allow(const Descriptor& config) const {
+    const Descriptor engine(Kind::engine);
+    void* raw = engine.raw();
+    if (config.get(Attribute::config_engine, Type::descriptor, &raw, 1) != 1) return false;
+    std::array<dnn::Note, 32> notes{};
+    const int64_t count =
+        engine.get(Attribute::engine_numerical_notes, Type::numerical_note, notes.data(), notes.size());
+    if (tune("DNN_LOG", 0))
+      for (int i = 0; i < count; ++i) notice(message("note ", static_cast<int>(notes[i])));
+    return std::none_of(notes.begin(), notes.begin() + std::min<int64_t>(count, notes.size()), [&](dnn::Note note) {
+      return note == dnn::Note::narrows_inputs || (note == dnn::Note::narrows_sums && !tune("DNN_NARROW", 0)) ||
+             (note == dnn::Note::tensor_core && !tensor_cores) ||
+             (note == dnn::Note::nondeterministic && deterministic);
+    });
+  }
+};
+
+/// All that the choice of a plan depends on.
+using Key = std::array<int64_t, 24>;
+
+Key key_of(const Convolution& problem, Numerics numerics) {
+  const ConvAxis &rows = problem.rows, &columns = problem.columns;
+  return {static_cast<int64_t>(problem.pass),
+          static_cast<int64_t>(problem.input.dtype),
+          problem.channels_last,
+          numerics.tensor_cores,
+          numerics.deterministic,
+          problem.input.shape[0],
+          problem.input.shape[1],
+          problem.output.shape[1],
+          problem.groups,
+          rows.in,
+          rows.out,
+          rows.kernel,
+          rows.stride,
+          rows.padding,
+          rows.dilation,
+          columns.in,
+          columns.out,
+          columns.kernel,
+          columns.stride,
+          columns.padding,
+          columns.dilation,
+          alignment_of(problem.input),
+          alignment_of(problem.weight),
+          alignment_of(problem.output)};
+}
+
+struct Plan {
+  std::deque<Descriptor> parts;  ///< The last is the plan itself. Empty if cuDNN has none.
+  int64_t workspace_bytes = 0;
+};
+
+/// A handle, and the plans made with it. cuDNN lets only one thread at a time use either.
+class Session {
+ public:
+  /// False if cuDNN will not start on the current device; `why` then says so.
+  bool start(std::string& why) {
+    const dnn::Status status = api().Create(&handle_);
+    if (status != dnn::success) why = message("cuDNN will not start on this GPU (", api().GetErrorString(status), ")");
+    return status == dnn::success;
+  }
+
+  bool convolve(Launch& launch, const Convolution& problem) {
+    const Numerics numerics{problem.input.dtype != float32 || allow_tf32(), are_deterministic_algorithms_enabled()};
+    const Key key = key_of(problem, numerics);
+    if (const auto known = plans_.find(key); known != plans_.end()) {
+      const Plan& plan = known->second;
+      if (!plan.parts.empty()) check(execute(launch, problem, plan.parts.back(), plan.workspace_bytes), "convolve");
+      return !plan.parts.empty();
+    }
+    Plan plan;
+    host_wait("cuDNN to choose and load a kernel", [&] { plan = find_and_run(launch, problem, numerics); });
+    if (plans_.size() >= plan_limit) plans_.clear();
+    return !plans_.emplace(key, std::move(plan)).first->second.parts.empty();
+  }
+
+ private:
+  static constexpr size_t plan_limit = 4096;
+
+  dnn::Status execute(Launch& launch, const Convolution& problem, const Descriptor& plan,
+                      int64_t workspace_bytes) const {
+    void* const addresses[] = {problem.input.data, problem.weight.data, problem.output.data};
+    void* workspace = workspace_bytes > 0 ? launch.scratch(workspace_bytes) : nullptr;
+    const Descriptor arguments = Descriptor(Kind::arguments)
+                                     .set(Attribute::arguments_addresses, Type::address, addresses, 3)
+                                     .set(Attribute::arguments_ids, Shape(input_id, weight_id, output_id))
+                                     .set(Attribute::arguments_workspace, Type::address, workspace)
+                                     .finalized();
+    dnn::Status status = arguments.status();
+    launch.run_external([&](StreamHandle stream) {
+      if (status == dnn::success) status = api().SetStream(handle_, stream.native);
+      if (status == dnn::success) status = api().BackendExecute(handle_, plan.raw(), arguments.raw());
+    });
+    return status;
+  }
+
+  static std::deque<Descriptor> offered_configs(const Descriptor& graph, dnn::HeuristicsMode mode) {
+    const Descriptor heuristics = Descriptor(Kind::heuristics)
+                                      .set(Attribute::heuristics_graph, graph)
+                                      .set(Attribute::heuristics_mode, Type::heuristics_mode, mode)
+                                      .finalized();
+    std::deque<Descriptor> configs;
+    std::vector<void*> raw(heuristics.get(Attribute::heuristics_results, Type::descriptor, nullptr, 0));
+    if (raw.empty()) return configs;
+    for (void*& each : raw) each = configs.emplace_back(Kind::engine_config).raw();
+    const size_t count = heuristics.get(Attribute::heuristics_results, Type::descriptor, raw.data(), std::ssize(raw));
+    while (configs.size() > count) configs.pop_back();
+    return configs;
+  }
+
+  Plan find_and_run(Launch& launch, const Convolution& problem, Numerics numerics) const {
+    // A transposed convolution's output padding can make an input larger than cuDNN expects for that output.
+    for (const ConvAxis& axis : {problem.rows, problem.columns}) {
+      if (axis.source(axis.out, axis.kernel - 1) < axis.in + axis.padding) return {};
+    }
+    // Enough to change the layout of every array, but not for transforms many times their size.
+    const int64_t elements = problem.input.numel() + problem.weight.numel() + problem.output.numel();
+    const int64_t most_bytes =
+        (int64_t{1} << 30) + 4 * elements * static_cast<int64_t>(element_size(problem.input.dtype));
+    launch.driver().activate(launch.device_index());
+    Plan found;
+    const Descriptor& graph = describe(found.parts, problem, handle_);
+    for (const auto mode : {dnn::HeuristicsMode::instant, dnn::HeuristicsMode::fallback}) {
+      for (Descriptor& config : offered_configs(graph, mode)) {
+        if (tune("DNN_LOG", 0))
+          notice(message("config, mode ", static_cast<int>(mode), " pass ", static_cast<int>(problem.pass), " ",
+                         problem.input.shape, problem.input.dtype));
+        if (!numerics.allow(config)) continue;
+        Descriptor plan = Descriptor(Kind::plan)
+                              .set(Attribute::plan_handle, Type::handle, handle_)
+                              .set(Attribute::plan_config, config)
+                              .finalized();
+        plan.get(Attribute::plan_workspace_bytes, Type::int64, &found.workspace_bytes, 1);
+        if (tune("DNN_LOG", 0)) notice(message("status ", plan.status(), " workspace ", found.workspace_bytes));
+        if (!plan || found.workspace_bytes > most_bytes) continue;
+        if (execute(launch, problem, plan, found.workspace_bytes) != dnn::success) continue;
+        found.parts.push_back(std::move(config));
+        found.parts.push_back(std::move(plan));
+        return found;
+      }
+    }
+    return {};
+  }
+
+  void* handle_ = nullptr;
+  std::map<Key, Plan> plans_;
+};
+
+/// One GPU's sessions: as many as threads have ever needed at once. The lock is held only to take or return one.
+class Sessions {
+ public:
+  /// Never destroyed, since static objects may still convolve at exit.
+  static Sessions& of(int device) {
+    static auto* all = new Sessions[max_devices];
+    return all[device];
+  }
+
+  /// Empty if cuDNN cannot serve this GPU. A list, so that returning it cannot fail.
+  std::list<Session> take(Launch& launch) {
+    std::list<Session> taken;
+    if (is_unusable_) return taken;
+    {
+      const std::lock_guard lock(mutex_);
+      if (!idle_.empty()) taken.splice(taken.end(), idle_, idle_.begin());
+    }
+    if (!taken.empty()) return taken;
+    std::string why;
+    host_wait("cuDNN to open and start", [&] {
+      const VendorLibrary& library = vendor_library(Vendor::cudnn);
+      why = library.usable() ? cudnn_problem_on_card(library.version, launch.limits().capability) : library.problem;
+      launch.driver().activate(launch.device_index());
+      if (why.empty() && !taken.emplace_back().start(why)) taken.clear();
+    });
+    if (why.empty()) return taken;
+    is_unusable_ = true;
+    static constinit std::atomic<bool> told{false};
+    if (!told.exchange(true)) notice("convolutions run on wick's own, slower kernels: " + why);
+    return taken;
+  }
+
+  void give_back(std::list<Session>& taken) noexcept {
+    const std::lock_guard lock(mutex_);
+    idle_.splice(idle_.begin(), taken);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::list<Session> idle_;
+  std::atomic<bool> is_unusable_{false};
+};
+
+}  // namespace
+
+bool dnn_convolve(Launch& launch, const Convolution& problem) {
+  struct Lease {
+    Sessions& sessions;
+    std::list<Session> taken;
+    ~Lease() { sessions.give_back(taken); }
+  };
+  Sessions& sessions = Sessions::of(launch.device_index());
+  Lease lease{sessions, sessions.take(launch)};
+  if (lease.taken.empty()) return false;
+  if (lease.taken.front().convolve(launch, problem)) return true;
+  static constinit std::atomic<bool> told{false};
+  if (!told.exchange(true)) {
+    notice(message("cuDNN has no kernel for a convolution of ", problem.input.dtype, " ", problem.input.shape, " by ",
+                   problem.weight.shape, "; this and any other that it refuses run on wick's own, slower kernels"));
+  }
+  return false;
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+// Convolutions on cuDNN, which is opened at first need.
+
+#include <atomic>
+
+namespace wick::detail {
+
+class Launch;
+struct Convolution;
+
+/// Tests clear it to reach wick's own convolution on a machine that has cuDNN.
+inline constinit std::atomic<bool> dnn_is_allowed{true};
+
+/// Queues the convolution, but not its bias. False, with nothing queued, if cuDNN is missing or refuses the card or the
+/// problem; the first time, it says why.
+bool dnn_convolve(Launch& launch, const Convolution& problem);
+
+}  // namespace wick::detail

@@ -1,0 +1,78 @@
+// Pooling and resizing.
+
+#include "kernels/cuda/conv.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/loop_plans.h"
+#include "src/tensor/problems/conv.h"
+
+namespace wick::detail {
+namespace {
+
+using Divisor = kernels::Divisor<uint64_t>;
+
+/// About how many elements of `in` one of `out` reads along that axis.
+int64_t reads_along(const PoolAxis& axis, bool backward) {
+  if (axis.kind == PoolKind::max || axis.kind == PoolKind::average) {
+    return backward ? std::min<int64_t>(axis.out, divide_up(axis.span, axis.stride))
+                    : divide_up(std::min(axis.span, axis.in), axis.dilation);
+  }
+  if (backward) return divide_up(axis.out, axis.in);
+  return axis.kind == PoolKind::adaptive_average ? divide_up(axis.in, axis.out) : 1;
+}
+
+/// Threads share a window that is large, as long as the GPU has room for more of them.
+void share_windows(kernels::PoolArguments& arguments, int64_t jobs, const DeviceLimits& limits) {
+  const int64_t room = int64_t{4} * limits.multiprocessors * limits.threads_per_multiprocessor;
+  int64_t across = reads_along(arguments.columns, arguments.backward),
+          down = reads_along(arguments.rows, arguments.backward);
+  for (int lanes = 1; lanes < kernels::block_size && jobs * lanes < room && across * down > 32; lanes *= 2) {
+    const bool sideways = across > 1 && (lanes < kernels::warp_size || across > down);
+    (sideways ? across : down) /= 2;
+    ++(sideways ? arguments.lanes_x_log2 : arguments.lanes_y_log2);
+  }
+}
+
+}  // namespace
+
+void CudaBackend::pool(const Pooling& problem) {
+  const View &out = problem.out, &in = problem.in;
+  Launch launch(out.device());
+  launch.writes(out);
+  launch.reads(in);
+  launch.uses(problem.winners.storage, problem.backward ? Access::read : Access::write);
+
+  const int64_t inner = out.shape[3], channels = inner == 1 ? out.shape[0] : inner;
+  kernels::PoolArguments arguments{};
+  arguments.out = out.data;
+  arguments.in = in.data;
+  arguments.winners = static_cast<uint32_t*>(problem.winners.data);
+  arguments.rows = problem.rows;
+  arguments.columns = problem.columns;
+  arguments.backward = problem.backward;
+  arguments.channels = channels;
+  arguments.pixel_stride = inner;
+  arguments.in_pixels = in.shape[1] * in.shape[2];
+  arguments.out_pixels = out.shape[1] * out.shape[2];
+  arguments.width = Divisor::of(out.shape[2]);
+  arguments.height = Divisor::of(out.shape[1]);
+  share_windows(arguments, divide_up(out.numel(), 4), launch.limits());
+
+  const int lanes_log2 = arguments.lanes_x_log2 + arguments.lanes_y_log2;
+  const size_t item_bytes = element_size(out.dtype);
+  const bool is_aligned =
+      (address_of(out.data) | address_of(in.data) | inner * item_bytes) % kernels::vector_bytes == 0;
+  const Variant variant = is_aligned && out.dtype != float64 && lanes_log2 == 0 ? Variant::vector : Variant::strided;
+  const int64_t bundles = divide_up(channels, kernels::bundle_size(variant, item_bytes));
+  const int64_t jobs = out.numel() / channels * bundles;
+  arguments.bundles = Divisor::of(inner == 1 ? 1 : bundles);
+  arguments.jobs = jobs;
+
+  const kernels::PoolKernels& lookups = launch.kernels().pool();
+  const auto lookup = problem.rows.kind != PoolKind::max ? lookups.blend
+                      : problem.backward                 ? lookups.max_backward
+                                                         : lookups.max;
+  launch.run(lookup(out.dtype, variant), grid_for(jobs << lanes_log2), arguments);
+}
+
+}  // namespace wick::detail
