@@ -113,12 +113,13 @@ class Reduction {
   ReductionGroups plan_;
 };
 
-/// Four elements are summed among themselves, so that only one addition in four waits for the one before.
+/// Where `Total` has bits to spare, four elements are summed among themselves, so that only one addition in four waits
+/// for the one before.
 template <class T, class Total>
 void scan_line(T* out, const T* in, int64_t length, Total total) {
   using kernels::convert;
   int64_t i = 0;
-  for (; i + 4 <= length; i += 4) {
+  for (; sizeof(T) < sizeof(Total) && i + 4 <= length; i += 4) {
     const Total a = convert<Total>(in[i]), b = a + convert<Total>(in[i + 1]);
     const Total c = b + convert<Total>(in[i + 2]), d = c + convert<Total>(in[i + 3]);
     out[i] = convert<T>(total + a), out[i + 1] = convert<T>(total + b), out[i + 2] = convert<T>(total + c);

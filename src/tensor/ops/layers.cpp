@@ -206,7 +206,7 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
   const Tensor gradient = layout.arranged(g);
   Normalization problem{.pass = Pass::channel_sums,
                         .in = reshaped(reading(x), layout.shape),
-                        .gradient = reading(gradient),
+                        .gradient = reshaped(reading(gradient), layout.shape),
                         .weight = read_if_defined(weight),
                         .saved = view_of(saved),
                         .group_size = layout.group_size};
@@ -230,7 +230,7 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
   }
   in[0].value = layout.allocate_like(g);
   problem.pass = Pass::channels_backward;
-  problem.out = view_of(in[0].value);
+  problem.out = reshaped(view_of(in[0].value), layout.shape);
   problem.product_sum = read_if_defined(sums[0]);
   problem.gradient_sum = read_if_defined(sums[1]);
   backend(g.device()).normalize(problem);
@@ -245,7 +245,7 @@ Tensor normalize_channels(Normalization problem, const Tensor& input, const Tens
   const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, statistics.mean.numel()) : Tensor();
   Tensor result = layout.allocate_like(input);
   problem.in = reshaped(reading(x), layout.shape);
-  problem.out = view_of(result);
+  problem.out = reshaped(view_of(result), layout.shape);
   problem.weight = read_if_defined(w);
   problem.bias = read_if_defined(b);
   problem.saved = write_if_defined(saved);

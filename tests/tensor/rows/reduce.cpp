@@ -65,7 +65,12 @@ OpRow product_row() {
   OpRow row = simple_reduction(
       "prod", Takes::all, Gives::total, prod,
       [](const Values& v) { return std::accumulate(v.begin(), v.end(), 1.0, std::multiplies()); }, true);
-  for (Sample& sample : row.samples) sample.arguments[0].low = 0.85, sample.arguments[0].high = 1.15;
+  for (Sample& sample : row.samples) {
+    Argument& factors = sample.arguments[0];
+    const double reach = factors.shape.size() == 3 ? 0.15 : 0.01;
+    factors.low = 1 - reach;
+    factors.high = 1 + reach;
+  }
   return row;
 }
 
