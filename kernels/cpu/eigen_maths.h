@@ -57,24 +57,13 @@ WICK_HD Vector<T> log2(Vector<T> x) {
   return multiply_add(log(where(ordinary, fraction, x)), V(M_LOG2E), whole);
 }
 
-inline Vector<double> sin(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::sin(lane); }, x);
-}
-inline Vector<double> cos(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::cos(lane); }, x);
-}
-inline Vector<double> tanh(Vector<double> x) {
-  return by_lane([](double lane) { return kernels::tanh(lane); }, x);
+WICK_HD Vector<double> tanh(Vector<double> x) {
+  using V = Vector<double>;
+  const V rise = expm1(smaller(V(40), V(2) * abs(x)));
+  return copysign(rise / (rise + V(2)), x);
 }
 inline Vector<double> erf(Vector<double> x) {
   return by_lane([](double lane) { return kernels::erf(lane); }, x);
-}
-
-WICK_HD Vector<float> sin(Vector<float> x) {
-  return by_packet(x, [](auto packet) { return Eigen::internal::psin(packet); });
-}
-WICK_HD Vector<float> cos(Vector<float> x) {
-  return by_packet(x, [](auto packet) { return Eigen::internal::pcos(packet); });
 }
 
 /// For an odd function that rises to 1, which it rounds to from `flat` on. Eigen's rational fits can stray past 1, stop
@@ -116,9 +105,9 @@ inline Vector<float> pow_of_floats(Vector<float> base, Vector<float> exponent) {
 
   // Adding 2^23 rounds a small exponent to an integer, and leaves its parity in the lowest bit.
   const V steps = abs(exponent), rounded = steps + V(0x1p23);
-  const V result = bits_as<Raw<float>>(bits_of(power) | (bits_of(base) & bits_of(rounded) << 31));
-  const Mask<float> ordinary =
-      V(0) < size && size < V(infinity<float>) && steps < V(0x1p23) && (V(0) < base || rounded - V(0x1p23) == steps);
+  const V with_sign = bits_as<Raw<float>>(bits_of(power) | (bits_of(base) & bits_of(rounded) << 31));
+  const V result = where(rounded - V(0x1p23) == steps, with_sign, where(base < V(0), V(NAN), power));
+  const Mask<float> ordinary = size < V(infinity<float>) && V(0) < steps && steps < V(0x1p23);
   return (!ordinary).any() ? where(ordinary, result, pow_by_lane(base, exponent)) : result;
 }
 

@@ -89,6 +89,48 @@ WICK_HD Vector<T> floor_quotient(Vector<T> a, Vector<T> b) {
   return by_lane([](T x, T y) { return kernels::floor_quotient(x, y); }, a, b);
 }
 
+/// The sine of `x` plus `QuarterTurns` right angles. Whole right angles are taken out in double, with pi / 2 in three
+/// parts of which the first two are short enough for exact products; sizes beyond that go to <cmath>.
+template <int QuarterTurns, class T>
+WICK_HD Vector<T> turned_sine(Vector<T> x) {
+  using V = Vector<T>;
+  using Doubles = Raw<double, V::lanes>;
+  constexpr bool single = std::is_same_v<T, float>;
+  const V rounder(1.5 * least_whole<T>), rounded = multiply_add(x, V(M_2_PI), rounder);
+  const Doubles turns = __builtin_convertvector((rounded - rounder).raw, Doubles);
+  Doubles rest = __builtin_convertvector(x.raw, Doubles) - turns * 0x1.921fb544p0 - turns * 0x1.0b4611a6p-34;
+  if constexpr (!single) rest -= turns * 0x1.3198a2e037073p-69;
+  const V r = __builtin_convertvector(rest, Raw<T>), step = -r * r;
+
+  // The Taylor series of both, less their first terms.
+  double factorial = single ? 39916800.0 : 355687428096000.0;
+  V sine(0), cosine(0);
+#pragma GCC unroll 16
+  for (int power = single ? 11 : 17; power > 1; power -= 2) {
+    sine = multiply_add(sine, step, V(1 / factorial));
+    cosine = multiply_add(cosine, step, V(power / factorial));
+    factorial /= power * (power - 1);
+  }
+  const auto quadrant = bits_of(rounded) + QuarterTurns;
+  const Mask<T> is_even{bits_as<decltype(Mask<T>::raw)>((quadrant & 1) - 1)};
+  const V value = where(is_even, copysign(multiply_add(sine * step, r, r), r), multiply_add(cosine, step, V(1)));
+  const V result = bits_as<Raw<T>>(bits_of(value) ^ (quadrant >> 1) << (8 * sizeof(T) - 1));
+  const Mask<T> huge = V(0x1p20) < abs(x);
+  if (!huge.any()) return result;
+  return where(huge, by_lane([](T lane) { return QuarterTurns == 0 ? kernels::sin(lane) : kernels::cos(lane); }, x),
+               result);
+}
+
+template <class T>
+WICK_HD Vector<T> sin(Vector<T> x) {
+  return turned_sine<0>(x);
+}
+
+template <class T>
+WICK_HD Vector<T> cos(Vector<T> x) {
+  return turned_sine<1>(x);
+}
+
 /// The angle of the smaller size over the larger, less 45 degrees if above half that, is small enough for its series.
 template <class T>
 WICK_HD Vector<T> atan2(Vector<T> y, Vector<T> x) {
