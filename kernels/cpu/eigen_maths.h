@@ -10,9 +10,6 @@
 
 namespace wick::kernels::simd {
 
-template <class T>
-inline constexpr T infinity = std::numeric_limits<T>::infinity();
-
 /// Applies one of Eigen's packet functions. A vector is one packet wherever Eigen knows the processor.
 template <class T, class Function>
 WICK_HD Vector<T> by_packet(Vector<T> x, Function function) {
@@ -23,38 +20,6 @@ WICK_HD Vector<T> by_packet(Vector<T> x, Function function) {
   auto packets = bits_as<Packets>(x.raw);
   for (Packet& packet : packets.each) packet = function(packet);
   return bits_as<Raw<T>>(packets);
-}
-
-/// Eigen takes subnormals for the least normal number, so they are scaled up first.
-template <class T>
-WICK_HD Vector<T> log(Vector<T> x) {
-  using V = Vector<T>;
-  const Mask<T> tiny = x < V(std::numeric_limits<T>::min());
-  const V scaled = by_packet(where(tiny, x * V(0x1p64), x), [](auto packet) { return Eigen::internal::plog(packet); });
-  return scaled - where(tiny, V(64 * M_LN2), V(0));
-}
-
-/// The second factor undoes the rounding of 1 + x.
-template <class T>
-WICK_HD Vector<T> log1p(Vector<T> x) {
-  using V = Vector<T>;
-  const V sum = V(1) + x;
-  return where(sum == V(1) || sum == V(infinity<T>), x, log(sum) * (x / (sum - V(1))));
-}
-
-/// The nearest power of two is taken out first, so that those are exact.
-template <class T>
-WICK_HD Vector<T> log2(Vector<T> x) {
-  using V = Vector<T>;
-  using Limits = std::numeric_limits<T>;
-  constexpr int fraction_bits = Limits::digits - 1, bias = Limits::max_exponent - 1;
-  const Mask<T> tiny = x < V(Limits::min()), ordinary = V(0) < x && x < V(infinity<T>);
-  const auto bits = bits_of(where(tiny, x * V(0x1p64), x)), one = bits_of(V(1));
-  const auto exponent = (bits + one - bits_of(V(M_SQRT1_2))) >> fraction_bits;
-  const V fraction = bits_as<Raw<T>>(bits + one - (exponent << fraction_bits));
-  const V biased = V(bits_as<Raw<T>>(exponent | bits_of(V(least_whole<T>)))) - V(least_whole<T>);
-  const V whole = biased - where(tiny, V(bias + 64), V(bias));
-  return multiply_add(log(where(ordinary, fraction, x)), V(M_LOG2E), whole);
 }
 
 WICK_HD Vector<double> tanh(Vector<double> x) {

@@ -1,6 +1,6 @@
 // The distributions of kernels/philox.h. Words are made a batch at a time, in loops plain enough to be vectorised.
 
-#include "kernels/cpu/eigen_maths.h"
+#include "kernels/cpu/vector_maths.h"
 #include "kernels/philox.h"
 
 namespace wick::kernels::simd {

@@ -6,6 +6,9 @@
 
 namespace wick::kernels::simd {
 
+template <class T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
 template <class T, class Function, class... More>
 WICK_HD Vector<T> by_lane(Function function, Vector<T> x, More... more) {
   for (int lane = 0; lane < Vector<T>::lanes; ++lane) x.raw[lane] = function(T{x.raw[lane]}, T{more.raw[lane]}...);
@@ -192,6 +195,47 @@ WICK_HD Vector<T> expm1(Vector<T> x) {
 #pragma GCC unroll 16
   for (int power = single ? 9 : 16; power > 1; --power) series = multiply_add(series, x, V(1 / (factorial /= power)));
   return where(abs(x) < V(M_LN2), series * x, exp(x) - V(1));
+}
+
+/// `join(n, log(m))` for x = 2^n m, with m within a factor of sqrt(2) of 1. There, log(m) is twice the inverse tanh of
+/// (m - 1) / (m + 1), whose series is short.
+template <class T, class Join>
+WICK_HD Vector<T> logarithm(Vector<T> x, Join join) {
+  using V = Vector<T>;
+  using Limits = std::numeric_limits<T>;
+  constexpr int fraction_bits = Limits::digits - 1, bias = Limits::max_exponent - 1;
+  const Mask<T> subnormal = x < V(Limits::min());
+  const auto bits = bits_of(where(subnormal, x * V(0x1p64), x)), one = bits_of(V(1));
+  const auto exponent = (bits + one - bits_of(V(M_SQRT1_2))) >> fraction_bits;
+  const V shifted = bits_as<Raw<T>>(exponent | bits_of(V(least_whole<T>)));
+  const V n = shifted - where(subnormal, V(least_whole<T> + bias + 64), V(least_whole<T> + bias));
+
+  const V excess = V(bits_as<Raw<T>>(bits + one - (exponent << fraction_bits))) - V(1);
+  const V ratio = excess / (excess + V(2)), step = ratio * ratio;
+  constexpr int terms = std::is_same_v<T, float> ? 4 : 10;
+  V series(2.0 / (2 * terms + 1));
+#pragma GCC unroll 16
+  for (int term = terms - 1; term > 0; --term) series = multiply_add(series, step, V(2.0 / (2 * term + 1)));
+  const V result = join(n, multiply_add(ratio, multiply_add(series, step, -excess), excess));
+  return where(V(0) < x, where(x < V(infinity<T>), result, x), where(x == V(0), V(-infinity<T>), V(NAN)));
+}
+
+template <class T>
+WICK_HD Vector<T> log(Vector<T> x) {
+  return logarithm(x, [](Vector<T> n, Vector<T> rest) { return multiply_add(n, Vector<T>(M_LN2), rest); });
+}
+
+template <class T>
+WICK_HD Vector<T> log2(Vector<T> x) {
+  return logarithm(x, [](Vector<T> n, Vector<T> rest) { return multiply_add(rest, Vector<T>(M_LOG2E), n); });
+}
+
+/// The second factor undoes the rounding of 1 + x.
+template <class T>
+WICK_HD Vector<T> log1p(Vector<T> x) {
+  using V = Vector<T>;
+  const V sum = V(1) + x;
+  return where(sum == V(1) || sum == V(infinity<T>), x, log(sum) * (x / (sum - V(1))));
 }
 
 }  // namespace wick::kernels::simd
