@@ -27,11 +27,13 @@ template <class Reducer, class T, ReduceVariant variant>
 struct Reduce {
   using Arguments = typename Reducer::Arguments;
   static constexpr const char* name = Reducer::name;
-  static constexpr int max_threads = block_size;
+  /// Blocks have at most `block_size`. This bound keeps the registers few enough for a whole wave to be resident.
+  static constexpr int max_threads = 4 * block_size;
   static constexpr int width = width_of(variant, sizeof(T));
   /// A load holds `across` results, or `along` elements of one.
   static constexpr int across = variant == ReduceVariant::columns ? width : 1;
   static constexpr int along = width / across;
+  static constexpr int batch = reduce_batch / (Reducer::has_gradient ? 2 : 1);
 
   using Reducers = Pack<Reducer, across>;
   using Results = Pack<typename Reducer::Result, across>;
@@ -114,8 +116,8 @@ struct Reduce {
     }
     const uint64_t stride = uint64_t{lanes} * along;
     WICK_NO_UNROLL
-    for (uint64_t first = begin + lane * along; first < end; first += stride * reduce_batch) {
-      results = Merge{}(results, reduce_loads<reduce_batch, width>(args, reducers, start, first, stride, end));
+    for (uint64_t first = begin + lane * along; first < end; first += stride * batch) {
+      results = Merge{}(results, reduce_loads<batch, width>(args, reducers, start, first, stride, end));
     }
     return results;
   }
@@ -136,7 +138,7 @@ struct Reduce {
       }
       results = reduce_share(args, reducers, offsets.of[0], block_y() * lanes + lane, splits * lanes);
     }
-    results = combine<max_threads>(results, args.lanes, Merge{});
+    results = combine<block_size>(results, args.lanes, Merge{});
 
     if (splits > 1) {
       Results* partials = static_cast<Results*>(args.partials) + job * splits;
@@ -145,7 +147,7 @@ struct Reduce {
       results = nothing();
       WICK_NO_UNROLL
       for (uint32_t split = lane; active && split < splits; split += lanes) results = Merge{}(results, partials[split]);
-      results = combine<max_threads>(results, args.lanes, Merge{});
+      results = combine<block_size>(results, args.lanes, Merge{});
     }
 
     if (!active || lane != 0) return;

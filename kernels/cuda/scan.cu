@@ -137,16 +137,13 @@ struct RowScan {
     barrier();
 
     const uint32_t row_start = args.lanes.job_of(thread_index()) * length;
-    const uint32_t begin = row_start + args.lanes.lane_of(thread_index()) * scan_items, end = row_start + length;
-    Value running[scan_items], total = 0;
-    WICK_UNROLL
-    for (uint32_t i = 0; i < scan_items; ++i) running[i] = total += begin + i < end ? staged[padded(begin + i)] : 0;
-    Value before = sum_of_earlier_lanes(total, args.lanes);
+    const uint32_t begin = row_start + args.lanes.lane_of(thread_index()) * scan_items;
+    const uint32_t end = lesser(begin + scan_items, row_start + length);
+    Value total = 0;
+    for (uint32_t i = begin; i < end; ++i) total += staged[padded(i)];
+    Value before = sum_of_earlier_lanes(total, args.lanes), running = 0;
     if (tiled) before = static_cast<Value>(before + sum_before(args.sums + (block - tile), tile, total));
-    WICK_UNROLL
-    for (uint32_t i = 0; i < scan_items; ++i) {
-      if (begin + i < end) staged[padded(begin + i)] = before + running[i];
-    }
+    for (uint32_t i = begin; i < end; ++i) staged[padded(i)] = before + (running += staged[padded(i)]);
     barrier();
 
     WICK_UNROLL
