@@ -154,6 +154,21 @@ TEST_F(ProcessWithCuda, AddAndMatmulWorkWithoutCudnnOrAPartOfIt) {
                            {path("libcudnn_ops.so.9") + " is missing", "sum 524288\nproduct 512\n"}));
 }
 
+TEST_F(ProcessOnGpu, ConvolutionsWorkAfterOneNoticeWithoutCudnnOrAPartOfIt) {
+  const auto expect_one_notice = [&](const std::string& cause) {
+    const Outcome outcome = play("convolve_twice");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.out, "fours 4\nfours 9\n");
+    EXPECT_TRUE(mentions(outcome.err, {"wick's own", cause}));
+    EXPECT_EQ(outcome.err.find("convolutions run"), outcome.err.rfind("convolutions run"));
+  };
+  set("WICK_CUDNN_PATH", path());
+  expect_one_notice("cuDNN (libcudnn.so.9) was not found");
+  stand_in("libcudnn.so.9");
+  stand_in("libcudnn_graph.so.9");
+  expect_one_notice(path("libcudnn_ops.so.9") + " is missing");
+}
+
 TEST_F(ProcessOnGpu, AFirstResultNeedsOnlyTheDriver) {
   EXPECT_TRUE(ends_quietly(play("first_result"), {"gpu 1\nloaded: libcuda.\n"}));
   EXPECT_TRUE(ends_quietly(play("ask_for_gpu_99"), {"refused no_such_device", "only cuda:0"}));

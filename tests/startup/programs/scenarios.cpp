@@ -70,6 +70,13 @@ void name_missing_libraries() {
   compute();
 }
 
+void convolve_twice() {
+  for (int64_t side : {3, 4}) {
+    const Tensor result = conv2d(ones({1, 1, side, side}, cuda), ones({1, 1, 2, 2}, cuda));
+    say_value("fours", sum(result == 4));
+  }
+}
+
 void ask_in_child() {
   const pid_t child = fork();
   if (child == 0) {
@@ -109,6 +116,7 @@ extern "C" [[gnu::visibility("default")]] int run_scenario(const char* name) {
       {"first_result", [] { try_gpu(cuda), say_nvidia_libraries(); }},
       {"compute", compute},
       {"name_missing_libraries", name_missing_libraries},
+      {"convolve_twice", convolve_twice},
       {"fork_before_start", [] { stay_on_cpu(), ask_in_child(); }},
       {"fork_after_start", fork_after_start},
       {"return_with_work_queued", leave_work_queued},
