@@ -154,7 +154,7 @@ struct Select {
       load_items(bits, args, row, first, block_size, end);
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
-        const Key key = first + i * block_size < end ? args.rule.key(bits[i]) : ~Key{0};
+        const Key key = i * block_size < left_of(first, end) ? args.rule.key(bits[i]) : ~Key{0};
         second = lesser(second, key < least ? least : key);
         if (key < least) position = first + i * block_size;
         least = lesser(least, key);

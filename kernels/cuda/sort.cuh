@@ -27,21 +27,30 @@ WICK_DEVICE void with_item(uint32_t item_bytes, const Body& body) {
   body(Key{});
 }
 
-/// Reads the elements at `first`, `first + step` and so on of the input's `row`. Those from `end` on are left 0.
+/// How far `end` lies beyond `first`, for comparing with constants. Both are in one span, which is below 2^31.
+WICK_DEVICE int32_t left_of(uint32_t first, uint32_t end) { return static_cast<int32_t>(end - first); }
+
+/// Reads `from[first]`, `from[first + step]` and so on. Those from `end` on are left 0.
+template <class To, int Count, class From>
+WICK_DEVICE void load_every(To (&to)[Count], const From* from, uint32_t first, int step, uint32_t end) {
+  from += first;
+  WICK_UNROLL
+  for (int i = 0; i < Count; ++i) to[i] = i * step < left_of(first, end) ? from[i * step] : From{0};
+}
+
+/// The same for the bits of the elements in a row of the input.
 template <class Key, int Count>
-WICK_DEVICE void load_items(Key (&bits)[Count], const SortArguments& args, uint64_t row, uint32_t first, uint32_t step,
+WICK_DEVICE void load_items(Key (&bits)[Count], const SortArguments& args, uint64_t row, uint32_t first, int step,
                             uint32_t end) {
   with_item<Key>(args.item_bytes, [&](auto zero) {
-    const auto* from = static_cast<const decltype(zero)*>(args.in.values) + row * args.length + first;
-    WICK_UNROLL
-    for (int i = 0; i < Count; ++i) bits[i] = first + i * step < end ? from[i * step] : zero;
+    load_every(bits, static_cast<const decltype(zero)*>(args.in.values) + row * args.length, first, step, end);
   });
 }
 
 template <class Key>
 WICK_DEVICE Key load_item(const SortArguments& args, uint64_t row, uint32_t position) {
   Key bits[1];
-  load_items(bits, args, row, position, 0, args.length);
+  load_items(bits, args, row, position, 0, position + 1);
   return bits[0];
 }
 

@@ -59,7 +59,7 @@ struct CountDigits {
       load_items(bits, args, span.row, first, block_size, span.end);
       WICK_UNROLL
       for (int i = 0; i < items; ++i) {
-        if (first + i * block_size < span.end) atomic_increment(&counts[digit_of(bits[i], args)]);
+        if (i * block_size < left_of(first, span.end)) atomic_increment(&counts[digit_of(bits[i], args)]);
       }
     }
     barrier();
@@ -116,7 +116,7 @@ struct PlaceDigits {
       uint32_t ranked[items];  // The rank within the warp, above the digit.
       WICK_UNROLL
       for (int i = 0; i < items; ++i) {
-        const uint32_t digit = first + i * warp_size < span.end ? digit_of(bits[i], args) : digit_values - 1;
+        const uint32_t digit = i * warp_size < left_of(first, span.end) ? digit_of(bits[i], args) : digit_values - 1;
         const uint32_t peers = lanes_with_byte(digit);
         warp_barrier();
         const uint32_t rank = own_ranks[digit] + bit_count(peers & ((1u << lane) - 1));
@@ -146,15 +146,19 @@ struct PlaceDigits {
         shared.bits[ranked[i]] = bits[i];
       }
       uint32_t positions[items];
-      WICK_UNROLL
-      for (int i = 0; i < items; ++i) {
-        positions[i] = first + i * warp_size < span.end ? first_position(args, span.row, first + i * warp_size) : 0;
+      if (args.in.positions != nullptr) {
+        load_every(positions, static_cast<const uint32_t*>(args.in.positions) + uint64_t{span.row} * args.length, first,
+                   warp_size, span.end);
+      } else {
+        WICK_UNROLL
+        for (int i = 0; i < items; ++i) positions[i] = first + i * warp_size;
       }
       WICK_UNROLL
       for (int i = 0; i < items; ++i) shared.positions[ranked[i]] = positions[i];
       barrier();
 
       const uint32_t slots = lesser<uint32_t>(tile, span.end - begin);
+      WICK_NO_UNROLL
       for (slot = thread; slot < slots; slot += block_size) {
         const Key item = shared.bits[slot];
         const uint32_t place = shared.shifts[digit_of(item, args)] + slot;

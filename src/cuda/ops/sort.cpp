@@ -62,7 +62,7 @@ void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
   // Every block reads the counts of its whole row, so a row gets no more spans than run at once.
   const int64_t tile = kernels::sort_tile(args.item_bytes);
   const int64_t spans = std::max<int64_t>(1, tune("RADIX", 4) * launch.limits().multiprocessors / args.rows);
-  args.span_length = divide_up(args.length, spans * tile) * tile;
+  args.span_length = std::min<int64_t>(divide_up(args.length, spans * tile) * tile, 1 << 30);
   args.spans = divide_up(args.length, args.span_length);
   args.digit_counts =
       static_cast<uint32_t*>(launch.scratch(args.rows * args.spans * kernels::digit_values * sizeof(uint32_t)));
