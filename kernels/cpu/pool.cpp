@@ -1,5 +1,6 @@
 // Pooling and resizing. Each lane is a channel, so all lanes share one window, whatever the layout.
 
+#include <array>
 #include <utility>
 
 #include "kernels/cpu/conv.h"
@@ -8,33 +9,27 @@
 namespace wick::kernels::simd {
 namespace {
 
-/// Reads and writes one pixel of a task's channels. Lanes past the last channel repeat it.
-template <class T, int Lanes = Vector<T>::lanes>
-class Pixels {
+/// Reads one pixel of a task's channels. Lanes past the last channel repeat it.
+template <class T>
+class Reader {
  public:
-  using Values = Raw<T, Lanes>;
+  using Values = Raw<T>;
+  static constexpr int lanes = Vector<T>::lanes;
 
-  Pixels(const Channels& channels, const PoolTask& task)
+  Reader(const Channels& channels, const PoolTask& task)
       : data_(static_cast<T*>(channels.data)),
         step_(task.pixel_stride),
-        is_whole_(channels.stride == 1 && task.channels == Lanes) {
-    for (int lane = 0; lane < Lanes; ++lane)
+        is_whole_(channels.stride == 1 && task.channels == lanes) {
+    for (int lane = 0; lane < lanes; ++lane)
       offsets_[lane] = std::min<int64_t>(lane, task.channels - 1) * channels.stride;
   }
 
   WICK_HD Values load(int64_t pixel) const {
     const T* first = data_ + pixel * step_;
-    if (!is_whole_) return gather(first, std::make_integer_sequence<int, Lanes>{});
+    if (!is_whole_) return gather(first, std::make_integer_sequence<int, lanes>{});
     Values values;
     memcpy(&values, first, sizeof values);
     return values;
-  }
-
-  WICK_HD void store(int64_t pixel, Values values) const {
-    T* first = data_ + pixel * step_;
-    if (is_whole_) return void(memcpy(first, &values, sizeof values));
-#pragma GCC unroll 16
-    for (int lane = 0; lane < Lanes; ++lane) first[offsets_[lane]] = values[lane];
   }
 
  private:
@@ -46,7 +41,44 @@ class Pixels {
   T* data_;
   int64_t step_;
   bool is_whole_;
-  int64_t offsets_[Lanes];
+  int64_t offsets_[lanes];
+};
+
+/// Writes a task's pixels in order. Planes get a few lines at a time, since theirs may all compete for one cache set.
+template <class T, int Lanes = Vector<T>::lanes>
+class Writer {
+ public:
+  Writer(const Channels& channels, const PoolTask& task, int64_t width)
+      : channels_(channels), task_(task), next_(task.out_rows.first * width * task.pixel_stride) {}
+  ~Writer() { flush(); }
+
+  WICK_HD void push(Raw<T, Lanes> values) {
+    if (channels_.stride == 1 && task_.channels == Lanes) {
+      memcpy(static_cast<T*>(channels_.data) + next_, &values, sizeof values);
+      next_ += task_.pixel_stride;
+      return;
+    }
+    memcpy(pending_[count_], &values, sizeof values);
+    if (++count_ == capacity) flush();
+  }
+
+ private:
+  [[gnu::noinline]] void flush() {
+    if (count_ == 0) return;
+    const int64_t step = task_.pixel_stride, count = std::exchange(count_, 0);
+    for (int64_t channel = 0; channel < task_.channels; ++channel) {
+      T* first = static_cast<T*>(channels_.data) + channel * channels_.stride + next_;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) first[i * step] = pending_[i][channel];
+    }
+    next_ += count * step;
+  }
+
+  static constexpr int capacity = 64;
+  const Channels channels_;
+  const PoolTask& task_;
+  int64_t next_, count_ = 0;
+  alignas(line_bytes) T pending_[capacity][Lanes];
 };
 
 /// The first of equal values wins, and the last NaN, as in PyTorch.
@@ -55,8 +87,9 @@ void max(const PoolTask& task) {
   using V = Vector<T>;
   using Place = typename Mask<T>::Lane;
   const PoolAxis rows = task.rows, columns = task.columns;
-  const Pixels<T> out(task.out, task), in(task.in, task);
-  const Pixels<int32_t, V::lanes> winners(task.winners, task);
+  const Reader<T> in(task.in, task);
+  Writer<T> out(task.out, task, columns.out);
+  Writer<int32_t, V::lanes> winners(task.winners, task, columns.out);
   for (int32_t row = task.out_rows.first; row < task.out_rows.end; ++row) {
     const Interval down = rows.taps(row);
     for (int32_t column = 0; column < columns.out; ++column) {
@@ -71,9 +104,8 @@ void max(const PoolTask& task) {
           winner = wins.raw ? Raw<Place>{} + static_cast<Place>(y * columns.in + x) : winner;
         }
       }
-      const int64_t pixel = int64_t{row} * columns.out + column;
-      out.store(pixel, best.raw);
-      if (task.winners.data != nullptr) winners.store(pixel, __builtin_convertvector(winner, Raw<int32_t, V::lanes>));
+      out.push(best.raw);
+      if (task.winners.data != nullptr) winners.push(__builtin_convertvector(winner, Raw<int32_t, V::lanes>));
     }
   }
 }
@@ -97,35 +129,58 @@ void max_backward(const PoolTask& task) {
   }
 }
 
-/// Sums are kept in double, so that a window of any size stays accurate.
+/// Moves to double every so often, so that a sum of any length stays accurate.
+template <class T>
+class Total {
+ public:
+  using V = Vector<T>;
+
+  WICK_HD void add(T weight, V term) {
+    recent_ = multiply_add(V(weight), term, recent_);
+    if (++count_ % period != 0) return;
+    for (int lane = 0; lane < V::lanes; ++lane)
+      earlier_[lane] = (count_ > period ? earlier_[lane] : 0) + recent_.raw[lane];
+    recent_ = V(0);
+  }
+
+  WICK_HD V value() const {
+    if (count_ < period) return recent_;
+    return recent_ + V(__builtin_convertvector(bits_as<Raw<double, V::lanes>>(earlier_), Raw<T>));
+  }
+
+ private:
+  static constexpr uint64_t period = 64;
+  V recent_{0};
+  uint64_t count_ = 0;
+  std::array<double, V::lanes> earlier_;
+};
+
 template <class T, bool Backward>
 void blend(const PoolTask& task) {
-  using Sums = Raw<double, Vector<T>::lanes>;
   const PoolAxis rows = task.rows, columns = task.columns;
-  const Pixels<T> out(task.out, task), in(task.in, task);
   const int32_t out_width = Backward ? columns.in : columns.out, in_width = Backward ? columns.out : columns.in;
+  const Reader<T> in(task.in, task);
+  Writer<T> out(task.out, task, out_width);
   const auto window = [](const PoolAxis& axis, int32_t place) {
     return Backward ? Window<T>{axis.readers<T>(place)} : axis.window<T>(place);
   };
-  const auto weight = [](const PoolAxis& axis, const Window<T>& own, int32_t place, int32_t other) -> double {
+  const auto weight = [](const PoolAxis& axis, const Window<T>& own, int32_t place, int32_t other) {
     if constexpr (!Backward) return own.weight(other);
     const Window<T> reader = axis.window<T>(other);
-    return double{reader.weight(place)} / reader.divisor;
+    return reader.weight(place) / reader.divisor;
   };
   for (int32_t row = task.out_rows.first; row < task.out_rows.end; ++row) {
     const Window<T> down = window(rows, row);
     for (int32_t column = 0; column < out_width; ++column) {
       const Window<T> across = window(columns, column);
-      Sums total{};
+      Total<T> total;
       for (int32_t y = down.first; y < down.end; ++y) {
-        const double row_weight = weight(rows, down, row, y);
+        const T row_weight = weight(rows, down, row, y);
         for (int32_t x = across.first; x < across.end; ++x) {
-          total += row_weight * weight(columns, across, column, x) *
-                   __builtin_convertvector(in.load(int64_t{y} * in_width + x), Sums);
+          total.add(row_weight * weight(columns, across, column, x), in.load(int64_t{y} * in_width + x));
         }
       }
-      if (const double divisor = double{down.divisor} * across.divisor; divisor != 1) total /= divisor;
-      out.store(int64_t{row} * out_width + column, __builtin_convertvector(total, Raw<T>));
+      out.push((total.value() / Vector<T>(down.divisor * across.divisor)).raw);
     }
   }
 }
