@@ -11,6 +11,11 @@ if(WICK_HAS_CUDA)
   set_source_files_properties(project/beside_cub_test.cpp PROPERTIES COMPILE_DEFINITIONS WICK_TEST_HAS_NVCC)
 endif()
 
+if(NOT WICK_SANITIZE)
+  target_sources(test_project PRIVATE ${PROJECT_SOURCE_DIR}/bench/heap_count.cpp)
+  set_source_files_properties(project/heap_test.cpp PROPERTIES COMPILE_DEFINITIONS WICK_TEST_COUNTS_HEAP)
+endif()
+
 add_test(NAME scripts COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/scripts_test.sh)
 
 find_package(Python3 3.10 QUIET)

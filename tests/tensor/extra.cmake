@@ -1,5 +1,6 @@
 file(GLOB row_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/rows/*.cpp)
 target_sources(test_tensor PRIVATE tensor/op_table.cpp tensor/reference.cpp ${row_sources})
+target_sources(test_tensor PRIVATE tensor/property/inputs.cpp tensor/property/steps.cpp)
 
 # The names that <wick/ops.h> declares, so that the suite can tell when one has no row in the op table.
 file(GLOB op_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/wick/ops/*.h)
