@@ -101,10 +101,33 @@ void multiply_each_column(const Partials& partials, const Plane& in, Extent exte
   fold_columns<T, T>(partials, in, extent, [](auto a, auto b) { return a * b; });
 }
 
+/// Up to 16 rows at a time are combined in their own type before they meet the wide results.
+template <bool Largest, class T>
+void extreme_values_of_columns(Wide<T>* __restrict best, const Plane& in, Extent extent) {
+  using V = Vector<T>;
+  for (int64_t top = 0; top < extent.rows; top += 16) {
+    const int64_t rows = std::min<int64_t>(16, extent.rows - top);
+    for_each_vector<T>(extent.columns, [&](int64_t first, int64_t count) {
+      const T* next = static_cast<const T*>(in.data) + top * in.row_stride + first;
+      V chosen = V::load(next, count);
+      for (int64_t row = 1; row < rows; ++row) {
+        const V value = V::load(next += in.row_stride, count);
+        chosen = where(value != value, value, Largest ? larger(value, chosen) : smaller(value, chosen));
+      }
+      T values[V::lanes];
+      chosen.store(values);
+      for (int64_t i = 0; i < count; ++i) {
+        const Wide<T> value = values[i], old = best[first + i];
+        best[first + i] = beats<Largest>(value, old) ? value : old;
+      }
+    });
+  }
+}
+
 template <bool Largest, class T>
 void extreme_of_each_column(const Partials& partials, const Plane& in, Extent extent, int64_t position) {
   if (partials.positions == nullptr) {
-    return fold_columns<T, T>(partials, in, extent, [](auto a, auto b) { return beats<Largest>(b, a) ? b : a; });
+    return extreme_values_of_columns<Largest, T>(static_cast<Wide<T>*>(partials.values), in, extent);
   }
   auto* __restrict best = static_cast<Wide<T>*>(partials.values);
   int64_t* __restrict positions = partials.positions;

@@ -1,4 +1,4 @@
-// Softmax and the parts of cross-entropy, a row at a time. A row of only -inf, or with +inf or NaN, gives NaN.
+// Softmax and the parts of cross-entropy. A line of only -inf, or with +inf or NaN, gives NaN.
 
 #include "kernels/cpu/vector_maths.h"
 
@@ -70,6 +70,71 @@ template <class T>
   }
 }
 
+/// Calls `body(offset, column, count)` for each vector in some rows of a strip.
+template <class T, class Body>
+WICK_HD void for_each_in_rows(const SoftmaxStrip& strip, int64_t top, int64_t bottom, Body body) {
+  for (int64_t row = top; row < bottom; ++row) {
+    for_each_vector<T>(strip.extent.columns,
+                       [&](int64_t column, int64_t count) { body(row * strip.pitch + column, column, count); });
+  }
+}
+
+/// The sum of the vectors `term(offset, column, count)` down each column, as accurate as `sum_terms`.
+template <class T, class Term>
+WICK_HD void sum_columns(T* sums, const SoftmaxStrip& strip, Term term) {
+  using V = Vector<T>;
+  const int64_t padded = (strip.extent.columns + V::lanes - 1) / V::lanes * V::lanes;
+  double totals[SoftmaxStrip::widest];
+  std::fill_n(totals, padded, 0);
+  for (int64_t top = 0; top < strip.extent.rows; top += 32) {
+    std::fill_n(sums, padded, 0);
+    for_each_in_rows<T>(strip, top, std::min(strip.extent.rows, top + 32),
+                        [&](int64_t at, int64_t column, int64_t count) {
+                          (V::load(sums + column) + term(at, column, count)).store(sums + column);
+                        });
+    for (int64_t i = 0; i < padded; ++i) sums[i] = static_cast<T>(totals[i] += sums[i]);
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void forward_columns(const SoftmaxStrip& given) {
+  using V = Vector<T>;
+  const SoftmaxStrip strip = given;  // Stores cannot alias a copy.
+  const T* in = static_cast<const T*>(strip.in);
+  T* out = static_cast<T*>(strip.out);
+  T largest[SoftmaxStrip::widest], sums[SoftmaxStrip::widest];
+  for_each_in_rows<T>(strip, 0, strip.extent.rows, [&](int64_t at, int64_t column, int64_t count) {
+    const V x = V::load(in + at, count);
+    (at == column ? x : larger(x, V::load(largest + column))).store(largest + column);
+  });
+  sum_columns(sums, strip, [&](int64_t at, int64_t column, int64_t count) {
+    const V shifted = V::load(in + at, count) - V::load(largest + column), term = exp(shifted);
+    (strip.log ? shifted : term).store(out + at, count);
+    return term;
+  });
+  for (int64_t i = 0; i < strip.extent.columns; ++i) sums[i] = strip.log ? kernels::log(sums[i]) : 1 / sums[i];
+  for_each_in_rows<T>(strip, 0, strip.extent.rows, [&](int64_t at, int64_t column, int64_t count) {
+    const V y = V::load(out + at, count), own = V::load(sums + column);
+    (strip.log ? y - own : y * own).store(out + at, count);
+  });
+}
+
+template <class T>
+[[gnu::flatten]] void backward_columns(const SoftmaxStrip& given) {
+  using V = Vector<T>;
+  const SoftmaxStrip strip = given;
+  const T *results = static_cast<const T*>(strip.in), *gradients = static_cast<const T*>(strip.gradient);
+  T sums[SoftmaxStrip::widest];
+  sum_columns(sums, strip, [&](int64_t at, int64_t /*column*/, int64_t count) {
+    const V g = V::load(gradients + at, count);
+    return strip.log ? g : g * V::load(results + at, count);
+  });
+  for_each_in_rows<T>(strip, 0, strip.extent.rows, [&](int64_t at, int64_t column, int64_t count) {
+    const V g = V::load(gradients + at, count), y = V::load(results + at, count), total = V::load(sums + column);
+    (strip.log ? g - exp(y) * total : y * (g - total)).store(static_cast<T*>(strip.out) + at, count);
+  });
+}
+
 template <class T>
 void label_gradient(void* out, const void* in, int64_t length, int64_t label, double scale) {
   scaled_softmax(static_cast<T*>(out), static_cast<const T*>(in), length, scale);
@@ -79,7 +144,8 @@ void label_gradient(void* out, const void* in, int64_t length, int64_t label, do
 }  // namespace
 
 constinit const ByDType<SoftmaxKernels> softmax_kernels = by_type<float, double>([]<class T>() {
-  return SoftmaxKernels{forward<T>, backward<T>, log_sum_exp<T>, label_gradient<T>};
+  return SoftmaxKernels{forward<T>,        backward<T>,        log_sum_exp<T>,
+                        label_gradient<T>, forward_columns<T>, backward_columns<T>};
 });
 
 }  // namespace wick::kernels::simd

@@ -92,7 +92,18 @@ struct ReduceKernels {
   Fold each_column;
 };
 
-/// All take contiguous rows; `out` may be an input.
+/// Adjacent columns, each of which is one softmax.
+struct SoftmaxStrip {
+  static constexpr int64_t widest = 256;
+  void* out;
+  const void* in;        ///< Backward: the forward result.
+  const void* gradient;  ///< Backward only.
+  Extent extent;
+  int64_t pitch;
+  bool log;
+};
+
+/// All but the last two take contiguous rows; `out` may be an input.
 struct SoftmaxKernels {
   void (*forward)(void* out, const void* in, Extent extent, bool log);
   void (*backward)(void* out, const void* gradient, const void* result, Extent extent, bool log);
@@ -100,6 +111,8 @@ struct SoftmaxKernels {
   void (*log_sum_exp)(double* largest, double* rest, const void* in, int64_t length);
   /// `scale * (softmax(in) - one_hot(label))`, for one row.
   void (*label_gradient)(void* out, const void* in, int64_t length, int64_t label, double scale);
+  void (*forward_columns)(const SoftmaxStrip& strip);
+  void (*backward_columns)(const SoftmaxStrip& strip);
 };
 
 inline constexpr size_t gemm_workspace_bytes = 768 << 10;

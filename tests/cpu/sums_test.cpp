@@ -151,11 +151,15 @@ void check_softmax(const Array& in, bool log) {
 TEST_P(Sums, SoftmaxAndItsGradient) {
   for (const bool log : {false, true}) {
     for (const DType dtype : float_dtypes) {
-      for (const Shape& shape : {Shape{2, 1, 1}, Shape{300, 10, 1}, Shape{2, 1100, 1}, Shape{3, 17, 5}}) {
+      for (const Shape& shape :
+           {Shape{2, 1, 1}, Shape{300, 10, 1}, Shape{2, 1100, 1}, Shape{3, 17, 5}, Shape{2, 35, 9}, Shape{1, 3, 261}}) {
         check_softmax(Array::sample(shape, dtype), log);
       }
     }
     check_softmax(Array({5, 2, 1}, float32, {0, -INFINITY, 1e30, 1e30, -INFINITY, -INFINITY, NAN, 1, INFINITY, 0}),
+                  log);
+    check_softmax(Array({1, 2, 8}, float32,
+                        {0, 1e30, -INFINITY, NAN, 1, INFINITY, 0, 0, -INFINITY, 1e30, -INFINITY, 1, NAN, 0, 0, 1}),
                   log);
   }
 }

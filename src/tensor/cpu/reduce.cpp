@@ -128,6 +128,18 @@ void scan_line(T* out, const T* in, int64_t length, Total total) {
   for (; i < length; ++i) out[i] = convert<T>(total += convert<Total>(in[i]));
 }
 
+/// In runs of a fixed length, which g++ vectorises even at -O2.
+template <class T, class Total>
+void scan_step(T* out, const T* in, Total* __restrict totals, int64_t count) {
+  constexpr int run = 8;
+  int64_t first = 0;
+  for (; first + run <= count; first += run) {
+    for (int i = 0; i < run; ++i) totals[first + i] += kernels::convert<Total>(in[first + i]);
+    for (int i = 0; i < run; ++i) out[first + i] = kernels::convert<T>(totals[first + i]);
+  }
+  for (; first < count; ++first) out[first] = kernels::convert<T>(totals[first] += kernels::convert<Total>(in[first]));
+}
+
 /// `Total` is unsigned for integers, whose sums wrap. A few long lines are cut into segments, each of which starts from
 /// the running sum of the totals before it.
 template <class T, class Total>
@@ -166,10 +178,7 @@ void running_sums(const View& out, const View& in) {
           Total totals[width];
           const int64_t count = std::min(width, inner - left);
           for (int64_t i = 0; i < count; ++i) totals[i] = start != nullptr ? start[i] : 0;
-          for (int64_t row = 0; row < rows * inner; row += inner) {
-            for (int64_t i = 0; i < count; ++i)
-              to[row + i] = kernels::convert<T>(totals[i] += kernels::convert<Total>(from[row + i]));
-          }
+          for (int64_t row = 0; row < rows * inner; row += inner) scan_step(to + row, from + row, totals, count);
         }
       });
 }
@@ -186,8 +195,11 @@ ReductionGroups::ReductionGroups(const View& out, const View& in, LoopOrder orde
   length = reduced.count();
 
   // Vectors run along whichever of the two innermost dimensions is closer in memory, unless that one is very short.
+  // Finding a position within a vector is slow, so rows need to be longer for that.
   const int64_t outputs = kept.sizes[0], run = reduced.sizes[0];
-  across_outputs = run < 8 ? outputs > run : outputs >= 8 && kept.strides[0][0] < reduced.strides[0][0];
+  across_outputs = run < (order == LoopOrder::row_major ? 32 : 16)
+                       ? outputs > run
+                       : outputs >= 8 && kept.strides[0][0] < reduced.strides[0][0];
   const int64_t stride = across_outputs ? kept.strides[0][0] : reduced.strides[0][0];
   staged = stride != 1 || in.dtype != compute_dtype(in.dtype);
   if (staged) {

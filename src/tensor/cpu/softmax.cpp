@@ -1,4 +1,4 @@
-// Softmax and cross-entropy. Their kernels take contiguous rows of the compute type.
+// Softmax and cross-entropy. Their kernels take contiguous rows, or strips of columns, of the compute type.
 
 #include <cstring>
 
@@ -38,6 +38,33 @@ class Rows {
   Widened widened_;
 };
 
+/// Whether lines along the middle of [outer, length, inner] lie side by side in numbers that fill vectors.
+bool has_wide_columns(const View& view) { return view.shape[2] >= 8; }
+
+/// Forward if there is no `gradient`.
+void softmax_of_columns(const View& out, const View& in, const View& gradient, bool log) {
+  const Widened outputs(out, Access::write), inputs(in, Access::read), gradients(gradient, Access::read);
+  const DType dtype = inputs.view().dtype;
+  const auto kernel = gradient ? table().softmax[dtype].backward_columns : table().softmax[dtype].forward_columns;
+  const int64_t length = in.shape[1], inner = in.shape[2];
+  // Strips stay in the second-level cache between passes, if that leaves them a few lines wide.
+  const int64_t width = std::clamp<int64_t>(round_up(2 * cheap_grain / length, 16), 64, simd::SoftmaxStrip::widest);
+  const int64_t strips = ceil_div(inner, width);
+  parallel_for(in.shape[0] * strips, items_per_task(costly_grain, length * std::min(width, inner)),
+               [&](int64_t task, int64_t end) {
+                 for (; task < end; ++task) {
+                   const int64_t left = task % strips * width, first = task / strips * length * inner + left;
+                   kernel({element_at(outputs.data(), dtype, first),
+                           element_at(inputs.data(), dtype, first),
+                           gradient ? element_at(gradients.data(), dtype, first) : nullptr,
+                           {length, std::min(width, inner - left)},
+                           inner,
+                           log});
+                 }
+               });
+  outputs.write_back();
+}
+
 double load(const void* data, DType dtype, int64_t index) {
   return kernels::with_float(dtype,
                              [&]<class T>() { return kernels::convert<double>(static_cast<const T*>(data)[index]); });
@@ -73,6 +100,7 @@ class Labels {
 
 void CpuBackend::softmax(const View& out, const View& in, bool log) {
   wait_for(out, {&in});
+  if (has_wide_columns(in)) return softmax_of_columns(out, in, {}, log);
   const Rows outputs(length_last(out), Access::write), inputs(length_last(in), Access::read);
   const auto kernel = table().softmax[inputs.dtype()].forward;
   inputs.share([&](int64_t begin, int64_t end) {
@@ -83,6 +111,7 @@ void CpuBackend::softmax(const View& out, const View& in, bool log) {
 
 void CpuBackend::softmax_backward(const View& out, const View& gradient, const View& result, bool log) {
   wait_for(out, {&gradient, &result});
+  if (has_wide_columns(result)) return softmax_of_columns(out, result, gradient, log);
   const Rows outputs(length_last(out), Access::write);
   const Rows gradients(length_last(gradient), Access::read), results(length_last(result), Access::read);
   const auto kernel = table().softmax[results.dtype()].backward;

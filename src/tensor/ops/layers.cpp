@@ -177,7 +177,6 @@ struct ChannelLayout {
     write_elements(copy, tensor);
     return copy;
   }
-  int64_t groups() const { return shape[2] / group_size; }
 
   int64_t group_size;
   Shape strides;
@@ -190,14 +189,19 @@ struct Statistics {
 
 Statistics channel_statistics(const Tensor& x, const ChannelLayout& layout) {
   const Shape& shape = layout.shape;
-  const Shape kept{shape[0], 1, layout.groups(), 1, 1};
-  Statistics result{allocate(kept, float64, x.device()), allocate(kept, float64, x.device())};
+  // Adjacent channels are quickest to reduce one by one; those of a set are then pooled.
+  const bool pools = layout.group_size > 1 && shape[3] == 1 && shape[1] > 1;
+  const int64_t together = pools ? 1 : layout.group_size;
+  const Shape kept{shape[0], 1, shape[2] / together, 1, 1};
+  Statistics own{allocate(kept, float64, x.device()), allocate(kept, float64, x.device())};
   backend(x.device())
-      .moments({.in = reshaped(reading(x), {shape[0], shape[1], layout.groups(), layout.group_size, shape[3]}),
-                .spread = view_of(result.variance),
-                .mean = view_of(result.mean),
-                .divisor = static_cast<double>(shape[1] * layout.group_size * shape[3])});
-  return result;
+      .moments({.in = reshaped(reading(x), {shape[0], shape[1], kept[2], together, shape[3]}),
+                .spread = view_of(own.variance),
+                .mean = view_of(own.mean),
+                .divisor = static_cast<double>(shape[1] * together * shape[3])});
+  if (!pools) return own;
+  const Tensor means = own.mean.view({-1, layout.group_size});
+  return {mean(means, 1), mean(own.variance.view(means.shape()), 1) + var(means, 1, /*correction=*/0)};
 }
 
 /// `trains` says that the statistics came from the input.
