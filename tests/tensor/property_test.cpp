@@ -28,7 +28,7 @@ void for_each_seed(uint64_t usual_rounds, void (*round)(uint64_t seed, Dice& dic
     Dice dice(seed);
     try {
       round(seed, dice);
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
   }
