@@ -72,7 +72,7 @@ def judge_mean(mean: Mean, group: str, session: Session) -> Result:
     """A mean that lacks some of its rows is shown, but not judged."""
     scores = [score for row in mean.rows if (score := score_of(row.target, values_of(row, group, session))) > 0]
     value = statistics.geometric_mean(scores) if scores else math.nan
-    ratio = f"{value:.2f}x" if scores else ""
+    ratio = f"{value:.3f}x" if scores else ""
     if not math.isfinite(mean.least):
         return Result(group, mean.label, "", None, None, None, ratio, "", "")
     verdict = "no figure" if len(scores) < len(mean.rows) else "met" if value >= mean.least else "MISSED"

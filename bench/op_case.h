@@ -129,7 +129,10 @@ class OpTable {
     if (options.backward) {
       // In the layout of the output, as the gradient from the next layer would be.
       const Tensor seed = output.detach() * 0.5;
-      figures["seconds"] = seconds_per_call([&] { Runtime::gradients(output, leaves, seed); }, wait, quick);
+      // libtorch hands each backward pass to another thread. Only a long row hides the first one's delay.
+      constexpr double row_seconds = 0.02;
+      const auto pass = [&] { Runtime::gradients(output, leaves, seed); };
+      figures["seconds"] = seconds_per_call(pass, wait, quick, row_seconds);
     } else {
       figures = with_bandwidth(seconds_per_call([&] { op(tensors); }, wait, quick), bytes + bytes_of(output));
     }

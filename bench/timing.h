@@ -62,11 +62,10 @@ double median_seconds_each(int count, const Work& work, const Wait& wait) {
   return median_seconds(in_a_row) / count;
 }
 
-/// The same for work of any length. Short work is queued in rows of a few milliseconds, which hides the wait, and long
+/// The same for work of any length. Short work is queued in rows of `row_seconds`, which hides the wait, and long
 /// work gets three samples or one. With `once`, the figure is that of a single call.
 template <class Work, class Wait>
-double seconds_per_call(const Work& work, const Wait& wait, bool once = false) {
-  constexpr double row_seconds = 0.004;
+double seconds_per_call(const Work& work, const Wait& wait, bool once, double row_seconds = 0.004) {
   constexpr double long_seconds = 0.03;
   const auto one_call = [&] {
     return seconds_of([&] {

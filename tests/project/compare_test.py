@@ -96,7 +96,7 @@ class CompareTest(unittest.TestCase):
         )
         _, rows = self.compare("kernels", *flags)
         judged = [(rows[label]["ratio"], rows[label]["verdict"]) for label in ("sum", "randn", "add", "geometric mean")]
-        self.assertEqual(judged, [("10.00x", "MISSED"), ("10.00x", "met"), ("0.90x", "MISSED"), ("1.41x", "met")])
+        self.assertEqual(judged, [("10.00x", "MISSED"), ("10.00x", "met"), ("0.90x", "MISSED"), ("1.414x", "met")])
 
         self.provide(wick_benchmarks=rates(var="exit 1"))
         _, rows = self.compare("kernels", *flags)
