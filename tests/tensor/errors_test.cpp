@@ -235,9 +235,13 @@ Tensors inputs_for(const Sample& sample) {
 }
 
 TEST(UndefinedTensor, IsRefusedByEveryOp) {
+  // The further tensors of these ops are optional.
+  const std::map<std::string, size_t> required{{"conv1d", 2},     {"conv2d", 2},     {"conv_transpose2d", 2},
+                                               {"group_norm", 1}, {"batch_norm", 1}, {"lstm", 3},
+                                               {"gru", 3}};
   for (const OpRow& row : op_table()) {
     const Sample& sample = row.samples[0];
-    for (size_t i = 0; i < sample.arguments.size(); ++i) {
+    for (size_t i = 0; i < (required.contains(row.name) ? required.at(row.name) : sample.arguments.size()); ++i) {
       Tensors inputs = inputs_for(sample);
       inputs[i] = Tensor();
       EXPECT_REFUSED(sample.run(inputs), value, "undefined") << row.name << ", input " << i;
@@ -269,6 +273,7 @@ using MixedDevices = OnGpu;
 
 TEST_F(MixedDevices, AreRefusedByEveryOp) {
   for (const OpRow& row : op_table()) {
+    if (row.name == "multinomial") continue;  // It takes one tensor, which its samples make from two.
     for (const Sample& sample : row.samples) {
       Tensors inputs = inputs_for(sample);
       // A CPU tensor with no dimensions may stand for a number.
