@@ -47,17 +47,14 @@ std::vector<Block> plan_blocks(const Tensor& query, int64_t keys, bool is_causal
 /// The operands share their leading sizes. The queries are scaled, and no row of `bias` is all minus infinity.
 struct Problem {
   Saved query, key, value, bias;
-  bool is_causal;
+  Tensor triangle;  ///< If causal: a block's square on the diagonal, with minus infinity above that.
   bool may_use_tf32;
 
   Tensor probabilities(const Block& block) const {
     const Tensor scores = matmul(block.queries_of(*query), transposed(block.keys_of(*key)));
     if ((*bias).defined()) scores.add_((*bias).size(-2) == 1 ? *bias : block.queries_of(*bias));
-    if (is_causal && block.keys > block.first) {
-      // Only the square on the diagonal has anything to hide.
-      const Shape square{block.count, block.keys - block.first};
-      const Tensor hidden = full(square, -INFINITY, {.dtype = scores.dtype(), .device = scores.device()});
-      scores.slice(-1, block.first).add_(triu(hidden, 1));
+    if (const int64_t width = block.keys - block.first; triangle.defined() && width > 0) {
+      scores.slice(-1, block.first).add_(triangle.narrow(0, 0, block.count).narrow(1, 0, width));
     }
     return softmax(scores, -1);
   }
@@ -117,9 +114,12 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
 
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias,
               const AttentionOptions& options, bool may_use_tf32) {
-  const Problem problem{Saved(query), Saved(key), Saved(value), Saved(bias), options.is_causal, may_use_tf32};
   const bool tracked = tracks(query, key, value, bias);
   const std::vector<Block> blocks = plan_blocks(query, key.size(-2), options.is_causal);
+  Problem problem{Saved(query), Saved(key), Saved(value), Saved(bias), {}, may_use_tf32};
+  if (options.is_causal) {
+    problem.triangle = triu(filled({blocks[0].count, blocks[0].keys}, -INFINITY, query.dtype(), query.device()), 1);
+  }
   std::vector<Kept> kept_blocks;
   Tensor result;
   {
