@@ -22,7 +22,7 @@ bool claim(const Tensor& gradient) {
   TensorImpl& self = impl(gradient);
   if (!self.is_unique()) return false;
   self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
-  return self.storage->is_unique() && !self.storage->is_borrowed() && is_contiguous(self.shape, self.strides);
+  return self.storage->is_unique() && !self.storage->is_borrowed() && is_dense(self.shape, self.strides);
 }
 
 Tensor owned(Tensor gradient) { return claim(gradient) ? std::move(gradient) : gradient.clone(); }
@@ -182,7 +182,10 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   pass.send(*root, root->implies_one && !gradient.defined() ? Tensor() : seed(*this, gradient));
   // The leaves come last, so a pass that throws changes none of them.
   auto leaves = pass.run([](const Node& node) { return node.leaf && !node.leaf->frozen; });
-  for (Pass::Arrival& arrival : leaves) arrival.gradient = owned(std::move(arrival.gradient));
+  for (Pass::Arrival& arrival : leaves) {
+    arrival.gradient = arrival.gradient.contiguous();  // As an optimizer reads it.
+    arrival.gradient = owned(std::move(arrival.gradient));
+  }
   for (Pass::Arrival& arrival : leaves) accumulate(*arrival.node->leaf, std::move(arrival.gradient));
 }
 

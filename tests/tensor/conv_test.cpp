@@ -51,7 +51,7 @@ void expect_alike(const Op& op, const Op& expected_op, const Tensors& inputs, st
       for (const Tensor& input : inputs) moved.push_back(input.to(dtype).to(here()));
       if (last) moved[0] = channels_last(moved[0]);
       const Tensors actual = both_passes(op, moved);
-      EXPECT_TRUE((last ? actual[0].permute({0, 2, 3, 1}) : actual[0]).is_contiguous());
+      for (const int i : {0, 1}) EXPECT_TRUE((last ? actual[i].permute({0, 2, 3, 1}) : actual[i]).is_contiguous());
       const double precision = dtype == float64 ? 1e-12 : dtype == float32 ? 2e-5 : dtype == float16 ? 2e-3 : 1e-2;
       for (size_t i = 0; i < actual.size(); ++i) {
         const double scale = std::sqrt(mean(expected[i] * expected[i]).item<double>());
