@@ -17,7 +17,6 @@
 #include "src/cuda/ops/dnn_api.h"
 #include "src/tensor/check.h"
 #include "src/tensor/problems/conv.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -149,10 +148,8 @@ struct Numerics {
     std::array<dnn::Note, 32> notes{};
     const int64_t count =
         engine.get(Attribute::engine_numerical_notes, Type::numerical_note, notes.data(), notes.size());
-    if (tune("DNN_LOG", 0))
-      for (int i = 0; i < count; ++i) notice(message("note ", static_cast<int>(notes[i])));
     return std::none_of(notes.begin(), notes.begin() + std::min<int64_t>(count, notes.size()), [&](dnn::Note note) {
-      return note == dnn::Note::narrows_inputs || (note == dnn::Note::narrows_sums && !tune("DNN_NARROW", 0)) ||
+      return note == dnn::Note::narrows_inputs || note == dnn::Note::narrows_sums ||
              (note == dnn::Note::tensor_core && !tensor_cores) ||
              (note == dnn::Note::nondeterministic && deterministic);
     });
@@ -160,34 +157,19 @@ struct Numerics {
 };
 
 /// All that the choice of a plan depends on.
-using Key = std::array<int64_t, 24>;
+using Key = std::array<std::array<int64_t, 6>, 5>;
 
 Key key_of(const Convolution& problem, Numerics numerics) {
-  const ConvAxis &rows = problem.rows, &columns = problem.columns;
-  return {static_cast<int64_t>(problem.pass),
-          static_cast<int64_t>(problem.input.dtype),
-          problem.channels_last,
-          numerics.tensor_cores,
-          numerics.deterministic,
-          problem.input.shape[0],
-          problem.input.shape[1],
-          problem.output.shape[1],
-          problem.groups,
-          rows.in,
-          rows.out,
-          rows.kernel,
-          rows.stride,
-          rows.padding,
-          rows.dilation,
-          columns.in,
-          columns.out,
-          columns.kernel,
-          columns.stride,
-          columns.padding,
-          columns.dilation,
-          alignment_of(problem.input),
-          alignment_of(problem.weight),
-          alignment_of(problem.output)};
+  const View &input = problem.input, &output = problem.output;
+  const auto axis = [](const ConvAxis& a) -> Key::value_type {
+    return {a.in, a.out, a.kernel, a.stride, a.padding, a.dilation};
+  };
+  return {{{static_cast<int64_t>(problem.pass), static_cast<int64_t>(input.dtype), problem.channels_last,
+            numerics.tensor_cores, numerics.deterministic},
+           {alignment_of(input), alignment_of(problem.weight), alignment_of(output)},
+           {input.shape[0], input.shape[1], output.shape[1], problem.groups},
+           axis(problem.rows),
+           axis(problem.columns)}};
 }
 
 struct Plan {
@@ -267,16 +249,12 @@ class Session {
     const Descriptor& graph = describe(found.parts, problem, handle_);
     for (const auto mode : {dnn::HeuristicsMode::instant, dnn::HeuristicsMode::fallback}) {
       for (Descriptor& config : offered_configs(graph, mode)) {
-        if (tune("DNN_LOG", 0))
-          notice(message("config, mode ", static_cast<int>(mode), " pass ", static_cast<int>(problem.pass), " ",
-                         problem.input.shape, problem.input.dtype));
         if (!numerics.allow(config)) continue;
         Descriptor plan = Descriptor(Kind::plan)
                               .set(Attribute::plan_handle, Type::handle, handle_)
                               .set(Attribute::plan_config, config)
                               .finalized();
         plan.get(Attribute::plan_workspace_bytes, Type::int64, &found.workspace_bytes, 1);
-        if (tune("DNN_LOG", 0)) notice(message("status ", plan.status(), " workspace ", found.workspace_bytes));
         if (!plan || found.workspace_bytes > most_bytes) continue;
         if (execute(launch, problem, plan, found.workspace_bytes) != dnn::success) continue;
         found.parts.push_back(std::move(config));

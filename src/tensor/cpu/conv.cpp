@@ -24,15 +24,9 @@ class Passes {
       const Matrix out = output_of(image).from(0, column);
       for (int64_t row = 0; row < depth_; row += block_.rows) {
         const simd::Patches patches = block_at(row, column, depth_);
-        Product{out,
-                row == 0 ? bias_of(image, filters_) : out,
-                weight_of(image).from(0, row),
-                unfolded(patches, image),
-                filters_,
-                patches.extent.columns,
-                patches.extent.rows,
-                threads}
-            .run();
+        const Matrix start = row == 0 ? bias_of(image, filters_) : out, weights = weight_of(image).from(0, row);
+        const auto [depth, pixels] = patches.extent;
+        Product{out, start, weights, unfolded(patches, image), filters_, pixels, depth, threads}.run();
       }
     });
   }
@@ -49,15 +43,9 @@ class Passes {
         for (int64_t column = 0; column < pixels_; column += block_.columns) {
           simd::Patches patches = block_at(row, column, end * taps_);
           patches.extent.rows = std::min(largest_block.rows, end * taps_ - row);
-          Product{{patches.matrix, dtype_},
-                  Matrix::zeros(dtype_),
-                  weights.from(row, 0),
-                  output_of(image).from(0, column),
-                  patches.extent.rows,
-                  patches.extent.columns,
-                  filters_,
-                  threads}
-              .run();
+          const Matrix out{patches.matrix, dtype_}, gradient = output_of(image).from(0, column);
+          const auto [rows, pixels] = patches.extent;
+          Product{out, Matrix::zeros(dtype_), weights.from(row, 0), gradient, rows, pixels, filters_, threads}.run();
           table().conv.fold[dtype_](patches, target.data);
         }
       }
@@ -79,26 +67,18 @@ class Passes {
       for (int64_t term = first; term < std::min(terms, first + per_part); ++term) {
         const int64_t image = term / blocks_across_ * groups + group, column = term % blocks_across_ * block_.columns;
         const simd::Patches patches = block_at(row, column, depth_);
-        Product{out,
-                term == first ? Matrix::zeros(dtype_) : out,
-                unfolded(patches, image),
-                output_of(image).from(0, column).transposed(),
-                patches.extent.rows,
-                filters_,
-                patches.extent.columns,
-                threads}
-            .run();
+        const Matrix start = term == first ? Matrix::zeros(dtype_) : out, gradient = output_of(image).from(0, column);
+        const auto [rows, pixels] = patches.extent;
+        Product{out, start, unfolded(patches, image), gradient.transposed(), rows, filters_, pixels, threads}.run();
       }
     });
     const Temporary total = parts > 1 ? Temporary({1, groups, depth_, filters_}, dtype_) : partials;
     if (parts > 1) cpu_backend().reduce(ReduceOp::sum, total.view(), partials.view());
-    cpu_backend().copy(
-        {result.data, result.storage, dtype_, {groups, filters_, depth_}, {filters_ * depth_, depth_, 1}},
-        {total.view().data,
-         total.view().storage,
-         dtype_,
-         {groups, filters_, depth_},
-         {filters_ * depth_, 1, filters_}});
+    const auto as_groups = [&](const View& array, int64_t filter_stride, int64_t depth_stride) {
+      const Shape strides{filters_ * depth_, filter_stride, depth_stride};
+      return View{array.data, array.storage, dtype_, {groups, filters_, depth_}, strides};
+    };
+    cpu_backend().copy(as_groups(result, depth_, 1), as_groups(total.view(), 1, filters_));
   }
 
  private:
