@@ -27,6 +27,11 @@ void indexed(const Plane& out, const Plane& in, const Plane& index, int64_t pitc
     T* __restrict to = static_cast<T*>(out.data) + row * out.row_stride;
     const T* __restrict from = static_cast<const T*>(in.data) + row * in.row_stride;
     const int64_t* chosen = static_cast<const int64_t*>(index.data) + row * index.row_stride;
+    if (What == Action::gather && index_step == 0 && out_step == 1 && in_step == -1) {
+      from += *chosen * pitch;
+      for (int64_t column = 0; column < extent.columns; ++column) to[column] = from[-column];
+      continue;
+    }
     if (!whole_rows) {
       for (int64_t left = extent.columns; left > 0; --left, to += out_step, from += in_step, chosen += index_step) {
         put<What>(to[*chosen * out_pitch], from[*chosen * in_pitch]);

@@ -110,7 +110,10 @@ struct GemmArguments {
   Divisor<uint32_t> row_tiles, column_tiles;
 };
 
-/// Moves `count` items between `listed`, which has the shape of the index, and the places in `indexed` that it names.
+inline constexpr int index_items = 4;  ///< Per thread, from one row. Each waits for two loads in turn.
+
+/// `count` threads move items between `listed`, which has the shape of the index, and the places in `indexed` that it
+/// names.
 struct IndexArguments {
   void* listed;
   void* indexed;
@@ -120,7 +123,9 @@ struct IndexArguments {
   int64_t stride;
   IndexFault* fault;
   const char* op;
-  Walk<uint64_t, 3> walk;  ///< `listed`, `indexed` but for that dimension, `index`.
+  uint64_t row_length;
+  uint64_t row_threads;    ///< Also the distance between a thread's items.
+  Walk<uint64_t, 4> walk;  ///< `listed`, `indexed` but for that dimension, `index`, and the place in the row.
 };
 
 // Big arguments make a launch slower, so a small model gets a kernel with few slots. The many fill Pascal's 4 KiB.

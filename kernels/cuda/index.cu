@@ -1,4 +1,4 @@
-// Gathering and scattering. A thread moves one item.
+// Gathering and scattering. A thread moves a few items of one row.
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
@@ -6,36 +6,45 @@
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
+// An action reads all of a thread's items before it writes any. For a bad index it gets a null place.
+
 struct Take {
   static constexpr const char* name = "gather";
   template <class T>
-  WICK_DEVICE static void move(T* listed, const T* indexed) {
-    store(listed, indexed != nullptr ? load<1>(indexed) : Pack<T, 1>{});
+  WICK_DEVICE static T read(const T* /*listed*/, const T* indexed) {
+    return indexed != nullptr ? load<1>(indexed).at[0] : T{};
+  }
+  template <class T>
+  WICK_DEVICE static void write(T* listed, T* /*indexed*/, T item) {
+    store(listed, Pack<T, 1>{item});
   }
 };
 
 struct Put {
   static constexpr const char* name = "scatter";
   template <class T>
-  WICK_DEVICE static void move(const T* listed, T* indexed) {
-    if (indexed != nullptr) store(indexed, load<1>(listed));
+  WICK_DEVICE static T read(const T* listed, const T* /*indexed*/) {
+    return load<1>(listed).at[0];
+  }
+  template <class T>
+  WICK_DEVICE static void write(T* /*listed*/, T* indexed, T item) {
+    if (indexed != nullptr) store(indexed, Pack<T, 1>{item});
   }
 };
 
-struct Accumulate {
+struct Accumulate : Put {
   static constexpr const char* name = "scatter_add";
   template <class T>
-  WICK_DEVICE static void move(const T* listed, T* indexed) {
+  WICK_DEVICE static void write(T* /*listed*/, T* indexed, T item) {
     if (indexed == nullptr) return;
     if constexpr (std::is_same_v<T, bool>) {
-      if (*listed) *indexed = true;
+      if (item) *indexed = true;
     } else {
-      atomic_add(indexed, *listed);
+      atomic_add(indexed, item);
     }
   }
 };
 
-/// For a bad index, `Action` gets a null place.
 template <class Action, class T>
 struct Indexed {
   using Arguments = IndexArguments;
@@ -44,15 +53,34 @@ struct Indexed {
 
   WICK_DEVICE static void run(const Arguments& args) {
     if (global_thread() >= args.count) return;
-    const auto offsets = args.walk.at(global_thread());
-    const int64_t index = args.index[offsets.of[2]];
-    T* indexed = nullptr;
-    if (index >= 0 && index < args.size) {
-      indexed = static_cast<T*>(args.indexed) + offsets.of[1] + index * args.stride;
-    } else {
-      report_bad_index(args.fault, args.op, index, args.size);
+    const auto first = args.walk.at(global_thread());
+    const auto offset = [&](int operand, int i) {
+      return static_cast<int64_t>(first.of[operand] + i * (args.row_threads * args.walk.strides[0][operand]));
+    };
+    const auto is_in_row = [&](int i) { return first.of[3] + i * args.row_threads < args.row_length; };
+
+    int64_t indices[index_items];
+    WICK_UNROLL
+    for (int i = 0; i < index_items; ++i) indices[i] = is_in_row(i) ? args.index[offset(2, i)] : 0;
+    T* places[index_items] = {};
+    T items[index_items] = {};
+    int64_t bad_index = 0;
+    bool any_bad = false;
+    WICK_UNROLL
+    for (int i = 0; i < index_items; ++i) {
+      if (!is_in_row(i)) continue;
+      if (static_cast<uint64_t>(indices[i]) < static_cast<uint64_t>(args.size)) {
+        places[i] = static_cast<T*>(args.indexed) + offset(1, i) + indices[i] * args.stride;
+      } else {
+        any_bad = true, bad_index = indices[i];
+      }
+      items[i] = Action::read(static_cast<T*>(args.listed) + offset(0, i), places[i]);
     }
-    Action::move(static_cast<T*>(args.listed) + offsets.of[0], indexed);
+    WICK_UNROLL
+    for (int i = 0; i < index_items; ++i) {
+      if (is_in_row(i)) Action::write(static_cast<T*>(args.listed) + offset(0, i), places[i], items[i]);
+    }
+    if (any_bad) report_bad_index(args.fault, args.op, bad_index, args.size);
   }
 };
 

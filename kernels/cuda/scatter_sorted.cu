@@ -20,6 +20,7 @@ struct AddRuns {
   using Arguments = SortedScatterArguments;
   static constexpr const char* name = "scatter_add";
   static constexpr int max_threads = block_size;
+  static constexpr int batch = 4;
   using Sum = Compute<T>;
 
   WICK_DEVICE static void run(const Arguments& args) {
@@ -40,23 +41,37 @@ struct AddRuns {
       static_cast<Sum*>(args.left.sums)[(2 * chunk + which) * lines + line] = sum;
     };
 
-    int64_t key = key_at(chunk * run_chunk);
+    T* out = static_cast<T*>(args.out) + offsets.of[1];
     Sum sum = 0;
     bool is_first_run = true;
     WICK_NO_UNROLL
-    for (uint64_t i = chunk * run_chunk; i < end; ++i) {
-      sum += term_at(i);
-      const bool is_end = i + 1 == end;
-      const int64_t next = is_end ? key : key_at(i + 1);
-      if (!is_end && next == key) continue;
-      if (!is_last_level && (is_first_run || is_end)) {
-        if (is_first_run) leave(0, key, sum);
-        if (is_end) leave(1, key, is_first_run ? Sum{0} : sum);
-      } else if (is_in_range(args, key)) {
-        T& place = static_cast<T*>(args.out)[offsets.of[1] + key * args.out_stride];
-        place = convert<T>(widen(place) + sum);
+    for (uint64_t first = chunk * run_chunk; first < end; first += batch) {
+      int64_t keys[batch + 1];
+      Sum terms[batch];
+      T olds[batch];
+      WICK_UNROLL
+      for (int i = 0; i <= batch; ++i) keys[i] = key_at(lesser(first + i, end - 1));
+      WICK_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        terms[i] = term_at(lesser(first + i, end - 1));
+        olds[i] = (keys[i + 1] != keys[i] || is_last_level) && keys[i] >= 0 && keys[i] < args.size
+                      ? out[keys[i] * args.out_stride]
+                      : T{};
       }
-      key = next, sum = 0, is_first_run = false;
+      WICK_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (first + i >= end) break;
+        sum += terms[i];
+        const bool is_end = first + i + 1 == end;
+        if (!is_end && keys[i + 1] == keys[i]) continue;
+        if (!is_last_level && (is_first_run || is_end)) {
+          if (is_first_run) leave(0, keys[i], sum);
+          if (is_end) leave(1, keys[i], is_first_run ? Sum{0} : sum);
+        } else if (is_in_range(args, keys[i])) {
+          out[keys[i] * args.out_stride] = convert<T>(widen(olds[i]) + sum);
+        }
+        sum = 0, is_first_run = false;
+      }
     }
   }
 };

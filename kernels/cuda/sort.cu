@@ -209,7 +209,7 @@ struct FindFlags {
     if (begin >= args.length) return;
     const uint32_t lane = thread_index() % warp_size, count = lesser<uint64_t>(args.run, args.length - begin);
     const uint8_t* flags = args.flags + begin;
-    int64_t* next = args.positions != nullptr && job > 0 ? args.positions + args.counts[job - 1] : args.positions;
+    const uint64_t earlier = args.positions != nullptr && job > 0 ? args.counts[job - 1] : 0;
     uint32_t found = 0;
     WICK_NO_UNROLL
     for (uint32_t done = 0; done < count; done += batch * warp_size) {
@@ -220,13 +220,39 @@ struct FindFlags {
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
         const uint32_t lanes = ballot(held[i] != 0);
-        if (next != nullptr && held[i] != 0) {
-          next[found + bit_count(lanes & ((1u << lane) - 1))] = begin + done + i * warp_size + lane;
+        if (args.positions != nullptr && held[i] != 0) {
+          list(args, earlier + found + bit_count(lanes & ((1u << lane) - 1)), begin + done + i * warp_size + lane);
         }
         found += bit_count(lanes);
       }
     }
-    if (next == nullptr && lane == 0) args.counts[job] = found;
+    if (args.positions == nullptr && lane == 0) args.counts[job] = found;
+  }
+
+  WICK_DEVICE static void list(const Arguments& args, uint64_t slot, uint64_t flat) {
+    int64_t* position = args.positions + slot * args.rank;
+    WICK_NO_UNROLL
+    for (int dim = args.rank - 1; dim > 0; --dim) {
+      const uint64_t outer = args.sizes[dim].divide(flat);
+      position[dim] = flat - outer * args.sizes[dim].value;
+      flat = outer;
+    }
+    position[0] = flat;
+  }
+};
+
+struct AddOffsets {
+  using Arguments = OffsetArguments;
+  static constexpr const char* name = "index";
+  static constexpr int max_threads = block_size;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    if (global_thread() >= args.count) return;
+    const int64_t index = args.index[global_thread()], earlier = args.is_first ? 0 : args.offsets[global_thread()];
+    const bool is_good = index >= -args.size && index < args.size;
+    if (!is_good) report_bad_index(args.fault, args.op, index, args.size);
+    args.offsets[global_thread()] =
+        is_good && earlier >= 0 ? earlier + (index < 0 ? index + args.size : index) * args.step : -1;
   }
 };
 
@@ -255,6 +281,7 @@ const SortKernels& sort_kernels() {
                                        .count_digits = count_digits_kernel,
                                        .place_digits = place_digits_kernel,
                                        .find_flags = kernel<FindFlags>,
+                                       .add_offsets = kernel<AddOffsets>,
                                        .draw = kernel<DrawPosition>,
                                        .add_runs = add_runs_kernel,
                                        .keep_last = keep_last_kernel};

@@ -23,19 +23,28 @@ struct SortBuffers {
   void* positions;  ///< uint32, or int64 in the last output. Null for the first input.
 };
 
-/// Takes `rows` of `length` and gives `count` of each. Blocks take a span of a row each, but in `network`.
+/// For each digit of a radix pass, the elements that come before a tile's first with that digit, in three parts.
+struct DigitCounts {
+  uint32_t* in_row;    ///< [rows, digit_values]: those with lower digits.
+  uint32_t* in_spans;  ///< [rows, spans, digit_values]: those in earlier spans.
+  uint32_t* in_tiles;  ///< [rows, tiles, digit_values]: those in earlier tiles of the span.
+  uint32_t* counters;  ///< One per row, if rows have several spans.
+};
+
+/// Takes `rows` of `length` and gives `count` of each. A block takes several rows, a span of one, or a tile.
 struct SortArguments {
   SortBuffers in;
   SortBuffers out;
-  uint32_t* digit_counts;  ///< [rows, spans, digit_values]
+  DigitCounts before;
   KeyRule rule;
   uint64_t rows;
   uint32_t length;
   uint32_t count;
   uint32_t spans;
-  uint32_t span_length;  ///< In a radix pass: whole tiles.
-  uint32_t shift;        ///< Of a radix pass's digit.
-  uint32_t row_log2;     ///< Of the power of two that `network` pads a row to.
+  uint32_t tiles;  ///< Of a row, in a radix pass.
+  uint32_t span_tiles;
+  uint32_t shift;     ///< Of a radix pass's digit.
+  uint32_t row_log2;  ///< Of the power of two that `network` pads a row to.
   uint32_t item_bytes;
   bool is_last;
 };
@@ -47,6 +56,20 @@ struct FlagArguments {
   int64_t* positions;
   uint64_t length;
   uint32_t run;
+  int32_t rank;
+  Divisor<uint64_t> sizes[max_rank];
+};
+
+/// See `IndexOffsets`. A thread takes an index.
+struct OffsetArguments {
+  int64_t* offsets;
+  const int64_t* index;
+  uint64_t count;
+  int64_t size;
+  int64_t step;
+  bool is_first;
+  IndexFault* fault;
+  const char* op;
 };
 
 /// See `WeightSearch`. A thread takes a fraction.
@@ -96,10 +119,11 @@ struct SortKernels {
   const Kernel& (*network)(size_t item_bytes);
   const Kernel& (*select)(size_t item_bytes);  ///< Gives `count`, at most `block_size`, of each span.
   const Kernel& (*count_digits)(size_t item_bytes);
-  const Kernel& (*place_digits)(size_t item_bytes);
+  const Kernel& (*place_digits)(size_t item_bytes);  ///< A block for each tile.
 
-  const Kernel& (*find_flags)();  ///< `FlagArguments`
-  const Kernel& (*draw)();        ///< `WeightArguments`
+  const Kernel& (*find_flags)();   ///< `FlagArguments`
+  const Kernel& (*add_offsets)();  ///< `OffsetArguments`
+  const Kernel& (*draw)();         ///< `WeightArguments`
 
   // These take `SortedScatterArguments`.
   const Kernel& (*add_runs)(DType);  ///< For floats and uint8.

@@ -112,6 +112,7 @@ TEST_P(Scattering, ABadIndexIsCaughtOnEveryPath) {
       read(index_add(counting({size}, dtype), 0, integers({0, 7}), counting({2}, dtype)));
     };
     EXPECT_REFUSED(add(3), index, "index_add", "7", "[0, 3)");
+    EXPECT_REFUSED(read(counting({99}, dtype).index_add_(0, integers({99}), counting({1}, dtype))), index, "[0, 99)");
     EXPECT_REFUSED(add(0), index, "index_add", "[0, 0)");
   }
   const Deterministic deterministic;
@@ -125,6 +126,16 @@ TEST_P(Scattering, ManyRepeatsOfAnIndexAreRoundedOnce) {
       const Options options{.dtype = dtype, .device = here()};
       EXPECT_HOLDS(zeros({rows}, options).index_add_(0, index, ones({8192}, options)).slice(0, 0, 2), 4096, 4096);
     }
+  }
+}
+
+TEST_P(Scattering, LongRowsOfOddLengthsAreCovered) {
+  for (const int64_t width : {128, 131, 1030}) {
+    const Tensor a = counting({2, width}), order = integers({1, 0}), reversed = arange(width - 1, -1, -1, here());
+    const Tensor expected = width * 2 - 1 - a;
+    EXPECT_TRUE(matches(index_select(index_select(a, 0, order), 1, reversed), expected));
+    EXPECT_TRUE(matches(flip(a, {0, 1}), expected));
+    EXPECT_TRUE(matches(index_add(a * 0, 1, reversed, (a * 0).index_put_({order}, a)), expected));
   }
 }
 

@@ -63,7 +63,7 @@ TEST_P(Sorting, OrdersEveryDtypeBothWays) {
 
 TEST_P(Sorting, LongRowsAreSharedOut) {
   expect_stable_order(mixed(1, is_emulated() ? 9000 : 140'000, float32), 1000, false);
-  expect_stable_order(mixed(is_emulated() ? 2 : 3, 66'000, uint8), 66'000, true);
+  expect_stable_order(mixed(3, 66'000, uint8), 66'000, true);
 }
 
 TEST_P(Sorting, TopkFindsAFewOfMany) {

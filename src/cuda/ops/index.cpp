@@ -93,11 +93,19 @@ void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, cons
   } while (args.left.keys != nullptr);
 }
 
-/// Atomic additions would round a 16-bit float each time, and their order shows in any float.
-bool needs_sorting(ScatterOp op, const View& in, int dim) {
-  const bool order_shows = in.shape[dim] > 1 && (op == ScatterOp::assign || is_floating_point(in.dtype));
-  return (op == ScatterOp::add && element_size(in.dtype) < 4 && in.dtype != boolean) ||
-         (order_shows && are_deterministic_algorithms_enabled());
+/// Adds by atomics to a 32-bit copy of the target.
+void add_widened(const View& out, const View& in, int dim, const View& index) {
+  const DType wide = is_floating_point(in.dtype) ? float32 : int32;
+  const Tensor sums = allocate(out.shape, wide, out.device()), terms = allocate(in.shape, wide, out.device());
+  cuda_backend().copy(view_of(sums), out);
+  cuda_backend().copy(view_of(terms), in);
+  cuda_backend().scatter(ScatterOp::add, view_of(sums), view_of(terms), dim, index);
+  cuda_backend().copy(out, view_of(sums));
+}
+
+/// Sorting is the cheaper where each index serves many elements, or few of the target's are touched.
+bool is_worth_sorting(const View& out, const View& in, const View& index) {
+  return extent(index.shape, index.strides) <= in.numel() / 32 || in.numel() <= out.numel() / 16;
 }
 
 }  // namespace
@@ -111,8 +119,13 @@ void CudaBackend::gather(const View& out, const View& in, int dim, const View& i
 }
 
 void CudaBackend::scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
-  if (needs_sorting(op, in, dim)) return scatter_sorted(op, out, in, dim, index);
   const bool assign = op == ScatterOp::assign;
+  const bool order_shows = in.shape[dim] > 1 && (assign || is_floating_point(in.dtype));
+  if (order_shows && are_deterministic_algorithms_enabled()) return scatter_sorted(op, out, in, dim, index);
+  if (!assign && element_size(in.dtype) < 4 && in.dtype != boolean) {  // Atomics would round at each addition.
+    return is_worth_sorting(out, in, index) ? scatter_sorted(op, out, in, dim, index)
+                                            : add_widened(out, in, dim, index);
+  }
   IndexPlan plan = plan_index(in, out, dim, index, /*join=*/assign);
   Launch launch(out.device());
   launch.writes(out);

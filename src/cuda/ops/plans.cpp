@@ -226,7 +226,7 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
 IndexPlan plan_index(const View& listed, const View& indexed, int dim, const View& index, bool join) {
   Shape other_strides = indexed.strides;
   other_strides[dim] = 0;
-  auto loop = plan_loop<3>(listed.shape, {&listed.strides, &other_strides, &index.strides});
+  auto loop = plan_loop<4>(listed.shape, {&listed.strides, &other_strides, &index.strides, nullptr});
   int64_t stride = indexed.strides[dim];
   size_t item_bytes = element_size(listed.dtype);
 
@@ -242,8 +242,15 @@ IndexPlan plan_index(const View& listed, const View& indexed, int dim, const Vie
     }
   }
 
+  const int64_t row_length = loop.sizes[0];
+  if (row_length >= kernels::index_items * warp_size) {
+    loop.sizes[0] = divide_up(row_length, kernels::index_items * 8) * 8;  // Whole sectors of 32-bit items.
+  }
+  loop.strides[3][0] = 1;
   IndexPlan plan{item_bytes, grid_for(loop.count()), {}};
   plan.arguments.count = loop.count();
+  plan.arguments.row_length = row_length;
+  plan.arguments.row_threads = loop.sizes[0];
   plan.arguments.size = indexed.shape[dim];
   plan.arguments.stride = stride;
   set_walk(plan.arguments.walk, loop);

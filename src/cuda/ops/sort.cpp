@@ -37,14 +37,14 @@ void run_network(Launch& launch, SortArguments args) {
 }
 
 bool is_worth_selecting(const SortArguments& args) {
-  return args.count <= block_size && args.length > std::max<uint32_t>(tune("SELECT", 512), 8 * args.count);
+  return args.count <= block_size && args.length > std::max<uint32_t>(512, 8 * args.count);
 }
 
 /// Each level keeps `count` of each span, in order, so what is left of a row is still stable.
 void run_selection(Launch& launch, SortArguments args) {
   const int64_t longest = kernels::sort_tile(args.item_bytes) / args.count * block_size;
   const int64_t to_fill_gpu = divide_up(4 * launch.limits().multiprocessors, args.rows);
-  const int64_t worth_a_block = args.length / std::max<int64_t>(tune("SPAN", 8192), 16 * args.count);
+  const int64_t worth_a_block = args.length / std::max<int64_t>(8192, 16 * args.count);
   args.spans = std::max(divide_up(args.length, longest), std::min(to_fill_gpu, worth_a_block));
   const Kernel& kernel = launch.kernels().sort().select(args.item_bytes);
   if (args.spans == 1) return launch.run(kernel, block_per_span(args), args);
@@ -59,13 +59,14 @@ void run_selection(Launch& launch, SortArguments args) {
 
 void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
   SortArguments args = whole;
-  // Every block reads the counts of its whole row, so a row gets no more spans than run at once.
-  const int64_t tile = kernels::sort_tile(args.item_bytes);
-  const int64_t spans = std::max<int64_t>(1, tune("RADIX", 4) * launch.limits().multiprocessors / args.rows);
-  args.span_length = std::min<int64_t>(divide_up(args.length, spans * tile) * tile, 1 << 30);
-  args.spans = divide_up(args.length, args.span_length);
-  args.digit_counts =
-      static_cast<uint32_t*>(launch.scratch(args.rows * args.spans * kernels::digit_values * sizeof(uint32_t)));
+  const int64_t blocks = std::min(tune("RADIX", 4) * launch.limits().multiprocessors, Launch::counter_count);
+  args.tiles = divide_up(args.length, kernels::sort_tile(args.item_bytes));
+  args.span_tiles = divide_up(args.tiles, divide_up(blocks, args.rows));
+  args.spans = divide_up(args.tiles, args.span_tiles);
+  const auto counts = [&](uint32_t per_row) {
+    return static_cast<uint32_t*>(launch.scratch(args.rows * per_row * kernels::digit_values * sizeof(uint32_t)));
+  };
+  args.before = {counts(1), counts(args.spans), counts(args.tiles), launch.counters()};
 
   const int64_t passes = std::max<int64_t>(1, divide_up(key_bits, kernels::digit_bits));
   SortBuffers turns[2] = {whole.out, {}};
@@ -76,7 +77,8 @@ void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
     args.out = args.is_last ? whole.out : turns[left % 2];
     args.count = args.is_last ? whole.count : whole.length;
     launch.run(launch.kernels().sort().count_digits(args.item_bytes), block_per_span(args), args);
-    launch.run(launch.kernels().sort().place_digits(args.item_bytes), block_per_span(args), args);
+    launch.run(launch.kernels().sort().place_digits(args.item_bytes), grid_for(args.rows * args.tiles * block_size),
+               args);
   }
 }
 
@@ -87,12 +89,31 @@ void solve(const FlagSearch& problem) {
   launch.reads(problem.flags);
   launch.uses(problem.counts.storage, problem.positions ? Access::read : Access::write);
   launch.writes(problem.positions);
-  launch.run(launch.kernels().sort().find_flags(), grid_for(problem.counts.numel() * kernels::warp_size),
-             kernels::FlagArguments{.flags = static_cast<const uint8_t*>(problem.flags.data),
-                                    .counts = static_cast<int64_t*>(problem.counts.data),
-                                    .positions = static_cast<int64_t*>(problem.positions.data),
-                                    .length = static_cast<uint64_t>(problem.flags.numel()),
-                                    .run = FlagSearch::run});
+  kernels::FlagArguments args{.flags = static_cast<const uint8_t*>(problem.flags.data),
+                              .counts = static_cast<int64_t*>(problem.counts.data),
+                              .positions = static_cast<int64_t*>(problem.positions.data),
+                              .length = static_cast<uint64_t>(problem.flags.numel()),
+                              .run = FlagSearch::run,
+                              .rank = problem.flags.shape.size(),
+                              .sizes = {}};
+  for (int dim = 1; dim < args.rank; ++dim) args.sizes[dim] = kernels::Divisor<uint64_t>::of(problem.flags.shape[dim]);
+  launch.run(launch.kernels().sort().find_flags(), grid_for(problem.counts.numel() * kernels::warp_size), args);
+}
+
+void solve(const IndexOffsets& problem) {
+  Launch launch(problem.index.device());
+  launch.writes(problem.offsets);
+  launch.reads(problem.index);
+  const Kernel& kernel = launch.kernels().sort().add_offsets();
+  launch.run(kernel, grid_for(problem.index.numel()),
+             kernels::OffsetArguments{.offsets = static_cast<int64_t*>(problem.offsets.data),
+                                      .index = static_cast<const int64_t*>(problem.index.data),
+                                      .count = static_cast<uint64_t>(problem.index.numel()),
+                                      .size = problem.size,
+                                      .step = problem.step,
+                                      .is_first = problem.is_first,
+                                      .fault = launch.index_fault(),
+                                      .op = reported_name(kernel.name)});
 }
 
 void solve(const WeightSearch& problem) {
@@ -132,7 +153,7 @@ void sort_on_gpu(const RowSort& problem, int key_bits) {
   args.item_bytes = element_size(in.dtype);
   args.is_last = true;
   if (is_worth_selecting(args)) return run_selection(launch, args);
-  if (in.shape[1] <= tune("NETWORK", kernels::network_limit)) return run_network(launch, args);
+  if (in.shape[1] <= kernels::network_limit) return run_network(launch, args);
   run_radix(launch, args, key_bits);
 }
 

@@ -156,25 +156,58 @@ void solve(const RowSort& problem) {
   }
 }
 
+/// Writes the positions in `shape` of the true flags among `count` that start at flat position `first`.
+void list_flags(int64_t* positions, const uint8_t* flags, int64_t first, int count, const Shape& shape) {
+  // A false flag is noted too, and then overwritten, which spares a branch.
+  int found[FlagSearch::run], total = 0;
+  for (int i = 0; i < count; ++i) {
+    found[total] = i;
+    total += flags[first + i] != 0;
+  }
+  const int last = shape.size() - 1;
+  const int64_t width = shape[last];
+  int64_t outer[max_rank], row_begin = -width;
+  for (int i = 0; i < total; ++i, positions += last + 1) {
+    const int64_t flat = first + found[i];
+    if (flat - row_begin >= width) {
+      int64_t rest = flat / width;
+      row_begin = rest * width;
+      for (int dim = last - 1; dim >= 0; rest /= shape[dim--]) outer[dim] = rest % shape[dim];
+    }
+    for (int dim = 0; dim < last; ++dim) positions[dim] = outer[dim];
+    positions[last] = flat - row_begin;
+  }
+}
+
 void solve(const FlagSearch& problem) {
   wait_for(problem.counts, {&problem.flags});
+  const Shape& shape = problem.flags.shape;
   const auto* flags = static_cast<const uint8_t*>(problem.flags.data);
   auto *counts = static_cast<int64_t*>(problem.counts.data), *positions = static_cast<int64_t*>(problem.positions.data);
   parallel_for(problem.counts.numel(), cheap_grain / FlagSearch::run, [&](int64_t run, int64_t end) {
     for (; run < end; ++run) {
-      int64_t next = run * FlagSearch::run;
+      const int64_t first = run * FlagSearch::run, earlier = positions != nullptr && run > 0 ? counts[run - 1] : 0;
+      const auto count = static_cast<int>(std::min(FlagSearch::run, problem.flags.numel() - first));
       if (positions == nullptr) {
-        const int64_t stop = std::min(next + FlagSearch::run, problem.flags.shape[0]);
-        counts[run] = std::count_if(flags + next, flags + stop, [](uint8_t flag) { return flag != 0; });
-        continue;
-      }
-      // A false flag's position is written too, and then overwritten, which spares a branch.
-      for (int64_t found = run == 0 ? 0 : counts[run - 1], last = counts[run]; found < last; ++next) {
-        positions[found] = next;
-        found += flags[next] != 0;
+        counts[run] = count - std::count(flags + first, flags + first + count, 0);
+      } else if (counts[run] > earlier) {
+        list_flags(positions + earlier * shape.size(), flags, first, count, shape);
       }
     }
   });
+}
+
+void solve(const IndexOffsets& problem) {
+  wait_for(problem.offsets, {&problem.index});
+  const auto* index = static_cast<const int64_t*>(problem.index.data);
+  auto* offsets = static_cast<int64_t*>(problem.offsets.data);
+  parallel_for(
+      problem.index.numel(), cheap_grain, [&, size = problem.size, step = problem.step](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          if (index[i] < -size || index[i] >= size) refuse_index(index[i], size);
+          offsets[i] = (problem.is_first ? 0 : offsets[i]) + (index[i] < 0 ? index[i] + size : index[i]) * step;
+        }
+      });
 }
 
 void solve(const WeightSearch& problem) {

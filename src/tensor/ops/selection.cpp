@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <wick/create.h>
-#include <wick/ops/elementwise.h>
 #include <wick/ops/index.h>
 #include <wick/ops/reduce.h>
 
@@ -19,30 +17,17 @@ using namespace detail;
 
 namespace {
 
-/// The row-major positions at which `mask` is true. On a GPU it waits for their count.
+/// [count, dimensions]: where `mask` is true, in row-major order. On a GPU it waits for the count.
 Tensor true_positions(const Tensor& mask) {
   const Device device = mask.device();
-  if (mask.numel() == 0) return allocate(0, int64, device);
-  const Tensor flags = packed(mask).flatten();
+  if (mask.numel() == 0) return allocate({0, mask.dim()}, int64, device);
+  const Tensor flags = packed(with_a_dim(mask));
   const Tensor counts = allocate((flags.numel() - 1) / FlagSearch::run + 1, int64, device);
   backend(device).sort(FlagSearch{reading(flags), writing(counts)});
   const Tensor sums = counts.numel() == 1 ? counts : cumsum(counts, 0);
-  Tensor positions = allocate(sums[-1].item<int64_t>(), int64, device);
+  Tensor positions = allocate({sums[-1].item<int64_t>(), mask.dim()}, int64, device);
   if (positions.numel() != 0) backend(device).sort(FlagSearch{reading(flags), reading(sums), writing(positions)});
   return positions;
-}
-
-/// [positions, dimensions]: where those row-major positions lie in `shape`.
-Tensor coordinates(Tensor positions, const Shape& shape) {
-  if (shape.size() == 1) return positions.unsqueeze(1);
-  Tensor result = allocate({positions.numel(), shape.size()}, int64, positions.device());
-  if (result.numel() == 0) return result;
-  for (int dim = shape.size() - 1; dim > 0; --dim) {
-    write_elements(result.select(1, dim), remainder(positions, shape[dim]));
-    positions = floor_divide(positions, shape[dim]);
-  }
-  write_elements(result.select(1, 0), positions);
-  return result;
 }
 
 /// `shape` with `middle` in place of the sizes from `begin` up to `end`.
@@ -70,7 +55,7 @@ class Picks {
         check_mask(index, origin.shape(), dim);
         add_mask(index, dim + arranged_.dim() - origin.dim());
       } else if (index.defined()) {
-        add_integers(as_int64(index), dim + arranged_.dim() - origin.dim());
+        axes_.push_back({dim + arranged_.dim() - origin.dim(), as_int64(index).to(origin.device())});
       }
       dim += is_mask ? index.dim() : 1;
     }
@@ -105,25 +90,15 @@ class Picks {
   struct Axis {
     int dim;
     Tensor positions;
-    bool may_be_bad = false;
+    bool is_checked = false;  ///< None is negative or out of range.
   };
 
-  void add_integers(const Tensor& index, int dim) {
-    // Negative indices count from the end. One that is out of range stays as it is, for the error to quote.
-    const int64_t size = arranged_.size(dim);
-    const Tensor wrapped = where(logical_and(index < 0, index >= -size), index + size, index);
-    axes_.push_back({dim, wrapped.to(arranged_.device()), /*may_be_bad=*/true});
-  }
-
   void add_mask(const Tensor& mask, int dim) {
-    const Tensor positions = true_positions(mask).to(arranged_.device());
     const Shape flat = spliced(arranged_.shape(), dim, dim + mask.dim(), mask.numel());
-    if (reshaped_strides(arranged_.shape(), arranged_.strides(), flat)) {
-      arranged_ = arranged_.view(flat);
-      return axes_.push_back({dim, positions});
-    }
-    const Tensor columns = coordinates(positions, mask.shape());
-    for (int i = 0; i < mask.dim(); ++i) axes_.push_back({dim + i, columns.select(1, i)});
+    const bool merges = reshaped_strides(arranged_.shape(), arranged_.strides(), flat).has_value();
+    if (merges) arranged_ = arranged_.view(flat);
+    const Tensor positions = true_positions(merges ? mask.flatten() : mask).to(arranged_.device());
+    for (int i = 0; i < positions.size(1); ++i) axes_.push_back({dim + i, positions.select(1, i), /*is_checked=*/true});
   }
 
   /// The indices' shape takes the place of the indexed dimensions if those are neighbours, and else goes in front.
@@ -149,33 +124,27 @@ class Picks {
   std::pair<Tensor, Tensor> merged(bool tracked) const {
     const TensorImpl& self = impl(arranged_);
     const Shape sizes = sub_shape(self.shape, first_, end_);
-    Tensor table = arranged_, positions = axes_[0].positions;
-    if (sizes.size() > 1) {
-      const Shape steps = tracked ? contiguous_strides(sizes) : sub_shape(self.strides, first_, end_);
-      const Shape shape = spliced(self.shape, first_, end_, extent(sizes, steps));
-      table = tracked
-                  ? arranged_.reshape(shape)
-                  : make_tensor(self.storage, self.dtype, shape, spliced(self.strides, first_, end_, 1), self.offset);
-      positions = offsets(sizes, steps);
-    }
-    return {table, spread_over(positions.flatten(), spliced(self.shape, first_, end_, product(listed_)), first_)};
+    const Shape steps =
+        tracked || sizes.size() == 1 ? contiguous_strides(sizes) : sub_shape(self.strides, first_, end_);
+    const Shape shape = spliced(self.shape, first_, end_, extent(sizes, steps));
+    const Tensor index =
+        spread_over(offsets(sizes, steps), spliced(self.shape, first_, end_, product(listed_)), first_);
+    if (sizes.size() == 1) return {arranged_, index};
+    if (tracked) return {arranged_.reshape(shape), index};
+    return {make_tensor(self.storage, self.dtype, shape, spliced(self.strides, first_, end_, 1), self.offset), index};
   }
 
-  /// Each index is checked against its own size. Where a GPU finds a bad one, the offset is -1, which names nothing.
+  /// A list of where the indices lead, each checked against its own size.
   Tensor offsets(const Shape& sizes, const Shape& steps) const {
-    if (product(listed_) == 0) return allocate(0, int64, arranged_.device());
-    const Tensor yes = filled({}, true, boolean, arranged_.device());
-    Tensor total, good = yes;
-    for (int i = 0; i < sizes.size(); ++i) {
-      const Tensor& positions = axes_[i].positions;
-      if (axes_[i].may_be_bad) {
-        const Tensor found = gathered(yes.expand(sizes[i]), 0, positions.flatten()).view(positions.shape());
-        good = good.is_same(yes) ? found : logical_and(good, found);
-      }
-      const Tensor term = steps[i] == 1 ? positions : positions * steps[i];
-      total = i == 0 ? term : total + term;
+    if (axes_.size() == 1 && axes_[0].is_checked) return axes_[0].positions;
+    Tensor total = allocate(product(listed_), int64, arranged_.device());
+    for (int i = 0; i < sizes.size() && product(shape_) != 0; ++i) {
+      WICK_CHECK(sizes[i] != 0, index, "an indexed dimension has size 0, so no index is in its range [0, 0)");
+      const Tensor index = packed(axes_[i].positions.expand(listed_));
+      backend(total.device())
+          .sort(IndexOffsets{writing(total), reading(index), sizes[i], steps[i], /*is_first=*/i == 0});
     }
-    return where(good, total, -1);
+    return total;
   }
 
   Tensor arranged_;  ///< A view of the origin, whose dimensions from `first_` up to `end_` are the indexed ones.
@@ -205,7 +174,7 @@ void write_through(const Tensor& origin, const std::vector<Tensor>& indices, con
 
 Tensor nonzero(const Tensor& input, Place place) {
   const Call call("nonzero", place);
-  return coordinates(true_positions(input.detach().to(boolean)), input.shape());
+  return true_positions(input.detach().to(boolean));
 }
 
 Tensor masked_select(const Tensor& input, const Tensor& mask, Place place) {
@@ -214,7 +183,8 @@ Tensor masked_select(const Tensor& input, const Tensor& mask, Place place) {
              ", but it must be boolean; convert it with to(boolean)");
   check_same_device(impl(input), impl(mask));
   const Shape shape = broadcast_shapes(input.shape(), mask.shape());
-  return gathered(input.expand(shape).flatten(), 0, true_positions(mask.expand(shape)), ScatterOp::assign);
+  const Tensor positions = true_positions(mask.expand(shape).flatten()).squeeze(1);
+  return gathered(input.expand(shape).flatten(), 0, positions, ScatterOp::assign);
 }
 
 Selection Tensor::index(const std::vector<Tensor>& indices) const {

@@ -20,12 +20,22 @@ struct RowSort {
 
 /// Finds the true flags, a run at a time. Without `positions` it counts them; with it, it lists them.
 struct FlagSearch {
-  View flags;  ///< [length], boolean and contiguous.
+  View flags;  ///< Boolean and contiguous, with at least one dimension.
   /// [runs], int64. Counting writes each run's count here, and listing reads the running sums of those.
   View counts;
-  View positions = {};  ///< int64 and contiguous.
+  View positions = {};  ///< [count, rank of `flags`], int64 and contiguous.
 
   static constexpr int64_t run = 2048;
+};
+
+/// Adds `step` times each index to its offset. A negative index counts from `size`. One out of range is reported as in
+/// `gather`, and its offset becomes -1 for good.
+struct IndexOffsets {
+  View offsets;  ///< int64 and contiguous, as is `index`.
+  View index;
+  int64_t size;
+  int64_t step;
+  bool is_first;  ///< The offsets start from 0, and are not read.
 };
 
 /// For each fraction, the first position in its row whose running sum is above that fraction of the row's total. All
@@ -37,7 +47,7 @@ struct WeightSearch {
   View lightest;   ///< [rows]: the least weight, which must be 0 or more.
 };
 
-struct Sorting : std::variant<RowSort, FlagSearch, WeightSearch> {
+struct Sorting : std::variant<RowSort, FlagSearch, IndexOffsets, WeightSearch> {
   using variant::variant;
 };
 

@@ -157,15 +157,15 @@ Sample extreme_sample(int dim, bool keepdim, bool largest) {
           }};
 }
 
-/// One weight in each row is not 0, so the draws are certain.
+/// Only the largest weight in each row is left above 0, so the draws are certain.
 Sample multinomial_sample(int count, bool replacement) {
-  return {{{{3, 6}, 1, 3}, indices({3, 1}, 6)},
-          [=](const Tensors& x) {
-            return multinomial(x[0] * one_hot(x[1].squeeze(1), 6).to(x[0].dtype()), count, replacement);
-          },
-          [=](const Arrays& in) {
-            return reference::generate({3, count}, [&](const Shape& position) { return in[1].at(position); });
-          }};
+  return {
+      {{{3, 6}}},
+      [=](const Tensors& x) { return multinomial(one_hot(argmax(x[0], 1), 6).to(x[0].dtype()), count, replacement); },
+      [=](const Arrays& in) {
+        const Array largest = ranked(in[0], 1, 1, /*descending=*/true, /*gives_values=*/false);
+        return reference::generate({3, count}, [&](const Shape& position) { return largest.at(position); });
+      }};
 }
 
 }  // namespace
