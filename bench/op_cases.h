@@ -156,6 +156,13 @@ class OpCases {
     const Input gates = floats({4, 512, 512});
     const Input gate_bias = floats({4, 512});
     const auto sorted = [](In x) { return Runtime::sort(x[0]); };
+    table.add("less_bf16", {bfloats(even), bfloats(even)}, [](In x) { return x[0] < x[1]; });
+    table.add("where_bf16", {bfloats(even), bfloats(even)}, [](In x) { return where(x[0] > 0, x[0], x[1]); });
+    table.add("logical_and", {floats(even)}, [](In x) { return logical_and(x[0] > 0, x[0] < 1); });
+    table.add("clamp_bf16", {bfloats(even)}, [](In x) { return clamp(x[0], 0, 1); });
+    table.add("relu_bf16", {bfloats(even)}, [](In x) { return relu(x[0]); });
+    table.add("add_int64", {indices(100, even), indices(100, even)}, plus);
+    table.add_both_passes("gelu_bf16", {bfloats(even)}, [](In x) { return gelu(x[0]); });
     table.add("sort_one_row", {floats({1 << 24})}, sorted);
     table.add("sort_rows_of_1024", {floats({16384, 1024})}, sorted);
     table.add("topk_of_50257", {floats({256, 50'257})}, [](In x) { return Runtime::topk(x[0], 8); });

@@ -20,10 +20,11 @@ AWKWARD = (
     *("cumsum_one_row", "cumsum_rows_of_33", "cumsum_middle_axis"),
 )
 OTHERS = (
+    *("less_bf16", "where_bf16", "logical_and", "clamp_bf16", "relu_bf16", "add_int64"),
     *("sort_one_row", "sort_rows_of_1024", "topk_of_50257", "gather", "scatter_add", "cat", "avg_pool"),
     "layer_norm_backward",
 )
-OTHERS_WITH_BACKWARD = ("embedding", "max_pool", "batch_norm", "batch_norm_nhwc", "attention", "lstm")
+OTHERS_WITH_BACKWARD = ("gelu_bf16", "embedding", "max_pool", "batch_norm", "batch_norm_nhwc", "attention", "lstm")
 PRODUCTS = ("matmul", "linear", "bmm", "conv_3x3_nchw", "conv_3x3_nhwc", "conv_1x1_nchw", "conv_1x1_nhwc")
 CPU_KERNELS = (
     *("add", "add_row", "add_transposed", "relu", "exp", "tanh", "gelu", "sum", "sum_dim_0", "sum_dim_1"),
