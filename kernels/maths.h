@@ -58,7 +58,6 @@ WICK_HD double tanh(double x) { return ::tanh(x); }
 WICK_HD double abs(double x) { return ::fabs(x); }
 WICK_HD double expm1(double x) { return ::expm1(x); }
 WICK_HD double log1p(double x) { return ::log1p(x); }
-WICK_HD double log2(double x) { return ::log2(x); }
 WICK_HD double floor(double x) { return ::floor(x); }
 WICK_HD double ceil(double x) { return ::ceil(x); }
 WICK_HD double trunc(double x) { return ::trunc(x); }
@@ -72,6 +71,12 @@ template <Integer T> WICK_HD T ceil(T x) { return x; }
 template <Integer T> WICK_HD T trunc(T x) { return x; }
 template <Integer T> WICK_HD T rint(T x) { return x; }
 // clang-format on
+
+/// CUDA's is not exact for every power of two.
+WICK_HD double log2(double x) {
+  int exponent = 0;
+  return ::frexp(x, &exponent) == 0.5 ? exponent - 1 : ::log2(x);
+}
 
 template <Integer T>
 WICK_HD T abs(T x) {

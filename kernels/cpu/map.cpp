@@ -8,6 +8,13 @@
 namespace wick::kernels::simd {
 namespace {
 
+/// A processor's own prefetcher stops at the end of each page, and keeps too few lines in flight for one core.
+template <class T>
+WICK_HD void prefetch_ahead(const T* at) {
+  constexpr uintptr_t distance = 2048;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + distance));
+}
+
 template <class Op, class T, size_t... Position>
 [[gnu::flatten]] void map(void* out, const MapInput* inputs, int64_t count) {
   using V = Vector<T>;
@@ -15,6 +22,7 @@ template <class Op, class T, size_t... Position>
   const T* next[] = {static_cast<const T*>(inputs[Position].data)...};
   const int64_t step[] = {(inputs[Position].repeats ? 0 : V::lanes)...};
   for (const auto* end = result + count; result < end; result += V::lanes) {
+    (prefetch_ahead(result), ..., prefetch_ahead(next[Position]));
     Op::value(V::load(next[Position])...).store(result);
     ((next[Position] += step[Position]), ...);
   }

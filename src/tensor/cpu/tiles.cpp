@@ -2,6 +2,20 @@
 
 namespace wick::detail::host {
 
+void prefetch_beside(const Plane& tile, Extent extent, DType dtype) {
+  const bool by_rows = tile.column_stride == 1;
+  if (!by_rows && tile.row_stride != 1) return;
+  const auto item_bytes = static_cast<int64_t>(element_size(dtype));
+  const int64_t runs = by_rows ? extent.rows : extent.columns,
+                run_bytes = (by_rows ? extent.columns : extent.rows) * item_bytes;
+  uintptr_t run = reinterpret_cast<uintptr_t>(tile.data) + extent.columns * tile.column_stride * item_bytes;
+  for (int64_t i = 0; i < runs; ++i, run += (by_rows ? tile.row_stride : tile.column_stride) * item_bytes) {
+    for (int64_t at = 0; at < run_bytes; at += simd::line_bytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(run + at), 0, /*to the second-level cache*/ 2);
+    }
+  }
+}
+
 const void* Block::read(const Plane& tile, Extent extent, DType dtype, DType wanted) {
   const void* values = tile.data;
   if (dtype == wanted && is_contiguous(tile, extent)) return values;

@@ -6,6 +6,7 @@
 #include "src/tensor/cpu/instruction_set.h"
 #include "src/tensor/cpu/parallel.h"
 #include "src/tensor/loop.h"
+#include "src/tensor/tune.h"
 
 namespace wick::detail::host {
 
@@ -53,6 +54,9 @@ Loop<Operands> in_steps_of(int64_t size, int dim, Loop<Operands> loop) {
   return loop;
 }
 
+/// Starts to fetch the tile that follows this one along its rows.
+void prefetch_beside(const Plane& tile, Extent extent, DType dtype);
+
 /// Views of one shape, walked together a tile at a time in the memory order of the first. A tile's columns are the
 /// loop's innermost dimension and its rows the next. A null view stands still.
 template <int Operands>
@@ -78,7 +82,7 @@ class Tiles {
         if (strides[dim] != 1) continue;
         std::swap(loop_.sizes[1], loop_.sizes[dim]);
         for (auto& each : loop_.strides) std::swap(each[1], each[dim]);
-        return true;
+        return transposes_ = true;
       }
     }
     return false;
@@ -97,6 +101,8 @@ class Tiles {
     const Loop<Operands> grid = in_steps_of(tile.rows, 1, in_steps_of(tile.columns, 0, loop_));
     parallel_for(grid.count(), items_per_task(grain, tile.rows * tile.columns), [&](int64_t begin, int64_t end) {
       for (Cursor at(grid, begin); begin < end; ++begin, at.advance()) {
+        if (transposes_ && tune("AHEAD", 1) && (at.index[0] + 1) * tile.columns < columns())
+          prefetch_next(planes_at(at.offsets), tile);
         body(planes_at(at.offsets), Extent{std::min(tile.rows, loop_.sizes[1] - at.index[1] * tile.rows),
                                            std::min(tile.columns, columns() - at.index[0] * tile.columns)});
       }
@@ -110,6 +116,13 @@ class Tiles {
     return strides;
   }
 
+  /// Each line of a square tile is on a page of its own, where the processor would not fetch ahead.
+  void prefetch_next(const Planes& planes, Extent tile) const {
+    for (int i = 0; i < Operands; ++i) {
+      if (views_[i] != nullptr) prefetch_beside(planes[i], tile, views_[i]->dtype);
+    }
+  }
+
   Planes planes_at(const int64_t (&offsets)[Operands]) const {
     Planes planes;
     for (int i = 0; i < Operands; ++i) {
@@ -121,6 +134,7 @@ class Tiles {
 
   std::array<const View*, Operands> views_;
   Loop<Operands> loop_;
+  bool transposes_ = false;
 };
 
 /// Room on the stack for a tile that a kernel cannot use where it lies, being strided or of another dtype. A few of
