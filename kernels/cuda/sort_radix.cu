@@ -95,9 +95,25 @@ struct PlaceDigits {
   struct Shared {
     Key bits[tile];
     uint32_t positions[tile];
+    uint16_t sources[tile];  ///< For each slot of the ordered tile, that of the two above.
     uint16_t ranks[warps][digit_values];
     uint32_t shifts[digit_values];  ///< From a slot in the ordered tile to a place in the row.
   };
+
+  /// Copies this thread's elements of the tile at `begin`, from slot `first` on, and their positions.
+  WICK_DEVICE static void stage(Shared& shared, const Arguments& args, uint64_t row, uint32_t begin, uint32_t first,
+                                uint32_t end) {
+    const auto* given = static_cast<const uint32_t*>(args.in.positions);
+    Key bits[items];
+    uint32_t positions[items] = {};
+    load_items(bits, args, row, begin + first, warp_size, end);
+    if (given != nullptr) load_every(positions, given + row * args.length, begin + first, warp_size, end);
+    WICK_UNROLL
+    for (int i = 0; i < items; ++i) {
+      shared.bits[first + i * warp_size] = bits[i];
+      shared.positions[first + i * warp_size] = given != nullptr ? positions[i] : begin + first + i * warp_size;
+    }
+  }
 
   WICK_DEVICE static void run(const Arguments& args) {
     const uint32_t thread = thread_index(), lane = thread % warp_size, row = block_x() / args.tiles;
@@ -110,15 +126,15 @@ struct PlaceDigits {
     uint16_t* own_ranks = shared.ranks[thread / warp_size];
 
     // A warp ranks a stretch of the tile, 32 elements at a time. Slots past the end take the last digit.
-    const uint32_t first = begin + (thread - lane) * items + lane;
-    Key bits[items];
-    load_items(bits, args, row, first, warp_size, end);
+    const uint32_t first = (thread - lane) * items + lane;
+    stage(shared, args, row, begin, first, end);
     WICK_UNROLL
     for (int digit = 0; digit < digit_values; digit += warp_size) own_ranks[digit + lane] = 0;
     uint32_t ranked[items];  // The rank within the warp, above the digit.
     WICK_UNROLL
     for (int i = 0; i < items; ++i) {
-      const uint32_t digit = i * warp_size < left_of(first, end) ? digit_of(bits[i], args) : digit_values - 1;
+      const uint32_t digit =
+          first + i * warp_size < end - begin ? digit_of(shared.bits[first + i * warp_size], args) : digit_values - 1;
       const uint32_t peers = lanes_with_byte(digit);
       warp_barrier();
       const uint32_t rank = own_ranks[digit] + bit_count(peers & ((1u << lane) - 1));
@@ -143,28 +159,18 @@ struct PlaceDigits {
 
     WICK_UNROLL
     for (int i = 0; i < items; ++i) {
-      ranked[i] = own_ranks[ranked[i] % digit_values] + ranked[i] / digit_values;
-      shared.bits[ranked[i]] = bits[i];
+      shared.sources[own_ranks[ranked[i] % digit_values] + ranked[i] / digit_values] = first + i * warp_size;
     }
-    uint32_t positions[items];
-    if (args.in.positions != nullptr) {
-      load_every(positions, static_cast<const uint32_t*>(args.in.positions) + uint64_t{row} * args.length, first,
-                 warp_size, end);
-    } else {
-      WICK_UNROLL
-      for (int i = 0; i < items; ++i) positions[i] = first + i * warp_size;
-    }
-    WICK_UNROLL
-    for (int i = 0; i < items; ++i) shared.positions[ranked[i]] = positions[i];
     barrier();
 
     WICK_UNROLL
     for (int i = 0; i < items; ++i) {
       slot = i * block_size + thread;
-      const Key item = shared.bits[slot];
+      const uint32_t source = shared.sources[slot];
+      const Key item = shared.bits[source];
       const uint32_t place = shared.shifts[digit_of(item, args)] + slot;
-      if (slot < end - begin && place < args.count)
-        store_item(args, uint64_t{row} * args.count + place, item, shared.positions[slot]);
+      if (slot >= end - begin || place >= args.count) continue;
+      store_item(args, uint64_t{row} * args.count + place, item, shared.positions[source]);
     }
   }
 };
