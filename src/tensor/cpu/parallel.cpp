@@ -25,6 +25,13 @@ int default_threads() {
   return cores;
 }
 
+/// From 1 up, in the order in which the pool's threads first helped.
+int helper_number() {
+  static constinit std::atomic<int> helpers{0};
+  static thread_local const int number = ++helpers;
+  return number;
+}
+
 }  // namespace
 
 int num_threads() {
@@ -43,16 +50,26 @@ void detail::host::share_ranges(int64_t count, int64_t grain, FunctionRef<void(i
   static ThreadPool& pool = ThreadPool::create("wick-cpu");
   const int64_t ranges = ceil_div(count, grain);
   const auto threads = static_cast<int>(std::min<int64_t>(num_threads(), ranges));
-  // The caller takes ranges from the front and the others from the back. Neighbouring ranges, and the same range in the
-  // next op, then tend to stay in one core's cache.
+  // Each thread starts on a span of its own, and then helps with the others. So from one op to the next, the same
+  // elements tend to stay in one core's cache.
+  constexpr int most_spans = 64;
+  const int spans = std::min(threads, most_spans);
   struct alignas(64) {
-    std::atomic<int64_t> all{0}, from_back{0};
-  } taken;
+    std::atomic<int64_t> next;
+    int64_t end;
+  } shares[most_spans];
+  for (int span = 0; span < spans; ++span) {
+    shares[span].next.store(ranges * span / spans, std::memory_order_relaxed);
+    shares[span].end = ranges * (span + 1) / spans;
+  }
   pool.share(threads - 1, [&](bool is_caller) {
-    for (int64_t from_front = 0; taken.all.fetch_add(1, std::memory_order_relaxed) < ranges;) {
-      const int64_t range =
-          is_caller ? from_front++ : ranges - 1 - taken.from_back.fetch_add(1, std::memory_order_relaxed);
-      body(range * grain, std::min(count, (range + 1) * grain));
+    const int home = is_caller ? 0 : helper_number();
+    for (int visited = 0; visited < spans; ++visited) {
+      auto& [next, end] = shares[(home + visited) % spans];
+      while (next.load(std::memory_order_relaxed) < end) {
+        const int64_t range = next.fetch_add(1, std::memory_order_relaxed);
+        if (range < end) body(range * grain, std::min(count, (range + 1) * grain));
+      }
     }
   });
 }
