@@ -64,13 +64,14 @@ struct GradientSums : TwoSums {
     Value plain, products;
   };
 
-  Value centre, residual, scale;
+  Value centre;
 
   /// The result's `Standard` is applied after the position's, and one of them changes nothing.
+  WICK_DEVICE static Note of_result(const Arguments& args, uint64_t offset) {
+    return args.by_position ? Note{0, 0, 1} : static_cast<const Note*>(args.saved)[args.group_size.divide(offset)];
+  }
   WICK_DEVICE void start(const Arguments& args, const T* /*first*/, uint64_t offset) {
-    const Note own =
-        args.by_position ? Note{0, 0, 1} : static_cast<const Note*>(args.saved)[args.group_size.divide(offset)];
-    centre = own.centre, residual = own.residual, scale = own.scale;
+    centre = of_result(args, offset).centre;
   }
   WICK_DEVICE static Note note(const Arguments& args, uint64_t position) {
     return args.by_position ? static_cast<const Note*>(args.saved)[position] : Note{0, 0, 1};
@@ -86,9 +87,10 @@ struct GradientSums : TwoSums {
     return {batch.plain, batch.products};
   }
 
-  WICK_DEVICE void write(const Arguments& args, uint64_t offset, Result sums) const {
+  WICK_DEVICE static void write(const Arguments& args, uint64_t offset, Result sums) {
+    const Note own = of_result(args, offset);
     args.gradient_sum.set(offset, sums.plain);
-    args.product_sum.set(offset, (sums.products - residual * sums.plain) * scale);
+    args.product_sum.set(offset, (sums.products - own.residual * sums.plain) * own.scale);
   }
 };
 

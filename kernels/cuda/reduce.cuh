@@ -33,7 +33,8 @@ struct Reduce {
   /// A load holds `across` results, or `along` elements of one.
   static constexpr int across = variant == ReduceVariant::columns ? width : 1;
   static constexpr int along = width / across;
-  static constexpr int batch = reduce_batch / (Reducer::has_gradient ? 2 : 1);
+  static constexpr int batch =
+      batch_of(variant, sizeof(T), Reducer::has_gradient ? 2 : 1) * (Reducer::name[0] == 'p' && sizeof(T) == 4 ? 2 : 1);
 
   using Reducers = Pack<Reducer, across>;
   using Results = Pack<typename Reducer::Result, across>;
@@ -54,70 +55,87 @@ struct Reduce {
     }
   };
 
-  /// Reduces `Count` loads of `Width` at the positions `first`, `first + stride` and so on, as far as `end` allows.
+  /// Up to `Count` loads of `Width` elements, which are all in flight before the first is used.
   template <int Count, int Width>
-  WICK_DEVICE static Results reduce_loads(const Arguments& args, const Reducers& reducers, uint64_t start,
-                                          uint64_t first, uint64_t stride, uint64_t end) {
-    constexpr int run = Width / across;
-    // Loads past the end repeat the first, so that no branch comes between them.
-    uint64_t positions[Count], offsets[Count];
-    WICK_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      positions[i] = first + i * stride < end ? first + i * stride : first;
-      offsets[i] = start + args.reduced.at(positions[i]).of[0];
-    }
-    Pack<T, Width> packs[Count];
-    [[maybe_unused]] Pack<T, Width> gradients[Count];
-    [[maybe_unused]] decltype(Reducer::note(args, 0)) notes[Count];
-    WICK_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      packs[i] = load<Width>(static_cast<const T*>(args.in) + offsets[i]);
-      if constexpr (Reducer::has_gradient) {
-        gradients[i] = load<Width>(static_cast<const T*>(args.gradient) + offsets[i]);
-        notes[i] = Reducer::note(args, positions[i]);
-      }
-    }
-    typename Reducer::Batch batches[across] = {};
-    WICK_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      if (i > 0 && first + i * stride >= end) break;
+  class Loads {
+   public:
+    /// They start at that offset and reduced position, and are `spacing` positions apart. `room` positions remain.
+    WICK_DEVICE Loads(const Arguments& args, uint64_t offset, uint64_t position, uint32_t spacing, uint32_t room)
+        : position_(position), spacing_(spacing), room_(room) {
+      const uint64_t step = along > 1 ? spacing : spacing * args.run_stride;
       WICK_UNROLL
-      for (int j = 0; j < Width; ++j) {
+      for (uint32_t i = 0; i < Count; ++i, offset += step) {
+        if (i * spacing >= room) continue;
+        elements_[i] = load_bits<Width>(static_cast<const T*>(args.in) + offset);
         if constexpr (Reducer::has_gradient) {
-          reducers.at[j % across].take(args, batches[j % across], packs[i].at[j], gradients[i].at[j], notes[i]);
-        } else {
-          reducers.at[j % across].take(args, batches[j % across], packs[i].at[j], i * run + j % run);
+          gradients_[i] = load_bits<Width>(static_cast<const T*>(args.gradient) + offset);
+          notes_[i] = Reducer::note(args, position + i * spacing);
         }
       }
     }
-    Results results;
-    WICK_UNROLL
-    for (int j = 0; j < across; ++j) {
-      results.at[j] =
-          reducers.at[j].finish(batches[j], [&](uint32_t slot) { return first + slot / run * stride + slot % run; });
-    }
-    return results;
-  }
 
-  /// This thread's share of the job at offset `start`, whose lanes in all splits take its loads in turn.
+    /// There must be at least one.
+    WICK_DEVICE Results reduced(const Arguments& args, const Reducers& reducers) const {
+      constexpr int each = Width / across;
+      typename Reducer::Batch batches[across] = {};
+      WICK_UNROLL
+      for (uint32_t i = 0; i < Count; ++i) {
+        if (i > 0 && i * spacing_ >= room_) break;
+        const auto x = bits_as<Pack<T, Width>>(elements_[i]);
+        WICK_UNROLL
+        for (int j = 0; j < Width; ++j) {
+          if constexpr (Reducer::has_gradient) {
+            const T gradient = bits_as<Pack<T, Width>>(gradients_[i]).at[j];
+            reducers.at[j % across].take(args, batches[j % across], x.at[j], gradient, notes_[i]);
+          } else {
+            reducers.at[j % across].take(args, batches[j % across], x.at[j], i * each + j % each);
+          }
+        }
+      }
+      const auto position_of = [&](uint32_t slot) { return position_ + (slot / each * spacing_ + slot % each); };
+      Results results;
+      WICK_UNROLL
+      for (int j = 0; j < across; ++j) results.at[j] = reducers.at[j].finish(batches[j], position_of);
+      return results;
+    }
+
+   private:
+    uint64_t position_;
+    uint32_t spacing_, room_;
+    Bits<sizeof(T) * Width> elements_[Count] = {}, gradients_[Count] = {};
+    decltype(Reducer::note({}, 0)) notes_[Count] = {};
+  };
+
+  /// This thread's share of the job at offset `start`. `lane` and `lanes` count through all the splits.
   WICK_DEVICE static Results reduce_share(const Arguments& args, const Reducers& reducers, uint64_t start,
                                           uint32_t lane, uint32_t lanes) {
+    const uint32_t team = 1u << args.team_log2, member = lane & (team - 1), spacing = team * along;
     Results results = nothing();
-    uint64_t begin = 0, end = args.length;
-    if constexpr (along > 1) {
-      // A row may start and end between vectors; those few elements go one by one.
-      begin = lesser<uint64_t>(elements_before_vector(static_cast<const T*>(args.in) + start), end);
-      end -= (end - begin) % along;
-      WICK_NO_UNROLL
-      for (uint64_t edge = lane; edge < args.length - (end - begin); edge += lanes) {
-        const uint64_t position = edge < begin ? edge : edge + (end - begin);
-        results = Merge{}(results, reduce_loads<1, 1>(args, reducers, start, position, 0, args.length));
-      }
-    }
-    const uint64_t stride = uint64_t{lanes} * along;
     WICK_NO_UNROLL
-    for (uint64_t first = begin + lane * along; first < end; first += stride * batch) {
-      results = Merge{}(results, reduce_loads<batch, width>(args, reducers, start, first, stride, end));
+    for (uint64_t tile = lane >> args.team_log2; tile < args.tiles; tile += lanes >> args.team_log2) {
+      uint64_t run_start = start, run_position = 0, part = tile;
+      if (args.tiles != args.run_tiles.value) {
+        const uint64_t run = args.run_tiles.divide(tile);
+        run_start += args.runs.at(run).of[0];
+        run_position = run * args.run_length;
+        part -= run * args.run_tiles.value;
+      }
+      // A run may start and end between vectors; those few elements go one by one, with its first tile.
+      const uint32_t head = along > 1 ? elements_before_vector(static_cast<const T*>(args.in) + run_start) : 0;
+      const uint32_t tail = static_cast<uint32_t>(args.run_length - head) % along;
+      const uint64_t end = args.run_length - tail, first = part * (spacing * batch) + (head + member * along);
+      const uint32_t room = first < end ? static_cast<uint32_t>(lesser<uint64_t>(end - first, spacing * batch)) : 0;
+      const Loads<batch, width> loads(args, run_start + (along > 1 ? first : first * args.run_stride),
+                                      run_position + first, spacing, room);
+      if constexpr (along > 1) {
+        WICK_NO_UNROLL
+        for (uint32_t edge = member; part == 0 && edge < head + tail; edge += team) {
+          const uint64_t at = edge < head ? edge : end + (edge - head);
+          results =
+              Merge{}(results, Loads<1, 1>(args, run_start + at, run_position + at, 0, 1).reduced(args, reducers));
+        }
+      }
+      if (room > 0) results = Merge{}(results, loads.reduced(args, reducers));
     }
     return results;
   }

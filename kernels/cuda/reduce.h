@@ -30,22 +30,33 @@ constexpr int width_of(ReduceVariant variant, size_t element_bytes) {
   return variant == ReduceVariant::rows ? most : variant == ReduceVariant::strided ? 1 : most < 4 ? most : 4;
 }
 
+/// Loads of one array in a reducing thread's batch. Narrow ones need more in flight to keep memory busy.
+constexpr int batch_of(ReduceVariant variant, size_t element_bytes, int arrays) {
+  return (width_of(variant, element_bytes) * element_bytes < vector_bytes ? 2 : 1) * reduce_batch / arrays;
+}
+
 inline constexpr size_t reduce_partial_bytes = 16;
 
-/// A job is one result or, for `columns`, a load's width of them. The grid's y blocks split each job's length.
+/// A job is one result or, for `columns`, a load's width of them. Its elements lie in evenly spaced runs, which are cut
+/// into tiles of one batch for each lane of a team. The job's teams, in all the grid's y blocks, take the tiles in
+/// turn.
 struct ReduceArguments {
   void* out;
   const void* in;
   void* partials;      ///< With splits: `reduce_partial_bytes` per result and split.
   uint32_t* counters;  ///< With splits: one per x block.
   uint64_t jobs;
-  uint64_t length;
+  uint64_t tiles;  ///< Of a job.
+  uint64_t run_length;
+  uint64_t run_stride;
+  Divisor<uint64_t> run_tiles;
   double divisor;  ///< Of a sum.
   bool smallest;   ///< Of an extreme, as is `positions`.
   bool positions;
   Lanes lanes;
+  uint8_t team_log2;
   Walk<uint64_t, 2> kept;  ///< Input, then output.
-  Walk<uint64_t, 1> reduced;
+  Walk<uint64_t, 1, max_rank - 1> runs;
 };
 
 /// A thread sums one segment of one column of [outer, length, inner]. Totals are [outer, segments, inner], and are

@@ -23,7 +23,7 @@ WICK_DEVICE Compute<T> exp_for(Compute<T> x) {
 /// of them in registers. Passes over a longer row go to and fro, so each starts with what the last one read last.
 ///
 /// Rows of vectors are aligned or, with `Ragged`, equally misaligned in all arrays; then there is a lane for each
-/// element outside the whole vectors. All threads of a block call the functions that give a result for the whole row.
+/// element of a vector. All threads of a block call the functions that give a result for the whole row.
 template <class T, Variant variant, int Arrays = 1, bool Ragged = true>
 class Row {
  public:
@@ -43,9 +43,9 @@ class Row {
     count_ = static_cast<uint32_t>((vectors + (lanes.count() - 1 - lane)) >> lanes.count_log2);
     fill();
     if constexpr (has_edges) {
-      edge_position_ = lane < head ? lane : lane + vectors * width;
-      has_edge_ = edge_position_ < length;
-      if (has_edge_) edge_ = fetch<1>(edge_position_);
+      const uint64_t tail = head + vectors * width + lane;
+      if (lane < head) edges_[0] = {true, lane, fetch<1>(lane)};
+      if (tail < length) edges_[1] = {true, tail, fetch<1>(tail)};
     }
   }
 
@@ -60,12 +60,12 @@ class Row {
     double total = 0;
     for_each_chunk([&] {
       const Value old = best;
-      for_each_held([&](uint64_t, const auto& loads) {
+      for_each_held([&](Spot, const auto& loads) {
         WICK_UNROLL
         for (const T x : loads.at[0].at) best = Larger{}(best, widen(x));
       });
       Value part = 0;
-      for_each_held([&](uint64_t, const auto& loads) {
+      for_each_held([&](Spot, const auto& loads) {
         WICK_UNROLL
         for (const T x : loads.at[0].at) part += exp_for<T>(widen(x) - best);
       });
@@ -83,9 +83,9 @@ class Row {
     double totals[Count] = {};
     for_each_chunk([&] {
       Sums parts{};
-      for_each_held([&]([[maybe_unused]] uint64_t first, const auto& loads) {
+      for_each_held([&]([[maybe_unused]] Spot spot, const auto& loads) {
         [[maybe_unused]] constexpr int count = sizeof(loads.at[0]) / sizeof(T);
-        parts = Add{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(first)...));
+        parts = Add{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(spot.position)...));
       });
       WICK_UNROLL
       for (int i = 0; i < Count; ++i) totals[i] += parts.at[i];
@@ -105,15 +105,31 @@ class Row {
   template <class Formula, class... Parameters>
   WICK_DEVICE void write(T* out, Formula formula, Parameters... parameters) {
     for_each_chunk([&] {
-      for_each_held([&]([[maybe_unused]] uint64_t first, const auto& loads) {
+      for_each_held([&]([[maybe_unused]] Spot spot, const auto& loads) {
         [[maybe_unused]] constexpr int count = sizeof(loads.at[0]) / sizeof(T);
-        store(out + first * stride_, map_load(formula, first, loads, parameters.template at<count>(first)...));
+        store(out + spot.offset,
+              map_load(formula, spot.position, loads, parameters.template at<count>(spot.position)...));
       });
     });
   }
 
  private:
   static constexpr bool has_edges = Ragged && width > 1;
+  /// Leaving a loop over the cache early speeds up short rows, but costs registers that the norms' vectors cannot
+  /// spare.
+  static constexpr bool leaves_early = Ragged || width == 1;
+
+  struct Spot {
+    uint64_t position;
+    uint64_t offset;
+  };
+
+  /// An element before or after the whole vectors.
+  struct Edge {
+    bool exists;
+    uint64_t position;
+    Loads<1> loads;
+  };
 
   struct Larger {
     WICK_DEVICE float operator()(float a, float b) const { return ::fmaxf(a, b); }
@@ -154,7 +170,19 @@ class Row {
     return results;
   }
 
-  WICK_DEVICE uint64_t position(uint32_t i) const { return first_ + uint64_t{held_ + i} * (lanes_.count() * width); }
+  /// Calls `body(i, spot)` for each load that belongs in the cache.
+  template <class Body>
+  WICK_DEVICE void for_each_spot(Body body) const {
+    const uint32_t spacing = lanes_.count() * width;
+    uint64_t offset = (first_ + uint64_t{held_} * spacing) * stride_;
+    WICK_UNROLL
+    for (uint32_t i = 0; i < cached; ++i, offset += spacing * stride_) {
+      if (held_ + i >= count_ && leaves_early) break;
+      if (held_ + i >= count_) continue;
+      const uint64_t position = first_ + uint64_t{held_ + i} * spacing;
+      body(i, Spot{position, width > 1 ? position : offset});
+    }
+  }
 
   template <int Width>
   WICK_DEVICE Loads<Width> fetch(uint64_t first) const {
@@ -167,13 +195,12 @@ class Row {
   /// The cache holds whole words, which nothing has to touch before all the loads are in flight.
   WICK_DEVICE void fill() {
     WICK_UNROLL
-    for (uint32_t i = 0; i < cached; ++i) {
+    for (auto& loads : cache_) loads = {};
+    for_each_spot([&](uint32_t i, Spot spot) {
       WICK_UNROLL
-      for (int array = 0; array < Arrays; ++array) {
-        cache_[i].at[array] = {};
-        if (held_ + i < count_) cache_[i].at[array] = load_bits<width>(starts_.at[array] + position(i) * stride_);
-      }
-    }
+      for (int array = 0; array < Arrays; ++array)
+        cache_[i].at[array] = load_bits<width>(starts_.at[array] + spot.offset);
+    });
   }
 
   /// Calls `body()` with each part of this lane's share in the cache.
@@ -189,15 +216,15 @@ class Row {
     }
   }
 
-  /// Calls `visitor(position, loads)` for what is in the cache. The edge goes with the first part.
+  /// Calls `visitor(spot, loads)` for what is in the cache. The edges go with the first part.
   template <class Visitor>
   WICK_DEVICE void for_each_held(Visitor visitor) const {
-    WICK_UNROLL
-    for (uint32_t i = 0; i < cached; ++i) {
-      if (held_ + i < count_) visitor(position(i), bits_as<Loads<width>>(cache_[i]));
-    }
+    for_each_spot([&](uint32_t i, Spot spot) { visitor(spot, bits_as<Loads<width>>(cache_[i])); });
     if constexpr (has_edges) {
-      if (has_edge_ && held_ == 0) visitor(edge_position_, edge_);
+      WICK_UNROLL
+      for (const Edge& edge : edges_) {
+        if (edge.exists && held_ == 0) visitor(Spot{edge.position, edge.position}, edge.loads);
+      }
     }
   }
 
@@ -208,9 +235,7 @@ class Row {
   uint32_t count_;     ///< Of its loads.
   uint32_t held_ = 0;  ///< The first of them that is in the cache.
   Pack<Bits<sizeof(T) * width>, Arrays> cache_[cached];
-  bool has_edge_ = false;
-  uint64_t edge_position_ = 0;
-  Loads<1> edge_ = {};
+  Edge edges_[2] = {};
 };
 
 /// `Body<T, variant>` for a floating-point dtype.

@@ -44,8 +44,8 @@ void run_gradient_sums(Launch& launch, const Normalization& problem) {
   const bool by_position = problem.pass == Pass::rows_backward;
   const View sums = reshaped({}, by_position ? Shape{1, in.shape[1]} : Shape{in.shape[0], 1, in.shape[2], 1});
   const bool aligned_alike = (address_of(in.data) ^ address_of(problem.gradient.data)) % vector_bytes == 0;
-  const ReducePlan plan =
-      plan_reduce(ReduceOp::sum, sums, in, launch.limits(), aligned_alike && !(by_position && in.shape[1] == 1));
+  const ReducePlan plan = plan_reduce(ReduceOp::sum, sums, in, launch.limits(),
+                                      aligned_alike && !(by_position && in.shape[1] == 1), /*arrays=*/2);
   const kernels::GradientSumsArguments arguments{plan.bound(launch, in),
                                                  problem.gradient.data,
                                                  problem.saved.data,

@@ -45,14 +45,7 @@ Sharing share_jobs(int64_t jobs, int64_t wanted, bool adjacent, int64_t most_thr
 
 ReduceVariant reduce_variant(const Loop<2>& kept, const Loop<1>& reduced, Elements in) {
   const int row_width = width_of(ReduceVariant::rows, in.item_bytes);
-  if (reduced.strides[0][0] == 1 && reduced.sizes[0] >= row_width) {
-    // Only a single run may start or end between vectors.
-    if (reduced.rank == 1 ||
-        ((reduced.sizes[0] | kept.strides[0][0] * (kept.sizes[0] > 1)) % row_width == 0 &&
-         rows_are_aligned(kept, 0, in, row_width) && rows_are_aligned(reduced, 0, in, row_width))) {
-      return ReduceVariant::rows;
-    }
-  }
+  if (reduced.strides[0][0] == 1 && reduced.sizes[0] >= row_width) return ReduceVariant::rows;
   const int width = width_of(ReduceVariant::columns, in.item_bytes);
   const bool columns = kept.strides[0][0] == 1 && kept.sizes[0] % width == 0 && reduced.strides[0][0] % width == 0 &&
                        rows_are_aligned(kept, 0, in, width) && rows_are_aligned(reduced, 0, in, width);
@@ -153,7 +146,8 @@ std::optional<Grid> plan_total(ReduceOp op, const View& out, const View& in, con
   return grid_for(std::min(threads, one_wave(limits) * block_size));
 }
 
-ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors) {
+ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors,
+                       int arrays) {
   const bool positions = op == ReduceOp::argmax || op == ReduceOp::argmin;
   Shape reduced_shape = in.shape;
   for (int dim = 0; dim < in.shape.size(); ++dim) {
@@ -169,27 +163,49 @@ ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const Devic
   const bool columns = variant == ReduceVariant::columns;
   const int width = width_of(variant, item_bytes);
   const int64_t jobs = kept.count() / (columns ? width : 1);
-  const int64_t batches = divide_up(reduced.count(), kernels::reduce_batch * (columns ? 1 : width));
+  const int64_t batch =
+                    kernels::batch_of(variant, item_bytes, arrays) * (op == ReduceOp::prod && item_bytes == 4 ? 2 : 1),
+                along = variant == ReduceVariant::rows ? width : 1;
+  const int64_t runs = reduced.count() / reduced.sizes[0], run_batches = divide_up(reduced.sizes[0] / along, batch);
+  const int64_t batches = runs * run_batches;
   const bool adjacent =
       variant == ReduceVariant::rows || (!columns && (jobs == 1 || reduced.strides[0][0] < kept.strides[0][0]));
-  auto [lanes, grid] = share_jobs(jobs, divide_up(batches, jobs > 16 * one_wave(limits) ? tune("BATCHES", 1) : 1),
-                                  adjacent, block_size, tune("SPREAD", 32));
+
+  // Where threads are plenty, each takes several batches, which spreads the cost of merging them.
+  const int64_t each =
+      std::clamp<int64_t>(jobs * batches / (tune("PLENTY", 8) * one_wave(limits) * block_size), 1, tune("BATCHES", 4));
+  const int64_t wanted =
+      std::max(divide_up(batches, each), adjacent ? std::min<int64_t>(batches, tune("FEWEST_R", 4)) : 1);
+  auto [lanes, grid] = share_jobs(jobs, wanted, adjacent, block_size, columns ? tune("SPREAD", 32) : warp_size);
+  const int64_t count = lanes.count();
+  // Teams shrink, down to a few sectors' worth, rather than be idle for more than a tenth of each run.
+  int64_t team = std::min(count, power_above(run_batches));
+  while (runs > 1 && team > 8 && 10 * (divide_up(run_batches, team) * team - run_batches) > run_batches) team /= 2;
+  const int64_t run_tiles = divide_up(run_batches, team);
 
   // Too few jobs to fill the GPU are split, so long as each lane keeps two batches and merges at most 32 results.
   const int64_t room = std::min<int64_t>(tune("WAVES", 1) * one_wave(limits), Launch::counter_count) / grid.blocks_x;
-  const int64_t count = lanes.count();
   grid.blocks_y = std::max<int64_t>(1, std::min({room, batches / (2 * count), 32 * count}));
 
   ReducePlan plan{variant, grid, 0, {}};
   if (grid.blocks_y > 1) plan.partial_bytes = kept.count() * grid.blocks_y * kernels::reduce_partial_bytes;
   plan.arguments.jobs = jobs;
-  plan.arguments.length = reduced.count();
+  plan.arguments.tiles = runs * run_tiles;
+  plan.arguments.run_length = reduced.sizes[0];
+  plan.arguments.run_stride = reduced.strides[0][0];
+  plan.arguments.run_tiles = Divisor<uint64_t>::of(run_tiles);
+  plan.arguments.team_log2 = log2_of(team);
   plan.arguments.divisor = op == ReduceOp::mean ? static_cast<double>(reduced.count()) : 1;
   plan.arguments.smallest = op == ReduceOp::min || op == ReduceOp::argmin;
   plan.arguments.positions = positions;
   plan.arguments.lanes = lanes;
   set_walk(plan.arguments.kept, kept);
-  set_walk(plan.arguments.reduced, reduced);
+  Loop<1> starts{};
+  for (int dim = 1; dim < reduced.rank; ++dim, ++starts.rank) {
+    starts.sizes[dim - 1] = reduced.sizes[dim];
+    starts.strides[0][dim - 1] = reduced.strides[0][dim];
+  }
+  set_walk(plan.arguments.runs, starts);
   return plan;
 }
 
@@ -205,21 +221,20 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
   uintptr_t differences = 0;
   for (const void* array : arrays) differences |= array != nullptr ? address_of(array) ^ first : 0;
   const bool adjacent = shape[2] == 1, aligned = (first | shape[1] * item_bytes) % vector_bytes == 0;
-  // The ends of a ragged row need a lane for each element.
-  const int64_t width = width_of(Variant::vector, item_bytes), edge_lanes = 2 * width;
+  const int64_t width = width_of(Variant::vector, item_bytes);
   const bool vector = adjacent && kernels::has_vector_kernels(item_bytes) && differences % vector_bytes == 0 &&
-                      (aligned || (ragged && shape[1] >= edge_lanes * width));
+                      (aligned || (ragged && shape[1] >= tune("RAGGED", 2) * width * width));
   const Variant variant = vector ? Variant::vector : Variant::strided;
 
-  // Lanes fill their caches, but enough of them share a short row to read whole sectors, and to keep a small problem's
-  // threads short.
+  // Lanes fill their caches, unless the problem is so small that only the length of a thread's work counts. A ragged
+  // row needs a lane for each element at an end, and pairs of lanes read whole sectors.
   const int64_t jobs = shape[0] * shape[2], loads = shape[1] / (vector ? width : 1);
-  const int64_t fewest = vector && !aligned ? edge_lanes : adjacent ? tune("FEWEST", 4) * (vector ? 1 : 2) : 1;
-  const int64_t cached = jobs * loads < (1 << 17) ? 4 : tune("CACHED", kernels::row_cache);
-  const int64_t wanted =
-      std::max(divide_up(loads, cached / inputs), std::min(fewest, divide_up(loads, vector && !aligned ? 1 : 2)));
-  const auto [lanes, grid] = share_jobs(jobs, std::max(wanted, vector && !aligned ? edge_lanes : 1), adjacent,
-                                        tune("ROW_THREADS", kernels::row_block_limit), tune("ROW_SPREAD", 32));
+  const int64_t cached = jobs * loads < (1 << 17) ? kernels::row_cache / 2 : kernels::row_cache;
+  const int64_t fewest = !vector ? 1 : aligned ? std::min<int64_t>(loads, tune("FEWEST", 2)) : width;
+  // Several blocks to a multiprocessor hide each other's barriers, which is worth reading single elements again.
+  const int64_t most_threads = vector ? kernels::row_block_limit : tune("ROW_THREADS", 512);
+  const auto [lanes, grid] =
+      share_jobs(jobs, std::max(divide_up(loads, cached / inputs), fewest), adjacent, most_threads);
   return {variant, lanes, grid};
 }
 

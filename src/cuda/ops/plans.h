@@ -38,8 +38,9 @@ struct ReducePlan {
   kernels::ReduceArguments bound(Launch& launch, const View& in) const;
 };
 
-/// Without `vectors`, the variant is `strided`.
-ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors = true);
+/// Without `vectors`, the variant is `strided`. The kernel reads `arrays` that are laid out like `in`.
+ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const DeviceLimits& limits, bool vectors = true,
+                       int arrays = 1);
 
 /// The length of the segments that a scan of [outer, length, inner] is cut into; `length` if it is not cut.
 int64_t plan_scan_segment(const Shape& shape, const DeviceLimits& limits);
