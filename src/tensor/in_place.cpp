@@ -278,8 +278,10 @@ const Tensor& Tensor::uniform_(double from, double to) const {
   const Call call("uniform_");
   check_floating_point(impl(*this));
   const double width = to - from, widest = dtype() == float64 ? DBL_MAX : FLT_MAX;
-  WICK_CHECK(width >= 0 && width <= widest, value, "cannot draw ", dtype(), " from [", from, ", ", to,
-             "); from must be at most to, and the width finite");
+  const double largest = dtype() == float16 ? 65504 : widest;
+  WICK_CHECK(width >= 0 && width <= widest && from >= -largest && to <= largest, value, "cannot draw ", dtype(),
+             " from [", from, ", ", to,
+             "); from must be at most to, and the dtype must hold both and their difference");
   fill_randomly(*this, next_draw(kernels::Distribution::uniform), width, from,
                 std::max(from, largest_below(to, dtype())));
   return *this;

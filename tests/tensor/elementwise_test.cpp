@@ -79,6 +79,16 @@ TEST_P(ElementwiseOps, ResultsKeepTheMemoryOrderOfTheirInputs) {
   EXPECT_TRUE((-bias.expand({2, 4, 3, 5})).is_contiguous());
 }
 
+TEST_P(ElementwiseOps, APermutedResultTakesTrackedWritesAndItsGradientAnOptimizerStep) {
+  const Tensor weight = counting({2, 3}).requires_grad_();
+  const Tensor doubled = weight.t() * 2;
+  doubled[1] *= 5;
+  doubled.backward(counting({3, 2}));
+  EXPECT_HOLDS(weight.grad(), 0, 20, 8, 2, 30, 10);
+  optim::SGD({weight}, {.lr = 1}).step();
+  EXPECT_HOLDS(weight, 0, -19, -6, 1, -26, -5);
+}
+
 TEST_P(ElementwiseOps, ClosenessKnowsInfinitiesAndNan) {
   const Tensor a = values({inf, inf, nan, 1, 1}), b = values({inf, -inf, nan, inf, 1.000001});
   EXPECT_HOLDS(isclose(a, b), 1, 0, 0, 0, 1);
@@ -237,6 +247,7 @@ TEST_P(InPlaceForms, RandomFillsKeepToTheirDistributionInAnyLayout) {
   EXPECT_TRUE(matches(empty({3, 50}, device()).t().uniform_(0.1, 0.7).to(cpu), on_host));
   EXPECT_HOLDS(zeros({2}, {boolean, device()}).bernoulli_(1), 1, 1);
   EXPECT_REFUSED(values({1}).uniform_(2, 1), value, "uniform_", "2", "1");
+  EXPECT_REFUSED(values({1}, float16).uniform_(0, 1e6), value, "uniform_", "float16");
   EXPECT_REFUSED(values({1}).normal_(0, -1), value, "normal_", "-1");
   EXPECT_REFUSED(values({1}).bernoulli_(2), value, "bernoulli_", "2");
   EXPECT_REFUSED(bernoulli(tensor({1.5})), value, "bernoulli", "[0, 1]");
