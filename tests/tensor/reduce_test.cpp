@@ -63,6 +63,14 @@ TEST_P(Statistics, AnOutlierAtTheFrontDoesNotSpoilAVariance) {
   EXPECT_TRUE(matches(exact(var(x, 0, 0, true)), two_pass_variance(exact(x), 0), {1e-6}));
 }
 
+TEST_P(Statistics, EqualElementsHaveNoSpreadAndNoGradient) {
+  const Tensor x = values({0.7371}).expand({531, 2}).clone().requires_grad_();
+  const Tensor spread = stddev(x, 0);
+  sum(spread).backward();
+  EXPECT_HOLDS(spread, 0, 0);
+  EXPECT_HOLDS(any(x.grad() != 0), 0);
+}
+
 TEST_P(Statistics, SixteenBitSumsOfSquaresDoNotOverflow) {
   const Tensor x = repeat(values({300, -300}, float16), {2048});
   EXPECT_HOLDS(stddev(x, {}, 0), 300);

@@ -218,9 +218,8 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
   const int64_t batch = layout.shape[0], channels = layout.shape[2];
   if (trains || in[1].wanted || in[2].wanted) {
     // The engine adds up the batch.
-    for (const int i : {0, 1})
-      in[i + 1].value = sums[i] =
-          allocate(batch > 1 ? Shape{batch, channels} : Shape{channels}, saved.dtype(), g.device());
+    const Shape shape = batch > 1 ? Shape{batch, channels} : Shape{channels};
+    for (const int i : {0, 1}) in[i + 1].value = sums[i] = allocate(shape, saved.dtype(), g.device());
     problem.product_sum = view_of(sums[0]);
     problem.gradient_sum = view_of(sums[1]);
     backend(g.device()).normalize(problem);
@@ -229,8 +228,8 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
 
   for (Tensor& each : sums) {
     if (!trains) each = Tensor();
-    if (layout.group_size > 1)
-      each = sum((weight.defined() ? each * weight : each).reshape({-1, layout.group_size}), 1);
+    if (layout.group_size == 1) continue;
+    each = sum((weight.defined() ? each * weight : each).reshape({-1, layout.group_size}), 1);
   }
   in[0].value = layout.allocate_like(g);
   problem.pass = Pass::channels_backward;
