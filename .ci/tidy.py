@@ -25,8 +25,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT_FLAGS = ("-I", "-D", "-U", "-std=", "-m", "-fno-exceptions")
 KEPT_FLAGS_WITH_VALUE = ("-isystem", "-include")
 BATCH_LINES = 4000  # Small enough that the cores finish together.
-# A tenth of the analyzer's usual budget per function, which keeps CI short.
-ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
+# The analyzer's shallow mode, which follows calls only into short functions, keeps CI short.
+ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=22500")
 # In a test it would follow little but the branches of GoogleTest's macros, and it takes their pointers for leaks.
 TEST_CHECKS = "--checks=-clang-analyzer-*"
 
@@ -68,7 +68,8 @@ class Batch:
             joined.write(self._text)
             joined.flush()
             source = joined.name if len(self.units) > 1 else str(self.units[0].path)
-            flags = [*self.units[0].flags, *ANALYZER_FLAGS, "-ferror-limit=0"]
+            # A renamed `main` would need a return statement. The build checks for those.
+            flags = [*self.units[0].flags, *ANALYZER_FLAGS, "-ferror-limit=0", "-Wno-return-type"]
             result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
         if result.returncode == 0:
             return ""

@@ -49,7 +49,7 @@ Source camera_frames(bool pin) {
       std::memset(stripe, static_cast<int>(37 * number + row), stripe_bytes / 2);
       std::memset(stripe + stripe_bytes / 2, static_cast<int>(37 * (number / 256)), stripe_bytes / 2);
     }
-    return frame;
+    return Tensor(frame);
   };
 }
 

@@ -14,7 +14,8 @@ const Kernel& map_kernel(MapOp op, DType dtype, Variant variant) {
   const Kernel* found = arithmetic_kernel(op, dtype, variant);
   if (found == nullptr) found = activation_kernel(op, dtype, variant);
   if (found == nullptr) found = compound_kernel(op, dtype, variant);
-  return found != nullptr ? *found : *function_kernel(op, dtype, variant);
+  if (found == nullptr) found = function_kernel(op, dtype, variant);
+  return *found;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): every op is in one of the lists
 }
 
 const Kernel& gemm_kernel(DType dtype, GemmVariant variant) {

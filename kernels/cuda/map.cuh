@@ -122,6 +122,7 @@ struct Map {
     Values values;
     WICK_UNROLL
     for (int i = 0; i < elements; ++i) {
+      // NOLINTNEXTLINE(bugprone-sizeof-expression): a slot may be one element
       values.at[i] = convert<C>(bits_as<Pack<T, sizeof(Slot) / sizeof(T)>>(loaded.at[i / width]).at[i % width]);
     }
     return values;

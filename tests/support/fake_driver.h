@@ -66,7 +66,7 @@ class FakeDriver final : public detail::Driver {
   bool is_done(detail::StreamHandle stream) override;
   void synchronize(detail::StreamHandle stream) override;
   detail::EventHandle create_event(int device, bool timed) override;
-  void record(detail::EventHandle event, detail::StreamHandle stream) override;
+  void record(detail::EventHandle handle, detail::StreamHandle stream) override;
   void wait(detail::StreamHandle stream, detail::EventHandle event) override;
   bool is_done(detail::EventHandle event) override;
   void synchronize(detail::EventHandle event) override;
@@ -116,7 +116,7 @@ class FakeDriver final : public detail::Driver {
   void unmap(void* data, int owner);
   int owner_of(const void* data, size_t bytes) const;
   size_t held_by(int owner) const;
-  void enqueue(detail::StreamHandle stream, Step step);
+  void enqueue(detail::StreamHandle handle, Step step);
   static bool is_reached(Point point) { return point.stream == nullptr || point.stream->finished >= point.steps; }
   bool poll(Point point);
   void run_to(Point point);

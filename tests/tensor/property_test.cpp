@@ -121,7 +121,7 @@ Tensor checked_step(const Step& step, const Tensor& x, const Array& held, Dice& 
   if (!is_within(expected.values, is_floating_point(step.gives) ? 6e4 : 1e9)) return {};
 
   SCOPED_TRACE(step.text + describe(inputs));
-  const Tensor actual = step.run(inputs);
+  Tensor actual = step.run(inputs);
   const double scale = std::max(scale_of(held.values), scale_of(expected.values));
   const Tolerance allowed = tolerance(step.gives, scale, step.rounds_often);
   EXPECT_EQ(actual.shape(), expected.shape);

@@ -133,7 +133,7 @@ TEST_F(HugeSorting, TopkAndNonzeroPassTwoToThe31) {
   x[7] = 1;
   x[count - 2] = 2;
   EXPECT_HOLDS(topk(x, 3).indices, count - 2.0, 7, 0);
-  EXPECT_HOLDS(topk(x.view({2, -1}), 1).indices, 7, count / 2 - 2.0);
+  EXPECT_HOLDS(topk(x.view({2, -1}), 1).indices, 7, count / 2.0 - 2);
   EXPECT_HOLDS(nonzero(x), 7, count - 2.0);
   EXPECT_HOLDS(nonzero(flip(x, 0)), 1, count - 8.0);
 }

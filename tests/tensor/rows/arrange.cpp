@@ -26,7 +26,7 @@ Sample stack_sample(const Shape& shape, int dim) {
 
 /// An op that gives each position of `result` the input's element at the position that `source` turns it into, or
 /// `outside` where that returns false.
-Sample moved(const Shape& shape, const Shape& result, std::function<Tensor(const Tensor&)> op,
+Sample moved(const Shape& shape, const Shape& result, const std::function<Tensor(const Tensor&)>& op,
              std::function<bool(Shape&)> source, double outside = 0) {
   return {{{shape}},
           [=](const Tensors& x) { return op(x[0]); },
@@ -36,7 +36,7 @@ Sample moved(const Shape& shape, const Shape& result, std::function<Tensor(const
 }
 
 /// Joins the parts of dim 1 from last to first. The result has the input's columns in the listed order.
-Sample parts_sample(std::function<Tensors(const Tensor&)> cut, const Shape& order) {
+Sample parts_sample(const std::function<Tensors(const Tensor&)>& cut, const Shape& order) {
   const auto rejoin = [=](const Tensor& x) {
     Tensors parts;
     for (const Tensor& part : cut(x)) parts.insert(parts.begin(), part.dim() == 1 ? part.unsqueeze(1) : part);

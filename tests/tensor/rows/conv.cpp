@@ -90,7 +90,7 @@ using Taps = std::vector<std::pair<int64_t, double>>;
 using TapsOf = std::function<Taps(int64_t output, int64_t in_size, int64_t out_size)>;
 
 /// Each output is the weighted sum of its taps or, with `largest`, their maximum.
-Sample pool_sample(const Shape& input, Size2d size, std::function<Tensor(const Tensor&)> run, TapsOf taps_of,
+Sample pool_sample(const Shape& input, Size2d size, const std::function<Tensor(const Tensor&)>& run, TapsOf taps_of,
                    bool largest = false) {
   const int rank = input.size();
   const auto expected = [=](const Arrays& in) {
