@@ -123,8 +123,8 @@ class Backend {
   virtual void gemm(const Gemm& product) = 0;
 
   /// `out[..., i, ...] = in[..., index[..., i, ...], ...]` along `dim`. `index` is int64 and has the shape of `out`, as
-  /// `in` has but for `dim`. Any layouts: whole rows are chosen by an index whose other strides are 0. A bad index is
-  /// an `index_error`, at once on the CPU and at this thread's next host read on a GPU. `in` may be empty.
+  /// `in` has but for `dim`. Any layouts: an index whose other strides are 0 chooses whole rows. `in` may be empty, or
+  /// have negative strides. A bad index is an `index_error`, at once on the CPU and at the next host read on a GPU.
   virtual void gather(const View& out, const View& in, int dim, const View& index) = 0;
   /// The reverse: `out[..., index[..., i, ...], ...]` is assigned `in[..., i, ...]`, or has it added. On a GPU, the
   /// order among repeated indices is not defined. On the CPU a bad index throws before anything is written.

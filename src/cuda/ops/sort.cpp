@@ -10,7 +10,6 @@
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/loop_plans.h"
 #include "src/tensor/check.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -59,7 +58,7 @@ void run_selection(Launch& launch, SortArguments args) {
 
 void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
   SortArguments args = whole;
-  const int64_t blocks = std::min(tune("RADIX", 4) * launch.limits().multiprocessors, Launch::counter_count);
+  const int64_t blocks = std::min(4 * launch.limits().multiprocessors, Launch::counter_count);
   args.tiles = divide_up(args.length, kernels::sort_tile(args.item_bytes));
   args.span_tiles = divide_up(args.tiles, divide_up(blocks, args.rows));
   args.spans = divide_up(args.tiles, args.span_tiles);
