@@ -14,11 +14,11 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// `input` holds logits as [classes], [batch, classes] or [batch, classes, ...]; `target` holds integer labels, in the
-/// same shape less the classes. A label out of range is reported as a bad index is.
+/// `input` holds logits as [classes], [batch, classes] or [batch, classes, ...]. `target` holds probabilities in that
+/// shape, or integer labels in that shape less the classes. A label out of range is reported as a bad index is.
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
-/// As `cross_entropy`, from log-probabilities.
+/// As `cross_entropy` with labels, from log-probabilities.
 Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean, double delta = 1);
