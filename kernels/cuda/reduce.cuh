@@ -33,8 +33,7 @@ struct Reduce {
   /// A load holds `across` results, or `along` elements of one.
   static constexpr int across = variant == ReduceVariant::columns ? width : 1;
   static constexpr int along = width / across;
-  static constexpr int batch =
-      batch_of(variant, sizeof(T), Reducer::has_gradient ? 2 : 1) * (Reducer::name[0] == 'p' && sizeof(T) == 4 ? 2 : 1);
+  static constexpr int batch = batch_of(variant, sizeof(T), Reducer::has_gradient ? 2 : 1);
 
   using Reducers = Pack<Reducer, across>;
   using Results = Pack<typename Reducer::Result, across>;

@@ -137,7 +137,7 @@ TEST(Plans, ReductionsLoadVectorsAlongEitherDimensionAndFillTheGpu) {
   EXPECT_EQ(sum({1 << 25, 1}, {1 << 25, 8}).arguments.lanes.count(), 1);
   const ReducePlan columns = sum({1, 16384}, {16384, 16384});
   EXPECT_EQ(columns.variant, ReduceVariant::columns);
-  EXPECT_EQ(columns.grid.blocks_x * columns.grid.blocks_y, 512);
+  EXPECT_EQ(columns.grid.blocks_x * columns.grid.blocks_y, 1024);
   const ReducePlan tall = sum({1, 2}, {20'000'000, 2});
   EXPECT_EQ(tall.variant, ReduceVariant::strided);
   EXPECT_EQ(tall.grid.blocks_y, 4 * 132);

@@ -7,7 +7,6 @@
 #include "src/cuda/ops/plans.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/problems/norm_operands.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -85,7 +84,8 @@ void run_channels(Launch& launch, const Normalization& problem) {
 
   // A thread takes more rows once there are plenty of threads.
   const int64_t row_loads = channels * inner / width;
-  const int64_t share = batch * rows * row_loads >= (1 << 21) ? tune("BAND", 8) : kernels::reduce_batch;
+  const int64_t loads = batch * rows * row_loads;
+  const int64_t share = kernels::reduce_batch * std::clamp<int64_t>(loads >> 20, 1, 4);
   const int64_t bands = divide_up(rows, share), jobs = batch * bands * row_loads;
   arguments.jobs = jobs;
   arguments.rows = rows;

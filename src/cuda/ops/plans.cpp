@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "src/cuda/launch.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 namespace {
@@ -30,7 +29,7 @@ struct Sharing {
 };
 
 /// Gives each job up to `wanted` lanes. If a job's own elements are not `adjacent`, its neighbours' are, so a warp
-/// spreads over as many jobs as it can.
+/// spreads over as many jobs as it can, up to `spread`.
 Sharing share_jobs(int64_t jobs, int64_t wanted, bool adjacent, int64_t most_threads, int64_t spread = warp_size) {
   const int64_t fewest_jobs = adjacent ? 1 : std::min<int64_t>(power_above(jobs), spread);
   const int64_t lanes = std::min(power_above(wanted), most_threads / fewest_jobs);
@@ -163,20 +162,16 @@ ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const Devic
   const bool columns = variant == ReduceVariant::columns;
   const int width = width_of(variant, item_bytes);
   const int64_t jobs = kept.count() / (columns ? width : 1);
-  const int64_t batch =
-                    kernels::batch_of(variant, item_bytes, arrays) * (op == ReduceOp::prod && item_bytes == 4 ? 2 : 1),
+  const int64_t batch = kernels::batch_of(variant, item_bytes, arrays),
                 along = variant == ReduceVariant::rows ? width : 1;
   const int64_t runs = reduced.count() / reduced.sizes[0], run_batches = divide_up(reduced.sizes[0] / along, batch);
   const int64_t batches = runs * run_batches;
   const bool adjacent =
       variant == ReduceVariant::rows || (!columns && (jobs == 1 || reduced.strides[0][0] < kept.strides[0][0]));
 
-  // Where threads are plenty, each takes several batches, which spreads the cost of merging them.
-  const int64_t each =
-      std::clamp<int64_t>(jobs * batches / (tune("PLENTY", 8) * one_wave(limits) * block_size), 1, tune("BATCHES", 4));
-  const int64_t wanted =
-      std::max(divide_up(batches, each), adjacent ? std::min<int64_t>(batches, tune("FEWEST_R", 4)) : 1);
-  auto [lanes, grid] = share_jobs(jobs, wanted, adjacent, block_size, columns ? tune("SPREAD", 32) : warp_size);
+  // A few columns go to several blocks, a cache line to each, so that no one block has all their splits to merge.
+  const bool narrow = columns && jobs <= 2 * warp_size;
+  auto [lanes, grid] = share_jobs(jobs, batches, adjacent, block_size, narrow ? 8 : warp_size);
   const int64_t count = lanes.count();
   // Teams shrink, down to a few sectors' worth, rather than be idle for more than a tenth of each run.
   int64_t team = std::min(count, power_above(run_batches));
@@ -184,7 +179,9 @@ ReducePlan plan_reduce(ReduceOp op, const View& out, const View& in, const Devic
   const int64_t run_tiles = divide_up(run_batches, team);
 
   // Too few jobs to fill the GPU are split, so long as each lane keeps two batches and merges at most 32 results.
-  const int64_t room = std::min<int64_t>(tune("WAVES", 1) * one_wave(limits), Launch::counter_count) / grid.blocks_x;
+  // With vectors, a second wave evens out the multiprocessors' shares.
+  const int64_t waves = variant == ReduceVariant::strided || narrow ? 1 : 2;
+  const int64_t room = std::min<int64_t>(waves * one_wave(limits), Launch::counter_count) / grid.blocks_x;
   grid.blocks_y = std::max<int64_t>(1, std::min({room, batches / (2 * count), 32 * count}));
 
   ReducePlan plan{variant, grid, 0, {}};
@@ -223,16 +220,16 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
   const bool adjacent = shape[2] == 1, aligned = (first | shape[1] * item_bytes) % vector_bytes == 0;
   const int64_t width = width_of(Variant::vector, item_bytes);
   const bool vector = adjacent && kernels::has_vector_kernels(item_bytes) && differences % vector_bytes == 0 &&
-                      (aligned || (ragged && shape[1] >= tune("RAGGED", 2) * width * width));
+                      (aligned || (ragged && shape[1] >= 2 * width * width));
   const Variant variant = vector ? Variant::vector : Variant::strided;
 
   // Lanes fill their caches, unless the problem is so small that only the length of a thread's work counts. A ragged
   // row needs a lane for each element at an end, and pairs of lanes read whole sectors.
   const int64_t jobs = shape[0] * shape[2], loads = shape[1] / (vector ? width : 1);
   const int64_t cached = jobs * loads < (1 << 17) ? kernels::row_cache / 2 : kernels::row_cache;
-  const int64_t fewest = !vector ? 1 : aligned ? std::min<int64_t>(loads, tune("FEWEST", 2)) : width;
+  const int64_t fewest = !vector ? 1 : aligned ? (loads > 2 ? 2 : 1) : width;
   // Several blocks to a multiprocessor hide each other's barriers, which is worth reading single elements again.
-  const int64_t most_threads = vector ? kernels::row_block_limit : tune("ROW_THREADS", 512);
+  const int64_t most_threads = vector ? kernels::row_block_limit : adjacent ? block_size : 2 * block_size;
   const auto [lanes, grid] =
       share_jobs(jobs, std::max(divide_up(loads, cached / inputs), fewest), adjacent, most_threads);
   return {variant, lanes, grid};
