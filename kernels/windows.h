@@ -87,8 +87,9 @@ struct PoolAxis {
   template <class Real>
   WICK_HD Interval readers(int32_t source) const {
     if (kind == PoolKind::max || kind == PoolKind::average) return overlaps(source);
-    // Windows only ever move forward, so it is enough to widen a close guess and then trim it.
     Interval found = share(source, in, out);
+    if (kind == PoolKind::adaptive_average) return found;
+    // Windows only ever move forward, so it is enough to widen that close guess and then trim it.
     while (found.first > 0 && window<Real>(found.first - 1).end > source) --found.first;
     while (found.end < out && window<Real>(found.end).first <= source) ++found.end;
     while (found.first < found.end && window<Real>(found.first).end <= source) ++found.first;

@@ -5,7 +5,6 @@
 #include "src/tensor/check.h"
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/product.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail::host {
 namespace {
@@ -39,15 +38,15 @@ void run_direct(const Product& whole) {
 }
 
 /// Each tile packs for itself, so threads neither wait for each other nor read each other's caches. That favours few
-/// tiles: one a thread, and more only when they are long enough for a slow thread to matter.
+/// tiles: one a thread, and up to four where that costs less than waiting for a slow core.
 Extent packed_tile(const Product& whole, Extent patch) {
   const double work = static_cast<double>(whole.m * whole.n) * static_cast<double>(whole.k);
-  const double rounds = std::clamp(work / whole.threads / (int64_t{1} << tune("GEMM_ROUND", 26)), 1.0, 4.0);
+  const double rounds = std::clamp(work / whole.threads / (16 * product_grain), 1.0, 4.0);
   const auto tiles =
       static_cast<int64_t>(std::clamp<double>(work / product_grain, 1, whole.threads * static_cast<int>(rounds)));
   if (whole.threads == 1 || tiles == 1) return {whole.m, whole.n};
   // Packing b costs about as much as this many more rows, and fetching a as this many more columns.
-  const auto cost = [](Extent size) { return (size.rows + tune("GEMM_ROWS", 32)) * (size.columns + 24); };
+  const auto cost = [](Extent size) { return (size.rows + 32) * (size.columns + 24); };
   Extent best{whole.m, whole.n};
   for (int64_t across = 1; across <= std::min(tiles, ceil_div(whole.n, patch.columns)); ++across) {
     const Extent size{round_up(ceil_div(whole.m, tiles / across), patch.rows),
