@@ -4,7 +4,6 @@
 
 #include "kernels/cuda/map_arguments.h"
 #include "src/cuda/ops/loop_plans.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail {
 
@@ -102,8 +101,9 @@ void plan_map(const Loop<Inputs + 1>& loop, const kernels::MapOperands<Inputs>& 
   if (turned == 0 || loop.rank + 2 > max_rank || loop.count() < long_launch) {
     return launch(Variant::strided, loop, operands);
   }
-  const int64_t columns = std::min<int64_t>(loop.sizes[0], tune("TILE_C", 16));
-  const int64_t rows = std::min<int64_t>(loop.sizes[turned], tune("TILE_R", 64));
+  constexpr int64_t side = 32;
+  static_assert(side * side == int64_t{kernels::block_size} * kernels::map_items(Variant::strided));
+  const int64_t columns = std::min(loop.sizes[0], side), rows = std::min(loop.sizes[turned], side);
   if (columns == loop.sizes[0] && turned == 1) return launch(Variant::strided, loop, operands);
   if (loop.sizes[0] % columns != 0) return cut(0, loop.sizes[0] / columns * columns);
   if (loop.sizes[turned] % rows != 0) return cut(turned, loop.sizes[turned] / rows * rows);

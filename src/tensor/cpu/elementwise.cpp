@@ -30,7 +30,7 @@ template <int Operands>
 Extent block_tile(Tiles<Operands>& tiles) {
   if (tiles.find_transpose()) {
     const int64_t rows = tiles.tile(Block::capacity, Block::side).rows;
-    return tiles.tile(Block::capacity, Block::capacity / std::min<int64_t>(rows, tune("SIDE", 32)));
+    return tiles.tile(Block::capacity, Block::capacity / std::min(rows, Block::side));
   }
   return tiles.columns() >= long_row ? Extent{1, std::min(tiles.columns(), Block::capacity)}
                                      : tiles.tile(Block::capacity);

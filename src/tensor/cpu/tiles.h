@@ -6,7 +6,6 @@
 #include "src/tensor/cpu/instruction_set.h"
 #include "src/tensor/cpu/parallel.h"
 #include "src/tensor/loop.h"
-#include "src/tensor/tune.h"
 
 namespace wick::detail::host {
 
@@ -101,8 +100,8 @@ class Tiles {
     const Loop<Operands> grid = in_steps_of(tile.rows, 1, in_steps_of(tile.columns, 0, loop_));
     parallel_for(grid.count(), items_per_task(grain, tile.rows * tile.columns), [&](int64_t begin, int64_t end) {
       for (Cursor at(grid, begin); begin < end; ++begin, at.advance()) {
-        if (transposes_ && tune("AHEAD", 1) && (at.index[0] + 1) * tile.columns < columns())
-          prefetch_next(planes_at(at.offsets), tile);
+        const bool has_next = (at.index[0] + 1) * tile.columns < columns();
+        if (transposes_ && has_next) prefetch_next(planes_at(at.offsets), tile);
         body(planes_at(at.offsets), Extent{std::min(tile.rows, loop_.sizes[1] - at.index[1] * tile.rows),
                                            std::min(tile.columns, columns() - at.index[0] * tile.columns)});
       }
