@@ -226,10 +226,11 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
   // Lanes fill their caches, unless the problem is so small that only the length of a thread's work counts. A ragged
   // row needs a lane for each element at an end, and pairs of lanes read whole sectors.
   const int64_t jobs = shape[0] * shape[2], loads = shape[1] / (vector ? width : 1);
-  const int64_t cached = jobs * loads < (1 << 17) ? kernels::row_cache / 2 : kernels::row_cache;
+  const bool small = jobs * loads < (1 << 17);
+  const int64_t cached = small ? kernels::row_cache / 2 : kernels::row_cache;
   const int64_t fewest = !vector ? 1 : aligned ? (loads > 2 ? 2 : 1) : width;
   // Several blocks to a multiprocessor hide each other's barriers, which is worth reading single elements again.
-  const int64_t most_threads = vector ? kernels::row_block_limit : adjacent ? block_size : 2 * block_size;
+  const int64_t most_threads = vector || small ? kernels::row_block_limit : adjacent ? block_size : 2 * block_size;
   const auto [lanes, grid] =
       share_jobs(jobs, std::max(divide_up(loads, cached / inputs), fewest), adjacent, most_threads);
   return {variant, lanes, grid};
