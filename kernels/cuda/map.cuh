@@ -22,31 +22,6 @@ struct Cast {
   }
 };
 
-/// From Ampere on, one instruction rounds two floats to 16 bits, and in less time than another takes for one.
-template <class T, int Width, class C>
-WICK_DEVICE Pack<T, Width> converted(const C* values) {
-  Pack<T, Width> pack;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (is_half<T> && Width > 1 && std::is_same_v<C, float>) {
-    Pack<uint32_t, Width / 2> pairs;
-    WICK_UNROLL
-    for (int i = 0; i < Width; i += 2) {
-      if constexpr (std::is_same_v<T, BFloat16>) {
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(values[i + 1]), "f"(values[i]));
-      } else {
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(values[i + 1]), "f"(values[i]));
-      }
-    }
-    pack = bits_as<Pack<T, Width>>(pairs);
-  } else
-#endif
-  {
-    WICK_UNROLL
-    for (int i = 0; i < Width; ++i) pack.at[i] = convert<T>(values[i]);
-  }
-  return pack;
-}
-
 /// A thread takes `items` items, a block's length apart. It issues all its loads before it waits for one. With an
 /// unsigned `C`, elements are only bits, and have the dtypes of `as_bits`.
 template <class C, Variant variant, class... Ops>
@@ -214,8 +189,11 @@ struct Map {
                                       const Values& values) {
     WICK_UNROLL
     for (int item = 0; item < items; ++item) {
-      T* to = reinterpret_cast<T*>(args.operands.out) + places.at[item];
-      if (first + item * block_size < args.count) store(to, converted<T, width>(values.at + item * width));
+      Pack<T, width> pack;
+      WICK_UNROLL
+      for (int i = 0; i < width; ++i) pack.at[i] = convert<T>(values.at[item * width + i]);
+      if (first + item * block_size < args.count)
+        store(reinterpret_cast<T*>(args.operands.out) + places.at[item], pack);
     }
   }
 
