@@ -257,6 +257,16 @@ TEST_F(HugeImages, ConvolutionPassesTwoToThe31OnEitherRoute) {
   }
 }
 
+class FirstLayer : public OnRealGpu {};
+
+TEST_F(FirstLayer, Float16StaysWithinAFewRoundings) {
+  const Tensor images = rand({8, 224, 224, 3}, cuda).to(float16).permute({0, 3, 1, 2});
+  const Tensor weight = rand({64, 3, 7, 7}, cuda).to(float16);
+  const Conv2dOptions options{.stride = 2, .padding = 3};
+  const Tensor exact = conv2d(images.to(float32), weight.to(float32), {}, options);
+  EXPECT_LT(amax(abs(conv2d(images, weight, {}, options) - exact) / exact).item<float>(), 4 * 0x1p-11);
+}
+
 class Tf32 : public OnRealGpu {};
 
 TEST_F(Tf32, TheSwitchHoldsFromTheNextOp) {

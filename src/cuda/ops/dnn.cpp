@@ -140,6 +140,7 @@ const Descriptor& describe(std::deque<Descriptor>& parts, const Convolution& pro
 /// The switches as one call saw them.
 struct Numerics {
   bool tensor_cores, deterministic;
+  bool narrow_sums;  ///< Partial sums may be rounded to the dtype.
 
   bool allow(const Descriptor& config) const {
     const Descriptor engine(Kind::engine);
@@ -149,12 +150,20 @@ struct Numerics {
     const int64_t count =
         engine.get(Attribute::engine_numerical_notes, Type::numerical_note, notes.data(), notes.size());
     return std::none_of(notes.begin(), notes.begin() + std::min<int64_t>(count, notes.size()), [&](dnn::Note note) {
-      return note == dnn::Note::narrows_inputs || note == dnn::Note::narrows_sums ||
+      return note == dnn::Note::narrows_inputs || (note == dnn::Note::narrows_sums && !narrow_sums) ||
              (note == dnn::Note::tensor_core && !tensor_cores) ||
              (note == dnn::Note::nondeterministic && deterministic);
     });
   }
 };
+
+/// For a network's first layer, with its few channels, cuDNN's fast float16 kernel is one that rounds partial sums; the
+/// next takes 2.4 times as long. Sums that short lose little by it.
+bool may_narrow_sums(const Convolution& problem) {
+  constexpr int64_t most_terms = 256, large_output = int64_t{1} << 22;
+  return problem.pass == Convolution::Pass::forward && problem.input.dtype == float16 &&
+         problem.weight.numel() <= most_terms * problem.weight.shape[0] && problem.output.numel() >= large_output;
+}
 
 /// All that the choice of a plan depends on.
 using Key = std::array<std::array<int64_t, 6>, 5>;
@@ -188,7 +197,8 @@ class Session {
   }
 
   bool convolve(Launch& launch, const Convolution& problem) {
-    const Numerics numerics{problem.input.dtype != float32 || allow_tf32(), are_deterministic_algorithms_enabled()};
+    const Numerics numerics{problem.input.dtype != float32 || allow_tf32(), are_deterministic_algorithms_enabled(),
+                            may_narrow_sums(problem)};
     const Key key = key_of(problem, numerics);
     if (const auto known = plans_.find(key); known != plans_.end()) {
       const Plan& plan = known->second;
