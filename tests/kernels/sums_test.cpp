@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/cuda/library.h"
 #include "src/cuda/ops/blas.h"
 #include "src/cuda/ops/plans.h"
 #include "tests/kernels/array.h"
@@ -290,6 +291,8 @@ TEST_F(LargeProducts, TheShapesOfASmallMlp) {
 }
 
 TEST_F(LargeProducts, CublasServesEveryDtypeAndLayout) {
+  const detail::VendorLibrary& cublas = detail::vendor_library(detail::Vendor::cublas_lt);
+  if (!cublas.usable()) GTEST_SKIP() << cublas.problem;
   const Product sizes[] = {{1, 136, 72, 200}, {1, 67, 45, 131, 3, 1}, {3, 40, 24, 56, 8}, {3, 40, 24, 56, 0, 0, true},
                            {1, 64, 1, 96},    {1, 1, 64, 96},         {1, 48, 40, 1},     {1, 16, 16, 20'000}};
   for (const DType dtype : float_dtypes) {

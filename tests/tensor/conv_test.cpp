@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "src/cuda/library.h"
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/dnn.h"
 #include "tests/tensor/helpers.h"
@@ -270,6 +271,9 @@ TEST_F(FirstLayer, Float16StaysWithinAFewRoundings) {
 class Tf32 : public OnRealGpu {};
 
 TEST_F(Tf32, TheSwitchHoldsFromTheNextOp) {
+  for (const auto vendor : {detail::Vendor::cublas_lt, detail::Vendor::cudnn}) {
+    if (!detail::vendor_library(vendor).usable()) GTEST_SKIP() << detail::vendor_library(vendor).problem;
+  }
   const Tensor square = full({2048, 2048}, 1024.25, cuda), identity = eye(2048, cuda);
   const Tensor image = square.view({16, 32, 32, 256}).permute({0, 3, 1, 2});
   const Tensor filters = eye(256, cuda).view({256, 256, 1, 1});
