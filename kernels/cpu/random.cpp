@@ -52,11 +52,13 @@ template <class T>
     (radius * cos(turn)).store(first + i);
     (radius * sin(turn)).store(second + i);
   }
+  // NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): `pairs` covers `count`
   for (int64_t i = 0; i < count / 2; ++i) {
     out[2 * i] = first[i];
     out[2 * i + 1] = second[i];
   }
   if (count % 2 != 0) out[count - 1] = first[count / 2];
+  // NOLINTEND(clang-analyzer-core.uninitialized.Assign)
 }
 
 template <class Stored>

@@ -302,9 +302,9 @@ Diagnosis without_library(const Facts& facts) {
 
 Diagnosis unexplained(int error, const std::string& error_text) {
   if (error == cuda_error::not_initialized) {
-    Diagnosis diagnosis = explain_fork();
-    diagnosis.message = "The driver will not start (error 3), as in a process forked from one that had used CUDA.";
-    return diagnosis;
+    return {Cause::forked_child,
+            "The driver will not start (error 3), as in a process forked from one that had used CUDA.",
+            explain_fork().fix};
   }
   if (error == cuda_error::operating_system || error == cuda_error::not_permitted) {
     return {Cause::no_permission, message("The system refused a call that the driver made (error ", error, ")."),

@@ -166,8 +166,9 @@ void list_flags(int64_t* positions, const uint8_t* flags, int64_t first, int cou
   }
   const int last = shape.size() - 1;
   const int64_t width = shape[last];
-  int64_t outer[max_rank], row_begin = -width;
+  int64_t outer[max_rank] = {}, row_begin = -width;
   for (int i = 0; i < total; ++i, positions += last + 1) {
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the first `total` are set
     const int64_t flat = first + found[i];
     if (flat - row_begin >= width) {
       int64_t rest = flat / width;

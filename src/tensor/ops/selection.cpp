@@ -1,6 +1,7 @@
 // Indexing by masks and by several tensors at once, under NumPy's rules.
 
 #include <algorithm>
+#include <tuple>
 
 #include <wick/ops/index.h>
 #include <wick/ops/reduce.h>
@@ -69,14 +70,16 @@ class Picks {
   const Shape& shape() const { return shape_; }
 
   Tensor read() const {
-    const auto [table, index] = merged(tracks(arranged_));
+    Tensor table, index;
+    std::tie(table, index) = merged(tracks(arranged_));
     const Tensor picked = gathered(table, first_, index);
     return picked.shape() == shape_ ? picked : picked.view(shape_);
   }
 
   /// `values` broadcast to `shape()`, and have the origin's dtype and device.
   void write(ScatterOp op, const Tensor& values, bool tracked) const {
-    const auto [table, index] = merged(tracked);
+    Tensor table, index;
+    std::tie(table, index) = merged(tracked);
     const Tensor listed = values.expand(shape_).reshape(index.shape());
     if (tracked) {
       arranged_.copy_(scattered(op, table, first_, index, listed).view(arranged_.shape()));
