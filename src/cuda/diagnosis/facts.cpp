@@ -168,10 +168,11 @@ std::vector<PciCard> pci_cards(const std::string& root) {
   for (const std::string& folder : find_paths(root + "/sys/bus/pci/devices", "*")) {
     if (field_of(folder + "/vendor") != "0x10de" || !field_of(folder + "/class").starts_with("0x03")) continue;
     const std::string id = field_of(folder + "/device", "0x");
-    const std::string name = pci_name(root, id);
-    cards.push_back({.card = {.name = name, .capability = capability_of_chip(name)},
-                     .before_maxwell = !id.empty() && std::strtoul(id.c_str(), nullptr, 16) < first_maxwell_id,
-                     .kernel_driver = name_of(real_path(folder + "/driver"))});
+    PciCard& found = cards.emplace_back();
+    found.card.name = pci_name(root, id);
+    found.card.capability = capability_of_chip(found.card.name);
+    found.before_maxwell = !id.empty() && std::strtoul(id.c_str(), nullptr, 16) < first_maxwell_id;
+    found.kernel_driver = name_of(real_path(folder + "/driver"));
   }
   return cards;
 }
