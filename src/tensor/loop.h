@@ -10,6 +10,8 @@
 
 namespace wick::detail {
 
+constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+
 /// A walk over `Operands` strided arrays at once. Dimension 0 is the innermost, and there is at least one.
 template <int Operands>
 struct Loop {

@@ -33,7 +33,6 @@ inline constexpr int unknown = 999;
 
 namespace nvml_error {
 inline constexpr int no_permission = 4;
-inline constexpr int driver_not_loaded = 9;
 inline constexpr int gpu_lost = 15;
 inline constexpr int driver_mismatch = 18;
 }  // namespace nvml_error

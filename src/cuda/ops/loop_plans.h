@@ -15,8 +15,6 @@ static_assert(kernels::max_rank == max_rank);
 
 using kernels::Variant;
 
-constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
-
 inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
 /// Enough blocks of the usual size for that many threads.

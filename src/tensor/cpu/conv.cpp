@@ -33,7 +33,7 @@ class Passes {
 
   /// A task has whole channels, so that it alone adds to them.
   void input_gradient() const {
-    const int64_t step = items_per_task(largest_block.rows, taps_), steps = ceil_div(channels_, step);
+    const int64_t step = items_per_task(largest_block.rows, taps_), steps = divide_up(channels_, step);
     share(images_ * steps, [&](int64_t task, int threads) {
       const int64_t image = task / steps, first = task % steps * step, end = std::min(channels_, first + step);
       const Matrix target = input_of(image), weights = weight_of(image).transposed();
@@ -55,10 +55,10 @@ class Passes {
   /// Computed as a transpose, which packs the smaller factor. The sum over the pixels is cut into parts by size alone.
   void weight_gradient(const View& result) const {
     constexpr int64_t enough_tasks = 32;
-    const int64_t groups = problem_.groups, bands = ceil_div(depth_, block_.rows);
+    const int64_t groups = problem_.groups, bands = divide_up(depth_, block_.rows);
     const int64_t terms = images_ / groups * blocks_across_;
-    const int64_t per_part = std::min<int64_t>(ceil_div(terms, ceil_div(enough_tasks, groups * bands)), longest_sum);
-    const int64_t parts = ceil_div(terms, per_part);
+    const int64_t per_part = std::min<int64_t>(divide_up(terms, divide_up(enough_tasks, groups * bands)), longest_sum);
+    const int64_t parts = divide_up(terms, per_part);
     const Temporary partials({parts, groups, depth_, filters_}, dtype_);
     share(parts * groups * bands, [&](int64_t task, int threads) {
       const int64_t row = task % bands * block_.rows, group = task / bands % groups;
@@ -130,8 +130,8 @@ class Passes {
   const int64_t channels_ = problem_.weight.shape[1], filters_ = problem_.weight.shape[0] / problem_.groups;
   const int64_t taps_ = rows_.kernel * columns_.kernel;
   const int64_t depth_ = channels_ * taps_, pixels_ = rows_.out * columns_.out;
-  const Extent block_{ceil_div(depth_, ceil_div(depth_, largest_block.rows)), largest_block.columns};
-  const int64_t blocks_across_ = ceil_div(pixels_, block_.columns);
+  const Extent block_{divide_up(depth_, divide_up(depth_, largest_block.rows)), largest_block.columns};
+  const int64_t blocks_across_ = divide_up(pixels_, block_.columns);
 };
 
 }  // namespace

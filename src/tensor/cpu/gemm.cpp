@@ -16,7 +16,7 @@ Matrix matrix_of(const View& batch, int64_t index) {
 
 /// Calls `body` with each tile as a product of its own, `grain` tiles to a task.
 void for_each_tile(const Product& whole, Extent size, int64_t grain, FunctionRef<void(const Product&)> body) {
-  const int64_t across = ceil_div(whole.n, size.columns), tiles = ceil_div(whole.m, size.rows) * across;
+  const int64_t across = divide_up(whole.n, size.columns), tiles = divide_up(whole.m, size.rows) * across;
   parallel_for(tiles, whole.threads > 1 ? grain : tiles, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const int64_t row = index / across * size.rows, column = index % across * size.columns;
@@ -48,9 +48,9 @@ Extent packed_tile(const Product& whole, Extent patch) {
   // Packing b costs about as much as this many more rows, and fetching a as this many more columns.
   const auto cost = [](Extent size) { return (size.rows + 32) * (size.columns + 24); };
   Extent best{whole.m, whole.n};
-  for (int64_t across = 1; across <= std::min(tiles, ceil_div(whole.n, patch.columns)); ++across) {
-    const Extent size{round_up(ceil_div(whole.m, tiles / across), patch.rows),
-                      round_up(ceil_div(whole.n, across), patch.columns)};
+  for (int64_t across = 1; across <= std::min(tiles, divide_up(whole.n, patch.columns)); ++across) {
+    const Extent size{round_up(divide_up(whole.m, tiles / across), patch.rows),
+                      round_up(divide_up(whole.n, across), patch.columns)};
     if (cost(size) < cost(best)) best = size;
   }
   return best;

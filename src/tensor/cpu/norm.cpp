@@ -79,7 +79,7 @@ void run_rows(const Normalization& problem) {
 
   // The parameters' gradients are summed in the compute type, so over only a few rows before the accurate sum below.
   const int64_t band = problem.product_sum ? 64 : items_per_task(cheap_grain / 2, std::max<int64_t>(length, 64));
-  const int64_t bands = ceil_div(rows, band);
+  const int64_t bands = divide_up(rows, band);
   const Temporary sums = problem.product_sum ? Temporary({bands, 2, length}, in.view().dtype) : Temporary();
   parallel_for(bands, items_per_task(cheap_grain / 2, band * length), [&](int64_t begin, int64_t end) {
     for (; begin < end; ++begin) {
@@ -144,7 +144,7 @@ void run_channels(const Normalization& problem) {
   const bool by_column = inner == 1;
   const Extent plane = by_column ? Extent{outer, channels} : Extent{channels, inner};
   const Extent tile{items_per_task(cheap_grain, plane.columns), std::min(plane.columns, cheap_grain)};
-  const int64_t down = ceil_div(plane.rows, tile.rows), across = ceil_div(plane.columns, tile.columns);
+  const int64_t down = divide_up(plane.rows, tile.rows), across = divide_up(plane.columns, tile.columns);
   const int64_t planes_per_entry = by_column ? 1 : outer;
   const auto kernel = by_column ? kernels_for(problem.in).affine_by_column : kernels_for(problem.in).affine_by_row;
   const int64_t grain = items_per_task(cheap_grain, std::min(tile.rows, plane.rows) * tile.columns);

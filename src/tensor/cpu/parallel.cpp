@@ -48,7 +48,7 @@ void set_num_threads(int count) {
 
 void detail::host::share_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   static ThreadPool& pool = ThreadPool::create("wick-cpu");
-  const int64_t ranges = ceil_div(count, grain);
+  const int64_t ranges = divide_up(count, grain);
   const auto threads = static_cast<int>(std::min<int64_t>(num_threads(), ranges));
   // Each thread starts on a span of its own, and then helps with the others. So from one op to the next, the same
   // elements tend to stay in one core's cache.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "src/tensor/function_ref.h"
+#include "src/tensor/loop.h"
 
 namespace wick::detail::host {
 
@@ -13,8 +14,7 @@ namespace wick::detail::host {
 inline constexpr int64_t cheap_grain = 32768;
 inline constexpr int64_t costly_grain = 8192;
 
-constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
-constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
+constexpr int64_t round_up(int64_t count, int64_t size) { return divide_up(count, size) * size; }
 
 /// How many items of `size` elements make a task.
 constexpr int64_t items_per_task(int64_t grain, int64_t size) { return std::max<int64_t>(1, grain / size); }

@@ -19,11 +19,11 @@ void CpuBackend::pool(const Pooling& problem) {
   // With no inner dimension, the outer one holds the channels.
   const int64_t inner = problem.out.shape[3], lanes = kernels.lanes[dtype];
   const int64_t images = inner == 1 ? 1 : problem.out.shape[0], channels = inner == 1 ? problem.out.shape[0] : inner;
-  const int64_t bundles = ceil_div(channels, lanes), height = (scatters ? problem.in : problem.out).shape[1];
+  const int64_t bundles = divide_up(channels, lanes), height = (scatters ? problem.in : problem.out).shape[1];
   const int64_t row_cost = std::max(problem.in.numel(), problem.out.numel()) / (images * bundles * height) + 1;
   // Windows may overlap, so one task does all the scattering into a channel.
   const int64_t band = scatters ? height : std::min(height, items_per_task(costly_grain, row_cost));
-  const int64_t bands = ceil_div(height, band);
+  const int64_t bands = divide_up(height, band);
 
   parallel_for(
       images * bundles * bands, items_per_task(2 * costly_grain, band * row_cost), [&](int64_t begin, int64_t end) {

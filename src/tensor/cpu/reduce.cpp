@@ -145,10 +145,10 @@ void scan_step(T* out, const T* in, Total* __restrict totals, int64_t count) {
 template <class T, class Total>
 void running_sums(const View& out, const View& in) {
   constexpr int64_t width = 1024, enough_tasks = 8;
-  const int64_t outer = in.shape[0], length = in.shape[1], inner = in.shape[2], groups = ceil_div(inner, width);
+  const int64_t outer = in.shape[0], length = in.shape[1], inner = in.shape[2], groups = divide_up(inner, width);
   const int64_t columns = std::min(inner, width);
   const int64_t segment = outer * groups < enough_tasks ? std::min(length, 8 * cheap_grain / columns) : length;
-  const int64_t segments = ceil_div(length, segment);
+  const int64_t segments = divide_up(length, segment);
   Temporary starts;
   if (segments > 1) {
     starts = Temporary({outer, segments - 1, 1, inner}, std::is_integral_v<Total> ? int64 : float64);
@@ -211,8 +211,8 @@ ReductionGroups::ReductionGroups(const View& out, const View& in, LoopOrder orde
   groups = in_steps_of(width, 0, kept);
 
   constexpr int64_t enough_tasks = 128;
-  const int64_t wanted = std::min(ceil_div(enough_tasks, groups.count()), width * length / cheap_grain);
-  part_length = wanted > 1 ? ceil_div(length, wanted) : length;
+  const int64_t wanted = std::min(divide_up(enough_tasks, groups.count()), width * length / cheap_grain);
+  part_length = wanted > 1 ? divide_up(length, wanted) : length;
 }
 
 void CpuBackend::reduce(ReduceOp op, const View& out, const View& in) {

@@ -14,7 +14,7 @@ struct ReductionGroups {
   ReductionGroups(const View& out, const View& in, LoopOrder order = LoopOrder::memory);
 
   int64_t width_of(const Cursor<2>& group) const { return std::min(width, kept.sizes[0] - group.index[0] * width); }
-  int64_t parts() const { return ceil_div(length, part_length); }
+  int64_t parts() const { return divide_up(length, part_length); }
 
   /// Calls `body(offset, extent, position)` for each tile of a group's elements in one part.
   template <class Body>

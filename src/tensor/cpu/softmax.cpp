@@ -49,7 +49,7 @@ void softmax_of_columns(const View& out, const View& in, const View& gradient, b
   const int64_t length = in.shape[1], inner = in.shape[2];
   // Strips stay in the second-level cache between passes, if that leaves them a few lines wide.
   const int64_t width = std::clamp<int64_t>(round_up(2 * cheap_grain / length, 16), 64, simd::SoftmaxStrip::widest);
-  const int64_t strips = ceil_div(inner, width);
+  const int64_t strips = divide_up(inner, width);
   parallel_for(in.shape[0] * strips, items_per_task(costly_grain, length * std::min(width, inner)),
                [&](int64_t task, int64_t end) {
                  for (; task < end; ++task) {

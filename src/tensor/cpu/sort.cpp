@@ -27,7 +27,7 @@ class RowSorter {
         count_(problem.values.shape[1]),
         selects_(16 * count_ <= length_),
         piece_(selects_ ? std::max(piece_length, 16 * count_) : piece_length),
-        room_(selects_ ? ceil_div(length_, piece_) * 2 * count_ : length_),
+        room_(selects_ ? divide_up(length_, piece_) * 2 * count_ : length_),
         memory_({2 * room_, sizeof(Entry)}, uint8) {}
 
   void operator()(int64_t row) {
@@ -77,7 +77,7 @@ class RowSorter {
   /// One pass of a radix sort. Does nothing, and returns false, if all entries have the same digit.
   bool order_by_digit(Entry* to, const Entry* from, size_t shift) {
     const auto digit = [shift](const Entry& entry) { return entry.key >> shift & (digit_values - 1); };
-    places_.assign(ceil_div(length_, piece_length), {});
+    places_.assign(divide_up(length_, piece_length), {});
     parallel_for(length_, piece_length, [=, this](int64_t begin, int64_t end) {
       Key* counts = places_[begin / piece_length].data();
       for (int64_t i = begin; i < end; ++i) ++counts[digit(from[i])];

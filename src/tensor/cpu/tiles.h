@@ -48,7 +48,7 @@ struct Cursor {
 /// The loop whose steps along `dim` are `size` of the given loop's.
 template <int Operands>
 Loop<Operands> in_steps_of(int64_t size, int dim, Loop<Operands> loop) {
-  loop.sizes[dim] = ceil_div(loop.sizes[dim], size);
+  loop.sizes[dim] = divide_up(loop.sizes[dim], size);
   for (auto& strides : loop.strides) strides[dim] *= size;
   return loop;
 }
