@@ -8,9 +8,12 @@ target_precompile_headers(wick_objects PRIVATE <algorithm> <array> <atomic> <bit
 if(WICK_BUILD_TESTS)
   get_directory_property(test_programs DIRECTORY tests BUILDSYSTEM_TARGETS)
   list(FILTER test_programs INCLUDE REGEX "^test_")
-  # The others wait for all of the target that owns the header, so that is the smallest.
-  set(owner test_io)
-  list(REMOVE_ITEM test_programs ${owner})
+  # The others wait for all of the target that owns the header, so it holds nothing else.
+  set(owner wick_test_headers)
+  file(CONFIGURE OUTPUT ${owner}.cpp CONTENT "")
+  add_library(${owner} OBJECT ${PROJECT_BINARY_DIR}/${owner}.cpp)
+  set_target_properties(${owner} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  wick_set_test_options(${owner})
   target_precompile_headers(${owner} PRIVATE <gtest/gtest.h> <cmath> <functional> <future> <random> <thread>)
   foreach(program IN LISTS test_programs)
     target_precompile_headers(${program} REUSE_FROM ${owner})

@@ -8,16 +8,20 @@ wick_set_options(wick_test_support)
 target_link_libraries(wick_test_support PUBLIC GTest::gtest wick_internals)
 include(emulator/emulator.cmake)
 
+function(wick_set_test_options target)
+  wick_set_options(${target})
+  # Optimising the tests' own code would take longer than running it.
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE wick_test_support)
+endfunction()
+
 # One program per folder, each run on the machine as it is and, with `FAKE_GPU`, again on the fake driver.
 function(wick_add_tests folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "FAKE_GPU" "" "")
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   set(target test_${folder})
   add_executable(${target} ${sources})
-  wick_set_options(${target})
-  # Optimising the tests' own code would take longer than running it.
-  target_compile_options(${target} PRIVATE -O0)
-  target_link_libraries(${target} PRIVATE wick_test_support)
+  wick_set_test_options(${target})
   add_test(NAME ${folder} COMMAND ${target} --gtest_brief=1)
   if(arg_FAKE_GPU)
     add_test(NAME ${folder}_on_fake_gpu COMMAND ${target} --gtest_brief=1 --gtest_filter=-*/cpu)
