@@ -1,12 +1,18 @@
+add_library(wick_example_support STATIC command_line.cpp common_flags.cpp progress_bar.cpp)
+wick_set_options(wick_example_support)
+target_link_libraries(wick_example_support PUBLIC wick::wick)
+
+#An example is NAME.cpp or a folder NAME.Further arguments are libraries.
 function(wick_add_example name)
-  add_executable(${name} ${name}.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}.cpp ${
+  name}/*.cpp)
+  add_executable(${name} ${sources})
   wick_set_options(${name})
-  target_link_libraries(${name} PRIVATE wick::wick ${ARGN})
+  target_link_libraries(${name} PRIVATE wick_example_support ${ARGN})
 endfunction()
 
-add_library(wick_example_command_line OBJECT command_line.cpp)
-wick_set_options(wick_example_command_line)
-
 wick_add_example(hello)
-wick_add_example(train_fashion_mnist wick_example_command_line)
-wick_add_example(pipeline wick_example_command_line)
+
+wick_add_example(train_fashion_mnist)
+
+wick_add_example(pipeline)

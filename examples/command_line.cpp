@@ -4,20 +4,16 @@
 
 #include <charconv>
 #include <cstdio>
-#include <stdexcept>
+#include <string_view>
 
 namespace example {
 namespace {
-
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 [[noreturn]] void refuse(const std::string& name, const std::string& value, const std::string& allowed) {
   throw UsageError("--" + name + " is \"" + value + "\", but must be " + allowed + ".");
 }
 
-Flags parse(const std::vector<Flag>& flags, int argc, char** argv) {
+Flags parse(const std::vector<Flag>& flags, bool takes_words, int argc, char** argv) {
   std::vector<option> options;
   options.reserve(flags.size() + 1);
   for (const Flag& flag : flags) {
@@ -26,24 +22,42 @@ Flags parse(const std::vector<Flag>& flags, int argc, char** argv) {
   options.push_back({});
 
   std::map<std::string, std::string> given;
+  std::vector<std::string> words;
   while (optind < argc) {
     const std::string word = argv[optind];
     int position = 0;
-    // "+" stops at a word that is no flag, and ":" leaves the messages to us.
-    const int found = getopt_long(argc, argv, "+:h", options.data(), &position);
+    // "-" gives a word that is no flag as 1, and ":" leaves the messages to us.
+    const int found = getopt_long(argc, argv, "-:h", options.data(), &position);
+    if (found == -1) break;  // At "--".
     if (found == ':') throw UsageError(word + " needs a value.");
-    if (found != 0 && found != 'h') throw UsageError("\"" + word + "\" is not one of its flags.");
-    given[found == 'h' ? "help" : flags[position].name] = optarg != nullptr ? optarg : "";
+    if (found == 1) {
+      words.push_back(word);
+    } else if (found == 0 || found == 'h') {
+      given[found == 'h' ? "help" : flags[position].name] = optarg != nullptr ? optarg : "";
+    } else {
+      throw UsageError("\"" + word + "\" is not one of its flags.");
+    }
   }
-  return Flags(std::move(given));
+  words.insert(words.end(), argv + optind, argv + argc);
+  if (!takes_words && !words.empty()) throw UsageError("\"" + words.front() + "\" is not one of its flags.");
+  return {std::move(given), std::move(words)};
 }
 
 void print_help(const Program& program, const std::vector<Flag>& flags) {
-  std::printf("Usage: %s [FLAGS]\n%s\n\n", program.name, program.summary);
+  const std::string words = program.words != nullptr ? std::string(" ") + program.words : "";
+  std::printf("Usage: %s [FLAGS]%s\n%s\n\n", program.name, words.c_str(), program.summary);
   for (const Flag& flag : flags) {
     const std::string usage = std::string(flag.name) + " " + (flag.placeholder != nullptr ? flag.placeholder : "");
-    std::printf("  --%-20s%s\n", usage.c_str(), flag.help);
+    std::printf("  --%-19s %s\n", usage.c_str(), flag.help);
   }
+}
+
+template <class Number>
+std::optional<Number> within(const std::string& text, Number least, Number most) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && number >= least && number <= most) return number;
+  return {};
 }
 
 }  // namespace
@@ -54,13 +68,16 @@ std::string Flags::text(const std::string& name, const std::string& fallback) co
 
 int64_t Flags::integer(const std::string& name, int64_t fallback, int64_t least, int64_t most) const {
   if (!has(name)) return fallback;
-  const std::string& value = given_.at(name);
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-  if (error != std::errc() || end != value.data() + value.size() || number < least || number > most) {
-    refuse(name, value, "a whole number from " + std::to_string(least) + " to " + std::to_string(most));
-  }
-  return number;
+  if (const auto number = within(given_.at(name), least, most)) return *number;
+  refuse(name, given_.at(name), "a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+}
+
+double Flags::number(const std::string& name, double fallback, double least, double most) const {
+  if (!has(name)) return fallback;
+  if (const auto number = within(given_.at(name), least, most)) return *number;
+  char allowed[64];
+  std::snprintf(allowed, sizeof allowed, "a number from %g to %g", least, most);
+  refuse(name, given_.at(name), allowed);
 }
 
 std::string Flags::choice(const std::string& name, const std::vector<std::string>& choices) const {
@@ -77,7 +94,7 @@ int run(const Program& program, int argc, char** argv) {
   try {
     std::vector<Flag> known = program.flags;
     known.push_back({"help", nullptr, "Print this text."});
-    const Flags flags = parse(known, argc, argv);
+    const Flags flags = parse(known, program.words != nullptr, argc, argv);
     if (flags.has("help")) {
       print_help(program, known);
     } else {
@@ -92,6 +109,21 @@ int run(const Program& program, int argc, char** argv) {
     std::fprintf(stderr, "%s: %s\n", program.name, error.what());
     return 1;
   }
+}
+
+int run(const char* name, const std::vector<Program>& commands, int argc, char** argv) {
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  for (Program command : commands) {
+    if (first != command.name) continue;
+    const std::string full_name = std::string(name) + " " + command.name;
+    command.name = full_name.c_str();
+    return run(command, argc - 1, argv + 1);
+  }
+  const bool wants_help = first == "--help" || first == "-h";
+  std::FILE* out = wants_help ? stdout : stderr;
+  std::fprintf(out, "Usage: %s COMMAND [FLAGS]. Each command has its own --help.\n\n", name);
+  for (const Program& command : commands) std::fprintf(out, "  %-12s%s\n", command.name, command.summary);
+  return wants_help ? 0 : 2;
 }
 
 }  // namespace example
