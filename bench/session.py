@@ -20,7 +20,8 @@ from targets import GROUPS
 
 Key = tuple[str, str]  # program, case
 Runs = dict[Key, Callable[[], float]]
-PEERS = ("libtorch", "pytorch")
+MODEL_PEERS = ("gpt2.py", "resnet.py")
+PEERS = ("libtorch", "pytorch", *MODEL_PEERS)
 CORES_FOR_BACKGROUND_WORK = 8
 SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
 
@@ -63,6 +64,7 @@ class Session:
             "cpu": lambda: self._cases("--cpu"),
             "scaling": self._scaling,
             "weights": self._weights,
+            **dict.fromkeys(("gpt2_train", "gpt2_generate", "resnet"), self._models),
         }
         if group != "start":
             self._wait_for_compilers()
@@ -107,6 +109,8 @@ class Session:
         name = f"{program}_{kind}"
         if program == "pytorch":
             return [sys.executable, str(ROOT / "bench/peers/pytorch.py")], {}
+        if program in MODEL_PEERS:
+            return [sys.executable, str(ROOT / "bench/peers" / program)], {}
         if program == "libtorch":
             self._builds[name].result()
             return [str(self.options.peer_dir / name)], self._libtorch.environment
@@ -127,6 +131,12 @@ class Session:
         for program in filter(self._wanted, ("wick", "bare", *PEERS)):
             if names := self._cases_of(program, self._group):
                 self._run(program, names, *flags)
+
+    def _models(self) -> None:
+        """Each case has a process of its own, since the time to its first result counts."""
+        for program in filter(self._wanted, ("wick", *MODEL_PEERS)):
+            for name in self._cases_of(program, self._group):
+                self._run(program, [name])
 
     def _two_cores(self) -> None:
         with on_cores(2):

@@ -1,0 +1,58 @@
+"""What the PyTorch peers of whole models share: timing a step, and the lines of bench/cases.h."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Figures = dict[str, float]
+Step = Callable[[], object]
+
+
+def seconds_for(step: Step, count: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def measure(step: Step) -> Figures:
+    """The first step, the median of later ones, and the peak of memory in tensors."""
+    first = seconds_for(step, 1)
+    seconds_for(step, 4)
+    count = max(1, round(0.1 / seconds_for(step, 2)))
+    seconds = statistics.median(seconds_for(step, count) for _ in range(7))
+    return {"seconds": seconds, "first_seconds": first, "memory": torch.cuda.max_memory_allocated()}
+
+
+def print_kernels(step: Step) -> None:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        seconds_for(step, 1)
+    kernels = [event for event in profile.key_averages() if event.device_time_total > 0]
+    for event in sorted(kernels, key=lambda event: -event.device_time_total):
+        print(f"{event.device_time_total:9.1f} us {event.count:5} x {event.key[:150]}", file=sys.stderr)
+
+
+def main(cases: Mapping[str, Callable[[], Step]]) -> None:
+    """Runs the cases that the command line names. A first step's time is true only for a process's first case."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--kernels", action="store_true", help="also list one step's GPU time by kernel")
+    parser.add_argument("names", nargs="+", choices=list(cases))
+    arguments, _ = parser.parse_known_args()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/inductor", TRITON_CACHE_DIR=f"{cache}/triton")
+        for name in arguments.names:
+            print(f"@start {name}", flush=True)
+            step = cases[name]()
+            for figure, value in measure(step).items():
+                print(f"@figure {value} {figure}")
+            print("@done", flush=True)
+            if arguments.kernels:
+                print_kernels(step)
