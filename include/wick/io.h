@@ -1,23 +1,71 @@
 #pragma once
 
-// Tensor files. The format comes from the content on load, and from the extension on save.
+// Tensor files: safetensors, whole or in shards, npy, npz and IDX. The format comes from the content on load, and from
+// the extension on save. A bad file throws an `Error` of kind `io` with its path and the cause. See docs/files.md.
 
+#include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
 
-/// Every tensor in a safetensors file, with int8 and int16 widened to int32. For a GPU the bytes stream through pinned
-/// staging memory, so the file is never in RAM as a whole.
+namespace detail {
+struct TensorCatalog;
+}
+
+/// Every tensor in a file, in the shards of an index, or in a model's folder. They are contiguous and alias neither the
+/// file nor each other. For a GPU the bytes stream through pinned memory, so the file is never in RAM as a whole.
 std::map<std::string, Tensor> load_tensors(const std::string& path, Device device = cpu);
 
-/// The tensor in an IDX file, gzipped or not, or in a safetensors file that holds just one.
+/// The same for a file that holds just one tensor, as npy and IDX files do.
 Tensor load_tensor(const std::string& path, Device device = cpu);
 
-/// Writes a `.safetensors` file from tensors on any device and in any layout, and waits for their elements. The file is
-/// replaced as a whole or not at all.
-void save_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, Place place = Place::here());
+/// What a file says about one of its tensors.
+struct TensorInfo {
+  std::string name;  ///< "arr_0" in npy and IDX files, which hold no name.
+  Shape shape;
+  std::optional<DType> dtype;  ///< What it loads as. Empty if no dtype holds its elements exactly; loading then throws.
+  std::string stored_dtype;    ///< What the file holds, such as "float32", "int8" or "complex64".
+};
+
+/// Whatever `load_tensors` takes, opened by reading only its headers, to list it or to load a part of it. It goes on
+/// reading the same file if a save replaces that. Copies share the open file, and threads may load at once.
+class TensorFile {
+ public:
+  explicit TensorFile(const std::string& path);
+
+  /// In the order of their names.
+  const std::vector<TensorInfo>& tensors() const;
+  bool contains(const std::string& name) const;
+  /// Empty unless the format is safetensors.
+  const std::map<std::string, std::string>& metadata() const;
+
+  /// Each call reads the elements anew, as `load_tensors` does.
+  Tensor load(const std::string& name, Device device = cpu) const;
+  std::map<std::string, Tensor> load_all(Device device = cpu) const;
+
+ private:
+  std::shared_ptr<const detail::TensorCatalog> catalog_;
+};
+
+struct SaveOptions {
+  std::map<std::string, std::string> metadata = {};  ///< UTF-8 text. Only safetensors has a place for it.
+  /// For a path that ends in `.safetensors.index.json`; 5 GB by default. A larger tensor gets a shard to itself.
+  std::optional<uint64_t> max_shard_bytes = {};
+};
+
+/// Writes a `.safetensors` or `.npz` file, or a `.safetensors.index.json` with its shards beside it. The tensors may be
+/// on any device and in any layout, and it waits for their elements. NumPy has no bfloat16, so its formats get float32.
+/// After a failure or a kill, the old content or the new is there, whole.
+void save_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
+                  const SaveOptions& options = {}, Place place = Place::here());
+
+/// The same for one tensor, which may also go into a `.npy` file. In the other formats it is named "arr_0".
+void save_tensor(const std::string& path, const Tensor& tensor, Place place = Place::here());
 
 }  // namespace wick

@@ -24,7 +24,8 @@ Tensor load_tensor(const std::string& path, Device device) {
   return io::load_safetensors(file, header, device).begin()->second;
 }
 
-void save_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, Place place) {
+void save_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, const SaveOptions&,
+                  Place place) {
   if (!path.ends_with(".safetensors")) {
     throw Error(ErrorKind::io, "save_tensors: \"" + path +
                                    "\" must end in .safetensors; the extension chooses the format, and wick writes no "

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "src/io/file.h"
+
+namespace wick::io {
+
+/// For a file that is not `wanted`, such as "a JPEG or PNG image". Throws with what its leading bytes say that it is
+/// instead: empty, a Git LFS pointer, a web page, a pickle, or another known format.
+[[noreturn]] void refuse_foreign(const InputFile& file, const std::string& wanted);
+
+/// Throws with the line of Python that converts a PyTorch checkpoint.
+[[noreturn]] void refuse_torch_pickle(const InputFile& file);
+
+}  // namespace wick::io
