@@ -50,6 +50,13 @@ inline View reshaped(View view, const Shape& shape) {
   return view;
 }
 
+/// The transposes of [batch, rows, columns] matrices.
+inline View transposed(View matrices) {
+  std::swap(matrices.shape[1], matrices.shape[2]);
+  std::swap(matrices.strides[1], matrices.strides[2]);
+  return matrices;
+}
+
 /// Booleans as the bytes that they are, for kernel families that take only numbers.
 inline View as_numbers(View view) {
   if (view.dtype == boolean) view.dtype = uint8;

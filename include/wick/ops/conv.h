@@ -3,6 +3,7 @@
 // Convolution, pooling and resizing. Images are [batch, channels, height, width], or lack the batch. A channels-last
 // image, such as `x.permute({0, 3, 1, 2})` of a contiguous one, gives a channels-last result.
 
+#include <wick/ops/activation.h>
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
@@ -32,8 +33,29 @@ struct Conv2dOptions {
   int64_t groups = 1;
 };
 
-/// `weight` is [out, in / groups, height, width]. A GPU uses cuDNN, or says once why it uses wick's own kernels.
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
+/// What `batch_norm` takes after its input.
+struct BatchNormArguments {
+  Tensor running_mean = {};
+  Tensor running_var = {};
+  Tensor weight = {};
+  Tensor bias = {};
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// Steps that follow a convolution: `activation(batch_norm(convolved, norm...) + residual)`. Each may be left out.
+struct Conv2dEpilogue {
+  std::optional<BatchNormArguments> norm = {};
+  Tensor residual = {};  ///< Has the result's shape.
+  Activation activation = Activation::none;
+};
+
+/// `weight` is [out, in / groups, height, width]. Where no gradient is recorded, a `norm` that is not training is
+/// folded into a copy of the weight, which is kept until one of its sources changes, and the residual and ReLU join the
+/// convolution's kernel where they can. It never waits, but for the first use of cuDNN on each shape.
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {},
+              const Conv2dEpilogue& epilogue = {});
 
 struct ConvTranspose2dOptions {
   Size2d stride = 1;

@@ -7,6 +7,7 @@
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/dnn.h"
 #include "src/cuda/ops/loop_plans.h"
+#include "src/tensor/layout.h"
 #include "src/tensor/problems/conv.h"
 
 namespace wick::detail {
@@ -28,12 +29,6 @@ View per_channel(View values, const View& image) {
   values.shape = image.shape;
   values.strides = {0, 1, 0, 0};
   return values;
-}
-
-View transposed(View matrices) {
-  std::swap(matrices.shape[1], matrices.shape[2]);
-  std::swap(matrices.strides[1], matrices.strides[2]);
-  return matrices;
 }
 
 /// Works on channels-last arrays in their compute type, and so on stand-ins for any others.

@@ -15,6 +15,7 @@
 #include "src/cuda/host_wait.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/dnn_api.h"
+#include "src/cuda/ops/loop_plans.h"
 #include "src/tensor/check.h"
 #include "src/tensor/problems/conv.h"
 
@@ -82,9 +83,8 @@ class Descriptor {
 
 constexpr int64_t input_id = 'x', weight_id = 'w', output_id = 'y';
 
-int64_t alignment_of(const View& array) {
-  return int64_t{1} << __builtin_ctzll(reinterpret_cast<uintptr_t>(array.data) | 32);
-}
+/// cuDNN has no use for more.
+int64_t dnn_alignment(const View& array) { return alignment_of(address_of(array.data), 32); }
 
 dnn::DataType data_type(DType dtype) {
   using enum dnn::DataType;
@@ -100,7 +100,7 @@ Descriptor describe(const View& array, int64_t id) {
       .set(Attribute::tensor_shape, array.shape)
       .set(Attribute::tensor_strides, array.strides)
       .set(Attribute::tensor_id, Shape(id))
-      .set(Attribute::tensor_alignment, Shape(alignment_of(array)))
+      .set(Attribute::tensor_alignment, Shape(dnn_alignment(array)))
       .finalized();
 }
 
@@ -175,7 +175,7 @@ Key key_of(const Convolution& problem, Numerics numerics) {
   };
   return {{{static_cast<int64_t>(problem.pass), static_cast<int64_t>(input.dtype), problem.channels_last,
             numerics.tensor_cores, numerics.deterministic},
-           {alignment_of(input), alignment_of(problem.weight), alignment_of(output)},
+           {dnn_alignment(input), dnn_alignment(problem.weight), dnn_alignment(output)},
            {input.shape[0], input.shape[1], output.shape[1], problem.groups},
            axis(problem.rows),
            axis(problem.columns)}};

@@ -17,6 +17,11 @@ using kernels::Variant;
 
 inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
+/// The largest power of two, up to `most`, that divides `addresses`, which may be several joined by `|`.
+inline uint32_t alignment_of(uintptr_t addresses, uint32_t most = 256) {
+  return uint32_t{1} << __builtin_ctzll(addresses | most);
+}
+
 /// Enough blocks of the usual size for that many threads.
 inline kernels::Grid grid_for(int64_t threads) {
   return {.blocks_x = static_cast<uint32_t>(divide_up(threads, kernels::block_size)), .threads = kernels::block_size};

@@ -86,8 +86,6 @@ kernels::GemmVariant gemm_variant(const Gemm& product, const Factor& a, const Fa
   return {Variant::vector, a_along_k, b_along_k, wide};
 }
 
-uint32_t alignment_of(uintptr_t addresses) { return uint32_t{1} << std::countr_zero(addresses | 256); }
-
 std::optional<BlasMatrix> blas_matrix(const Factor& factor, size_t item_bytes) {
   const kernels::GemmOperand& layout = factor.layout;
   const bool along_k = layout.k_stride == 1 || (factor.k == 1 && layout.stride != 1);

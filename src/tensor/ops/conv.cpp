@@ -1,6 +1,8 @@
 // Convolutions. A transposed one is the input gradient of a plain one, so three passes serve both and their gradients.
 
 #include <wick/ops/conv.h>
+#include <wick/ops/elementwise.h>
+#include <wick/ops/norm.h>
 #include <wick/ops/reduce.h>
 
 #include "src/tensor/graph.h"
@@ -175,12 +177,21 @@ Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
                    {options.stride, options.padding, options.dilation}});
 }
 
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
+              const Conv2dEpilogue& epilogue) {
   const Call call("conv2d");
   const auto& [stride, padding, dilation, groups] = options;
   const AxisSettings rows{stride.height, padding.height, dilation.height};
   const AxisSettings columns{stride.width, padding.width, dilation.width};
-  return convolve({input, weight, bias, 2, /*transposed=*/false, groups, rows, columns});
+  Tensor result = convolve({input, weight, bias, 2, /*transposed=*/false, groups, rows, columns});
+  if (const auto& norm = epilogue.norm) {
+    result = batch_norm(result, norm->running_mean, norm->running_var, norm->weight, norm->bias, norm->training,
+                        norm->momentum, norm->eps);
+  }
+  if (epilogue.residual.defined()) result = result + epilogue.residual;
+  if (epilogue.activation == Activation::none) return result;
+  if (epilogue.activation == Activation::relu) return relu(result);
+  return gelu(result, epilogue.activation == Activation::gelu ? Approximate::none : Approximate::tanh);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -24,12 +24,7 @@ class Matrices {
 
   const View& plain() const { return view_; }
 
-  View transposed() const {
-    View view = view_;
-    std::swap(view.shape[1], view.shape[2]);
-    std::swap(view.strides[1], view.strides[2]);
-    return view;
-  }
+  View transposed() const { return detail::transposed(view_); }
 
  private:
   static View batched(const Tensor& tensor) {
