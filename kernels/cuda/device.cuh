@@ -5,7 +5,8 @@
 //
 // A kernel is a struct with `Arguments`, `name`, `max_threads` and `static void run(const Arguments&)`;
 // `kernel<Body>()` gives its entry point. Every thread of a block must reach a barrier, and every thread of a warp a
-// shuffle.
+// shuffle. A kernel may also have `min_blocks`, which bounds its registers so that a multiprocessor holds that many
+// blocks; `shared_limit`, as in `Kernel`; and `static void prepare(const Arguments&)`, which may only `prefetch`.
 
 #include "kernels/cuda/arguments.h"
 
@@ -97,6 +98,9 @@ WICK_DEVICE void atomic_add(T* address, T value) {
   }
 }
 
+/// Starts moving a line of memory to the cache that all blocks share.
+WICK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 /// Does nothing here, where the hardware checks.
 WICK_DEVICE void expect_aligned(const void* /*address*/, size_t /*bytes*/) {}
 
@@ -105,6 +109,11 @@ WICK_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b);
 
 // The special function unit's approximations: about 2^-21 of error, in a few instructions.
 WICK_DEVICE float fast_exp(float x) { return __expf(x); }
+WICK_DEVICE float fast_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
 WICK_DEVICE float fast_log(float x) { return __logf(x); }
 WICK_DEVICE float fast_sin(float x) { return __sinf(x); }  ///< For [-pi, pi], as is `fast_cos`.
 WICK_DEVICE float fast_cos(float x) { return __cosf(x); }
@@ -121,11 +130,18 @@ WICK_DEVICE float fast_sqrt(float x) {
 #define WICK_IN_PLACE
 #endif
 
+template <class Body>
+inline constexpr int min_blocks_of = 0;
+template <class Body>
+requires(Body::min_blocks > 0) inline constexpr int min_blocks_of<Body> = Body::min_blocks;
+
 /// From Hopper on, a kernel is launched while the one before it still runs. So it waits for that one's results before
 /// it touches memory, and only then lets the next be launched, so that at most one is ever waiting.
 template <class Body>
-__global__ void __launch_bounds__(Body::max_threads) entry(const WICK_IN_PLACE typename Body::Arguments arguments) {
+__global__ void __launch_bounds__(Body::max_threads, min_blocks_of<Body>)
+    entry(const WICK_IN_PLACE typename Body::Arguments arguments) {
 #if __CUDA_ARCH__ >= 900
+  if constexpr (requires { Body::prepare(arguments); }) Body::prepare(arguments);
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -134,7 +150,7 @@ __global__ void __launch_bounds__(Body::max_threads) entry(const WICK_IN_PLACE t
 
 template <class Body>
 const Kernel& kernel() {
-  static const Kernel instance{reinterpret_cast<const void*>(&entry<Body>), Body::name};
+  static const Kernel instance{reinterpret_cast<const void*>(&entry<Body>), Body::name, shared_limit_of<Body>};
   return instance;
 }
 

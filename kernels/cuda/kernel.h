@@ -11,16 +11,22 @@ namespace wick::kernels {
 struct Kernel {
   const void* entry;
   const char* name;
+  uint32_t shared_limit = 0;  ///< The dynamic shared memory that it may be given, if that is over 48 KiB.
   /// Bit i is set once GPU i has loaded it. Loading can take long, so the first launch counts as a wait.
   mutable uint64_t loaded_on = 0;  // Reached through `std::atomic_ref`.
 };
+
+template <class Body>
+inline constexpr uint32_t shared_limit_of = 0;
+template <class Body>
+requires(Body::shared_limit > 0) inline constexpr uint32_t shared_limit_of<Body> = Body::shared_limit;
 
 struct Grid {
   uint32_t blocks_x = 1;
   uint32_t blocks_y = 1;  ///< At most 65535, as is `blocks_z`.
   uint32_t blocks_z = 1;
   uint32_t threads = 256;
-  uint32_t shared_bytes = 0;  ///< Dynamic shared memory, at most 48 KiB.
+  uint32_t shared_bytes = 0;  ///< Dynamic shared memory, at most 48 KiB or the kernel's `shared_limit`.
 };
 
 /// Where a kernel reports a bad index, in mapped host memory. It writes the other fields, fences, and sets `raised`,

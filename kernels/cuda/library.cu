@@ -49,6 +49,8 @@ const KernelLibrary& library() {
                                          .cross_entropy = cross_entropy_kernel,
                                          .cross_entropy_backward = cross_entropy_backward_kernel,
                                          .update = update_kernel,
+                                         .attention = nullptr,
+                                         .gemv = nullptr,
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
                                          .conv = conv_kernels,

@@ -27,7 +27,9 @@ struct GemmVariant {
 };
 
 // These families have headers of their own, with their lookups and arguments.
+struct AttentionKernels;
 struct ConvKernels;
+struct GemvKernels;
 struct NormKernels;
 struct PoolKernels;
 struct SortKernels;
@@ -64,6 +66,8 @@ struct KernelLibrary {
   const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
   const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
 
+  const AttentionKernels& (*attention)();
+  const GemvKernels& (*gemv)();
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
   const ConvKernels& (*conv)();

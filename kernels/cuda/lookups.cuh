@@ -40,6 +40,8 @@ const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
 
+const AttentionKernels& attention_kernels();
+const GemvKernels& gemv_kernels();
 const NormKernels& norm_kernels();
 const SortKernels& sort_kernels();
 const ConvKernels& conv_kernels();

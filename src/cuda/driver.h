@@ -97,6 +97,8 @@ class Driver {
 
   /// Loads, and if need be compiles, the kernel's file.
   virtual void load(const Kernel& kernel, int device) = 0;
+  /// The capability that the kernel's code for this GPU was written for, which may be below the GPU's own. Loads it.
+  virtual int code_capability(const Kernel& kernel, int device) = 0;
   virtual void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
                       StreamHandle stream) = 0;
 

@@ -85,6 +85,7 @@ struct UpdateSlot {
 };
 
 // These families describe their problems in src/tensor/problems.
+struct Attention;
 struct Convolution;
 struct Moments;
 struct Normalization;
@@ -145,6 +146,9 @@ class Backend {
   virtual void sort(const Sorting& problem) = 0;
   virtual void convolve(const Convolution& problem) = 0;
   virtual void pool(const Pooling& problem) = 0;
+  /// Whether `attend` has kernels for the problem. Where it has none, the front end composes the op from others.
+  virtual bool can_attend(const Attention& /*problem*/) { return false; }
+  virtual void attend(const Attention& /*problem*/) {}
 
   /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.
   virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots,

@@ -56,6 +56,10 @@ T shuffle_xor(T value, uint32_t distance) {
   return value;
 }
 
+/// Offers `bytes` to the warp, and returns what each lane offered. That lasts until this thread's next barrier.
+using Offers = const std::byte (*)[shuffle_limit];
+Offers exchange_bytes(const void* value, size_t bytes);
+
 uint32_t lanes_with_byte(uint32_t byte);
 inline uint32_t ballot(bool flag) { return flag ? lanes_with_byte(1) : ~lanes_with_byte(0); }
 inline uint32_t bit_count(uint32_t bits) { return __builtin_popcount(bits); }
@@ -79,12 +83,15 @@ void atomic_add(T* address, T value) {
   *address += value;
 }
 
+inline void prefetch(const void* /*address*/) {}
+
 inline void expect_aligned(const void* address, size_t bytes) {
   if (reinterpret_cast<uintptr_t>(address) % bytes != 0) refuse("a misaligned access");
 }
 
 inline double rounded_product(double a, double b) { return a * b; }
 inline float fast_exp(float x) { return std::exp(x); }
+inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_log(float x) { return std::log(x); }
 inline float fast_sin(float x) { return std::sin(x); }
 inline float fast_cos(float x) { return std::cos(x); }
@@ -92,13 +99,15 @@ inline float fast_sqrt(float x) { return std::sqrt(x); }
 
 template <class Body>
 void run_thread(const void* arguments) {
-  Body::run(*static_cast<const typename Body::Arguments*>(arguments));
+  const auto& typed = *static_cast<const typename Body::Arguments*>(arguments);
+  if constexpr (requires { Body::prepare(typed); }) Body::prepare(typed);
+  Body::run(typed);
 }
 
 template <class Body>
 const Kernel& kernel() {
   static constexpr Entry entry{run_thread<Body>, sizeof(typename Body::Arguments), Body::max_threads};
-  static constinit Kernel instance{&entry, Body::name};
+  static constinit Kernel instance{&entry, Body::name, shared_limit_of<Body>};
   return instance;
 }
 

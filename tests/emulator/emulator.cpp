@@ -6,6 +6,7 @@
 
 #include "tests/emulator/emulator.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -123,7 +124,7 @@ void check(const Grid& grid, const Entry& entry) {
   }
   if (grid.threads == 0 || grid.threads % warp_size != 0 || grid.threads > entry.max_threads)
     refuse("a bad number of threads");
-  if (grid.shared_bytes > shared_limit) refuse("too much shared memory");
+  if (grid.shared_bytes > std::max(shared_limit, scheduler().kernel->shared_limit)) refuse("too much shared memory");
 }
 
 void run_grid(const Kernel& kernel, const Grid& grid, const void* arguments) {
@@ -161,22 +162,24 @@ bool barrier_any(bool flag) {
 
 void warp_barrier() { stop_at(Stop::warp_barrier); }
 
+Offers exchange_bytes(const void* value, size_t bytes) {
+  auto& offered = scheduler().offered[scheduler().round % 2];
+  std::memcpy(offered[running.thread % warp_size], value, bytes);
+  warp_barrier();
+  return offered;
+}
+
 void shuffle_bytes(void* value, size_t bytes, uint32_t distance) {
   if (distance >= warp_size) refuse("a shuffle beyond the warp");
-  auto& offered = scheduler().offered[scheduler().round % 2];
-  const uint32_t lane = running.thread % warp_size;
-  std::memcpy(offered[lane], value, bytes);
-  warp_barrier();
-  std::memcpy(value, offered[lane ^ distance], bytes);
+  const Offers offered = exchange_bytes(value, bytes);
+  std::memcpy(value, offered[(running.thread % warp_size) ^ distance], bytes);
 }
 
 uint32_t lanes_with_byte(uint32_t byte) {
-  auto& offered = scheduler().offered[scheduler().round % 2];
-  offered[running.thread % warp_size][0] = static_cast<std::byte>(byte);
-  warp_barrier();
+  const auto own = static_cast<std::byte>(byte);
+  const Offers offered = exchange_bytes(&own, 1);
   uint32_t same = 0;
-  for (int lane = 0; lane < warp_size; ++lane)
-    same |= uint32_t{offered[lane][0] == static_cast<std::byte>(byte)} << lane;
+  for (int lane = 0; lane < warp_size; ++lane) same |= uint32_t{offered[lane][0] == own} << lane;
   return same;
 }
 

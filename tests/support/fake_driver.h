@@ -76,6 +76,7 @@ class FakeDriver final : public detail::Driver {
   void enable_peer_access(int device, int peer) override;
   void clear(void* data, size_t bytes, detail::StreamHandle stream) override;
   void load(const detail::Kernel& kernel, int device) override;
+  int code_capability(const detail::Kernel& /*kernel*/, int /*device*/) override { return 90; }
   void launch(const detail::Kernel& kernel, const detail::Grid& grid, const void* arguments, size_t bytes,
               detail::StreamHandle stream) override;
   bool has_vendor_libraries() const override { return false; }

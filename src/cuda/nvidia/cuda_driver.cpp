@@ -206,13 +206,21 @@ class CudaDriver final : public Driver {
   }
 
   void load(const Kernel& kernel, int device) override {
+    // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
+    if (code_capability(kernel, device) >= 90) starts_early_ |= uint64_t{1} << device;
+    if (kernel.shared_limit == 0) return;
+    check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(kernel.shared_limit)),
+          "give a kernel its shared memory");
+  }
+
+  int code_capability(const Kernel& kernel, int device) override {
     select(device);
     cudaFuncAttributes facts;
     const cudaError_t code = cudaFuncGetAttributes(&facts, kernel.entry);
     if (failed(code) && code != cudaErrorMemoryAllocation && !is_sticky(code)) refuse(device, code);
     check(code, "load a kernel");
-    // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
-    if (facts.ptxVersion >= 90) starts_early_ |= uint64_t{1} << device;
+    return facts.ptxVersion;
   }
 
   void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t /*bytes*/,

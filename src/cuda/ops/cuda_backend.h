@@ -33,6 +33,10 @@ class CudaBackend final : public Backend {
   void cross_entropy(const View& loss, const CrossEntropy& problem) override;
   void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) override;
 
+  // attention.cpp
+  bool can_attend(const Attention& problem) override;
+  void attend(const Attention& problem) override;
+
   // gemm.cpp
   void gemm(const Gemm& product) override;
 
