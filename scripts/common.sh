@@ -84,6 +84,16 @@ try_install() {
 
 require() { try_install "$@" || die "packages are missing; install them as shown above, then run this again"; }
 
+# download URL FILE
+download() {
+  if ! has curl && has_command wget; then
+    wget --quiet --timeout=30 --tries=3 --output-document="$2" "$1"
+  else
+    has curl || require curl ca-certificates
+    curl --fail --silent --show-error --location --connect-timeout 30 --retry 2 --output "$2" "$1"
+  fi
+}
+
 # use_python_tools NAME REQUIREMENT...: puts programs from PyPI first on PATH, installing them only once.
 use_python_tools() {
   local folder=$cache/$1

@@ -20,16 +20,6 @@ holds_data() {
   done <"$hashes"
 }
 
-# download URL FILE
-download() {
-  if ! has curl && has_command wget; then
-    wget --quiet --timeout=30 --tries=3 --output-document="$2" "$1"
-  else
-    has curl || require curl ca-certificates
-    curl --fail --silent --show-error --location --connect-timeout 30 --retry 2 --output "$2" "$1"
-  fi
-}
-
 download_data() {
   local hash name
   mkdir -p "$own_data"

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace example {
+
+/// A text file as UTF-8, with "\n" for line ends and no byte-order mark. It may be UTF-8, UTF-16 with its mark, or
+/// else Windows-1252. Throws, with the path, for a file that is missing, larger than 1 GiB or no text.
+std::string read_text(const std::string& path);
+
+}  // namespace example
