@@ -61,6 +61,31 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options = {}
 /// Seeds the one generator that all devices and threads share. A value depends only on the seed, the number of draws
 /// since, and its position, so the CPU and every GPU give the same; normal values agree within rounding.
 void manual_seed(uint64_t seed);
+
+/// All that a generator holds.
+struct RngState {
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+
+  bool operator==(const RngState&) const = default;
+};
+
+RngState get_rng_state();
+void set_rng_state(RngState state);
+
+/// While one lives, this thread has a generator of its own that starts at `state`, and the shared one stays as it is.
+class LocalRng {
+ public:
+  explicit LocalRng(RngState state);
+  ~LocalRng();
+  LocalRng(const LocalRng&) = delete;
+  LocalRng& operator=(const LocalRng&) = delete;
+
+ private:
+  RngState state_;
+  RngState* outer_;
+};
+
 Tensor rand(const Shape& shape, const Options& options = {});   ///< Uniform in [0, 1).
 Tensor randn(const Shape& shape, const Options& options = {});  ///< Standard normal.
 /// Integers in [low, high); int64 by default.

@@ -3,8 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 
 #include <wick/tensor.h>
@@ -13,8 +15,9 @@ namespace WICK_API wick {
 
 struct DataLoaderOptions {
   int64_t batch_size = 1;
-  bool shuffle = false;    ///< The order then depends on `seed` and the epoch alone; `manual_seed` plays no part.
+  bool shuffle = false;
   bool drop_last = false;  ///< Leave out a last batch that is short.
+  /// With the epoch, it fixes the order and the random numbers that a dataset draws; `manual_seed` plays no part.
   uint64_t seed = 0;
   Device device = cpu;      ///< Where the batches arrive.
   int num_workers = 1;      ///< Threads that make batches; with 0 the loop's own thread does. The order is the same.
@@ -29,26 +32,51 @@ class Epoch;
 /// Writes the tensors of the sample at `index` into `fields`.
 using SampleReader = std::function<void(int64_t index, std::span<Tensor> fields)>;
 
+/// How far a pass over the samples has come.
+struct LoaderPlace {
+  int64_t epoch = 0;
+  int64_t position = 0;
+};
+
 /// All of `DataLoader` that does not depend on the number of fields.
 class Loader {
  public:
-  Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options);
-  Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options);
   // Moving copies, so that no loader is ever empty.
   Loader(const Loader&) = default;
   Loader& operator=(const Loader&) = default;
   ~Loader() = default;
 
-  int64_t batches() const;
-  void set_epoch(int64_t epoch) { epoch_ = epoch; }
+  /// The number of batches in a whole epoch.
+  int64_t size() const;
+
+  /// The epoch, counted from 0, of the loop that is under way or was left early, and else that of the next loop.
+  int64_t epoch() const { return place().epoch; }
+  /// How many samples of that epoch have been handed out.
+  int64_t position() const { return place().position; }
+  /// Makes the next loop this epoch. A position in it that was just loaded is kept.
+  void set_epoch(int64_t epoch);
+
+  /// "epoch" and "position", and the "seed", "shuffle" and "samples" that give them their meaning.
+  std::map<std::string, Tensor> state_dict() const;
+  /// Takes that seed, and makes the next loop go on from that place, with any batch size and any number of workers. On
+  /// a mismatch it changes nothing.
+  void load_state_dict(const std::map<std::string, Tensor>& state, Place place = Place::here());
+
+ protected:
+  Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options);
+  Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options);
+
   std::shared_ptr<Epoch> start_epoch();
   /// Fills `fields` with the next batch, or returns false.
   static bool next(Epoch& epoch, std::span<Tensor> fields);
 
  private:
+  const LoaderPlace& place() const { return latest_ ? *latest_ : next_; }
+
   std::shared_ptr<const BatchSource> source_;
   DataLoaderOptions options_;
-  int64_t epoch_ = 0;
+  LoaderPlace next_;
+  std::shared_ptr<const LoaderPlace> latest_;  ///< Kept up by the latest loop, which may outlive the loader.
 };
 
 template <class Sample>
@@ -66,7 +94,7 @@ using SampleOf = std::remove_cvref_t<decltype(std::declval<const Source&>()[int6
 }  // namespace detail
 
 /// Your own data: `size()` samples, each a tensor or a pair, tuple or array of tensors. Workers call `operator[]` at
-/// the same time, under `NoGrad`.
+/// the same time, under `NoGrad` and under a `LocalRng` that depends only on the seed, the epoch and the index.
 template <class T>
 concept Dataset = requires(const T& dataset, int64_t index) {
   static_cast<int64_t>(dataset.size());
@@ -81,19 +109,18 @@ concept Dataset = requires(const T& dataset, int64_t index) {
 /// Each loop is the next epoch. A worker's exception is thrown in the loop, where its batch would have come. Leaving a
 /// loop early stops its workers.
 template <size_t Fields = 2>
-class DataLoader {
+class DataLoader : public detail::Loader {
  public:
   using Batch = std::array<Tensor, Fields>;
 
   /// Sample `i` is row `i` of each tensor. They are not copied, and may be on any device.
   explicit DataLoader(const Tensor (&tensors)[Fields], const DataLoaderOptions& options = {})
-      : loader_(tensors, options) {}
+      : Loader(tensors, options) {}
 
   /// Keeps `dataset`, whose samples all have the same shapes and dtypes.
   template <Dataset Source>
   explicit DataLoader(Source dataset, const DataLoaderOptions& options = {})
-      : loader_(over(std::make_shared<const Source>(std::move(dataset)), options, std::make_index_sequence<Fields>())) {
-  }
+      : DataLoader(std::make_shared<const Source>(std::move(dataset)), options, std::make_index_sequence<Fields>()) {}
 
   struct End {};
 
@@ -104,7 +131,7 @@ class DataLoader {
 
     const Batch& operator*() const { return batch_; }
     Iterator& operator++() {
-      if (epoch_ && !detail::Loader::next(*epoch_, batch_)) epoch_.reset();
+      if (epoch_ && !next(*epoch_, batch_)) epoch_.reset();
       return *this;
     }
     void operator++(int) { ++*this; }
@@ -119,23 +146,22 @@ class DataLoader {
   /// Starts the next epoch, and waits for its first batch to be made.
   Iterator begin() {
     Iterator first;
-    first.epoch_ = loader_.start_epoch();
+    first.epoch_ = start_epoch();
     return ++first;
   }
   End end() const { return {}; }
 
-  /// The number of batches in an epoch.
-  int64_t size() const { return loader_.batches(); }
-  /// Makes the next loop this epoch, counted from 0, as when resuming from a checkpoint.
-  void set_epoch(int64_t epoch) { loader_.set_epoch(epoch); }
-
  private:
   template <class Source, size_t... Field>
-  static detail::Loader over(const std::shared_ptr<const Source>& dataset, const DataLoaderOptions& options,
-                             std::index_sequence<Field...>) {
+  DataLoader(const std::shared_ptr<const Source>& dataset, const DataLoaderOptions& options,
+             std::index_sequence<Field...>)
+      : Loader(static_cast<int64_t>(dataset->size()), Fields, reader<Source, Field...>(dataset), options) {}
+
+  template <class Source, size_t... Field>
+  static detail::SampleReader reader(const std::shared_ptr<const Source>& dataset) {
     using Sample = detail::SampleOf<Source>;
     static_assert(detail::count_fields<Sample>() == Fields, "each sample must hold one tensor per field");
-    const auto read = [dataset](int64_t index, std::span<Tensor> fields) {
+    return [dataset](int64_t index, std::span<Tensor> fields) {
       const Sample& sample = (*dataset)[index];
       if constexpr (std::is_base_of_v<Tensor, Sample>) {
         fields[0] = sample;
@@ -143,10 +169,7 @@ class DataLoader {
         ((fields[Field] = get<Field>(sample)), ...);
       }
     };
-    return {static_cast<int64_t>(dataset->size()), Fields, read, options};
   }
-
-  detail::Loader loader_;
 };
 
 template <Dataset Source>

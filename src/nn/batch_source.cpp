@@ -50,7 +50,7 @@ class TensorRows : public BatchSource {
 
   int64_t samples() const override { return tensors_.front().size(0); }
 
-  std::vector<Tensor> gather(std::span<const int64_t> indices, Device device) const override {
+  std::vector<Tensor> gather(std::span<const int64_t> indices, uint64_t /*seed*/, Device device) const override {
     std::vector<Tensor> batch;
     batch.reserve(tensors_.size());
     for (const Tensor& source : tensors_) batch.push_back(gather_rows(source, indices, device).to(device));
@@ -70,10 +70,11 @@ class DatasetSamples : public BatchSource {
 
   int64_t samples() const override { return samples_; }
 
-  std::vector<Tensor> gather(std::span<const int64_t> indices, Device device) const override {
+  std::vector<Tensor> gather(std::span<const int64_t> indices, uint64_t seed, Device device) const override {
     std::vector<Tensor> batch(fields_), sample(fields_);
     const auto rows = static_cast<int64_t>(indices.size());
     for (int64_t row = 0; row < rows; ++row) {
+      const LocalRng rng({.seed = seed_of_part(seed, indices[row])});
       read_(indices[row], sample);
       for (size_t field = 0; field < fields_; ++field) {
         const Tensor& value = sample[field];

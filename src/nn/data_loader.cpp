@@ -10,6 +10,7 @@
 #include <thread>
 
 #include <wick/autograd.h>
+#include <wick/create.h>
 #include <wick/data.h>
 
 #include "src/nn/batch_source.h"
@@ -19,13 +20,11 @@ namespace wick::detail {
 namespace {
 
 constexpr int max_workers = 1024;
+constexpr int64_t max_epoch = int64_t{1} << 62;
 
-/// SplitMix64. The standard library's shuffle and distributions differ between its implementations.
-uint64_t next_random(uint64_t& state) {
-  uint64_t bits = state += 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
+int64_t count_batches(int64_t samples, const DataLoaderOptions& options) {
+  const bool has_short_batch = !options.drop_last && samples % options.batch_size != 0;
+  return samples / options.batch_size + (has_short_batch ? 1 : 0);
 }
 
 std::vector<int64_t> sample_order(int64_t samples, const DataLoaderOptions& options, int64_t epoch) {
@@ -38,10 +37,7 @@ std::vector<int64_t> sample_order(int64_t samples, const DataLoaderOptions& opti
   }
   std::iota(order.begin(), order.end(), int64_t{0});
   if (!options.shuffle) return order;
-  // The seed is mixed before the epoch joins it, or seed 1's first epoch would be seed 0's second.
-  uint64_t state = options.seed;
-  state = next_random(state) + static_cast<uint64_t>(epoch);
-  state = next_random(state);
+  uint64_t state = seed_of_part(options.seed, epoch);
   for (size_t left = order.size(); left > 1; --left) std::swap(order[left - 1], order[next_random(state) % left]);
   return order;
 }
@@ -59,12 +55,14 @@ const DataLoaderOptions& checked(const DataLoaderOptions& options) {
 
 class Epoch {
  public:
-  Epoch(std::shared_ptr<const BatchSource> source, const DataLoaderOptions& options, int64_t epoch, int64_t batches)
+  Epoch(std::shared_ptr<const BatchSource> source, const DataLoaderOptions& options, LoaderPlace start)
       : source_(std::move(source)),
         options_(options),
-        order_(sample_order(source_->samples(), options, epoch)),
-        batches_(batches),
-        window_(std::min(int64_t{options.num_workers} * options.prefetch_factor, batches)),
+        start_(start),
+        place_(std::make_shared<LoaderPlace>(start)),
+        order_(sample_order(source_->samples(), options, start.epoch)),
+        batches_(count_batches(source_->samples() - start.position, options)),
+        window_(std::min(int64_t{options.num_workers} * options.prefetch_factor, batches_)),
         ring_(static_cast<size_t>(window_)) {}
 
   ~Epoch() {
@@ -88,9 +86,22 @@ class Epoch {
     }
   }
 
-  /// The next batch; no fields once there are no more.
+  std::shared_ptr<const LoaderPlace> place() const { return place_; }
+
+  /// The next batch; no fields once there are no more. Only then does the place move to the next epoch, so that a run
+  /// saved during the last step still does what follows the loop.
   std::vector<Tensor> next() {
-    if (taken_ == batches_) return {};
+    if (taken_ == batches_) {
+      *place_ = {.epoch = start_.epoch + 1};
+      return {};
+    }
+    std::vector<Tensor> batch = take();
+    place_->position = start_.position + (taken_ - 1) * options_.batch_size + batch.front().size(0);
+    return batch;
+  }
+
+ private:
+  std::vector<Tensor> take() {
     if (workers_.empty()) return make(taken_++);
 
     std::unique_lock lock(mutex_);
@@ -106,7 +117,6 @@ class Epoch {
     return std::move(outcome.fields);
   }
 
- private:
   struct Outcome {
     std::vector<Tensor> fields;
     std::exception_ptr error;
@@ -116,8 +126,10 @@ class Epoch {
 
   std::vector<Tensor> make(int64_t batch) const {
     const NoGrad no_grad;
-    const auto rest = std::span(order_).subspan(static_cast<size_t>(batch * options_.batch_size));
-    return source_->gather(rest.first(std::min(rest.size(), static_cast<size_t>(options_.batch_size))),
+    const auto rest = std::span(order_).subspan(static_cast<size_t>(start_.position + batch * options_.batch_size));
+    // Inverted, so that the samples' numbers have nothing to do with those of the order.
+    const uint64_t seed = ~seed_of_part(options_.seed, start_.epoch);
+    return source_->gather(rest.first(std::min(rest.size(), static_cast<size_t>(options_.batch_size))), seed,
                            options_.device);
   }
 
@@ -142,6 +154,8 @@ class Epoch {
 
   const std::shared_ptr<const BatchSource> source_;
   const DataLoaderOptions options_;
+  const LoaderPlace start_;
+  const std::shared_ptr<LoaderPlace> place_;  ///< Counts what the loop has had, not what the workers have made.
   const std::vector<int64_t> order_;
   const int64_t batches_;
   const int64_t window_;  ///< The most batches that are claimed and not yet taken.
@@ -161,15 +175,63 @@ Loader::Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options
 Loader::Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options)
     : source_(samples_of(samples, fields, std::move(read))), options_(checked(options)) {}
 
-int64_t Loader::batches() const {
-  const int64_t samples = source_->samples();
-  const bool has_short_batch = !options_.drop_last && samples % options_.batch_size != 0;
-  return samples / options_.batch_size + (has_short_batch ? 1 : 0);
+int64_t Loader::size() const { return count_batches(source_->samples(), options_); }
+
+void Loader::set_epoch(int64_t epoch) {
+  check_option(epoch >= 0 && epoch <= max_epoch, "set_epoch", "the epoch", static_cast<double>(epoch),
+               "from 0 to 2^62");
+  if (epoch != next_.epoch) next_ = {.epoch = epoch};
+  latest_.reset();
+}
+
+std::map<std::string, Tensor> Loader::state_dict() const {
+  return {{"epoch", tensor(epoch())},
+          {"position", tensor(position())},
+          {"samples", tensor(source_->samples())},
+          {"seed", tensor(static_cast<int64_t>(options_.seed))},
+          {"shuffle", tensor(int64_t{options_.shuffle})}};
+}
+
+void Loader::load_state_dict(const std::map<std::string, Tensor>& state, Place place) {
+  Mismatches mismatches;
+  std::map<std::string, int64_t> given;
+  const std::map<std::string, Tensor> own = state_dict();
+  for (const auto& [name, unused] : own) {
+    if (!state.contains(name)) mismatches.missing(name);
+  }
+  for (const auto& [name, value] : state) {
+    if (!own.contains(name)) {
+      mismatches.unexpected(name);
+    } else if (mismatches.check_shape(name, value, {})) {
+      given[name] = value.to(int64).item<int64_t>(place);
+    }
+  }
+  mismatches.throw_if_any("loader");
+
+  const LoaderPlace loaded{given["epoch"], given["position"]};
+  const auto data_text = [](int64_t samples, bool shuffle) {
+    return std::to_string(samples) + (shuffle ? " shuffled samples" : " samples in order");
+  };
+  const std::string saved = data_text(given["samples"], given["shuffle"] != 0);
+  const std::string current = data_text(source_->samples(), options_.shuffle);
+  if (loaded.epoch < 0 || loaded.epoch > max_epoch || loaded.position < 0 || loaded.position > given["samples"]) {
+    mismatches.add("position " + std::to_string(loaded.position) + " of epoch " + std::to_string(loaded.epoch) +
+                   " is out of range");
+  } else if (loaded.position != 0 && saved != current) {
+    mismatches.add("it is part of the way through " + saved + ", but the loader has " + current +
+                   "; use the same data, or leave the loader out");
+  }
+  mismatches.throw_if_any("loader");
+  options_.seed = static_cast<uint64_t>(given["seed"]);
+  next_ = loaded;
+  latest_.reset();
 }
 
 std::shared_ptr<Epoch> Loader::start_epoch() {
-  auto epoch = std::make_shared<Epoch>(source_, options_, epoch_++, batches());
+  auto epoch = std::make_shared<Epoch>(source_, options_, next_);
   epoch->start_workers();
+  next_ = {.epoch = next_.epoch + 1};
+  latest_ = epoch->place();
   return epoch;
 }
 

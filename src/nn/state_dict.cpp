@@ -35,6 +35,20 @@ const State::value_type* find_source(const detail::TreeTensor& target, const Sta
   return source;
 }
 
+State renamed(const State& state, const LoadOptions& options, detail::Mismatches& mismatches) {
+  State result;
+  for (const auto& [old_name, tensor] : state) {
+    const std::string name = options.rename ? options.rename(old_name) : old_name;
+    if (options.rename && name.empty()) continue;
+    if (result.emplace(name, tensor).second) continue;
+    mismatches.add("\"" + old_name + "\" is renamed to \"" + name + "\", and so is another entry");
+  }
+  return result;
+}
+
+/// As in PyTorch, since weights from before batch norm had this counter are still in use.
+bool may_be_missing(std::string_view name) { return name.substr(name.rfind('.') + 1) == "num_batches_tracked"; }
+
 }  // namespace
 
 State Module::state_dict() const {
@@ -46,18 +60,19 @@ State Module::state_dict() const {
   return state;
 }
 
-LoadResult Module::load_state_dict(const State& state, const LoadOptions& options, Place place) const {
+LoadResult Module::load_state_dict(const State& given_state, const LoadOptions& options, Place place) const {
   const NoGrad no_grad;
   const std::vector<detail::TreeTensor> targets = tensors_of(*node_, detail::Leaves::all);
   LoadResult result;
   detail::Mismatches mismatches;
+  const State state = renamed(given_state, options, mismatches);
   std::set<std::string_view> known;
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const detail::TreeTensor& target : targets) {
     known.insert(target.names.begin(), target.names.end());
     size_t given = 0;
     for (const std::string& name : target.names) given += state.count(name);
-    if (given == 0) result.missing_keys.push_back(target.names.front());
+    if (given == 0 && !may_be_missing(target.names.front())) result.missing_keys.push_back(target.names.front());
     if (const auto* source = find_source(target, state, mismatches, place)) {
       copies.emplace_back(target.tensor, source->second);
     }

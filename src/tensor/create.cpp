@@ -18,9 +18,18 @@ namespace {
 
 constinit struct {
   std::mutex mutex;
-  uint64_t seed = 0;
-  uint64_t draws = 0;
+  RngState state;
 } generator;
+
+constinit thread_local RngState* local_generator = nullptr;
+
+/// Calls `use` with this thread's generator.
+template <class Use>
+auto with_generator(const Use& use) {
+  if (local_generator != nullptr) return use(*local_generator);
+  const std::lock_guard lock(generator.mutex);
+  return use(generator.state);
+}
 
 /// Uninitialised, and as `options` say but for `requires_grad`.
 Tensor blank(const Shape& shape, const Options& options, DType default_dtype) {
@@ -106,8 +115,7 @@ Tensor random_integers(const Shape& shape, kernels::Distribution distribution, i
 }  // namespace
 
 Draw detail::next_draw(kernels::Distribution distribution) {
-  const std::lock_guard lock(generator.mutex);
-  return {.distribution = distribution, .seed = generator.seed, .serial = generator.draws++};
+  return with_generator([&](RngState& state) { return Draw{distribution, state.seed, state.draws++}; });
 }
 
 void detail::draw_into(const Tensor& target, const Draw& draw) {
@@ -192,11 +200,18 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options) {
   return finished(std::move(result), options);
 }
 
-void manual_seed(uint64_t seed) {
-  const std::lock_guard lock(generator.mutex);
-  generator.seed = seed;
-  generator.draws = 0;
+void manual_seed(uint64_t seed) { set_rng_state({.seed = seed}); }
+
+RngState get_rng_state() {
+  return with_generator([](const RngState& state) { return state; });
 }
+
+void set_rng_state(RngState state) {
+  with_generator([&](RngState& current) { current = state; });
+}
+
+LocalRng::LocalRng(RngState state) : state_(state), outer_(std::exchange(local_generator, &state_)) {}
+LocalRng::~LocalRng() { local_generator = outer_; }
 
 Tensor rand(const Shape& shape, const Options& options) {
   const Call call("rand");

@@ -89,11 +89,12 @@ struct AvgPool2dOptions {
 Tensor avg_pool2d(const Tensor& input, Size2d kernel_size, const AvgPool2dOptions& options = {});
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size);
 
-enum class Interpolation { nearest, bilinear };
+enum class Interpolation { nearest, bilinear, bicubic };
 
 struct InterpolateOptions {
   Interpolation mode = Interpolation::nearest;
   bool align_corners = false;
+  bool antialias = false;  ///< Widens the filter when shrinking, as Pillow does. The input may then be uint8 too.
 };
 
 Tensor interpolate(const Tensor& input, Size2d size, const InterpolateOptions& options = {});

@@ -1,0 +1,91 @@
+#pragma once
+
+// Image files and their preparation for a model. This is an optional component: link `wick::image`, which needs
+// libjpeg-turbo and libpng. Images are [channels, height, width].
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <wick/ops/conv.h>
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+enum class ImageMode {
+  unchanged,  ///< The channels that the file has; a palette or CMYK gives RGB, and any transparency gives alpha.
+  gray,
+  gray_alpha,
+  rgb,
+  rgb_alpha,
+};
+
+struct ImageOptions {
+  ImageMode mode = ImageMode::rgb;  ///< An alpha channel that is not asked for is dropped, as Pillow does.
+  DType dtype = uint8;              ///< uint8, or float32 in [0, 1], which keeps all bits of a 16-bit PNG.
+  bool apply_exif_orientation = true;
+  int64_t max_pixels = int64_t{1} << 28;  ///< A larger image is refused before memory is taken for it.
+};
+
+/// A JPEG or PNG file, told from its content, as a CPU tensor that is upright and channels-last in memory.
+Tensor load_image(const std::string& path, const ImageOptions& options = {});
+/// The same from the bytes of such a file.
+Tensor decode_image(std::span<const std::byte> bytes, const ImageOptions& options = {});
+
+/// Writes a `.png` file of 8 bits from 1 to 4 channels, or from [height, width], on any device, and waits for the
+/// elements. They are uint8, or floats that are clamped to [0, 1]. The file is replaced as a whole or not at all.
+void save_image(const std::string& path, const Tensor& image, Place place = Place::here());
+
+/// A dataset with a folder per class, as in "root/cat/1.jpg". Classes and files are sorted by name. It takes the names
+/// that end in .jpg, .jpeg or .png, in any case and at any depth, and leaves out those that start with a dot.
+class ImageFolder {
+ public:
+  using Transform = std::function<Tensor(const Tensor& image)>;
+
+  struct Sample {
+    std::string path;
+    int64_t label;  ///< A position in `classes()`.
+  };
+
+  /// Lists the files, and reads none.
+  explicit ImageFolder(const std::string& root, Transform transform = {}, const ImageOptions& options = {});
+
+  int64_t size() const { return static_cast<int64_t>(samples_.size()); }
+  /// The image after `transform`, and its label as an int64 with no dimensions.
+  std::pair<Tensor, Tensor> operator[](int64_t index) const;
+
+  const std::vector<std::string>& classes() const { return classes_; }
+  const std::vector<Sample>& samples() const { return samples_; }
+
+ private:
+  std::vector<std::string> classes_;
+  std::vector<Sample> samples_;
+  Transform transform_;
+  ImageOptions options_;
+};
+
+/// These take an image or a batch of them on any device, and none waits.
+namespace transforms {
+
+/// A new image of the same dtype, uint8 or floating point. Bilinear and bicubic are antialiased, as in Pillow.
+Tensor resize(const Tensor& image, Size2d size, Interpolation interpolation = Interpolation::bilinear);
+/// The same, with one number for the shorter side; the longer keeps the proportion, rounded down.
+Tensor resize(const Tensor& image, int64_t shorter_side, Interpolation interpolation = Interpolation::bilinear);
+
+/// A view if the region lies inside the image, and else a copy with zeros outside it.
+Tensor crop(const Tensor& image, int64_t top, int64_t left, int64_t height, int64_t width);
+Tensor center_crop(const Tensor& image, Size2d size);
+
+/// Mirrored copies.
+Tensor hflip(const Tensor& image);
+Tensor vflip(const Tensor& image);
+
+/// A new `(image - mean) / stddev`, with one value per channel or one for all. A uint8 image is first scaled to [0, 1],
+/// and gives float32.
+Tensor normalize(const Tensor& image, const std::vector<double>& mean, const std::vector<double>& stddev);
+
+}  // namespace transforms
+}  // namespace wick
