@@ -144,6 +144,9 @@ using RandomKernel = void (*)(void* out, DType dtype, const Draw& draw, int64_t 
 /// `arrays` are the parameter, its gradient and the two moments, which are null if unused.
 using UpdateKernel = void (*)(void* const* arrays, int64_t count, const UpdateSettings& settings);
 
+/// `out` becomes the weighted sum of the rows of `in`, whose columns are adjacent; see kernels/resample.h.
+using MixKernel = void (*)(void* out, const void* in, int64_t pitch, const void* weights, Extent extent);
+
 // These families have headers of their own.
 struct ConvKernels;
 struct NormKernels;
@@ -161,6 +164,7 @@ struct KernelTable {
   const NormKernels& norm;
   const ConvKernels& conv;
   const PoolKernels& pool;
+  const ByDType<MixKernel>& mix;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -175,6 +179,7 @@ extern const ByDType<UpdateKernel> update_kernels;
 extern const NormKernels norm_kernels;
 extern const ConvKernels conv_kernels;
 extern const PoolKernels pool_kernels;
+extern const ByDType<MixKernel> mix_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

@@ -53,6 +53,7 @@ const KernelLibrary& library() {
                                          .gemv = nullptr,
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
+                                         .resample = resample_kernels,
                                          .conv = conv_kernels,
                                          .pool = pool_kernels};
   return lookups;

@@ -32,6 +32,7 @@ struct ConvKernels;
 struct GemvKernels;
 struct NormKernels;
 struct PoolKernels;
+struct ResampleKernels;
 struct SortKernels;
 
 struct KernelLibrary {
@@ -70,6 +71,7 @@ struct KernelLibrary {
   const GemvKernels& (*gemv)();
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
+  const ResampleKernels& (*resample)();
   const ConvKernels& (*conv)();
   const PoolKernels& (*pool)();
 };

@@ -44,6 +44,7 @@ const AttentionKernels& attention_kernels();
 const GemvKernels& gemv_kernels();
 const NormKernels& norm_kernels();
 const SortKernels& sort_kernels();
+const ResampleKernels& resample_kernels();
 const ConvKernels& conv_kernels();
 const PoolKernels& pool_kernels();
 

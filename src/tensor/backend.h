@@ -90,6 +90,7 @@ struct Convolution;
 struct Moments;
 struct Normalization;
 struct Pooling;
+struct Resampling;
 struct Sorting;
 
 class Backend {
@@ -146,6 +147,7 @@ class Backend {
   virtual void sort(const Sorting& problem) = 0;
   virtual void convolve(const Convolution& problem) = 0;
   virtual void pool(const Pooling& problem) = 0;
+  virtual void resample(const Resampling& problem) = 0;
   /// Whether `attend` has kernels for the problem. Where it has none, the front end composes the op from others.
   virtual bool can_attend(const Attention& /*problem*/) { return false; }
   virtual void attend(const Attention& /*problem*/) {}

@@ -48,10 +48,11 @@ class CudaBackend final : public Backend {
   void moments(const Moments& problem) override;
   void normalize(const Normalization& problem) override;
 
-  // sort.cpp, conv.cpp and pool.cpp
+  // sort.cpp, conv.cpp, pool.cpp and resample.cpp
   void sort(const Sorting& problem) override;
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
+  void resample(const Resampling& problem) override;
 
   // update.cpp
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;

@@ -35,6 +35,7 @@ class CpuBackend final : public Backend {
   void sort(const Sorting& problem) override;
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
+  void resample(const Resampling& problem) override;
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
 };
 

@@ -6,6 +6,7 @@
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/image.h"
+#include "src/tensor/ops/resample.h"
 
 namespace wick {
 namespace {
@@ -56,7 +57,7 @@ Tensor pool(const Tensor& input, const PoolAxis& rows, const PoolAxis& columns) 
 constexpr int64_t longest_side = INT32_MAX - 4096;
 
 /// Returns the height and width.
-Size2d check_image(const Tensor& input, bool needs_channels = true) {
+Size2d check_image(const Tensor& input, bool needs_channels = true, bool takes_bytes = false) {
   const Shape& shape = impl(input).shape;
   const int rank = shape.size();
   WICK_CHECK(rank == 3 || rank == 4, shape, "input ", shape,
@@ -66,7 +67,7 @@ Size2d check_image(const Tensor& input, bool needs_channels = true) {
              " is empty, and only its batch may be");
   WICK_CHECK(std::max(size.height, size.width) <= longest_side, shape, "input ", shape, " has a side above ",
              longest_side, "; take it in slices");
-  check_floating_point(impl(input));
+  if (!takes_bytes || input.dtype() != uint8) check_floating_point(impl(input));
   return size;
 }
 
@@ -143,12 +144,14 @@ Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size) {
 
 Tensor interpolate(const Tensor& input, Size2d size, const InterpolateOptions& options) {
   const Call call("interpolate");
-  const Size2d old_size = check_image(input);
+  const Size2d old_size = check_image(input, /*needs_channels=*/true, /*takes_bytes=*/options.antialias);
   const PoolKind kind = options.mode == Interpolation::bilinear ? PoolKind::bilinear : PoolKind::nearest;
-  WICK_CHECK(kind == PoolKind::bilinear || !options.align_corners, value,
+  WICK_CHECK(options.mode != Interpolation::nearest || !options.align_corners, value,
              "align_corners has no meaning for Interpolation::nearest; leave it out, or use bilinear");
-  return pool(input, resized_axis(kind, old_size.height, size.height, options.align_corners),
-              resized_axis(kind, old_size.width, size.width, options.align_corners));
+  const PoolAxis rows = resized_axis(kind, old_size.height, size.height, options.align_corners);
+  const PoolAxis columns = resized_axis(kind, old_size.width, size.width, options.align_corners);
+  if (options.antialias || options.mode == Interpolation::bicubic) return resample(input, size, options);
+  return pool(input, rows, columns);
 }
 
 }  // namespace wick

@@ -1,0 +1,63 @@
+// Resizing by a filter: across and then down, as Pillow does, whose bytes are rounded between the two.
+
+#include "src/tensor/ops/resample.h"
+
+#include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/ops/image.h"
+#include "src/tensor/problems/resampling.h"
+
+namespace wick::detail {
+namespace {
+
+using kernels::Filter;
+using kernels::ResampleAxis;
+
+/// Along `dim`, 2 or 3, with no history.
+Tensor run(const Tensor& image, int dim, const ResampleAxis& axis, bool channels_last) {
+  Shape shape = image.shape();
+  const int64_t length = std::exchange(shape[dim], axis.rows());
+  Tensor result = allocate_image(shape, image.dtype(), image.device(), channels_last);
+  if (result.numel() == 0) return result;
+  const Tensor dense = laid_out(image, channels_last);
+  const int64_t inner = image_strides(shape, channels_last)[dim], outer = result.numel() / (shape[dim] * inner);
+  backend(image.device())
+      .resample({reshaped(writing(result), Shape(outer, shape[dim], inner)),
+                 reshaped(reading(dense), Shape(outer, length, inner)), axis});
+  return result;
+}
+
+Tensor resample_along(const Tensor& image, int dim, int64_t out, const InterpolateOptions& options,
+                      bool channels_last) {
+  const int64_t in = image.size(dim), lost = options.align_corners ? 1 : 0;
+  if (in == out) return image;
+  const Filter smooth = options.mode == Interpolation::bicubic ? Filter::smooth_cubic : Filter::smooth_linear;
+  ResampleAxis axis{.filter = options.antialias ? smooth : Filter::cubic,
+                    .in = static_cast<int32_t>(in),
+                    .out = static_cast<int32_t>(out),
+                    .scale = out > lost ? static_cast<double>(in - lost) / static_cast<double>(out - lost) : 0,
+                    .shift = options.align_corners ? 0 : 0.5};
+  Tensor result = run(image, dim, axis, channels_last);
+  if (!tracks(image)) return result;
+  axis.transposed = true;
+  attach(result, {&image}, [dim, axis, channels_last](const Tensor& gradient, InputGradients gradients) {
+    gradients[0].value = run(gradient, dim, axis, channels_last);
+  });
+  return result;
+}
+
+}  // namespace
+
+Tensor resample(const Tensor& input, Size2d size, const InterpolateOptions& options) {
+  if (input.dim() == 3) return resample(input.unsqueeze(0), size, options).squeeze(0);
+  WICK_CHECK(options.mode != Interpolation::nearest, value,
+             "antialias has no meaning for Interpolation::nearest; leave it out, or use bilinear or bicubic");
+  WICK_CHECK(!options.antialias || !options.align_corners, value,
+             "antialias and align_corners do not go together; leave one out");
+  if (input.size(2) == size.height && input.size(3) == size.width) return input.clone();
+  const bool channels_last = is_channels_last(input), is_half = input.dtype() == float16 || input.dtype() == bfloat16;
+  const Tensor across = resample_along(is_half ? input.to(float32) : input, 3, size.width, options, channels_last);
+  return resample_along(across, 2, size.height, options, channels_last).to(input.dtype());
+}
+
+}  // namespace wick::detail
