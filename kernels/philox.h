@@ -33,6 +33,14 @@ WICK_HD RandomWords philox(uint64_t seed, uint64_t serial, uint64_t block) {
   return {{a, b, c, d}};
 }
 
+/// The draw as it is in this run. A GPU kernel takes its seed and serial number from this alone.
+WICK_HD Draw resolved(Draw draw) {
+  if (draw.replay == nullptr) return draw;
+  draw.seed = draw.replay[0];
+  draw.serial += draw.replay[1];
+  return draw;
+}
+
 /// In [0, 1), with only as many bits as `T` holds, so that storing it cannot round up to 1.
 template <class T>
 WICK_HD float uniform(uint32_t word) {

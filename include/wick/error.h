@@ -21,6 +21,7 @@ enum class ErrorKind {
   gpu_unavailable,  ///< No usable GPU. The error is a `gpu::Unavailable`, which holds the diagnosis.
   gpu,              ///< The driver or a vendor library reported a failure.
   host_wait,        ///< A call had to wait for the GPU under a `NoHostWait` guard.
+  capture,          ///< A captured step did something that a graph cannot repeat.
 };
 
 /// Every failure in wick. `what()` names the op, the offending values and, where there is one, the remedy.

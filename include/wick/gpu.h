@@ -104,16 +104,17 @@ class Timer {
 /// Waits for all of wick's work on `device`, transfers included. Does nothing for the CPU or a GPU not yet used.
 void synchronize(Device device = cuda, Place place = Place::here());
 
-/// One cache's figures, in bytes. What it holds from the driver is `live + parked + cached`.
+/// One cache's figures, in bytes. What it holds from the driver is `reserved()`.
 struct CacheStats {
   size_t live = 0;                ///< In use by tensors.
   size_t parked = 0;              ///< Freed, but queued work on another stream may still use it.
   size_t cached = 0;              ///< Ready for reuse.
+  size_t captured = 0;            ///< The working space of captured steps.
   size_t peak_live = 0;           ///< The highest `live` so far.
   size_t limit = 0;               ///< The cap on what it holds.
   size_t driver_allocations = 0;  ///< A count: how often it had to ask the driver.
 
-  size_t reserved() const { return live + parked + cached; }
+  size_t reserved() const { return live + parked + cached + captured; }
 };
 
 struct MemoryStats {

@@ -3,6 +3,7 @@
 // All of wick. It needs no CUDA, cuDNN or Eigen header.
 
 #include <wick/autograd.h>
+#include <wick/capture.h>
 #include <wick/checkpoint.h>
 #include <wick/create.h>
 #include <wick/data.h>

@@ -37,6 +37,7 @@ struct SortKernels;
 
 struct KernelLibrary {
   const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
+  const Kernel& (*copy_many)();                   ///< `CopyManyArguments`, of copy_many.h
   const Kernel& (*fill)();                        ///< `FillArguments`
   const Kernel& (*arange)(DType);                 ///< `ArangeArguments`
   const Kernel& (*random)(Distribution, DType);   ///< `RandomArguments`

@@ -62,9 +62,10 @@ struct Random {
   WICK_DEVICE static void run(const Arguments& args) {
     T* out = static_cast<T*>(args.out);
     const bool aligned = is_aligned(out, sizeof(T) * width);
+    const Draw draw = resolved(args.draw);
     WICK_NO_UNROLL
     for (uint64_t block = global_thread(); block * width < args.count; block += global_threads()) {
-      const Pack<T, width> values = generate(args.draw, block);
+      const Pack<T, width> values = generate(draw, block);
       const uint64_t first = block * width;
       if (aligned && first + width <= args.count) {
         store(out + first, values);

@@ -9,8 +9,10 @@ namespace {
 
 std::string holdings(const gpu::CacheStats& stats) {
   const std::string limit = stats.limit == SIZE_MAX ? "" : message(", under a limit of ", Bytes{stats.limit});
+  const std::string captured =
+      stats.captured == 0 ? "" : message(", and ", Bytes{stats.captured}, " for captured steps");
   return message("wick holds ", Bytes{stats.live}, " live and ", Bytes{stats.cached + stats.parked},
-                 " cached between live blocks", limit);
+                 " cached between live blocks", captured, limit);
 }
 
 [[noreturn]] void fail_on_device(Context& context, size_t bytes, Purpose purpose) {

@@ -73,6 +73,45 @@ void BlockCache::release(Block* block, const Uses& uses) noexcept {
   block->pool->parked_bytes += block->size;
 }
 
+BlockCache::Pool& BlockCache::open_pool(Queue& queue) {
+  const Lock lock(mutex_);
+  Pool& pool = borrowers_.emplace_back(&queue, &nodes_);
+  pool.lender = &pool_of(&queue);
+  return pool;
+}
+
+BlockCache::Block* BlockCache::borrow(Pool& pool, size_t bytes) {
+  Lock lock(mutex_);
+  if (Block* block = take_near_size(pool, rounded(bytes))) return block;
+  lock.unlock();
+  Block* block = allocate(bytes, pool.queue);
+  lock.lock();
+  if (block == nullptr) return nullptr;
+  block->pool = &pool;
+  // What is left of a large block comes along, or the two could not merge again for a larger request.
+  if (Block* rest = block->next; block->tier != 0 && rest != nullptr && rest->is_free && rest->pool == pool.lender) {
+    pool.lender->free.erase(rest);
+    rest->pool = &pool;
+    put_back(rest);
+  }
+  return block;
+}
+
+void BlockCache::disown(Block* block) noexcept {
+  const Lock lock(mutex_);
+  block->pool = block->pool->lender;
+}
+
+void BlockCache::close_pool(Pool& pool) noexcept {
+  const Lock lock(mutex_);
+  while (!pool.free.empty()) {
+    Block* block = pool.free.extract(pool.free.begin()).value();
+    block->pool = pool.lender;
+    put_back(block);
+  }
+  borrowers_.remove_if([&](const Pool& other) { return &other == &pool; });
+}
+
 void BlockCache::release_unused() {
   Lock lock(mutex_);
   Uses parked;
@@ -136,7 +175,10 @@ gpu::CacheStats BlockCache::stats() {
     unpark_finished(pool);
     stats.parked += pool.parked_bytes;
   }
-  stats.cached = reserved_ - stats.live - stats.parked;
+  for (const Pool& pool : borrowers_) {
+    for (const Block* block : pool.free) stats.captured += block->size;
+  }
+  stats.cached = reserved_ - stats.live - stats.parked - stats.captured;
   return stats;
 }
 
@@ -193,11 +235,14 @@ void BlockCache::put_back(Block* block) {
     if (first->next != nullptr) first->next->previous = first;
     blocks_.delete_object(second);
   };
-  if (block->next != nullptr && block->next->is_free) {
+  const auto can_join = [&](const Block* other) {
+    return other != nullptr && other->is_free && other->pool == block->pool;
+  };
+  if (can_join(block->next)) {
     free.erase(block->next);
     absorb_next(block);
   }
-  if (block->previous != nullptr && block->previous->is_free) {
+  if (can_join(block->previous)) {
     block = block->previous;
     free.erase(block);
     absorb_next(block);

@@ -8,6 +8,9 @@
 //
 // A request takes only from segments near its own size. So small, long-lived tensors cannot settle in a huge segment
 // and keep it from being reused or returned.
+//
+// A graph's working memory is a pool that borrows its blocks from a queue's. So a captured step settles in the memory
+// that its ordinary run has just left, and a segment may be divided among pools.
 
 #include <cstddef>
 #include <functional>
@@ -26,9 +29,9 @@
 namespace wick::detail {
 
 class BlockCache {
+ public:
   struct Pool;
 
- public:
   /// Blocks are sized and aligned in multiples of this.
   static constexpr size_t granule = 512;
   /// Requests up to this size share segments of `Driver::mapped_limit` bytes, apart from all larger ones.
@@ -64,6 +67,14 @@ class BlockCache {
   Block* split(Block* block, size_t bytes);
   void release(Block* block, const Uses& uses) noexcept;
 
+  /// A pool whose free blocks serve no one else. They are safe for `queue`, from whose pool it borrows them.
+  Pool& open_pool(Queue& queue);
+  Block* borrow(Pool& pool, size_t bytes);
+  /// Has a live block go back to the lender when it is released.
+  void disown(Block* block) noexcept;
+  /// Returns its blocks, none of which is live, to the lender.
+  void close_pool(Pool& pool) noexcept;
+
   /// Waits for parked blocks, and gives idle segments back to the driver.
   void release_unused();
   void set_limit(size_t bytes);
@@ -81,15 +92,6 @@ class BlockCache {
   struct Parked {
     Block* block;
     Uses uses;
-  };
-
-  struct Pool {
-    Pool(Queue* queue, std::pmr::memory_resource* nodes) : queue(queue), free(nodes), parked(nodes) {}
-
-    Queue* queue;
-    std::pmr::set<Block*, BestFit> free;
-    std::pmr::list<Parked> parked;  ///< Oldest first.
-    size_t parked_bytes = 0;
   };
 
   using Lock = std::unique_lock<SpinLock>;
@@ -111,8 +113,19 @@ class BlockCache {
   std::pmr::unsynchronized_pool_resource nodes_;  ///< Recycles all bookkeeping, so the steady state needs no heap.
   std::pmr::polymorphic_allocator<> blocks_{&nodes_};
   std::list<Pool> pools_;
+  std::list<Pool> borrowers_;
   size_t reserved_ = 0;
   gpu::CacheStats stats_;
+};
+
+struct BlockCache::Pool {
+  Pool(Queue* queue, std::pmr::memory_resource* nodes) : queue(queue), free(nodes), parked(nodes) {}
+
+  Queue* queue;
+  Pool* lender = nullptr;
+  std::pmr::set<Block*, BestFit> free;
+  std::pmr::list<Parked> parked;  ///< Oldest first.
+  size_t parked_bytes = 0;
 };
 
 }  // namespace wick::detail

@@ -114,6 +114,19 @@ void Context::return_timed_event(EventHandle event) noexcept {
   timed_events_.push_back(event);
 }
 
+StreamHandle Context::take_capture_stream() {
+  const std::lock_guard lock(mutex_);
+  if (capture_streams_.empty()) return driver_.create_stream(index_);
+  const StreamHandle stream = capture_streams_.back();
+  capture_streams_.pop_back();
+  return stream;
+}
+
+void Context::return_capture_stream(StreamHandle stream) noexcept {
+  const std::lock_guard lock(mutex_);
+  capture_streams_.push_back(stream);
+}
+
 void Context::enable_peer_access(int peer) {
   const uint64_t bit = uint64_t{1} << peer;
   if ((peers_ & bit) != 0) return;

@@ -59,6 +59,10 @@ class Context {
   EventHandle take_timed_event();
   void return_timed_event(EventHandle event) noexcept;
 
+  /// A stream that no queue has, and on which nothing ever runs.
+  StreamHandle take_capture_stream();
+  void return_capture_stream(StreamHandle stream) noexcept;
+
   /// Once per peer.
   void enable_peer_access(int peer);
 
@@ -80,6 +84,7 @@ class Context {
   std::vector<Queue*> idle_queues_;
   std::map<const Queue*, std::weak_ptr<Queue>> leases_;
   std::vector<EventHandle> timed_events_;
+  std::vector<StreamHandle> capture_streams_;
   std::atomic<Queue*> default_queues_[lane_count] = {};
   std::atomic<Queue*> upload_queue_{nullptr};
   std::atomic<Queue*> download_queue_{nullptr};

@@ -30,6 +30,10 @@ struct EventHandle {
   void* native = nullptr;
 };
 
+struct GraphHandle {
+  void* native = nullptr;
+};
+
 /// What launch plans need to know of a GPU.
 struct DeviceLimits {
   int multiprocessors = 0;
@@ -101,6 +105,15 @@ class Driver {
   virtual int code_capability(const Kernel& kernel, int device) = 0;
   virtual void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
                       StreamHandle stream) = 0;
+
+  /// From here on, work for `stream` is recorded and not run, as is that for any stream that waits for one of its
+  /// events. The host may neither ask about nor wait for those streams and events.
+  virtual void begin_capture(StreamHandle stream) = 0;
+  /// `stream` must have waited for all the others. The capture ends even if this throws.
+  virtual GraphHandle end_capture(StreamHandle stream) = 0;
+  virtual void replay(GraphHandle graph, StreamHandle stream) = 0;
+  /// Replays that are queued still run.
+  virtual void destroy(GraphHandle graph) noexcept = 0;
 
   /// False for a stand-in, whose streams and memory cuBLASLt and its kin could not use.
   virtual bool has_vendor_libraries() const = 0;

@@ -9,11 +9,14 @@
 
 namespace wick::detail {
 
+class Branch;
 class Context;
 class Queue;
+enum class WorkKind : uint8_t;
 
 /// One op's work on this thread's current stream. Name the operands first, which orders the stream after whatever
 /// they conflict with elsewhere; then run kernels. The destructor notes the use in each operand's storage.
+/// Under capture all of that goes into the graph instead.
 class Launch {
  public:
   explicit Launch(Device device);
@@ -60,9 +63,11 @@ class Launch {
   };
 
   void run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes);
+  void submit(WorkKind kind, size_t bytes, FunctionRef<void(StreamHandle)> queue_work);
 
   Queue& queue_;
   Context& context_;
+  Branch* branch_ = nullptr;  ///< Stands in for the queue under capture.
   InlineVector<Operand, 8> operands_;
   InlineVector<Ref<Storage>, 2> scratch_;
 };

@@ -11,6 +11,7 @@
 
 #include "src/cuda/allocation.h"
 #include "src/cuda/runtime.h"
+#include "src/tensor/loop.h"
 #include "src/tensor/thread_pool.h"
 
 namespace wick::detail {
@@ -20,8 +21,6 @@ constexpr size_t slab_bytes = Runtime::slab_bytes;
 constexpr size_t smallest_piece = size_t{16} << 10;
 // Below this, a second thread costs more than it brings.
 constexpr size_t shared_from = size_t{128} << 10;
-
-size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 
 void pause_or_yield(int& spins) { ++spins % 1024 != 0 ? spin_pause() : (void)sched_yield(); }
 
@@ -35,7 +34,7 @@ class Upload {
         bytes_(bytes),
         fill_(fill),
         piece_(piece_for(bytes)),
-        pieces_(ceil_div(bytes, piece_)) {}
+        pieces_(divide_up(static_cast<int64_t>(bytes), static_cast<int64_t>(piece_))) {}
 
   void run() {
     helpers_ = bytes_ < shared_from ? 0 : static_cast<int>(std::min<size_t>(copy_helpers(), pieces_ - 1));

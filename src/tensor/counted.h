@@ -44,6 +44,12 @@ class Ref {
     if (object_ != nullptr && object_->release()) delete object_;
   }
 
+  /// A further reference to an object that is owned already.
+  static Ref share(T& object) noexcept {
+    object.retain();
+    return Ref(&object);
+  }
+
   T* get() const noexcept { return object_; }
   T* operator->() const noexcept { return object_; }
   T& operator*() const noexcept { return *object_; }

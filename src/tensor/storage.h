@@ -12,6 +12,9 @@ namespace wick::detail {
 
 enum class Access : uint8_t { read, write };
 
+/// Names the capture that this thread is recording; 0 for none.
+inline constinit thread_local uint64_t capture_serial = 0;
+
 /// Counted bytes on one device. A subclass says how they are freed. Device and pinned memory also tracks the queued
 /// work that uses it; pageable memory never has any, since a copy is done with it when the call returns.
 class Storage : public Counted {
@@ -28,6 +31,14 @@ class Storage : public Counted {
   /// Counts in-place writes, through any view. Autograd compares it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+  /// What a captured graph that uses this storage checks before each replay.
+  struct History {
+    uint64_t made_in_capture = capture_serial;
+    std::atomic<uint32_t> graphs{0};     ///< How many of its owners are graphs.
+    std::atomic<uint32_t> moves{0};      ///< How often `move_to` has taken a tensor away from it.
+    std::atomic<bool> trainable{false};  ///< What `requires_grad_` last made of a tensor on it.
+  } history;
 
   /// Waits on the host for the queued work that conflicts with `access`, then throws any error that it reported.
   virtual void wait(Access /*access*/) {}
@@ -48,5 +59,12 @@ class Storage : public Counted {
   bool borrowed_;
   std::atomic<uint64_t> version_{0};
 };
+
+void note_captured_host_access(Storage& storage, Access access);
+
+/// To call before the host uses a storage's elements. A replay would not, so a capture guards against it or throws.
+inline void note_host_access(Storage& storage, Access access) {
+  if (storage.device().is_cpu() && capture_serial != 0) note_captured_host_access(storage, access);
+}
 
 }  // namespace wick::detail

@@ -82,6 +82,7 @@ inline View view_of(const Tensor& tensor) {
 /// The tensor as a back end's operand. Pinned memory first waits for copies in flight; a GPU orders its own launches.
 inline View accessing(const Tensor& tensor, Access access) {
   View view = view_of(tensor);
+  note_host_access(*view.storage, access);
   if (view.storage->is_pinned()) view.storage->wait(access);
   return view;
 }

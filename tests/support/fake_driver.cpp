@@ -152,12 +152,12 @@ StreamHandle FakeDriver::create_stream(int device) {
 
 bool FakeDriver::is_done(StreamHandle stream) {
   const auto lock = enter("is_done");
-  return poll(static_cast<Stream*>(stream.native)->end());
+  return poll(point_of(stream));
 }
 
 void FakeDriver::synchronize(StreamHandle stream) {
   const auto lock = enter("synchronize");
-  run_to(static_cast<Stream*>(stream.native)->end());
+  run_to(point_of(stream));
 }
 
 EventHandle FakeDriver::create_event(int device, bool /*timed*/) {
@@ -169,6 +169,9 @@ void FakeDriver::record(EventHandle handle, StreamHandle stream) {
   const auto lock = enter("record");
   auto* event = static_cast<Event*>(handle.native);
   EXPECT_EQ(event->device, stream.device) << "an event was recorded on another device's stream";
+  const Frontier& captured = static_cast<Stream*>(stream.native)->captured;
+  event->captured = captured.is_open() ? captured : Frontier();
+  if (captured.is_open()) return;
   enqueue(stream, {{}, [event] { event->milliseconds = profile_clock() / 1000; }});
   event->point = static_cast<Stream*>(stream.native)->end();
   ++counts_.records;
@@ -176,17 +179,25 @@ void FakeDriver::record(EventHandle handle, StreamHandle stream) {
 
 void FakeDriver::wait(StreamHandle stream, EventHandle event) {
   const auto lock = enter("wait");
-  enqueue(stream, {static_cast<Event*>(event.native)->point, [] {}});
+  Frontier& own = static_cast<Stream*>(stream.native)->captured;
+  const Frontier& other = static_cast<Event*>(event.native)->captured;
+  if (!other.is_open()) {
+    EXPECT_FALSE(own.is_open()) << "a capture waited for an event from outside it";
+    return enqueue(stream, {point_of(event), [] {}});
+  }
+  if (!own.is_open()) own = {other.graph, {}};
+  EXPECT_EQ(own.graph, other.graph) << "two captures were joined";
+  own.nodes.insert(own.nodes.end(), other.nodes.begin(), other.nodes.end());
 }
 
 bool FakeDriver::is_done(EventHandle event) {
   const auto lock = enter("is_done");
-  return poll(static_cast<Event*>(event.native)->point);
+  return poll(point_of(event));
 }
 
 void FakeDriver::synchronize(EventHandle event) {
   const auto lock = enter("synchronize");
-  run_to(static_cast<Event*>(event.native)->point);
+  run_to(point_of(event));
 }
 
 float FakeDriver::milliseconds_between(EventHandle start, EventHandle end) {
@@ -203,6 +214,7 @@ void FakeDriver::copy(void* to, const void* from, size_t bytes, Direction direct
   if (up || down) (up ? counts_.bytes_up : counts_.bytes_down) += bytes;
   std::vector<std::byte> taken;
   if (up && bytes <= inline_limit && owner_of(from, bytes) != pinned) {
+    EXPECT_FALSE(static_cast<Stream*>(stream.native)->captured.is_open()) << "a capture read pageable memory";
     taken.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
   }
   const auto run = [=, this] {
@@ -232,8 +244,82 @@ void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* argu
   enqueue(stream, {{}, [&kernel, grid, copied = std::move(copied)] { emulate(kernel, grid, copied.data()); }});
 }
 
+void FakeDriver::begin_capture(StreamHandle stream) {
+  const auto lock = enter("begin_capture");
+  Frontier& captured = static_cast<Stream*>(stream.native)->captured;
+  EXPECT_FALSE(captured.is_open()) << "the stream is being captured already";
+  captured = {std::make_shared<Graph>(), {}};
+}
+
+GraphHandle FakeDriver::end_capture(StreamHandle stream) {
+  std::unique_lock lock(mutex_);
+  const Frontier last = std::exchange(static_cast<Stream*>(stream.native)->captured, {});
+  last.graph->is_open = false;
+  std::vector<bool> joined(last.graph->nodes.size());
+  for (const size_t node : last.nodes) joined[node] = true;
+  for (const Graph::Node& node : last.graph->nodes) {
+    for (const size_t earlier : node.after) joined[earlier] = true;
+  }
+  lock.unlock();
+  lock = enter("end_capture");
+  WICK_CHECK(std::find(joined.begin(), joined.end(), false) == joined.end(), capture, "a stream was left unjoined");
+  ++counts_.captures;
+  ++counts_.graphs;
+  return {new std::shared_ptr<Graph>(last.graph)};
+}
+
+void FakeDriver::replay(GraphHandle handle, StreamHandle stream) {
+  const auto lock = enter("replay");
+  ++counts_.replays;
+  EXPECT_FALSE(static_cast<Stream*>(stream.native)->captured.is_open()) << "a graph was launched into a capture";
+  enqueue(stream, {{}, [this, graph = *static_cast<std::shared_ptr<Graph>*>(handle.native)] { run_graph(*graph); }});
+}
+
+void FakeDriver::destroy(GraphHandle graph) noexcept {
+  const std::lock_guard lock(mutex_);
+  --counts_.graphs;
+  delete static_cast<std::shared_ptr<Graph>*>(graph.native);
+}
+
+// Of the nodes that may run, the one recorded last goes first, or a random one: either exposes a missing edge.
+void FakeDriver::run_graph(const Graph& graph) {
+  std::vector<std::vector<size_t>> followers(graph.nodes.size());
+  std::vector<size_t> awaited, ready;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const size_t earlier : graph.nodes[i].after) followers[earlier].push_back(i);
+    if (awaited.emplace_back(graph.nodes[i].after.size()) == 0) ready.push_back(i);
+  }
+  while (!ready.empty()) {
+    const auto chosen = options_.seed ? ready.begin() + static_cast<ptrdiff_t>(random_() % ready.size())
+                                      : std::max_element(ready.begin(), ready.end());
+    const size_t node = *chosen;
+    ready.erase(chosen);
+    graph.nodes[node].run();
+    for (const size_t follower : followers[node]) {
+      if (--awaited[follower] == 0) ready.push_back(follower);
+    }
+  }
+}
+
+FakeDriver::Point FakeDriver::point_of(StreamHandle handle) {
+  auto* stream = static_cast<Stream*>(handle.native);
+  EXPECT_FALSE(stream->captured.is_open()) << "the host asked about a stream under capture";
+  return stream->end();
+}
+
+FakeDriver::Point FakeDriver::point_of(EventHandle handle) {
+  const auto* event = static_cast<Event*>(handle.native);
+  EXPECT_EQ(event->captured.graph, nullptr) << "an event of a capture was used outside it";
+  return event->point;
+}
+
 void FakeDriver::enqueue(StreamHandle handle, Step step) {
   Stream& stream = *static_cast<Stream*>(handle.native);
+  if (Frontier& captured = stream.captured; captured.is_open()) {
+    const size_t node = captured.graph->nodes.size();
+    captured.graph->nodes.push_back({std::exchange(captured.nodes, {node}), std::move(step.run)});
+    return;
+  }
   if (stream.steps.size() == queue_depth) run_to({&stream, stream.finished + 1});
   stream.steps.push_back(std::move(step));
   fruitless_polls_ = 0;

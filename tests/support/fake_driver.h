@@ -31,6 +31,9 @@ class FakeDriver final : public detail::Driver {
     int downloads = 0;
     int peer_copies = 0;
     int records = 0;
+    int captures = 0;
+    int replays = 0;
+    int graphs = 0;  ///< Alive now.
     size_t bytes_up = 0;
     size_t bytes_down = 0;
     size_t device_bytes = 0;  ///< Held now, on all devices.
@@ -79,6 +82,10 @@ class FakeDriver final : public detail::Driver {
   int code_capability(const detail::Kernel& /*kernel*/, int /*device*/) override { return 90; }
   void launch(const detail::Kernel& kernel, const detail::Grid& grid, const void* arguments, size_t bytes,
               detail::StreamHandle stream) override;
+  void begin_capture(detail::StreamHandle stream) override;
+  detail::GraphHandle end_capture(detail::StreamHandle stream) override;
+  void replay(detail::GraphHandle graph, detail::StreamHandle stream) override;
+  void destroy(detail::GraphHandle graph) noexcept override;
   bool has_vendor_libraries() const override { return false; }
 
  private:
@@ -92,14 +99,31 @@ class FakeDriver final : public detail::Driver {
     Point after;
     std::function<void()> run;
   };
+  /// Recorded work. A node's dependencies come before it.
+  struct Graph {
+    struct Node {
+      std::vector<size_t> after;
+      std::function<void()> run;
+    };
+    std::vector<Node> nodes;
+    bool is_open = true;
+  };
+  /// What comes next on a stream, or after an event, under capture.
+  struct Frontier {
+    std::shared_ptr<Graph> graph;
+    std::vector<size_t> nodes;
+    bool is_open() const { return graph != nullptr && graph->is_open; }
+  };
   struct Stream {
     int device;
+    Frontier captured = {};
     uint64_t finished = 0;
     std::deque<Step> steps = {};
     Point end() { return {this, finished + steps.size()}; }
   };
   struct Event {
     int device;
+    Frontier captured = {};
     Point point = {};
     double milliseconds = 0;
   };
@@ -118,6 +142,10 @@ class FakeDriver final : public detail::Driver {
   int owner_of(const void* data, size_t bytes) const;
   size_t held_by(int owner) const;
   void enqueue(detail::StreamHandle handle, Step step);
+  /// These fail the test for a stream or event under capture, which the host may not ask about.
+  static Point point_of(detail::StreamHandle stream);
+  static Point point_of(detail::EventHandle event);
+  void run_graph(const Graph& graph);
   static bool is_reached(Point point) { return point.stream == nullptr || point.stream->finished >= point.steps; }
   bool poll(Point point);
   void run_to(Point point);

@@ -240,6 +240,36 @@ class CudaDriver final : public Driver {
     check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
   }
 
+  void begin_capture(StreamHandle stream) override {
+    select(stream.device);
+    // The stricter modes forbid allocating and loading, which a step may need; wick itself refuses what cannot replay.
+    check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeRelaxed), "begin a capture");
+  }
+
+  GraphHandle end_capture(StreamHandle stream) override {
+    cudaGraph_t graph = nullptr;
+    const cudaError_t ended = cudaStreamEndCapture(native(stream), &graph);
+    WICK_CHECK(!failed(ended) || is_sticky(ended), capture,
+               "CUDA could not record the step: ", cudaGetErrorString(ended),
+               ". A CUDA call of your own may have waited for the GPU; move it out of the step");
+    check(ended, "end a capture");
+    select(stream.device);
+    cudaGraphExec_t runnable = nullptr;
+    const cudaError_t built = cudaGraphInstantiateWithFlags(&runnable, graph, 0);
+    failed(cudaGraphDestroy(graph));
+    check(built, "build a graph");
+    return {runnable};
+  }
+
+  void replay(GraphHandle graph, StreamHandle stream) override {
+    select(stream.device);
+    check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph.native), native(stream)), "launch a graph");
+  }
+
+  void destroy(GraphHandle graph) noexcept override {
+    failed(cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph.native)));
+  }
+
   bool has_vendor_libraries() const override { return true; }
 
  private:
