@@ -3,12 +3,17 @@
 // Reverse-mode gradients, first derivatives only. `backward()` runs on the calling thread and its current stream.
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
+
+namespace detail {
+struct DroppedTensor;
+}
 
 /// While one lives, this thread's ops record no graph, and leaves can be written in place.
 class NoGrad {
@@ -48,6 +53,7 @@ class Saved {
  private:
   Tensor tensor_;
   uint64_t version_ = 0;
+  std::shared_ptr<detail::DroppedTensor> dropped_;  ///< Stands for the tensor under `checkpoint`.
 };
 
 /// Given the output's gradient, returns one gradient per input; an undefined one counts as zero. They may keep the

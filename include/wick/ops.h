@@ -11,5 +11,6 @@
 #include <wick/ops/loss.h>
 #include <wick/ops/matmul.h>
 #include <wick/ops/norm.h>
+#include <wick/ops/recurrent.h>
 #include <wick/ops/reduce.h>
 #include <wick/ops/sequence.h>

@@ -280,6 +280,10 @@ class Selection : public Tensor {
 /// Uploads are gathered into few copies. If memory runs out, nothing has moved. Earlier views stay behind.
 void move_to(std::span<const Tensor> tensors, Device device, Place place = Place::here());
 
+/// Converts floating-point leaves to `dtype` in the same way, with their gradients and those of their companions that
+/// are like them in shape and dtype. Other tensors stay as they are. It does not wait.
+void convert_to(std::span<const Tensor> tensors, DType dtype);
+
 /// The elements, shape, dtype and device, with the middle of long dimensions left out. Waits for the elements.
 std::string to_string(const Tensor& tensor, Place place = Place::here());
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);

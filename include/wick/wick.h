@@ -19,6 +19,7 @@
 #include <wick/ops.h>
 #include <wick/optim.h>
 #include <wick/profile.h>
+#include <wick/recompute.h>
 #include <wick/shape.h>
 #include <wick/tensor.h>
 #include <wick/update.h>

@@ -1,45 +1,216 @@
-#include <cmath>
+// The layers that take one tensor and give one.
 
 #include <wick/nn.h>
+#include <wick/recompute.h>
 
 #include "src/nn/checks.h"
+#include "src/nn/initial.h"
 
-namespace wick::nn {
+namespace wick {
+
+int64_t detail::checked_size(const char* layer, const char* name, int64_t size, int64_t least) {
+  if (size >= least) return size;
+  throw Error(ErrorKind::shape, std::string(layer) + ": " + name + " is " + std::to_string(size) +
+                                    ", but must be at least " + std::to_string(least) + ".");
+}
+
+void detail::describe_layer(const nn::Module& module, const char* layer, const Shape& sizes) {
+  std::string text = to_string(sizes);
+  text.front() = '(';
+  text.back() = ')';
+  module.describe(layer + text);
+}
+
+namespace nn {
 namespace {
 
-/// Drawn where it will live, so that a model built on a GPU uploads nothing.
-Tensor uniform_within(double bound, const Shape& shape, const Placement& placement) {
-  const DType dtype = placement.dtype == float64 ? float64 : float32;
-  return rand(shape, {.dtype = dtype, .device = placement.device}).sub_(0.5).mul_(2 * bound);
+using namespace detail;
+
+void check_groups(const char* layer, const char* name, int64_t channels, int64_t groups) {
+  checked_size(layer, name, channels, 0);
+  checked_size(layer, "the number of groups", groups);
+  if (channels % groups == 0) return;
+  throw Error(ErrorKind::shape, std::string(layer) + ": " + name + " is " + std::to_string(channels) +
+                                    ", but must be a multiple of the " + std::to_string(groups) + " groups.");
+}
+
+template <class Layer>
+void build_convolution(Layer& layer, const char* name, int64_t in, int64_t out, const Shape& kernel, bool has_bias) {
+  const int64_t groups = layer.options.groups;
+  check_groups(name, "in_channels", in, groups);
+  check_groups(name, "out_channels", out, groups);
+  Shape shape = std::is_same_v<Layer, ConvTranspose2d> ? Shape{in, out / groups} : Shape{out, in / groups};
+  Shape sizes{in, out};
+  auto fan = static_cast<double>(shape[1]);
+  for (const int64_t size : kernel) {
+    fan *= static_cast<double>(checked_size(name, "kernel_size", size));
+    shape.push_back(size);
+    sizes.push_back(size);
+  }
+  layer.weight = uniform_param(layer, "weight", shape, fan);
+  if (has_bias) layer.bias = uniform_param(layer, "bias", out, fan);
+  describe_layer(layer, name, sizes);
+}
+
+void build_pool(const Module& layer, const char* name, const char* role, Size2d size, int64_t least) {
+  describe_layer(layer, name, {checked_size(name, role, size.height, least), checked_size(name, role, size.width, least)});
+}
+
+void build_norm(const Module& layer, const char* name, const Shape& sizes, double eps) {
+  for (const int64_t size : sizes) checked_size(name, "a size", size, 0);
+  check_option(eps >= 0, name, "eps", eps, "at least 0");
+  describe_layer(layer, name, sizes);
 }
 
 }  // namespace
 
-Linear::Linear(const Module& module, int64_t in_features, int64_t out_features, const LinearOptions& options)
+Linear::Linear(const Module& module, int64_t in_features, int64_t out_features, const Options& options)
     : Module(module) {
   if (in_features < 0 || out_features < 0) {
     throw Error(ErrorKind::shape, "Linear: in_features is " + std::to_string(in_features) + " and out_features is " +
                                       std::to_string(out_features) + ", but neither may be negative.");
   }
-  const double bound = in_features == 0 ? 0 : 1 / std::sqrt(static_cast<double>(in_features));
-  weight = param("weight", uniform_within(bound, {out_features, in_features}, placement()));
-  if (options.bias) bias = param("bias", uniform_within(bound, {out_features}, placement()));
+  const auto fan = static_cast<double>(in_features);
+  weight = uniform_param(*this, "weight", {out_features, in_features}, fan);
+  if (options.bias) bias = uniform_param(*this, "bias", out_features, fan);
+  describe_layer(*this, "Linear", {in_features, out_features});
 }
 
 Linear::Linear(const Module& module, const Tensor& weight, const Tensor& bias) : Module(module) {
   if (!weight.defined() || weight.dim() != 2 || (bias.defined() && bias.shape() != Shape{weight.size(0)})) {
-    throw Error(ErrorKind::shape, "Linear: the weight is " + detail::summary_of(weight) + " and the bias is " +
-                                      detail::summary_of(bias) + ", but they must be [out, in] and [out].");
+    throw Error(ErrorKind::shape, "Linear: the weight is " + summary_of(weight) + " and the bias is " +
+                                      summary_of(bias) + ", but they must be [out, in] and [out].");
   }
   this->weight = param("weight", weight);
   if (bias.defined()) this->bias = param("bias", bias);
+  describe_layer(*this, "Linear", {weight.size(1), weight.size(0)});
 }
+
+Tensor Linear::operator()(const Tensor& input, Activation activation) const {
+  return linear(input, weight, bias, activation);
+}
+
+Embedding::Embedding(const Module& module, int64_t num_embeddings, int64_t embedding_dim, const Options& options)
+    : Module(module), padding_idx(options.padding_idx) {
+  const Shape shape{checked_size("Embedding", "num_embeddings", num_embeddings, 0),
+                    checked_size("Embedding", "embedding_dim", embedding_dim, 0)};
+  const Tensor values = randn(shape, drawn_for(*this));
+  if (padding_idx) {
+    check_option(*padding_idx >= -num_embeddings && *padding_idx < num_embeddings, "Embedding", "padding_idx",
+                 static_cast<double>(*padding_idx), ("one of the " + std::to_string(num_embeddings) + " rows").c_str());
+    if (*padding_idx < 0) *padding_idx += num_embeddings;
+    values[*padding_idx].zero_();
+  }
+  weight = param("weight", values);
+  describe_layer(*this, "Embedding", shape);
+}
+
+Tensor Embedding::operator()(const Tensor& indices) const { return embedding(indices, weight, padding_idx); }
 
 Dropout::Dropout(const Module& module, double p) : Module(module), p(p) {
-  detail::check_option(p >= 0 && p <= 1, "Dropout", "p", p, "from 0 to 1");
+  check_option(p >= 0 && p <= 1, "Dropout", "p", p, "from 0 to 1");
+  describe("Dropout(" + number_text(p) + ")");
 }
 
-Sequential::Sequential(const Module& module) : Module(module), layers_(std::make_shared<std::vector<Layer>>()) {}
+Tensor Dropout::operator()(const Tensor& input) const { return dropout(input, p, is_training()); }
+
+Flatten::Flatten(const Module& module, int64_t start_dim, int64_t end_dim)
+    : Module(module), start_dim(start_dim), end_dim(end_dim) {
+  describe_layer(*this, "Flatten", {start_dim, end_dim});
+}
+
+Conv1d::Conv1d(const Module& module, int64_t in_channels, int64_t out_channels, int64_t kernel_size,
+               const Options& options)
+    : Module(module), options{options.stride, options.padding, options.dilation, options.groups} {
+  build_convolution(*this, "Conv1d", in_channels, out_channels, kernel_size, options.bias);
+}
+
+Conv2d::Conv2d(const Module& module, int64_t in_channels, int64_t out_channels, Size2d kernel_size,
+               const Options& options)
+    : Module(module), options{options.stride, options.padding, options.dilation, options.groups} {
+  build_convolution(*this, "Conv2d", in_channels, out_channels, {kernel_size.height, kernel_size.width}, options.bias);
+}
+
+ConvTranspose2d::ConvTranspose2d(const Module& module, int64_t in_channels, int64_t out_channels, Size2d kernel_size,
+                                 const Options& options)
+    : Module(module), options{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
+  build_convolution(*this, "ConvTranspose2d", in_channels, out_channels, {kernel_size.height, kernel_size.width},
+                    options.bias);
+}
+
+MaxPool2d::MaxPool2d(const Module& module, Size2d kernel_size, const Options& options)
+    : Module(module), kernel_size(kernel_size), options(options) {
+  build_pool(*this, "MaxPool2d", "kernel_size", kernel_size, 1);
+}
+
+AvgPool2d::AvgPool2d(const Module& module, Size2d kernel_size, const Options& options)
+    : Module(module), kernel_size(kernel_size), options(options) {
+  build_pool(*this, "AvgPool2d", "kernel_size", kernel_size, 1);
+}
+
+AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Module& module, Size2d output_size)
+    : Module(module), output_size(output_size) {
+  build_pool(*this, "AdaptiveAvgPool2d", "output_size", output_size, 0);
+}
+
+BatchNorm::BatchNorm(const Module& module, int64_t num_features, const Options& options)
+    : Module(module), eps(options.eps), momentum(options.momentum) {
+  build_norm(*this, "BatchNorm", num_features, eps);
+  if (momentum) check_option(*momentum >= 0 && *momentum <= 1, "BatchNorm", "momentum", *momentum, "from 0 to 1");
+  if (options.affine) {
+    weight = constant_param(*this, "weight", num_features, 1);
+    bias = constant_param(*this, "bias", num_features, 0);
+  }
+  if (!options.track_running_stats) return;
+  running_mean = buffer("running_mean", zeros(num_features, drawn_for(*this)));
+  running_var = buffer("running_var", ones(num_features, drawn_for(*this)));
+  num_batches_tracked = buffer("num_batches_tracked", zeros({}, {.dtype = int64, .device = placement().device}));
+}
+
+Tensor BatchNorm::operator()(const Tensor& input) const {
+  if (!running_mean.defined()) return batch_norm(input, {}, {}, weight, bias, /*training=*/true, 0, eps);
+  if (!is_training()) return batch_norm(input, running_mean, running_var, weight, bias, /*training=*/false, 0, eps);
+
+  // A plain average weighs the batch by a count that is on the device, so it takes the batch's statistics apart.
+  const Tensor mean = momentum ? running_mean : running_mean.clone();
+  const Tensor variance = momentum ? running_var : running_var.clone();
+  Tensor result = batch_norm(input, mean, variance, weight, bias, /*training=*/true, momentum.value_or(1), eps);
+  if (is_recomputing()) return result;
+  num_batches_tracked.add_(1);
+  if (!momentum) {
+    const Tensor share = reciprocal(num_batches_tracked.to(float64)).to(mean.dtype());
+    running_mean.lerp_(mean, share);
+    running_var.lerp_(variance, share);
+  }
+  return result;
+}
+
+LayerNorm::LayerNorm(const Module& module, const Shape& normalized_shape, const Options& options)
+    : Module(module), normalized_shape(normalized_shape), eps(options.eps) {
+  build_norm(*this, "LayerNorm", normalized_shape, eps);
+  if (!options.elementwise_affine) return;
+  weight = constant_param(*this, "weight", normalized_shape, 1);
+  if (options.bias) bias = constant_param(*this, "bias", normalized_shape, 0);
+}
+
+GroupNorm::GroupNorm(const Module& module, int64_t num_groups, int64_t num_channels, const Options& options)
+    : Module(module), num_groups(num_groups), eps(options.eps) {
+  check_groups("GroupNorm", "num_channels", num_channels, num_groups);
+  build_norm(*this, "GroupNorm", {num_groups, num_channels}, eps);
+  if (!options.affine) return;
+  weight = constant_param(*this, "weight", num_channels, 1);
+  bias = constant_param(*this, "bias", num_channels, 0);
+}
+
+RMSNorm::RMSNorm(const Module& module, const Shape& normalized_shape, const Options& options)
+    : Module(module), normalized_shape(normalized_shape), eps(options.eps) {
+  build_norm(*this, "RMSNorm", normalized_shape, eps.value_or(0));
+  if (options.elementwise_affine) weight = constant_param(*this, "weight", normalized_shape, 1);
+}
+
+Sequential::Sequential(const Module& module) : Module(module), layers_(std::make_shared<std::vector<Layer>>()) {
+  describe("Sequential");
+}
 
 Sequential& Sequential::add(Tensor (*function)(const Tensor&, Approximate)) {
   if (function == nullptr) return append({}, nullptr);
@@ -69,4 +240,5 @@ Sequential& Sequential::append(Layer layer, const Module* module) {
   return *this;
 }
 
-}  // namespace wick::nn
+}  // namespace nn
+}  // namespace wick

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <wick/nn.h>
+#include <wick/nn/module.h>
 
 namespace wick::detail {
 
@@ -21,6 +21,7 @@ struct ModuleNode {
   };
 
   nn::Placement placement;
+  std::string description;
   std::atomic<bool> training = true;
   std::vector<Leaf> leaves;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;

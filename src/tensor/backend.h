@@ -91,6 +91,7 @@ struct Moments;
 struct Normalization;
 struct Pooling;
 struct Resampling;
+struct RecurrentStep;
 struct Sorting;
 
 class Backend {
@@ -151,6 +152,7 @@ class Backend {
   /// Whether `attend` has kernels for the problem. Where it has none, the front end composes the op from others.
   virtual bool can_attend(const Attention& /*problem*/) { return false; }
   virtual void attend(const Attention& /*problem*/) {}
+  virtual void recur(const RecurrentStep& problem) = 0;
 
   /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.
   virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots,

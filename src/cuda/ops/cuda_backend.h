@@ -54,6 +54,9 @@ class CudaBackend final : public Backend {
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
 
+  // recurrent.cpp
+  void recur(const RecurrentStep& problem) override;
+
   // update.cpp
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
 };

@@ -36,6 +36,7 @@ class CpuBackend final : public Backend {
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
+  void recur(const RecurrentStep& problem) override;
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
 };
 

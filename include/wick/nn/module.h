@@ -1,0 +1,134 @@
+#pragma once
+
+// Modules. Yours is an aggregate, with no constructor, macro or virtual function:
+//
+//     struct Block : nn::Module {
+//       int width;
+//       nn::Linear up{child("up"), width, 4 * width};
+//       nn::Linear down{child("down"), 4 * width, width};
+//       Tensor operator()(const Tensor& x) const { return x + down(gelu(up(x))); }
+//     };
+//     Block net{nn::root(), 256};
+//
+// Many threads may run forward passes on one module, as long as none builds, moves, loads or updates it meanwhile.
+
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <wick/create.h>
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+namespace detail {
+struct ModuleNode;
+}
+
+namespace nn {
+
+/// Where a module puts its parameters and buffers.
+struct Placement {
+  std::optional<DType> dtype = {};  ///< For floating-point tensors. Unset, each keeps its own.
+  Device device = cpu;
+};
+
+struct NamedTensor {
+  std::string name;  ///< Such as "blocks.0.up.weight".
+  Tensor tensor;
+};
+
+struct LoadOptions {
+  bool strict = true;  ///< Whether missing and unexpected names are errors. A wrong shape always is.
+};
+
+struct LoadResult {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+};
+
+/// A handle to a node in a tree of names. Copies share the node, and so the weights, as copies of a `Tensor` do.
+class Module {
+ public:
+  // Moving copies, so that no handle is ever empty.
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+  ~Module() = default;
+
+  // Building. A name is not empty, has no dot, and is used once in its module.
+
+  /// A new branch, with this module's placement and mode.
+  Module child(const std::string& name) const;
+  /// Makes a module that already exists a branch of this one too. Its tensors and mode stay as they are.
+  void add_module(const std::string& name, const Module& module) const;
+  /// Makes `value` a parameter, on this module's device and in its dtype, and returns it. Passing what `param` returned
+  /// to another `param` ties the two.
+  Tensor param(const std::string& name, const Tensor& value) const;
+  /// The same for a tensor that is moved and saved but not trained. Update it in place, since the tree does not see
+  /// your handle being rebound.
+  Tensor buffer(const std::string& name, const Tensor& value) const;
+  /// Replaces `member`, a parameter or buffer in this tree, by `source` of the same shape:
+  /// `net.tie(net.head.weight, net.embed.weight)`. Plain assignment would leave the old tensor in the tree.
+  void tie(Tensor& member, const Tensor& source) const;
+  Placement placement() const;
+  /// Sets what `summary` says that this module is, such as "Linear(784, 256)".
+  void describe(const std::string& description) const;
+
+  // Listing: a module's own tensors, then each child's, in the order of their making. A tied one comes once.
+
+  std::vector<Tensor> parameters() const;
+  std::vector<NamedTensor> named_parameters() const;
+  std::vector<Tensor> buffers() const;
+  std::vector<NamedTensor> named_buffers() const;
+  /// A table of the modules with their parameter counts, and the totals. Streams print it too. It does not wait.
+  std::string summary() const;
+
+  // Each of these acts on this module and all below it.
+
+  void train(bool mode = true) const;
+  void eval() const { train(false); }
+  /// A captured step that asks is replayed only while the answer stays the same.
+  bool is_training() const;
+  /// `false` freezes the parameters: they collect no gradients, and optimizers leave them alone.
+  void requires_grad_(bool required = true) const;
+  /// Makes the gradients undefined.
+  void zero_grad() const;
+  /// Moves parameters, buffers, gradients and optimizer state in place; see `move_to`.
+  void to(Device device, Place place = Place::here()) const;
+  /// Converts the floating-point ones in place; see `convert_to`. It does not wait.
+  void to(DType dtype) const;
+
+  /// Aliases of the parameters and buffers, a tied one under each of its names.
+  std::map<std::string, Tensor> state_dict() const;
+  /// Copies `state`, from any device and dtype, into the parameters and buffers. A tied tensor needs only one of its
+  /// names; given several, it waits to see that they agree. On a mismatch it lists them all and changes nothing.
+  LoadResult load_state_dict(const std::map<std::string, Tensor>& state, const LoadOptions& options = {},
+                             Place place = Place::here()) const;
+
+ private:
+  friend Module root(const Placement& placement);
+  explicit Module(const Placement& placement);
+
+  std::shared_ptr<detail::ModuleNode> node_;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Module& module);
+
+/// The top of a new tree, in training mode.
+Module root(const Placement& placement = {});
+inline Module root(Device device) { return root({.device = device}); }
+inline Module root(DType dtype) { return root({.dtype = dtype}); }
+
+/// `count` modules `M{list.child("0"), arguments...}`, `M{list.child("1"), arguments...}` and so on.
+template <class M, class... Arguments>
+std::vector<M> repeat(const Module& list, int64_t count, const Arguments&... arguments) {
+  if (count < 0) throw Error(ErrorKind::value, "repeat: the count is " + std::to_string(count) + ", below 0.");
+  std::vector<M> modules;
+  for (int64_t i = 0; i < count; ++i) modules.push_back(M{list.child(std::to_string(i)), arguments...});
+  return modules;
+}
+
+}  // namespace nn
+}  // namespace wick

@@ -1,0 +1,49 @@
+#pragma once
+
+// Activation checkpointing, which trades time for memory.
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+namespace detail {
+
+class Recomputation;
+
+/// While one lives, what this thread's ops save is dropped, to be made by `run_again(inputs)` when it is needed.
+class CheckpointScope {
+ public:
+  CheckpointScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again);
+  ~CheckpointScope();
+  CheckpointScope(const CheckpointScope&) = delete;
+  CheckpointScope& operator=(const CheckpointScope&) = delete;
+
+ private:
+  std::shared_ptr<Recomputation> recomputation_;
+};
+
+}  // namespace detail
+
+/// Returns `function(inputs...)`, with the same gradients, but keeps none of its activations: the backward pass calls a
+/// copy of `function` again, with the same random draws and autocast dtype. So whatever that refers to must last until
+/// then, unchanged. It may use parameters and other tensors that are not among the inputs. It does not wait.
+///
+///     for (const Block& block : blocks) x = checkpoint(block, x);
+template <class Function, std::derived_from<Tensor>... Tensors>
+auto checkpoint(Function function, const Tensors&... inputs) {
+  const detail::CheckpointScope scope({inputs...}, [function]([[maybe_unused]] const Tensor* again) mutable {
+    [&]<size_t... i>(std::index_sequence<i...>) { function(again[i]...); }(std::index_sequence_for<Tensors...>{});
+  });
+  return function(inputs...);
+}
+
+/// Whether this thread is in that second call. A layer that keeps statistics leaves them alone then, as wick's do.
+bool is_recomputing();
+
+}  // namespace wick
