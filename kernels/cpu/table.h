@@ -12,6 +12,10 @@
 
 #include "kernels/kinds.h"
 
+namespace wick::kernels {
+struct CellStep;
+}
+
 namespace wick::kernels::simd {
 
 /// The widest vector of any build.
@@ -147,6 +151,9 @@ using UpdateKernel = void (*)(void* const* arrays, int64_t count, const UpdateSe
 /// `out` becomes the weighted sum of the rows of `in`, whose columns are adjacent; see kernels/resample.h.
 using MixKernel = void (*)(void* out, const void* in, int64_t pitch, const void* weights, Extent extent);
 
+/// One sequence's share of a step of a recurrent layer.
+using CellKernel = void (*)(const CellStep& step, int64_t row);
+
 // These families have headers of their own.
 struct ConvKernels;
 struct NormKernels;
@@ -165,6 +172,7 @@ struct KernelTable {
   const ConvKernels& conv;
   const PoolKernels& pool;
   const ByDType<MixKernel>& mix;
+  const ByDType<CellKernel>& cell;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -180,6 +188,7 @@ extern const NormKernels norm_kernels;
 extern const ConvKernels conv_kernels;
 extern const PoolKernels pool_kernels;
 extern const ByDType<MixKernel> mix_kernels;
+extern const ByDType<CellKernel> cell_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

@@ -39,6 +39,7 @@ const Kernel& softmax_kernel(DType dtype, Variant variant);
 const Kernel& softmax_backward_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
+const Kernel& cell_kernel(DType dtype);
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
 
 const AttentionKernels& attention_kernels();

@@ -62,6 +62,27 @@ void build_norm(const Module& layer, const char* name, const Shape& sizes, doubl
   describe_layer(layer, name, sizes);
 }
 
+/// Calls `normalize`, which runs the op with the arguments that it is given, and does the rest of the layer's work.
+template <class Normalize>
+Tensor with_arguments_of(const BatchNorm& layer, const Normalize& normalize) {
+  const bool tracks = layer.running_mean.defined(), training = !tracks || layer.is_training();
+  BatchNormArguments norm{layer.running_mean, layer.running_var,          layer.weight, layer.bias,
+                          training,           layer.momentum.value_or(1), layer.eps};
+  if (!tracks || !training || is_recomputing()) return normalize(norm);
+  if (!layer.momentum) {  // The batch's share depends on a count that is on the device, so it is blended in afterwards.
+    norm.running_mean = zeros_like(layer.running_mean);
+    norm.running_var = zeros_like(layer.running_var);
+  }
+  Tensor result = normalize(norm);
+  layer.num_batches_tracked.add_(1);
+  if (!layer.momentum) {
+    const Tensor share = reciprocal(layer.num_batches_tracked.to(float64)).to(layer.running_mean.dtype());
+    layer.running_mean.lerp_(norm.running_mean, share);
+    layer.running_var.lerp_(norm.running_var, share);
+  }
+  return result;
+}
+
 }  // namespace
 
 Linear::Linear(const Module& module, int64_t in_features, int64_t out_features, const Options& options)
@@ -131,6 +152,17 @@ Conv2d::Conv2d(const Module& module, int64_t in_channels, int64_t out_channels, 
   build_convolution(*this, "Conv2d", in_channels, out_channels, {kernel_size.height, kernel_size.width}, options.bias);
 }
 
+Tensor Conv2d::operator()(const Tensor& input, Activation activation, const Tensor& residual) const {
+  return conv2d(input, weight, bias, options, {.residual = residual, .activation = activation});
+}
+
+Tensor Conv2d::operator()(const Tensor& input, const BatchNorm& norm, Activation activation,
+                          const Tensor& residual) const {
+  return with_arguments_of(norm, [&](const BatchNormArguments& arguments) {
+    return conv2d(input, weight, bias, options, {arguments, residual, activation});
+  });
+}
+
 ConvTranspose2d::ConvTranspose2d(const Module& module, int64_t in_channels, int64_t out_channels, Size2d kernel_size,
                                  const Options& options)
     : Module(module), options{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
@@ -168,21 +200,9 @@ BatchNorm::BatchNorm(const Module& module, int64_t num_features, const Options& 
 }
 
 Tensor BatchNorm::operator()(const Tensor& input) const {
-  if (!running_mean.defined()) return batch_norm(input, {}, {}, weight, bias, /*training=*/true, 0, eps);
-  if (!is_training()) return batch_norm(input, running_mean, running_var, weight, bias, /*training=*/false, 0, eps);
-
-  // A plain average weighs the batch by a count that is on the device, so it takes the batch's statistics apart.
-  const Tensor mean = momentum ? running_mean : running_mean.clone();
-  const Tensor variance = momentum ? running_var : running_var.clone();
-  Tensor result = batch_norm(input, mean, variance, weight, bias, /*training=*/true, momentum.value_or(1), eps);
-  if (is_recomputing()) return result;
-  num_batches_tracked.add_(1);
-  if (!momentum) {
-    const Tensor share = reciprocal(num_batches_tracked.to(float64)).to(mean.dtype());
-    running_mean.lerp_(mean, share);
-    running_var.lerp_(variance, share);
-  }
-  return result;
+  return with_arguments_of(*this, [&](const BatchNormArguments& norm) {
+    return batch_norm(input, norm.running_mean, norm.running_var, weight, bias, norm.training, norm.momentum, eps);
+  });
 }
 
 LayerNorm::LayerNorm(const Module& module, const Shape& normalized_shape, const Options& options)

@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include <wick/autograd.h>
-#include <wick/nn.h>
+#include <wick/nn/module.h>
 
 #include "src/nn/checks.h"
 #include "src/nn/module_node.h"
@@ -137,6 +137,8 @@ void Module::tie(Tensor& member, const Tensor& source) const {
 
 Placement Module::placement() const { return node_->placement; }
 
+void Module::describe(const std::string& description) const { node_->description = description; }
+
 std::vector<Tensor> Module::parameters() const { return unnamed(*node_, Leaves::parameters); }
 std::vector<NamedTensor> Module::named_parameters() const { return named(*node_, Leaves::parameters); }
 std::vector<Tensor> Module::buffers() const { return unnamed(*node_, Leaves::buffers); }
@@ -159,6 +161,11 @@ void Module::zero_grad() const {
 void Module::to(Device device, Place place) const {
   move_to(unnamed(*node_, Leaves::all), device, place);
   node_->walk([&](ModuleNode& node, const std::string&) { node.placement.device = device; });
+}
+
+void Module::to(DType dtype) const {
+  convert_to(unnamed(*node_, Leaves::all), dtype);
+  node_->walk([&](ModuleNode& node, const std::string&) { node.placement.dtype = dtype; });
 }
 
 }  // namespace nn

@@ -3,7 +3,7 @@
 // Convolution and pooling layers; see ops/conv.h for the layouts. Weights and biases start uniform within
 // ±1/sqrt(n), where n is the size of `weight[0]`.
 
-#include <wick/nn/module.h>
+#include <wick/nn/norm.h>
 #include <wick/ops/conv.h>
 
 namespace WICK_API wick {
@@ -42,7 +42,11 @@ struct Conv2d : Module {
   Conv2d(const Module& module, int64_t in_channels, int64_t out_channels, Size2d kernel_size,
          const Options& options = {});
 
-  Tensor operator()(const Tensor& input) const { return conv2d(input, weight, bias, options); }
+  /// `activation(convolved + residual)`.
+  Tensor operator()(const Tensor& input, Activation activation = Activation::none, const Tensor& residual = {}) const;
+  /// `activation(norm(convolved) + residual)`. For inference, `conv2d` folds `norm` into the convolution.
+  Tensor operator()(const Tensor& input, const BatchNorm& norm, Activation activation = Activation::none,
+                    const Tensor& residual = {}) const;
 
   Tensor weight;  ///< [out_channels, in_channels / groups, height, width]
   Tensor bias;    ///< [out_channels], or undefined.

@@ -12,6 +12,7 @@
 //
 // Many threads may run forward passes on one module, as long as none builds, moves, loads or updates it meanwhile.
 
+#include <functional>
 #include <iosfwd>
 #include <map>
 #include <memory>

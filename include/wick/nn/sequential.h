@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include <wick/nn/module.h>
 #include <wick/ops/elementwise.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // One recurrent layer, in one direction. The input is [steps, batch, features] unless `batch_first`. States are
-// [1, batch, hidden], and zeros if undefined. The results are new tensors, and nothing waits.
+// [1, batch, hidden], and zeros if undefined. The results are views of one new tensor, and nothing waits.
 //
 // `lengths` has an integer from 0 to `steps` for each sequence, in any order, on the CPU or the input's device. Past
 // its length a sequence's output is zeros and its state stays as it is. On a GPU, a length out of range is reported as

@@ -1,6 +1,9 @@
-// LSTM and GRU. Whatever does not depend on the previous step is done for all steps at once, in both directions, and a
-// whole sequence is one node of the graph.
+// LSTM and GRU. Whatever does not depend on the previous step is done for all steps at once. A step is then one product
+// and one cell kernel, forward and backward, and a whole sequence is one node of the graph.
 
+#include "src/tensor/problems/recurrent.h"
+
+#include <wick/autocast.h>
 #include <wick/ops.h>
 
 #include "src/tensor/graph.h"
@@ -12,219 +15,207 @@ namespace {
 
 using namespace detail;
 
-/// `count` gates of those that lie side by side in the last dimension.
-Tensor gate(const Tensor& gates, int64_t hidden, int first, int count = 1) {
-  return gates.narrow(-1, first * hidden, count * hidden);
+View view_if_defined(const Tensor& tensor) { return tensor.defined() ? reading(tensor) : View{}; }
+
+/// The address of `all[step]`; null for a view that was left out.
+void* at_step(const View& all, int64_t step) {
+  return all ? static_cast<std::byte*>(all.data) + step * all.strides[0] * element_size(all.dtype) : nullptr;
 }
 
-Tensor sigmoid_slope(const Tensor& output) { return output * (1 - output); }
-Tensor tanh_slope(const Tensor& output) { return 1 - square(output); }
+/// The order of a pass. States and cells have one entry more than there are steps: a step's lie on either side of it.
+struct Course {
+  bool is_lstm, reverse;
+  int64_t steps, batch, hidden;
+  Tensor active;  ///< [steps, batch], boolean; undefined without lengths.
 
-/// The gradient of `weight_hh`, from that of its products [steps, batch, gates * hidden] with the `previous` states.
-Tensor weight_gradient(const Tensor& products, const Tensor& previous) {
-  return matmul(products.flatten(0, 1).t(), previous.flatten(0, 1));
+  int64_t step(int64_t turn) const { return reverse ? steps - 1 - turn : turn; }
+  int64_t before(int64_t step) const { return reverse ? step + 1 : step; }
+  int64_t after(int64_t step) const { return reverse ? step : step + 1; }
+
+  /// What the forward and the backward kernel both take.
+  kernels::CellStep cell_step(int64_t step, const View& gates, const View& states, const View& cells) const {
+    return {.is_lstm = is_lstm,
+            .batch = batch,
+            .hidden = hidden,
+            .active = static_cast<const bool*>(at_step(view_if_defined(active), step)),
+            .gates = at_step(gates, step),
+            .previous_state = at_step(states, before(step)),
+            .previous_cell = at_step(cells, before(step)),
+            .state = at_step(states, after(step)),
+            .cell = at_step(cells, after(step))};
+  }
+};
+
+struct RecurrenceBackward {
+  Course course;
+  Saved gates, states, cells, weight;
+
+  void operator()(const Tensor& gradient, InputGradients in) const {
+    const Tensor g = packed(gradient), of_last = g.slice(0, course.steps).clone();
+    const Tensor of_gates = allocate((*gates).shape(), g.dtype(), g.device());
+    const Tensor of_products = course.is_lstm ? of_gates : allocate(of_gates.shape(), g.dtype(), g.device());
+    const View written[] = {view_of(of_gates), view_of(of_products), view_of(of_last)};
+    View read[] = {reading(*gates), reading(*states), reading(*cells), reading(g), {}, view_if_defined(course.active)};
+    Tensor product;
+    for (int64_t turn = course.steps - 1; turn >= 0 && g.numel() != 0; --turn) {
+      const int64_t step = course.step(turn);
+      kernels::CellStep cell = course.cell_step(step, read[0], read[1], read[2]);
+      read[4] = view_if_defined(product);
+      cell.backward = true;
+      cell.output = at_step(read[3], step);
+      cell.product = read[4].data;
+      cell.of_gates = at_step(written[0], step);
+      cell.of_product = at_step(written[1], step);
+      cell.of_state = at_step(written[2], 0);
+      cell.of_cell = course.is_lstm ? at_step(written[2], 1) : nullptr;
+      backend(g.device()).recur({cell, written, read});
+      product = turn > 0 || in[1].wanted ? matmul(of_products[step], *weight) : Tensor();
+    }
+    in[0].value = of_gates;
+    if (in[1].wanted) in[1].value = product.defined() ? product.add_(of_last[0]) : of_last[0];
+    if (in[2].wanted) in[2].value = of_last[1];
+    if (in[3].wanted) {
+      const Tensor previous = (*states).narrow(0, course.before(0), course.steps);
+      in[3].value = matmul(of_products.flatten(0, 1).t(), previous.flatten(0, 1));
+    }
+    in[4].value = of_products;
+  }
+};
+
+/// Each step's output, then the last state, and for an LSTM the last cell. It overwrites `projected`, the input's share
+/// of the gates. The initial states and the bias may be undefined.
+Tensor run_steps(const Course& course, const Tensor& projected, const Tensor& h_0, const Tensor& c_0,
+                 const Tensor& weight, const Tensor& bias) {
+  const auto room = [&](int64_t count) {
+    return allocate({count, course.batch, course.hidden}, projected.dtype(), projected.device());
+  };
+  const Tensor states = room(course.steps + 1), cells = room(course.steps + 1);
+  Tensor result = room(course.steps + (course.is_lstm ? 2 : 1));
+  if (result.numel() != 0) {
+    const NoGrad no_grad;
+    const Autocast off(std::nullopt);
+    const int64_t first = course.before(course.step(0)), last = course.steps - first;
+    h_0.defined() ? write_elements(states[first], h_0) : fill_elements(states[first], 0);
+    if (course.is_lstm) c_0.defined() ? write_elements(cells[first], c_0) : fill_elements(cells[first], 0);
+    const View written[] = {view_of(projected), view_of(states), view_of(cells), view_of(result)};
+    for (int64_t turn = 0; turn < course.steps; ++turn) {
+      const int64_t step = course.step(turn);
+      const Tensor product = linear(states[course.before(step)], weight, bias);
+      const View read[] = {view_of(product), view_if_defined(course.active)};
+      kernels::CellStep cell = course.cell_step(step, written[0], written[1], written[2]);
+      cell.product = read[0].data;
+      cell.output = at_step(written[3], step);
+      backend(result.device()).recur({cell, written, read});
+    }
+    write_elements(result[course.steps], states[last]);
+    if (course.is_lstm) write_elements(result[course.steps + 1], cells[last]);
+  }
+  if (!tracks(projected, h_0, c_0, weight, bias)) return result;
+  attach(result, {&projected, &h_0, &c_0, &weight, &bias},
+         RecurrenceBackward{course, Saved(projected), Saved(states), Saved(cells), Saved(weight)});
+  return result;
 }
 
-/// A layer's checked arguments, as [steps, batch, ...] and in the dtype that is computed in.
+/// A layer's checked arguments. States are carried in float32 or float64, whatever the input's dtype.
 class Layer {
  public:
-  Layer(const Tensor& input, const RecurrentWeights& weights, int gates, bool batch_first)
+  Layer(const Tensor& input, const Tensor& weight_hh, int gates, bool batch_first)
       : input_(impl(input)), is_batched_(input.dim() == 3), batch_first_(batch_first && is_batched_) {
     check_floating_point(input_);
     WICK_CHECK(is_batched_ || input.dim() == 2, shape, "the input has shape ", input_.shape, ", but it must be ",
                batch_first ? "[batch, steps, features]" : "[steps, batch, features]", " or [steps, features]");
-    const Shape recurrent = weights.weight_hh.shape();
+    const Shape recurrent = weight_hh.shape();
     WICK_CHECK(recurrent.size() == 2 && recurrent[0] % gates == 0 && recurrent[0] / gates == recurrent[1], shape,
                "weight_hh has shape ", recurrent, ", but it must be [", gates, " * hidden, hidden]");
     hidden_ = recurrent[1];
-    weights_ = {checked("weight_ih", weights.weight_ih, {recurrent[0], input.size(-1)}),
-                checked("weight_hh", weights.weight_hh, recurrent),
-                weights.bias_ih.defined() ? checked("bias_ih", weights.bias_ih, recurrent[0]) : Tensor(),
-                weights.bias_hh.defined() ? checked("bias_hh", weights.bias_hh, recurrent[0]) : Tensor()};
-    steps_ = (batch_first_ ? input.transpose(0, 1) : is_batched_ ? input : input.unsqueeze(1)).to(wide());
+    steps_ = batch_first_ ? input.transpose(0, 1) : is_batched_ ? input : input.unsqueeze(1);
     WICK_CHECK(steps_.size(0) > 0, shape, "the input of shape ", input_.shape, " has no steps; it needs at least one");
   }
 
-  const RecurrentWeights& weights() const { return weights_; }
-  int64_t steps() const { return steps_.size(0); }
+  LstmResult run(bool is_lstm, const RecurrentWeights& weights, const LstmOptions& options) const {
+    const int64_t steps = steps_.size(0), sums = weights.weight_hh.size(0);
+    const Tensor weight_ih = checked("weight_ih", weights.weight_ih, {sums, steps_.size(2)});
+    const Tensor weight_hh = checked("weight_hh", weights.weight_hh, {sums, hidden_}).contiguous();
+    Tensor bias_ih = weights.bias_ih.defined() ? checked("bias_ih", weights.bias_ih, sums) : Tensor();
+    Tensor bias_hh = weights.bias_hh.defined() ? checked("bias_hh", weights.bias_hh, sums) : Tensor();
+    const Tensor h_0 = initial("h_0", options.h_0), c_0 = initial("c_0", options.c_0);
+    if (is_lstm && bias_hh.defined()) {
+      bias_ih = bias_ih.defined() ? bias_ih + bias_hh : bias_hh;
+      bias_hh = Tensor();
+    }
+    const Course course{is_lstm, options.reverse, steps, steps_.size(1), hidden_, active_steps(options.lengths)};
+    // Padding may hold anything, and a NaN there would reach the gradient of `weight_ih`.
+    const Tensor x = course.active.defined() ? where(course.active.unsqueeze(2), steps_, 0) : steps_;
+    const Tensor projected = linear(autocasts() ? x : x.to(wide()), weight_ih, bias_ih).to(wide());
+    const Tensor all =
+        run_steps(course, projected, h_0, c_0, weight_hh, bias_hh).to(autocasts() ? *autocast_dtype() : input_.dtype);
 
-  /// [steps, batch, gates * hidden]: every step's input times `weight_ih`, plus `bias`.
-  Tensor projected(const Tensor& bias) const { return linear(steps_, weights_.weight_ih, bias); }
-
-  /// [batch, hidden]
-  Tensor initial(const char* name, const Tensor& given) const {
-    const Shape shape{steps_.size(1), hidden_};
-    if (!given.defined()) return filled(shape, 0, wide(), input_.device());
-    return is_batched_ ? checked(name, given, concatenated(1, shape)).squeeze(0) : checked(name, given, shape);
-  }
-
-  // Results in the caller's layout and dtype, from `states`, which has the initial one and then one for each step.
-
-  Tensor output(const Tensor& states) const {
-    const Tensor all = states.narrow(0, 1, steps()).to(input_.dtype);
-    return batch_first_ ? all.transpose(0, 1) : is_batched_ ? all : all.squeeze(1);
-  }
-
-  Tensor state(const Tensor& states, int64_t position) const {
-    return (is_batched_ ? states.narrow(0, position, 1) : states[position]).to(input_.dtype).clone();
+    const Tensor output = all.narrow(0, 0, steps);
+    const auto state = [&](int64_t position) { return is_batched_ ? all.narrow(0, position, 1) : all[position]; };
+    return {batch_first_ ? output.transpose(0, 1) : is_batched_ ? output : output.squeeze(1), state(steps),
+            is_lstm ? state(steps + 1) : Tensor()};
   }
 
  private:
   DType wide() const { return promote_types(input_.dtype, float32); }
+  bool autocasts() const { return autocast_dtype() && input_.dtype != float64; }
 
   Tensor checked(const char* name, const Tensor& given, const Shape& shape) const {
     WICK_CHECK(given.shape() == shape, shape, name, " has shape ", given.shape(), ", but an input of shape ",
                input_.shape, " and a hidden size of ", hidden_, " need ", shape);
     check_same_device(input_, impl(given));
-    check_same_dtype(input_, impl(given));
-    return given.to(wide()).contiguous();
+    if (!autocasts() || !is_floating_point(given.dtype()) || given.dtype() == float64) check_same_dtype(input_, impl(given));
+    return given.to(wide());
+  }
+
+  /// [batch, hidden], or undefined.
+  Tensor initial(const char* name, const Tensor& given) const {
+    if (!given.defined()) return {};
+    const Shape shape{steps_.size(1), hidden_};
+    return is_batched_ ? checked(name, given, concatenated(1, shape)).squeeze(0) : checked(name, given, shape);
+  }
+
+  Tensor active_steps(const Tensor& lengths) const {
+    if (!lengths.defined()) return {};
+    const int64_t steps = steps_.size(0);
+    WICK_CHECK(lengths.dtype() == int64 || lengths.dtype() == int32, dtype, "lengths is ", lengths.dtype(),
+               ", but must be int64 or int32");
+    WICK_CHECK(lengths.shape() == Shape{steps_.size(1)}, shape, "lengths has shape ", lengths.shape(),
+               ", but an input of shape ", input_.shape, " needs [", steps_.size(1), "]");
+    const Tensor numbers = arange(steps + 1, input_.device());
+    Tensor ends;
+    if (lengths.device().is_cpu()) {
+      for (const int64_t length : lengths.to_vector<int64_t>()) {
+        WICK_CHECK(length >= 0 && length <= steps, value, "a length is ", length, ", but must be from 0 to the ", steps,
+                   " steps of the input of shape ", input_.shape);
+      }
+      ends = lengths.to(input_.device());
+    } else {
+      check_same_device(input_, impl(lengths));
+      ends = index_select(numbers, 0, lengths);  // The same values, checked with no wait.
+    }
+    return packed(numbers.narrow(0, 0, steps).unsqueeze(1) < ends);
   }
 
   const TensorImpl& input_;
   bool is_batched_, batch_first_;
   int64_t hidden_ = 0;
-  RecurrentWeights weights_;
-  Tensor steps_;
+  Tensor steps_;  ///< The input as [steps, batch, features].
 };
-
-struct LstmBackward {
-  Saved sums;    ///< Of each gate, before its activation.
-  Saved states;  ///< As `run_lstm` returns them.
-  Saved cells;   ///< The initial one, and one for each step.
-  Saved weight;
-
-  void operator()(const Tensor& gradient, InputGradients in) const {
-    const int64_t steps = (*sums).size(0), batch = (*sums).size(1), hidden = (*weight).size(1);
-    const Tensor opened = sigmoid(*sums), candidate = tanh(gate(*sums, hidden, 2));
-    const Tensor forget = gate(opened, hidden, 1), squashed = tanh((*cells).slice(0, 1));
-    const Tensor state_by_cell = gate(opened, hidden, 3) * tanh_slope(squashed);
-    // The slopes of the cell, or for the last gate of the state, by each sum. The loop makes them gradients.
-    const Tensor slopes = sigmoid_slope(opened).contiguous();
-    gate(slopes, hidden, 0).mul_(candidate);
-    gate(slopes, hidden, 1).mul_((*cells).slice(0, 0, steps));
-    gate(slopes, hidden, 2).copy_(gate(opened, hidden, 0) * tanh_slope(candidate));
-    gate(slopes, hidden, 3).mul_(squashed);
-
-    const Tensor cell_gates = slopes.view({steps, batch, 4, hidden}).slice(2, 0, 3),
-                 last_gate = gate(slopes, hidden, 3);
-    const Tensor of_cell = gradient[steps + 1].clone();
-    Tensor of_state = gradient[steps];
-    for (int64_t step = steps - 1; step >= 0; --step) {
-      of_cell.addcmul_(of_state, state_by_cell[step]);
-      cell_gates[step].mul_(of_cell.unsqueeze(1));
-      last_gate[step].mul_(of_state);
-      of_cell.mul_(forget[step]);
-      of_state = matmul(slopes[step], *weight).add_(gradient[step]);
-    }
-    in[0].value = slopes;
-    in[1].value = of_state;
-    in[2].value = of_cell;
-    if (in[3].wanted) in[3].value = weight_gradient(slopes, (*states).slice(0, 0, steps));
-  }
-};
-
-/// The initial state, each step's state, and then the last cell. It overwrites `projected`.
-Tensor run_lstm(const Tensor& projected, const Tensor& h_0, const Tensor& c_0, const Tensor& weight) {
-  const bool tracked = tracks(projected, h_0, c_0, weight);
-  const int64_t hidden = weight.size(1);
-  const Tensor sums = projected.detach();
-  Tensor result, all_cells;
-  {
-    const NoGrad no_grad;
-    std::vector<Tensor> states{h_0}, cells{c_0};
-    for (int64_t step = 0; step < sums.size(0); ++step) {
-      const Tensor step_sums = sums[step].add_(linear(states.back(), weight));
-      const Tensor opened = sigmoid(step_sums);
-      const Tensor cell = gate(opened, hidden, 1) * cells.back();
-      cell.addcmul_(gate(opened, hidden, 0), tanh(gate(step_sums, hidden, 2)));
-      states.push_back(tanh(cell).mul_(gate(opened, hidden, 3)));
-      if (!tracked) cells.clear();
-      cells.push_back(cell);
-    }
-    states.push_back(cells.back());
-    result = stack(states);
-    if (!tracked) return result;
-    all_cells = stack(cells);
-  }
-  attach(result, {&projected, &h_0, &c_0, &weight},
-         LstmBackward{Saved(sums), Saved(result), Saved(all_cells), Saved(weight)});
-  return result;
-}
-
-struct GruBackward {
-  Saved gates;   ///< After their activations.
-  Saved states;  ///< As `run_gru` returns them.
-  Saved weight, bias;
-
-  void operator()(const Tensor& gradient, InputGradients in) const {
-    const int64_t steps = (*gates).size(0), batch = (*gates).size(1), hidden = (*weight).size(1);
-    const Tensor reset = gate(*gates, hidden, 0), update = gate(*gates, hidden, 1), candidate = gate(*gates, hidden, 2);
-    const Tensor previous = (*states).slice(0, 0, steps);
-    const Tensor before_reset =
-        linear(previous, (*weight).slice(0, 2 * hidden), (*bias).defined() ? gate(*bias, hidden, 2) : Tensor());
-    const Tensor by_candidate = (1 - update) * tanh_slope(candidate);
-    // The slopes of the state by each of the products with `weight`. The loop makes them gradients.
-    const Tensor slopes = stack({by_candidate * before_reset * sigmoid_slope(reset),
-                                 (previous - candidate) * sigmoid_slope(update), by_candidate * reset},
-                                2)
-                              .contiguous();
-    const Tensor of_products = slopes.view({steps, batch, 3 * hidden});
-    const Tensor of_states = copied(gradient, gradient.dtype());
-    for (int64_t step = steps - 1; step >= 0; --step) {
-      const Tensor of_state = of_states[step + 1];
-      slopes[step].mul_(of_state.unsqueeze(1));
-      of_states[step].add_(matmul(of_products[step], *weight).addcmul_(of_state, update[step]));
-    }
-    if (in[0].wanted) in[0].value = cat({gate(of_products, hidden, 0, 2), by_candidate * of_states.slice(0, 1)}, 2);
-    in[1].value = of_states[0];
-    if (in[2].wanted) in[2].value = weight_gradient(of_products, previous);
-    in[3].value = of_products;
-  }
-};
-
-/// The initial state, and each step's. It overwrites `projected`.
-Tensor run_gru(const Tensor& projected, const Tensor& h_0, const Tensor& weight, const Tensor& bias) {
-  const int64_t hidden = weight.size(1);
-  const Tensor gates = projected.detach();
-  Tensor result;
-  {
-    const NoGrad no_grad;
-    std::vector<Tensor> states{h_0};
-    for (int64_t step = 0; step < gates.size(0); ++step) {
-      const Tensor now = gates[step], products = linear(states.back(), weight, bias);
-      const Tensor opened = sigmoid(gate(now, hidden, 0, 2).add_(gate(products, hidden, 0, 2)));
-      const Tensor candidate =
-          gate(now, hidden, 2).addcmul_(gate(opened, hidden, 0), gate(products, hidden, 2)).tanh_();
-      states.push_back(lerp(candidate, states.back(), gate(opened, hidden, 1)));
-    }
-    result = stack(states);
-  }
-  if (!tracks(projected, h_0, weight, bias)) return result;
-  gate(gates, hidden, 0, 2).sigmoid_();
-  attach(result, {&projected, &h_0, &weight, &bias},
-         GruBackward{Saved(gates), Saved(result), Saved(weight), Saved(bias)});
-  return result;
-}
 
 }  // namespace
 
 LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const LstmOptions& options) {
   const Call call("lstm");
-  const Layer layer(input, weights, 4, options.batch_first);
-  const Tensor h_0 = layer.initial("h_0", options.h_0), c_0 = layer.initial("c_0", options.c_0);
-  const Tensor &bias_ih = layer.weights().bias_ih, &bias_hh = layer.weights().bias_hh;
-  const Tensor bias = !bias_hh.defined() ? bias_ih : !bias_ih.defined() ? bias_hh : bias_ih + bias_hh;
-  const Tensor states = run_lstm(layer.projected(bias), h_0, c_0, layer.weights().weight_hh);
-  return {layer.output(states), layer.state(states, layer.steps()), layer.state(states, layer.steps() + 1)};
+  return Layer(input, weights.weight_hh, 4, options.batch_first).run(/*is_lstm=*/true, weights, options);
 }
 
 GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOptions& options) {
   const Call call("gru");
-  const Layer layer(input, weights, 3, options.batch_first);
-  const Tensor h_0 = layer.initial("h_0", options.h_0);
-  const RecurrentWeights& own = layer.weights();
-  const Tensor states = run_gru(layer.projected(own.bias_ih), h_0, own.weight_hh, own.bias_hh);
-  return {layer.output(states), layer.state(states, layer.steps())};
+  const LstmResult result =
+      Layer(input, weights.weight_hh, 3, options.batch_first)
+          .run(/*is_lstm=*/false, weights, {.h_0 = options.h_0, .lengths = options.lengths, .reverse = options.reverse});
+  return {result.output, result.h_n};
 }
 
 }  // namespace wick

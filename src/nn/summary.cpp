@@ -1,0 +1,89 @@
+// A model as a table.
+
+#include <algorithm>
+#include <ostream>
+
+#include "src/nn/module_node.h"
+
+namespace wick::nn {
+namespace {
+
+using detail::Leaves;
+using detail::ModuleNode;
+
+struct Row {
+  std::string name, description, parameters;
+};
+
+/// Such as "124,439,808".
+std::string grouped(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (auto position = std::ssize(digits) - 3; position > 0; position -= 3) digits.insert(position, ",");
+  return digits;
+}
+
+/// With control characters, those of U+0080 to U+009F too, written as "\x1b", so that a terminal shows them.
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte_at = [&](size_t position) { return static_cast<unsigned char>(text[position]); };
+    const bool is_high_control = byte_at(i) == 0xc2 && (byte_at(i + 1) & 0xe0) == 0x80;
+    if (is_high_control || byte_at(i) < 0x20 || byte_at(i) == 0x7f) {
+      const unsigned code = byte_at(is_high_control ? ++i : i);
+      constexpr const char* hex = "0123456789abcdef";
+      shown += {'\\', 'x', hex[code / 16], hex[code % 16]};
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
+size_t characters_in(const std::string& text) {
+  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+struct Totals {
+  int64_t elements = 0, trainable = 0, bytes = 0;
+
+  Totals(ModuleNode& node, Leaves which) {
+    for (const detail::TreeTensor& entry : tensors_of(node, which)) {
+      const int64_t count = entry.tensor.numel();
+      elements += count;
+      trainable += entry.tensor.requires_grad() ? count : 0;
+      bytes += count * static_cast<int64_t>(element_size(entry.tensor.dtype()));
+    }
+  }
+};
+
+void add_rows(std::vector<Row>& rows, ModuleNode& node, const std::string& name, size_t depth) {
+  rows.push_back({std::string(2 * depth, ' ') + printable(name), printable(node.description),
+                  grouped(Totals(node, Leaves::parameters).elements)});
+  for (const auto& [child_name, child] : node.children) add_rows(rows, *child, child_name, depth + 1);
+}
+
+}  // namespace
+
+std::string Module::summary() const {
+  std::vector<Row> rows = {{"Name", "Layer", "Parameters"}};
+  add_rows(rows, *node_, "(all)", 0);
+  const auto gap = [&](std::string Row::*column) {
+    size_t width = 0;
+    for (const Row& row : rows) width = std::max(width, characters_in(row.*column));
+    return [=](const Row& row) { return std::string(width - characters_in(row.*column), ' '); };
+  };
+  const auto after_name = gap(&Row::name), after_layer = gap(&Row::description), before_count = gap(&Row::parameters);
+  std::string text;
+  for (const Row& row : rows) {
+    text += row.name + after_name(row) + "  " + row.description + after_layer(row) + "  " + before_count(row) +
+            row.parameters + "\n";
+  }
+  const Totals parameters(*node_, Leaves::parameters), buffers(*node_, Leaves::buffers);
+  return text + grouped(parameters.elements) + " parameters (" + grouped(parameters.trainable) + " trainable) and " +
+         grouped(buffers.elements) + " buffer elements, in " + grouped(parameters.bytes + buffers.bytes) + " bytes on " +
+         to_string(placement().device);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << module.summary(); }
+
+}  // namespace wick::nn

@@ -1,0 +1,107 @@
+#include "src/tensor/recompute.h"
+
+#include <wick/autocast.h>
+
+#include "src/tensor/graph.h"
+
+namespace wick {
+namespace detail {
+namespace {
+
+/// Gives a variable another value until the end of the scope.
+template <class T>
+class Override {
+ public:
+  Override(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
+  ~Override() { variable_ = old_; }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+
+ private:
+  T& variable_;
+  T old_;
+};
+
+/// A parameter lives on anyway, and keeping it lets its version tell of an update before the backward pass.
+bool is_parameter(const Tensor& tensor) {
+  const AutogradState* state = impl(tensor).autograd.get();
+  const Node* node = state != nullptr ? node_of(state->base.defined() ? state->base : tensor) : nullptr;
+  return node != nullptr && node->leaf;
+}
+
+void check_repeats(bool holds) {
+  WICK_CHECK(holds, autograd, "the function did something else when backward() called it again; give it no state that ",
+             "changes between the calls, such as a count, or train() and eval()");
+}
+
+}  // namespace
+
+Recomputation::Recomputation(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> function)
+    : function_(std::move(function)), autocast_(autocast_dtype()) {
+  for (const Tensor& input : inputs) inputs_.push_back({Saved(input), node_of(input) != nullptr});
+}
+
+std::shared_ptr<DroppedTensor> Recomputation::note_saved(const Tensor& tensor, const Saved& saved) {
+  if (!is_second_run_) {
+    auto dropped = is_parameter(tensor) ? nullptr : std::make_shared<DroppedTensor>();
+    if (dropped) dropped->source = shared_from_this();
+    places_.push_back({dropped, tensor.shape(), tensor.dtype()});
+    return dropped;
+  }
+  const Call call(Call::Nested{}, "checkpoint");
+  check_repeats(next_place_ < places_.size());
+  const Place& place = places_[next_place_++];
+  check_repeats(place.shape == tensor.shape() && place.dtype == tensor.dtype());
+  if (const auto dropped = place.dropped.lock()) dropped->value = saved;
+  return nullptr;
+}
+
+Draw Recomputation::draw(FunctionRef<Draw()> fresh) {
+  if (!is_second_run_) return draws_.emplace_back(outer_ != nullptr ? outer_->draw(fresh) : fresh());
+  const Call call(Call::Nested{}, "checkpoint");
+  check_repeats(next_draw_ < draws_.size());
+  return draws_[next_draw_++];
+}
+
+void Recomputation::run_again() {
+  const std::lock_guard lock(mutex_);
+  if (!function_) return;
+  const Call call(Call::Nested{}, "checkpoint");
+  std::vector<Tensor> inputs;
+  for (const Input& input : inputs_) {
+    const Tensor& value = *input.value;
+    inputs.push_back(input.requires_grad ? value.detach().requires_grad_() : value);
+  }
+  is_second_run_ = true;
+  next_place_ = next_draw_ = 0;
+  {
+    const Override<Recomputation*> current(current_recomputation, this);
+    const Override<bool> recording(grad_enabled, true);
+    const Autocast autocast(autocast_);
+    const Call unnamed(Call::Nested{}, nullptr);
+    function_(inputs.data());
+  }
+  check_repeats(next_place_ == places_.size() && next_draw_ == draws_.size());
+  function_ = nullptr;
+  inputs_.clear();
+}
+
+CheckpointScope::CheckpointScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again) {
+  if (!grad_enabled) return;
+  recomputation_ = std::make_shared<Recomputation>(inputs, std::move(run_again));
+  recomputation_->outer_ = std::exchange(current_recomputation, recomputation_.get());
+}
+
+CheckpointScope::~CheckpointScope() {
+  if (recomputation_) current_recomputation = std::exchange(recomputation_->outer_, nullptr);
+}
+
+}  // namespace detail
+
+bool is_recomputing() {
+  const detail::Recomputation* run = detail::current_recomputation;
+  while (run != nullptr && !run->is_second_run_) run = run->outer_;
+  return run != nullptr;
+}
+
+}  // namespace wick

@@ -1,0 +1,64 @@
+#pragma once
+
+// Activation checkpointing. The first run records its graph as ever, but each `Saved` in it holds only a place in a
+// list. When the backward pass first reads one, the function runs again, and the n-th tensor that it saves fills the
+// n-th place; its graph is thrown away. So gradients take the first graph, to whatever tensors the function used.
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <wick/autograd.h>
+#include <wick/recompute.h>
+
+#include "src/tensor/function_ref.h"
+#include "src/tensor/tensor_impl.h"
+
+namespace wick::detail {
+
+struct DroppedTensor {
+  std::shared_ptr<Recomputation> source;
+  Saved value;  ///< Filled by the second run.
+};
+
+class Recomputation : public std::enable_shared_from_this<Recomputation> {
+ public:
+  Recomputation(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> function);
+
+  /// To be told of every tensor that is saved. Gives its stand-in, or null if `saved` is to keep it.
+  std::shared_ptr<DroppedTensor> note_saved(const Tensor& tensor, const Saved& saved);
+  /// `fresh()` in the first run, and the same again in the second.
+  Draw draw(FunctionRef<Draw()> fresh);
+  /// Fills the stand-ins that are still alive, unless that is done.
+  void run_again();
+
+ private:
+  friend class CheckpointScope;
+  friend bool wick::is_recomputing();
+
+  struct Input {
+    Saved value;
+    bool requires_grad;
+  };
+  struct Place {
+    std::weak_ptr<DroppedTensor> dropped;
+    Shape shape;
+    DType dtype;
+  };
+
+  std::function<void(const Tensor*)> function_;  ///< Empty once it has run again.
+  std::vector<Input> inputs_;
+  std::optional<DType> autocast_;
+  std::vector<Place> places_;
+  std::vector<Draw> draws_;
+  Recomputation* outer_ = nullptr;  ///< The one that the first run is inside.
+  bool is_second_run_ = false;
+  size_t next_place_ = 0, next_draw_ = 0;
+  std::mutex mutex_;
+};
+
+/// The innermost that this thread is running, for the first or the second time.
+inline constinit thread_local Recomputation* current_recomputation = nullptr;
+
+}  // namespace wick::detail
