@@ -46,11 +46,16 @@ class Cell {
   using Element = typename Lanes::Element;
 
   WICK_HD Cell(const CellStep& step, int64_t row, int64_t column, Lanes lanes)
-      : s_(step), place_(row * step.hidden + column), first_gate_(row * gate_count() * step.hidden + column), lanes_(lanes) {}
+      : s_(step),
+        place_(row * step.hidden + column),
+        first_gate_(row * gate_count() * step.hidden + column),
+        lanes_(lanes) {}
 
   WICK_HD int gate_count() const { return s_.is_lstm ? 4 : 3; }
   WICK_HD Element* at(void* array) const { return static_cast<Element*>(array) + place_; }
-  WICK_HD Element* at(void* array, int gate) const { return static_cast<Element*>(array) + first_gate_ + gate * s_.hidden; }
+  WICK_HD Element* at(void* array, int gate) const {
+    return static_cast<Element*>(array) + first_gate_ + gate * s_.hidden;
+  }
   WICK_HD T get(void* array) const { return lanes_.load(at(array)); }
   WICK_HD T get(void* array, int gate) const { return lanes_.load(at(array, gate)); }
   WICK_HD void set(void* array, T value) const { lanes_.store(at(array), value); }

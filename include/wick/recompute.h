@@ -38,7 +38,8 @@ class CheckpointScope {
 template <class Function, std::derived_from<Tensor>... Tensors>
 auto checkpoint(Function function, const Tensors&... inputs) {
   const detail::CheckpointScope scope({inputs...}, [function]([[maybe_unused]] const Tensor* again) mutable {
-    [&]<size_t... i>(std::index_sequence<i...>) { function(again[i]...); }(std::index_sequence_for<Tensors...>{});
+    [&]<size_t... i>(std::index_sequence<i...>) { function(again[i]...); }
+    (std::index_sequence_for<Tensors...>{});
   });
   return function(inputs...);
 }

@@ -66,7 +66,7 @@ struct KernelLibrary {
   const Kernel& (*softmax_backward)(DType, Variant);        ///< `SoftmaxArguments`
   const Kernel& (*cross_entropy)(DType, Variant);           ///< `CrossEntropyArguments`
   const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
-  const Kernel& (*cell)(DType); ///< `CellStep`, in kernels/cell.h
+  const Kernel& (*cell)(DType);                             ///< `CellStep`, in kernels/cell.h
   const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
 
   const AttentionKernels& (*attention)();

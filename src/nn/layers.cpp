@@ -53,7 +53,8 @@ void build_convolution(Layer& layer, const char* name, int64_t in, int64_t out, 
 }
 
 void build_pool(const Module& layer, const char* name, const char* role, Size2d size, int64_t least) {
-  describe_layer(layer, name, {checked_size(name, role, size.height, least), checked_size(name, role, size.width, least)});
+  describe_layer(layer, name,
+                 {checked_size(name, role, size.height, least), checked_size(name, role, size.width, least)});
 }
 
 void build_norm(const Module& layer, const char* name, const Shape& sizes, double eps) {
@@ -108,7 +109,10 @@ Linear::Linear(const Module& module, const Tensor& weight, const Tensor& bias) :
 }
 
 Tensor Linear::operator()(const Tensor& input, Activation activation) const {
-  return linear(input, weight, bias, activation);
+  const Tensor result = linear(input, weight, bias);
+  if (activation == Activation::none) return result;
+  if (activation == Activation::relu) return relu(result);
+  return gelu(result, activation == Activation::gelu ? Approximate::none : Approximate::tanh);
 }
 
 Embedding::Embedding(const Module& module, int64_t num_embeddings, int64_t embedding_dim, const Options& options)
@@ -165,7 +169,8 @@ Tensor Conv2d::operator()(const Tensor& input, const BatchNorm& norm, Activation
 
 ConvTranspose2d::ConvTranspose2d(const Module& module, int64_t in_channels, int64_t out_channels, Size2d kernel_size,
                                  const Options& options)
-    : Module(module), options{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
+    : Module(module),
+      options{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
   build_convolution(*this, "ConvTranspose2d", in_channels, out_channels, {kernel_size.height, kernel_size.width},
                     options.bias);
 }

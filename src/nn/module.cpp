@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include <wick/autograd.h>
+#include <wick/capture.h>
 #include <wick/nn/module.h>
 
 #include "src/nn/checks.h"
@@ -148,7 +149,11 @@ void Module::train(bool mode) const {
   node_->walk([&](ModuleNode& node, const std::string&) { node.training = mode; });
 }
 
-bool Module::is_training() const { return node_->training; }
+bool Module::is_training() const {
+  const bool mode = node_->training;
+  if (is_capturing()) replay_only_while([node = node_, mode] { return node->training == mode; });
+  return mode;
+}
 
 void Module::requires_grad_(bool required) const {
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);

@@ -14,8 +14,8 @@ namespace {
 using namespace detail;
 
 [[noreturn]] void refuse_shape(const char* layer, const char* name, const Tensor& given, const std::string& wanted) {
-  throw Error(ErrorKind::shape,
-              std::string(layer) + ": " + name + " is " + summary_of(given) + ", but its shape must be " + wanted + ".");
+  throw Error(ErrorKind::shape, std::string(layer) + ": " + name + " is " + summary_of(given) +
+                                    ", but its shape must be " + wanted + ".");
 }
 
 void check_dropout(const char* layer, double p) { check_option(p >= 0 && p <= 1, layer, "dropout", p, "from 0 to 1"); }
@@ -41,7 +41,8 @@ class Heads {
       return;
     }
     Shape wanted = query_.shape();
-    if (operands[1].defined() && operands[1].dim() == query_.dim()) wanted[length_dim()] = operands[1].size(length_dim());
+    if (operands[1].defined() && operands[1].dim() == query_.dim())
+      wanted[length_dim()] = operands[1].size(length_dim());
     for (int i = 0; i < std::ssize(operands); ++i) {
       const Tensor weight = is_packed ? layer.in_proj_weight.narrow(0, i * width, width) : *separate[i];
       wanted[wanted.size() - 1] = weight.size(1);

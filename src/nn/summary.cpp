@@ -80,8 +80,8 @@ std::string Module::summary() const {
   }
   const Totals parameters(*node_, Leaves::parameters), buffers(*node_, Leaves::buffers);
   return text + grouped(parameters.elements) + " parameters (" + grouped(parameters.trainable) + " trainable) and " +
-         grouped(buffers.elements) + " buffer elements, in " + grouped(parameters.bytes + buffers.bytes) + " bytes on " +
-         to_string(placement().device);
+         grouped(buffers.elements) + " buffer elements, in " + grouped(parameters.bytes + buffers.bytes) +
+         " bytes on " + to_string(placement().device);
 }
 
 std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << module.summary(); }

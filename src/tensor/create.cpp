@@ -7,6 +7,7 @@
 
 #include "src/tensor/layout.h"
 #include "src/tensor/random.h"
+#include "src/tensor/recompute.h"
 #include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
 
@@ -115,7 +116,10 @@ Tensor random_integers(const Shape& shape, kernels::Distribution distribution, i
 }  // namespace
 
 Draw detail::next_draw(kernels::Distribution distribution) {
-  return with_generator([&](RngState& state) { return Draw{distribution, state.seed, state.draws++}; });
+  const auto fresh = [&] {
+    return with_generator([&](RngState& state) { return Draw{distribution, state.seed, state.draws++}; });
+  };
+  return current_recomputation != nullptr ? current_recomputation->draw(fresh) : fresh();
 }
 
 void detail::draw_into(const Tensor& target, const Draw& draw) {

@@ -6,6 +6,7 @@
 #include <wick/ops.h>
 
 #include "src/tensor/layout.h"
+#include "src/tensor/recompute.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -212,7 +213,9 @@ void record_write(const Tensor& target, const Tensor* source, bool source_covers
 void note_moved(TensorImpl& self) noexcept {
   if (!self.autograd) return;
   self.autograd->base = Tensor();
-  if (self.autograd->node) self.autograd->node->device = self.device();
+  if (!self.autograd->node) return;
+  self.autograd->node->device = self.device();
+  self.autograd->node->dtype = self.dtype;
 }
 
 }  // namespace detail
@@ -228,9 +231,16 @@ Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
   tensor_ = tensor.detach();
   version_ = impl(tensor).storage->version();
+  if (current_recomputation == nullptr) return;
+  dropped_ = current_recomputation->note_saved(tensor, *this);
+  if (dropped_) tensor_ = Tensor();
 }
 
 const Tensor& Saved::operator*() const {
+  if (dropped_) {
+    dropped_->source->run_again();
+    return *dropped_->value;
+  }
   if (!tensor_.defined()) return tensor_;
   const TensorImpl& self = impl(tensor_);
   WICK_CHECK(self.storage->version() == version_, autograd, "the ", self.dtype, self.shape,

@@ -1,4 +1,4 @@
-// Moving tensors to another device in place.
+// Moving tensors to another device or dtype in place.
 
 #include <unordered_set>
 
@@ -11,28 +11,41 @@ namespace {
 
 using namespace detail;
 
-/// The tensors with their gradients and companions, each once, less those that are on `device` already.
-std::vector<Tensor> travellers(std::span<const Tensor> tensors, Device device) {
-  std::vector<Tensor> found(tensors.begin(), tensors.end()), moving;
+/// The tensors with their gradients, and with the companions that `follows(companion, tensor)` picks, each once.
+template <class Follows>
+std::vector<Tensor> with_dependants(std::span<const Tensor> tensors, const char* remedy, const Follows& follows) {
+  std::vector<Tensor> found(tensors.begin(), tensors.end()), distinct;
   std::unordered_set<const TensorImpl*> seen;
   for (size_t i = 0; i < found.size(); ++i) {
     const Tensor tensor = found[i];
     const TensorImpl& self = impl(tensor);
     if (!seen.insert(&self).second) continue;
     WICK_CHECK(tensor.is_leaf(), autograd, "a ", self.dtype, self.shape,
-               " tensor is the result of a recorded op, and cannot move in place; use to(device), or detach() it");
-    if (self.device() != device) moving.push_back(tensor);
+               " tensor is the result of a recorded op, and cannot move in place; use ", remedy, ", or detach() it");
+    distinct.push_back(tensor);
     if (Tensor gradient = tensor.grad(); gradient.defined()) found.push_back(std::move(gradient));
-    found.insert(found.end(), self.companions.begin(), self.companions.end());
+    for (const Tensor& companion : self.companions) {
+      if (follows(impl(companion), self)) found.push_back(companion);
+    }
   }
-  return moving;
+  return distinct;
+}
+
+/// Points every handle to `self` at other memory, and tells the graphs that used the old.
+void rehouse(TensorImpl& self, Ref<Storage> storage, const Shape& strides) noexcept {
+  ++self.storage->history.moves;
+  self.storage = std::move(storage);
+  self.strides = strides;
+  self.offset = 0;
+  note_moved(self);
 }
 
 }  // namespace
 
 void move_to(std::span<const Tensor> tensors, Device device, Place place) {
   const Call call("move_to", place);
-  const std::vector<Tensor> moving = travellers(tensors, device);
+  std::vector<Tensor> moving = with_dependants(tensors, "to(device)", [](const auto&, const auto&) { return true; });
+  std::erase_if(moving, [&](const Tensor& tensor) { return tensor.device() == device; });
 
   std::vector<Tensor> copies(moving.size());
   std::vector<Region> gathered;
@@ -50,14 +63,29 @@ void move_to(std::span<const Tensor> tensors, Device device, Place place) {
   auto next_landed = landed.begin();
   for (size_t i = 0; i < moving.size(); ++i) {
     TensorImpl& self = impl(moving[i]);
-    self.offset = 0;
     if (copies[i].defined()) {
-      self.storage = impl(copies[i]).storage;
-      self.strides = impl(copies[i]).strides;
+      rehouse(self, impl(copies[i]).storage, impl(copies[i]).strides);
     } else {
-      self.storage = *next_landed++;
+      rehouse(self, *next_landed++, self.strides);
     }
-    note_moved(self);
+  }
+}
+
+void convert_to(std::span<const Tensor> tensors, DType dtype) {
+  const Call call("convert_to");
+  WICK_CHECK(is_floating_point(dtype), dtype, "the dtype must be floating-point, not ", dtype);
+  std::vector<Tensor> changing = with_dependants(tensors, "to(dtype)", [](const TensorImpl& a, const TensorImpl& b) {
+    return a.dtype == b.dtype && a.shape == b.shape;
+  });
+  std::erase_if(changing, [&](const Tensor& t) { return t.dtype() == dtype || !is_floating_point(t.dtype()); });
+  WICK_CHECK(changing.empty() || capture_serial == 0, value,
+             "a captured step cannot convert tensors in place; do that before or between its calls");
+  std::vector<Tensor> copies;
+  copies.reserve(changing.size());
+  for (const Tensor& tensor : changing) copies.push_back(tensor.detach().to(dtype));
+  for (size_t i = 0; i < changing.size(); ++i) {
+    impl(changing[i]).dtype = dtype;
+    rehouse(impl(changing[i]), impl(copies[i]).storage, impl(copies[i]).strides);
   }
 }
 

@@ -43,6 +43,8 @@ struct NamedTensor {
 
 struct LoadOptions {
   bool strict = true;  ///< Whether missing and unexpected names are errors. A wrong shape always is.
+  /// Gives each entry of the state its name in this module. An empty name leaves the entry out.
+  std::function<std::string(const std::string& name)> rename = {};
 };
 
 struct LoadResult {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include <wick/ops.h>
+#include <wick/recompute.h>
 
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
@@ -326,7 +327,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   const ChannelLayout layout(impl(input), 1, /*span_batch=*/true);
   const Statistics running{packed_if_defined(running_mean), packed_if_defined(running_var)};
   Normalization problem{.pass = Pass::channels, .eps = eps, .momentum = momentum};
-  if (!training || !runs) return normalize_channels(problem, input, weight, bias, layout, running);
+  if (!training) return normalize_channels(problem, input, weight, bias, layout, running);
+  if (!runs || is_recomputing()) return normalize_channels(problem, input, weight, bias, layout);
 
   check_writable(running_mean);
   check_writable(running_var);

@@ -4,6 +4,7 @@
 #include "src/tensor/problems/recurrent.h"
 
 #include <wick/autocast.h>
+#include <wick/create.h>
 #include <wick/ops.h>
 
 #include "src/tensor/graph.h"
@@ -152,8 +153,10 @@ class Layer {
 
     const Tensor output = all.narrow(0, 0, steps);
     const auto state = [&](int64_t position) { return is_batched_ ? all.narrow(0, position, 1) : all[position]; };
-    return {batch_first_ ? output.transpose(0, 1) : is_batched_ ? output : output.squeeze(1), state(steps),
-            is_lstm ? state(steps + 1) : Tensor()};
+    return {batch_first_  ? output.transpose(0, 1)
+            : is_batched_ ? output
+                          : output.squeeze(1),
+            state(steps), is_lstm ? state(steps + 1) : Tensor()};
   }
 
  private:
@@ -164,7 +167,8 @@ class Layer {
     WICK_CHECK(given.shape() == shape, shape, name, " has shape ", given.shape(), ", but an input of shape ",
                input_.shape, " and a hidden size of ", hidden_, " need ", shape);
     check_same_device(input_, impl(given));
-    if (!autocasts() || !is_floating_point(given.dtype()) || given.dtype() == float64) check_same_dtype(input_, impl(given));
+    if (!autocasts() || !is_floating_point(given.dtype()) || given.dtype() == float64)
+      check_same_dtype(input_, impl(given));
     return given.to(wide());
   }
 
@@ -212,9 +216,9 @@ LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const Lstm
 
 GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOptions& options) {
   const Call call("gru");
-  const LstmResult result =
-      Layer(input, weights.weight_hh, 3, options.batch_first)
-          .run(/*is_lstm=*/false, weights, {.h_0 = options.h_0, .lengths = options.lengths, .reverse = options.reverse});
+  const LstmResult result = Layer(input, weights.weight_hh, 3, options.batch_first)
+                                .run(/*is_lstm=*/false, weights,
+                                     {.h_0 = options.h_0, .lengths = options.lengths, .reverse = options.reverse});
   return {result.output, result.h_n};
 }
 
