@@ -1,7 +1,9 @@
 #pragma once
 
-// The optimizers' formulas. `T` is a number on the GPU and a short vector on the CPU; `F` is its float type.
+// The optimizers' formulas. `T` is a number on the GPU and a short vector on the CPU; `F` is its float type. A rule
+// comes `from` the settings, and is complete once it is put `at` a learning rate and a step.
 
+#include "kernels/element.h"
 #include "kernels/kinds.h"
 #include "kernels/maths.h"
 
@@ -12,7 +14,8 @@ struct SgdRule {
   F lr, momentum, weight_decay;
   bool nesterov;
 
-  static SgdRule from(const UpdateSettings& s) { return {F(s.lr), F(s.beta1), F(s.weight_decay), s.nesterov}; }
+  static SgdRule from(const UpdateSettings& s) { return {0, F(s.beta1), F(s.weight_decay), s.nesterov}; }
+  WICK_HD SgdRule at(double rate, F /*step*/) const { return {F(rate), momentum, weight_decay, nesterov}; }
 
   /// `buffer` is left alone when there is no momentum.
   template <class T>
@@ -29,20 +32,30 @@ struct SgdRule {
 /// Adam too: its weight decay is `gradient_decay`, and its `decay` is 1.
 template <class F>
 struct AdamWRule {
-  F decay, gradient_decay, beta1, rest1, beta2, rest2, step_size, correction, eps;
+  double weight_decay;
+  F gradient_decay, beta1, rest1, log_beta1, beta2, rest2, log_beta2, eps;
+  F decay = 0, step_size = 0, correction = 0;
 
   /// The differences from 1 are taken in double: in float, 1 - 0.999 is off by 5 parts in 100,000.
   static AdamWRule from(const UpdateSettings& s) {
-    const auto step = static_cast<double>(s.step);
-    return {.decay = F(s.decays_gradient ? 1 : 1 - s.lr * s.weight_decay),
+    return {.weight_decay = s.decays_gradient ? 0 : s.weight_decay,
             .gradient_decay = F(s.decays_gradient ? s.weight_decay : 0),
             .beta1 = F(s.beta1),
             .rest1 = F(1 - s.beta1),
+            .log_beta1 = F(log(s.beta1)),
             .beta2 = F(s.beta2),
             .rest2 = F(1 - s.beta2),
-            .step_size = F(s.lr / (1 - pow(s.beta1, step))),
-            .correction = F(1 / sqrt(1 - pow(s.beta2, step))),
+            .log_beta2 = F(log(s.beta2)),
             .eps = F(s.eps)};
+  }
+
+  /// `expm1` gives one less a power of beta to the last digits with no double, which most GPUs are slow in.
+  WICK_HD AdamWRule at(double lr, F step) const {
+    AdamWRule rule = *this;
+    rule.decay = F(1 - lr * weight_decay);
+    rule.step_size = F(lr) / -expm1(step * log_beta1);
+    rule.correction = 1 / sqrt(-expm1(step * log_beta2));
+    return rule;
   }
 
   template <class T>
@@ -53,5 +66,23 @@ struct AdamWRule {
     param = param * T(decay) - T(step_size) * mean / (sqrt(mean_square) * T(correction) + T(eps));
   }
 };
+
+// Clipping and unscaling.
+
+inline constexpr double clip_eps = 1e-6;
+
+WICK_HD bool is_within(double norm, double max_norm) { return norm + clip_eps <= max_norm; }
+
+/// `number` is the norm that is not within `max_norm`, or else the scale to undo.
+WICK_HD double rescaling_factor(double number, double max_norm, bool clips) {
+  return clips ? max_norm / (number + clip_eps) : 1 / number;
+}
+
+/// Returns whether the result is finite.
+template <class T>
+WICK_HD bool rescale(T& value, Compute<T> factor) {
+  value = convert<T>(widen(value) * factor);
+  return widen(value) * 0 == 0;
+}
 
 }  // namespace wick::kernels

@@ -1,6 +1,11 @@
 #pragma once
 
+// Optimizers, schedules, clipping and loss scaling. All work inside and around a captured step, and none waits for the
+// GPU unless it says so.
+
+#include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,10 +17,33 @@
 namespace WICK_API wick {
 
 namespace detail {
+struct OptimizerState;
 struct ParameterRecord;
-}
+}  // namespace detail
 
 namespace optim {
+
+/// Parameters with settings of their own. One that is unset is the optimizer's; one that it does not have is unused.
+struct ParameterGroup {
+  std::vector<Tensor> params;
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
+  std::optional<double> momentum = {};
+  std::optional<Betas> betas = {};
+  std::optional<double> eps = {};
+};
+
+/// What an optimizer is given: a list of parameters, or of groups as in `{{.params = a}, {.params = b, .lr = 0.1}}`.
+/// Parameters are floating-point leaves. One that is twice in a group counts once, and none may be in two.
+struct ParameterGroups {
+  ParameterGroups(std::vector<Tensor> params) : groups{{std::move(params)}} {}
+  ParameterGroups(std::initializer_list<Tensor> params) : groups{{params}} {}
+  ParameterGroups(std::vector<ParameterGroup> groups) : groups(std::move(groups)) {}
+  ParameterGroups(std::initializer_list<ParameterGroup> groups) : groups(groups) {}
+  ParameterGroups() = default;
+
+  std::vector<ParameterGroup> groups;
+};
 
 /// One parameter in one step.
 class Slot {
@@ -27,15 +55,22 @@ class Slot {
   /// The state of that name, to update in place: zeros like the parameter at first.
   const Tensor& state(std::string_view name) const;
 
+  /// The learning rate and the step as float64 scalars beside the parameter, for a rule that `is_capturable`.
+  Tensor lr_tensor() const;
+  Tensor step_tensor() const;
+
  private:
   friend class Optimizer;
-  const detail::ParameterRecord* record_ = nullptr;
+  friend struct detail::OptimizerState;
+  const detail::OptimizerState* optimizer_ = nullptr;
+  detail::ParameterRecord* record_ = nullptr;
+  int64_t position_ = 0;
 };
 
 /// The base of all optimizers. It keeps each parameter's state, which follows the parameter from device to device.
 ///
 ///     struct Adagrad : optim::Optimizer {
-///       Adagrad(const std::vector<Tensor>& params, double lr) : Optimizer(params, lr, {"sum"}) {}
+///       Adagrad(const optim::ParameterGroups& params, double lr) : Optimizer(params, lr, {"sum"}) {}
 ///       void update(std::span<const optim::Slot> slots) override {
 ///         for (const optim::Slot& slot : slots) {
 ///           const Tensor& sum = slot.state("sum").add_(square(slot.grad));
@@ -47,71 +82,175 @@ class Optimizer {
  public:
   virtual ~Optimizer();
 
-  /// Updates every parameter that requires a gradient and has one. Does not wait for the GPU.
-  void step();
+  /// Updates every parameter that requires a gradient and has one. If `found_inf`, which is one float32, is given and
+  /// is not 0, nothing changes, step counts included; only a rule that is not capturable waits to learn that.
+  void step(const Tensor& found_inf = {}, Place place = Place::here());
   /// Makes the gradients undefined, which launches nothing.
   void zero_grad();
 
-  double lr() const { return lr_; }
-  void set_lr(double lr);
+  int64_t group_count() const;
+  /// The learning rate of the first group or, within `update`, of the slots' group.
+  double lr() const;
+  double lr(int64_t group) const;
+  /// Sets the rate of all groups, or of one. A schedule's next step replaces it.
+  void set_lr(double lr, std::optional<int64_t> group = {});
+  /// Those of all groups, in order.
   std::vector<Tensor> parameters() const;
 
-  /// "lr", and for each parameter that has had a step, by its position: "0.step" and aliases such as "0.exp_avg".
+  /// "lr", with "lr.1" and so on for later groups; and for each parameter that has had a step, by its position:
+  /// "0.step", and aliases such as "0.exp_avg".
   std::map<std::string, Tensor> state_dict() const;
-  /// Replaces the learning rate and all state by copies, each on its parameter's device. On a mismatch it lists them
-  /// all and changes nothing.
-  void load_state_dict(const std::map<std::string, Tensor>& state, Place place = Place::here());
+  /// Replaces the learning rates and all state by copies, each on its parameter's device. On a mismatch it lists them
+  /// all and changes nothing. Waits for numbers that are on a GPU.
+  void load_state_dict(const std::map<std::string, Tensor>& entries, Place place = Place::here());
 
  protected:
-  /// `params` are floating-point leaves; one that is given twice counts once. `state_names` are the tensors to keep for
-  /// each.
-  Optimizer(const std::vector<Tensor>& params, double lr, const std::vector<std::string>& state_names = {});
+  /// `state_names` are the tensors to keep for each parameter.
+  Optimizer(const ParameterGroups& params, double lr, const std::vector<std::string>& state_names = {});
   Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(Optimizer&& other) noexcept;
 
-  /// Your rule. `step()` calls it under `NoGrad`, unless there is nothing to update.
+  /// Your rule, for slots of one group and device. `step()` calls it under `NoGrad` and with autocast off.
   virtual void update(std::span<const Slot> slots) = 0;
+  /// Within `update`: the slots' group.
+  const ParameterGroup& group() const;
+  /// Return true to promise that `update` reads the rate and the step only as tensors, and changes nothing but the
+  /// slots' parameters and state. Other rules throw under `capture`, which would freeze their numbers.
+  virtual bool is_capturable() const { return false; }
 
  private:
-  std::vector<detail::ParameterRecord> records_;
-  std::vector<Slot> slots_;  // Empty between steps; kept for its capacity.
-  double lr_ = 0;
+  friend class SGD;
+  friend class AdamW;
+  friend class Adam;
+  friend class Schedule;
+
+  detail::OptimizerState& state() const;
+  void step_slots(std::span<Slot> slots, const Tensor& found_inf);
+
+  std::shared_ptr<detail::OptimizerState> state_;
 };
 
-/// Gradient descent, with one kernel for all parameters. With momentum, its state is "momentum_buffer".
+/// Gradient descent, with one kernel for a group's parameters. With momentum, its state is "momentum_buffer".
 class SGD : public Optimizer {
  public:
-  explicit SGD(const std::vector<Tensor>& params, const SgdOptions& options = {});
+  explicit SGD(const ParameterGroups& params, const SgdOptions& options = {});
 
  private:
-  void update(std::span<const Slot> slots) override;
+  void update(std::span<const Slot> slots) final;
 
   SgdOptions options_;
-  std::vector<SgdEntry> entries_;
 };
 
-/// Adam with decoupled weight decay, with one kernel for all parameters. Its state is "exp_avg" and "exp_avg_sq".
+/// Adam with decoupled weight decay, with one kernel for a group's parameters. Its state is "exp_avg" and "exp_avg_sq".
 class AdamW : public Optimizer {
  public:
-  explicit AdamW(const std::vector<Tensor>& params, const AdamWOptions& options = {});
+  explicit AdamW(const ParameterGroups& params, const AdamWOptions& options = {});
 
  private:
-  void update(std::span<const Slot> slots) override;
+  void update(std::span<const Slot> slots) final;
 
   AdamWOptions options_;
-  std::vector<AdamWEntry> entries_;
 };
 
 /// Adam with weight decay in the gradient. Its state is that of `AdamW`.
 class Adam : public Optimizer {
  public:
-  explicit Adam(const std::vector<Tensor>& params, const AdamOptions& options = {});
+  explicit Adam(const ParameterGroups& params, const AdamOptions& options = {});
 
  private:
-  void update(std::span<const Slot> slots) override;
+  void update(std::span<const Slot> slots) final;
 
   AdamOptions options_;
-  std::vector<AdamWEntry> entries_;
+};
+
+/// Scales the gradients in place so that, as one vector, their norm is at most `max_norm`. Returns the norm that they
+/// had, on the first one's device. Parameters without a gradient are left out, and one given twice counts once.
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type = 2);
+/// Clamps each element of the gradients to [-clip_value, clip_value], in place.
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value);
+
+/// The factor of the learning rates after that many steps of a schedule, from 0. It is finite and not negative.
+using Curve = std::function<double(int64_t step)>;
+
+/// Falls by the factor `gamma` every `step_size` steps.
+Curve step_decay(int64_t step_size, double gamma = 0.1);
+/// Half a cosine from 1 down to `final_factor`, which it reaches after `steps` and then keeps.
+Curve cosine(int64_t steps, double final_factor = 0);
+/// Rises evenly from `1 / steps` to 1. After `steps`, `then` begins at its own step 0; with none, it stays at 1.
+Curve warm_up(int64_t steps, Curve then = {});
+
+/// Sets each group's learning rate to the one that it had at first, times a curve.
+class Schedule {
+ public:
+  /// Sets the rates for step 0.
+  Schedule(Optimizer& optimizer, Curve curve);
+  Schedule(Schedule&&) noexcept = default;
+  Schedule& operator=(Schedule&&) noexcept = default;
+  ~Schedule() = default;
+
+  /// Moves on by one. Call it after each of the optimizer's steps or after each epoch, whichever the curve counts.
+  void step();
+  int64_t step_count() const;
+
+  /// "step" and "base_lrs". The present rates are in the optimizer's state, and loading this one leaves them alone.
+  std::map<std::string, Tensor> state_dict() const;
+  /// On a mismatch it lists them all and changes nothing. Waits for numbers that are on a GPU.
+  void load_state_dict(const std::map<std::string, Tensor>& entries, Place place = Place::here());
+
+ private:
+  struct State;
+  State& state() const;
+
+  std::shared_ptr<State> state_;
+};
+
+struct GradScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  int64_t growth_interval = 2000;  ///< How many steps in a row without an overflow make the scale grow.
+  bool enabled = true;             ///< If not, the loss is left as it is and every step is taken.
+};
+
+/// Loss scaling, which keeps small float16 gradients from rounding to 0. The scale, and the decision to skip a step
+/// that overflowed, stay on the device of the loss.
+///
+///     scaler.scale(loss).backward();
+///     scaler.step(optimizer);
+///     scaler.update();
+class GradScaler {
+ public:
+  GradScaler() : GradScaler(GradScalerOptions{}) {}
+  explicit GradScaler(const GradScalerOptions& options);
+  GradScaler(GradScaler&&) noexcept = default;
+  GradScaler& operator=(GradScaler&&) noexcept = default;
+  ~GradScaler() = default;
+
+  /// `loss` times the scale, as float32 or wider.
+  Tensor scale(const Tensor& loss);
+  /// Divides the optimizer's gradients, which may not be float16, by the scale. Call it to clip them before `step`.
+  void unscale_(const Optimizer& optimizer);
+  /// Unscales, unless that is done, and takes the optimizer's step if all its gradients are finite.
+  void step(Optimizer& optimizer, Place place = Place::here());
+  /// Lowers the scale after an overflow, and raises it after enough steps with none. Call it once all have stepped.
+  void update();
+
+  /// An alias of one float32: 1 if the optimizer's gradients overflowed when they were last unscaled, and else 0. What
+  /// you write there between `unscale_` and `step` decides, so several processes can agree on it.
+  Tensor found_inf(const Optimizer& optimizer) const;
+  /// Waits for it.
+  double get_scale(Place place = Place::here()) const;
+
+  /// Aliases "scale" and "growth_tracker".
+  std::map<std::string, Tensor> state_dict() const;
+  /// On a mismatch it lists them all and changes nothing. Waits for numbers that are on a GPU.
+  void load_state_dict(const std::map<std::string, Tensor>& entries, Place place = Place::here());
+
+ private:
+  struct State;
+  State& state() const;
+
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace optim

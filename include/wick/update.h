@@ -1,13 +1,24 @@
 #pragma once
 
-// Optimizer steps as ops: one kernel updates many parameters in place. optim.h builds on these. They record no graph
-// and do not wait. All tensors of an entry share one shape, floating-point dtype and device; entries may differ.
+// Ops over many tensors at once, in one kernel: optimizer steps, norms and scaling. optim.h builds on these. They
+// record no graph and do not wait. The arrays of an entry share one shape, floating-point dtype and device; entries may
+// differ.
 
 #include <span>
 
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
+
+/// What a step reads as it runs, so that the host need not know it. Either may be undefined; if not, it is on the
+/// device of all entries.
+struct StepSignals {
+  /// Float64 [1 + entries]: the learning rate, then each entry's step, in place of those given as numbers, which
+  /// `capture` would freeze.
+  Tensor lr_and_steps = {};
+  /// One float32. Unless it is 0, each entry's `skipped` rises by 1 and nothing else changes.
+  Tensor found_inf = {};
+};
 
 struct SgdOptions {
   double lr = 1e-3;
@@ -20,16 +31,19 @@ struct SgdEntry {
   Tensor param;
   Tensor grad;
   Tensor momentum_buffer = {};  ///< Zeros at first. Unused, and may be undefined, when `momentum` is 0.
+  Tensor skipped = {};          ///< One int64, or undefined: how many steps `found_inf` has skipped.
 };
 
-void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options);
+void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options, const StepSignals& signals = {});
+
+struct Betas {
+  double first = 0.9;
+  double second = 0.999;
+};
 
 struct AdamWOptions {
   double lr = 1e-3;
-  struct {
-    double first = 0.9;
-    double second = 0.999;
-  } betas = {};
+  Betas betas = {};
   double eps = 1e-8;
   double weight_decay = 1e-2;
 };
@@ -37,20 +51,30 @@ struct AdamWOptions {
 struct AdamWEntry {
   Tensor param;
   Tensor grad;
-  Tensor exp_avg;     ///< Zeros at first.
-  Tensor exp_avg_sq;  ///< Zeros at first.
-  int64_t step = 1;   ///< Which step of this parameter this is, from 1.
+  Tensor exp_avg;       ///< Zeros at first.
+  Tensor exp_avg_sq;    ///< Zeros at first.
+  int64_t step = 1;     ///< Which step of this parameter this is, from 1.
+  Tensor skipped = {};  ///< One int64, or undefined: how many steps `found_inf` has skipped. They are taken off `step`.
 };
 
-void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options);
+void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals = {});
 
 struct AdamOptions {
   double lr = 1e-3;
-  decltype(AdamWOptions::betas) betas = {};
+  Betas betas = {};
   double eps = 1e-8;
   double weight_decay = 0;  ///< Added to the gradient, where AdamW shrinks the parameter.
 };
 
-void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options);
+void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options, const StepSignals& signals = {});
+
+// These take floating-point tensors of any dtypes, shapes and devices.
+
+/// The norm of all their elements as one vector, on the first one's device: float64 if any is, and else float32.
+Tensor get_total_norm(std::span<const Tensor> tensors, double norm_type = 2);
+/// If `total_norm`, which is one number, is above `max_norm`, multiplies each by `max_norm / (total_norm + 1e-6)`.
+void clip_with_norm_(std::span<const Tensor> tensors, double max_norm, const Tensor& total_norm);
+/// Multiplies each by `1 / scale`, and sets `found_inf` to 1 if any result is not finite. Both are one float32.
+void unscale_(std::span<const Tensor> tensors, const Tensor& scale, const Tensor& found_inf);
 
 }  // namespace wick

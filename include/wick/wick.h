@@ -2,6 +2,7 @@
 
 // All of wick. It needs no CUDA, cuDNN or Eigen header.
 
+#include <wick/autocast.h>
 #include <wick/autograd.h>
 #include <wick/capture.h>
 #include <wick/checkpoint.h>

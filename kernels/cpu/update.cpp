@@ -33,25 +33,28 @@ template <class T>
   using V = Vector<T>;
   auto *params = static_cast<T*>(arrays[0]), *grads = static_cast<T*>(arrays[1]);
   auto *means = static_cast<T*>(arrays[2]), *squares = static_cast<T*>(arrays[3]);
+  const auto step = static_cast<T>(settings.step);
   // The root of a subnormal second moment matters beside a tiny eps.
   const FlushSubnormals flush(settings.rule == UpdateRule::sgd || settings.eps >= 1e-12);
   if (settings.rule == UpdateRule::sgd) {
-    for_each_vector<T>(length, [&, rule = SgdRule<T>::from(settings)](int64_t first, int64_t count) {
-      V param = V::load(params + first, count), buffer = means != nullptr ? V::load(means + first, count) : V(0);
-      rule.apply(param, V::load(grads + first, count), buffer);
-      param.store(params + first, count);
-      if (means != nullptr) buffer.store(means + first, count);
-    });
+    for_each_vector<T>(
+        length, [&, rule = SgdRule<T>::from(settings).at(settings.lr, step)](int64_t first, int64_t count) {
+          V param = V::load(params + first, count), buffer = means != nullptr ? V::load(means + first, count) : V(0);
+          rule.apply(param, V::load(grads + first, count), buffer);
+          param.store(params + first, count);
+          if (means != nullptr) buffer.store(means + first, count);
+        });
     return;
   }
-  for_each_vector<T>(length, [&, rule = AdamWRule<T>::from(settings)](int64_t first, int64_t count) {
-    V param = V::load(params + first, count), mean = V::load(means + first, count);
-    V square = V::load(squares + first, count);
-    rule.apply(param, V::load(grads + first, count), mean, square);
-    param.store(params + first, count);
-    mean.store(means + first, count);
-    square.store(squares + first, count);
-  });
+  for_each_vector<T>(length,
+                     [&, rule = AdamWRule<T>::from(settings).at(settings.lr, step)](int64_t first, int64_t count) {
+                       V param = V::load(params + first, count), mean = V::load(means + first, count);
+                       V square = V::load(squares + first, count);
+                       rule.apply(param, V::load(grads + first, count), mean, square);
+                       param.store(params + first, count);
+                       mean.store(means + first, count);
+                       square.store(squares + first, count);
+                     });
 }
 
 }  // namespace

@@ -128,21 +128,4 @@ struct IndexArguments {
   Walk<uint64_t, 4> walk;  ///< `listed`, `indexed` but for that dimension, `index`, and the place in the row.
 };
 
-// Big arguments make a launch slower, so a small model gets a kernel with few slots. The many fill Pascal's 4 KiB.
-inline constexpr int few_update_slots = 16;
-inline constexpr int many_update_slots = 96;
-
-struct UpdateArrays {
-  void* data[4];  ///< The parameter, its gradient and its moments, or null.
-  uint32_t count;
-  uint32_t first_block;  ///< A block takes `block_size` vectors of one parameter.
-};
-
-template <class Rule, int Slots>
-struct UpdateArguments {
-  Rule rule;
-  int32_t used;
-  UpdateArrays slots[Slots];
-};
-
 }  // namespace wick::kernels

@@ -50,7 +50,7 @@ const KernelLibrary& library() {
                                          .cross_entropy = cross_entropy_kernel,
                                          .cross_entropy_backward = cross_entropy_backward_kernel,
                                          .cell = cell_kernel,
-                                         .update = update_kernel,
+                                         .update = update_kernels,
                                          .attention = nullptr,
                                          .gemv = nullptr,
                                          .norm = norm_kernels,

@@ -34,6 +34,7 @@ struct NormKernels;
 struct PoolKernels;
 struct ResampleKernels;
 struct SortKernels;
+struct UpdateKernels;
 
 struct KernelLibrary {
   const Kernel& (*copy_small)();                  ///< `CopySmallArguments`
@@ -67,8 +68,8 @@ struct KernelLibrary {
   const Kernel& (*cross_entropy)(DType, Variant);           ///< `CrossEntropyArguments`
   const Kernel& (*cross_entropy_backward)(DType, Variant);  ///< `CrossEntropyArguments`
   const Kernel& (*cell)(DType);                             ///< `CellStep`, in kernels/cell.h
-  const Kernel& (*update)(UpdateRule, DType, int slots);    ///< `UpdateArguments` with that many slots
 
+  const UpdateKernels& (*update)();
   const AttentionKernels& (*attention)();
   const GemvKernels& (*gemv)();
   const NormKernels& (*norm)();

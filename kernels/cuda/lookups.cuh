@@ -40,8 +40,8 @@ const Kernel& softmax_backward_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_kernel(DType dtype, Variant variant);
 const Kernel& cross_entropy_backward_kernel(DType dtype, Variant variant);
 const Kernel& cell_kernel(DType dtype);
-const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots);
 
+const UpdateKernels& update_kernels();
 const AttentionKernels& attention_kernels();
 const GemvKernels& gemv_kernels();
 const NormKernels& norm_kernels();

@@ -1,13 +1,37 @@
-// Optimizer steps over many parameters at once.
+// Optimizer steps, norms and scaling over many tensors at once.
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
+#include "kernels/cuda/update.h"
 #include "kernels/update.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
-/// A block finds its parameter among the slots, and each thread takes one vector of it.
+/// The slot that this block works on.
+template <class List>
+WICK_DEVICE const auto& own_slot(const List& list) {
+  int slot = 0;
+  for (int end = list.used; end - slot > 1;) {
+    const int middle = (slot + end) / 2;
+    if (list.slots[middle].first_block <= block_x())
+      slot = middle;
+    else
+      end = middle;
+  }
+  return list.slots[slot];
+}
+
+template <class To, int Width>
+WICK_DEVICE void store_as(void* array, uint32_t first, const Pack<float, Width>& values) {
+  Pack<To, Width> converted;
+  WICK_UNROLL
+  for (int i = 0; i < Width; ++i) converted.at[i] = convert<To>(values.at[i]);
+  store(static_cast<To*>(array) + first, converted);
+}
+
+/// Each thread takes one vector of a parameter. It also finds the step's factors itself, which memory hides, so that a
+/// replayed graph, whose host cannot, rounds as a plain launch does.
 template <class T, template <class> class Rule, int Slots>
 struct Update {
   using Value = Compute<T>;
@@ -19,12 +43,17 @@ struct Update {
   static constexpr int arrays = 2 + moments, gradient = 1;
 
   template <int Width>
-  WICK_DEVICE static void step(const Rule<Value>& rule, T* const (&data)[arrays], uint32_t first) {
+  WICK_DEVICE static void step(const Arguments& args, const UpdateArrays& slot, uint32_t first) {
     Pack<T, Width> packs[arrays] = {};
     WICK_UNROLL
     for (int array = 0; array < arrays; ++array) {
-      if (data[array] != nullptr) packs[array] = load<Width>(data[array] + first);
+      if (slot.data[array] != nullptr) packs[array] = load<Width>(static_cast<T*>(slot.data[array]) + first);
     }
+    const double* given = args.lr_and_steps;
+    const double lr = given != nullptr ? given[0] : args.lr;
+    double steps = given != nullptr ? given[1 + slot.position] : args.step;
+    if (slot.skipped != nullptr) steps -= static_cast<double>(*slot.skipped);
+    const Rule<Value> rule = args.rule.at(lr, static_cast<Value>(steps));
     WICK_UNROLL
     for (int i = 0; i < Width; ++i) {
       Value values[arrays];
@@ -40,31 +69,110 @@ struct Update {
     }
     WICK_UNROLL
     for (int array = 0; array < arrays; ++array) {
-      if (array != gradient && data[array] != nullptr) store(data[array] + first, packs[array]);
+      if (array != gradient && slot.data[array] != nullptr)
+        store(static_cast<T*>(slot.data[array]) + first, packs[array]);
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      if (slot.copy == nullptr) return;
+      if (slot.copy_dtype == float16) return store_as<Float16>(slot.copy, first, packs[0]);
+      store_as<BFloat16>(slot.copy, first, packs[0]);
     }
   }
 
   WICK_DEVICE static void run(const Arguments& args) {
-    int slot = 0;
-    for (int end = args.used; end - slot > 1;) {
-      const int middle = (slot + end) / 2;
-      if (args.slots[middle].first_block <= block_x())
-        slot = middle;
-      else
-        end = middle;
+    const UpdateArrays& slot = own_slot(args);
+    const uint32_t first = ((block_x() - slot.first_block) * block_size + thread_index()) * width;
+    if (args.found_inf != nullptr && *args.found_inf != 0) {
+      if (first == 0 && slot.is_first_piece && slot.skipped != nullptr) ++*slot.skipped;
+      return;
     }
-    T* data[arrays];
-    bool aligned = true;
+    bool aligned = is_aligned(slot.copy, vector_bytes / 2);
     WICK_UNROLL
-    for (int array = 0; array < arrays; ++array) {
-      data[array] = static_cast<T*>(args.slots[slot].data[array]);
-      aligned &= is_aligned(data[array], vector_bytes);
-    }
-    const uint32_t count = args.slots[slot].count;
-    const uint32_t first = ((block_x() - args.slots[slot].first_block) * block_size + thread_index()) * width;
-    if (aligned && first + width <= count) return step<width>(args.rule, data, first);
+    for (int array = 0; array < arrays; ++array) aligned &= is_aligned(slot.data[array], vector_bytes);
+    if (aligned && first + width <= slot.count) return step<width>(args, slot, first);
     WICK_NO_UNROLL
-    for (uint32_t i = first; i < lesser(first + width, count); ++i) step<1>(args.rule, data, i);
+    for (uint32_t i = first; i < lesser(first + width, slot.count); ++i) step<1>(args, slot, i);
+  }
+};
+
+/// Calls `work.take<Width>(address)` on this thread's parts of the block's share: vectors, and then what is left over.
+template <class T, class Work>
+WICK_DEVICE void walk_share(const ArrayList::Slot& slot, Work& work) {
+  constexpr int width = width_of(Variant::vector, sizeof(T));
+  const uint64_t begin = uint64_t{block_x() - slot.first_block} * list_block_elements;
+  T* data = static_cast<T*>(slot.data) + begin;
+  const auto count = static_cast<uint32_t>(lesser<uint64_t>(slot.count - begin, list_block_elements));
+  const uint32_t whole = is_aligned(data, vector_bytes) ? count - count % width : 0;
+  WICK_NO_UNROLL
+  for (uint32_t i = thread_index() * width; i < whole; i += block_size * width) work.template take<width>(data + i);
+  WICK_NO_UNROLL
+  for (uint32_t i = whole + thread_index(); i < count; i += block_size) work.template take<1>(data + i);
+}
+
+template <class Work>
+WICK_DEVICE void walk_share(const ArrayList& list, Work& work) {
+  const ArrayList::Slot& slot = own_slot(list);
+  if (slot.dtype == float32) return walk_share<float>(slot, work);
+  if (slot.dtype == float16) return walk_share<Float16>(slot, work);
+  if (slot.dtype == bfloat16) return walk_share<BFloat16>(slot, work);
+  walk_share<double>(slot, work);
+}
+
+/// A thread adds one vector's squares in its own type, and keeps its running sum in double.
+struct TotalNorm {
+  using Arguments = TotalNormArguments;
+  static constexpr const char* name = "total_norm";
+  static constexpr int max_threads = block_size;
+
+  double sum = 0;
+
+  template <int Width, class T>
+  WICK_DEVICE void take(const T* address) {
+    const Pack<T, Width> pack = load<Width>(address);
+    Compute<T> squares = 0;
+    WICK_UNROLL
+    for (const T value : pack.at) squares += widen(value) * widen(value);
+    sum += squares;
+  }
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    TotalNorm own;
+    walk_share(args.arrays, own);
+    if (!combine_grid<max_threads>(own.sum, args.partials, args.counter, Plus{})) return;
+    *args.squares = args.is_first ? own.sum : own.sum + *args.squares;
+    const double norm = sqrt(*args.squares);
+    if (args.out_is_double) {
+      *static_cast<double*>(args.out) = norm;
+    } else {
+      *static_cast<float*>(args.out) = static_cast<float>(norm);
+    }
+  }
+};
+
+struct Rescale {
+  using Arguments = RescaleArguments;
+  static constexpr const char* name = "rescale";
+  static constexpr int max_threads = block_size;
+
+  double factor;
+  bool is_finite = true;
+
+  template <int Width, class T>
+  WICK_DEVICE void take(T* address) {
+    Pack<T, Width> pack = load<Width>(address);
+    WICK_UNROLL
+    for (T& value : pack.at) is_finite &= rescale(value, static_cast<Compute<T>>(factor));
+    store(address, pack);
+  }
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const double number =
+        args.number_is_double ? *static_cast<const double*>(args.number) : *static_cast<const float*>(args.number);
+    const bool clips = args.found_inf == nullptr;
+    if (clips && is_within(number, args.max_norm)) return;
+    Rescale own{rescaling_factor(number, args.max_norm, clips)};
+    walk_share(args.arrays, own);
+    if (!clips && !own.is_finite) *args.found_inf = 1;
   }
 };
 
@@ -75,11 +183,16 @@ const Kernel* update_with(UpdateRule rule, DType dtype) {
   });
 }
 
-}  // namespace
-
 const Kernel& update_kernel(UpdateRule rule, DType dtype, int slots) {
   return *(slots == few_update_slots ? update_with<few_update_slots>(rule, dtype)
                                      : update_with<many_update_slots>(rule, dtype));
+}
+
+}  // namespace
+
+const UpdateKernels& update_kernels() {
+  static constexpr UpdateKernels lookups{update_kernel, kernel<TotalNorm>, kernel<Rescale>};
+  return lookups;
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -1,56 +1,78 @@
+#include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <unordered_set>
 
+#include <wick/autocast.h>
 #include <wick/autograd.h>
 #include <wick/create.h>
-#include <wick/optim.h>
+#include <wick/ops/elementwise.h>
 
-#include "src/nn/checks.h"
+#include "src/nn/optimizer_state.h"
 
 namespace wick {
+namespace detail {
 
-/// A parameter and its state. The state tensors are the parameter's companions for as long as the record lives.
-struct detail::ParameterRecord {
-  Tensor param;
-  std::vector<std::string> names;
-  std::vector<Tensor> state;  ///< One per name, or none before the first step.
-  int64_t steps = 0;
-
-  ParameterRecord(Tensor param, std::vector<std::string> names) : param(std::move(param)), names(std::move(names)) {}
-  ParameterRecord(ParameterRecord&&) noexcept = default;
-  ParameterRecord& operator=(ParameterRecord&&) = delete;
-  ~ParameterRecord() {
-    for (const Tensor& tensor : state) param.remove_companion(tensor);
+std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters) {
+  std::vector<Tensor> gradients;
+  std::unordered_set<const void*> seen;
+  for (const Tensor& parameter : parameters) {
+    Tensor gradient = parameter.grad();
+    if (gradient.defined() && seen.insert(gradient.id()).second) gradients.push_back(std::move(gradient));
   }
+  return gradients;
+}
 
-  const Tensor& add_state(const Tensor& tensor) {
-    param.add_companion(state.emplace_back(tensor));
-    return state.back();
+void check_alive(bool alive, const char* type) {
+  if (!alive)
+    throw Error(ErrorKind::value, std::string(type) + ": it was moved from; use the one that it was moved to.");
+}
+
+void check_non_negative(const char* op, const char* name, double value) {
+  check_option(std::isfinite(value) && value >= 0, op, name, value, "finite and at least 0");
+}
+
+Tensor StateReader::take(const std::string& key, const Shape& shape) {
+  const auto entry = unread_.extract(key);
+  if (entry.empty()) mismatches_.missing(key);
+  return !entry.empty() && mismatches_.check_shape(key, entry.mapped(), shape) ? entry.mapped() : Tensor();
+}
+
+std::vector<double> StateReader::take_numbers(const std::string& key, const Shape& shape, double least, double most) {
+  const Tensor given = take(key, shape);
+  std::vector<double> numbers = (given.defined() ? given : zeros(shape)).to_vector<double>(place_);
+  for (double& number : numbers) {
+    if (!given.defined() || (number >= least && number <= most)) continue;
+    mismatches_.add("\"" + key + "\" is " + number_text(std::exchange(number, 0)) + ", which is out of range");
   }
-};
+  return numbers;
+}
+
+void StateReader::finish(const char* target) {
+  for (const auto& [key, tensor] : unread_) mismatches_.unexpected(key);
+  mismatches_.throw_if_any(target);
+}
+
+}  // namespace detail
 
 namespace optim {
 
-using detail::check_option;
-using detail::ParameterRecord;
+using namespace detail;
 
 namespace {
 
-bool is_non_negative(double value) { return std::isfinite(value) && value >= 0; }
-
-void check_non_negative(const char* op, const char* name, double value) {
-  check_option(is_non_negative(value), op, name, value, "finite and at least 0");
+[[noreturn]] void refuse_parameter(size_t position, ErrorKind kind, const std::string& problem) {
+  throw Error(kind, "Optimizer: parameter " + std::to_string(position) + " is " + problem + ".");
 }
 
 void check_parameter(const Tensor& param, size_t position) {
-  const auto refuse = [&](ErrorKind kind, const std::string& problem) {
-    throw Error(kind, "Optimizer: parameter " + std::to_string(position) + " is " + problem + ".");
-  };
-  if (!param.defined()) refuse(ErrorKind::value, "an undefined tensor");
-  if (!is_floating_point(param.dtype())) refuse(ErrorKind::dtype, detail::summary_of(param) + ", not floating-point");
+  if (!param.defined()) refuse_parameter(position, ErrorKind::value, "an undefined tensor");
+  if (!is_floating_point(param.dtype())) {
+    refuse_parameter(position, ErrorKind::dtype, summary_of(param) + ", not floating-point");
+  }
   if (!param.is_leaf()) {
-    refuse(ErrorKind::autograd,
-           "the result of an op, so it collects no gradient; call requires_grad_() last, after any to()");
+    refuse_parameter(position, ErrorKind::autograd,
+                     "the result of an op, so it collects no gradient; call requires_grad_() last, after any to()");
   }
 }
 
@@ -62,177 +84,338 @@ void check_state_names(const std::vector<std::string>& names) {
   }
 }
 
-template <class Settings>
-void check_adam_options(const char* op, const Settings& options) {
-  const auto [first, second] = options.betas;
-  check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
-  check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
-  check_non_negative(op, "eps", options.eps);
-  check_non_negative(op, "weight_decay", options.weight_decay);
-}
-
-AdamWEntry adam_entry(const Slot& slot) {
-  return {slot.param, slot.grad, slot.state("exp_avg"), slot.state("exp_avg_sq"), slot.step};
+size_t checked_group(const char* op, const OptimizerState& state, int64_t group) {
+  const std::string rule = "from 0 to " + std::to_string(state.groups.size() - 1);
+  check_option(group >= 0 && group < std::ssize(state.groups), op, "group", static_cast<double>(group), rule.c_str());
+  return group;
 }
 
 std::string key_of(size_t position, const std::string& name) { return std::to_string(position) + "." + name; }
+std::string lr_key(size_t group) { return group == 0 ? "lr" : "lr." + std::to_string(group); }
 
-/// Clears a vector at the end of a scope, so that no gradient outlives its step.
-template <class T>
-struct ClearOnExit {
-  std::vector<T>& list;
-  ~ClearOnExit() { list.clear(); }
-};
+/// Gives the record what it needs for a step.
+void complete(OptimizerState& state, ParameterRecord& record, bool may_skip) {
+  const bool needs_count = may_skip && !record.skipped.defined();
+  if (record.state.size() == state.names.size() && !needs_count) return;
+  ++state.generation;
+  while (record.state.size() < state.names.size()) record.add_state(zeros_like(record.param));
+  if (!needs_count) return;
+  record.skipped = zeros({}, {.dtype = int64, .device = record.param.device()});
+  record.param.add_companion(record.skipped);
+}
+
+template <class Options>
+Options in_group(Options options, const ParameterGroup& group) {
+  options.lr = *group.lr;
+  options.weight_decay = group.weight_decay.value_or(options.weight_decay);
+  if constexpr (std::is_same_v<Options, SgdOptions>) {
+    options.momentum = group.momentum.value_or(options.momentum);
+  } else {
+    options.betas = group.betas.value_or(options.betas);
+    options.eps = group.eps.value_or(options.eps);
+  }
+  return options;
+}
+
+template <class Options>
+void check_adam_options(const char* op, const Options& common, const OptimizerState& state) {
+  for (const ParameterGroup& group : state.groups) {
+    const Options options = in_group(common, group);
+    const auto [first, second] = options.betas;
+    check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
+    check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
+    check_non_negative(op, "eps", options.eps);
+    check_non_negative(op, "weight_decay", options.weight_decay);
+  }
+}
+
+std::vector<std::string> sgd_state_names(const ParameterGroups& params, const SgdOptions& options) {
+  const auto has_momentum = [&](const ParameterGroup& group) { return group.momentum.value_or(options.momentum) != 0; };
+  if (std::none_of(params.groups.begin(), params.groups.end(), has_momentum)) return {};
+  return {"momentum_buffer"};
+}
+
+std::vector<AdamWEntry> adam_entries(std::span<const Slot> slots) {
+  std::vector<AdamWEntry> entries;
+  entries.reserve(slots.size());
+  for (const Slot& slot : slots) {
+    entries.push_back({slot.param, slot.grad, slot.state("exp_avg"), slot.state("exp_avg_sq"), slot.step,
+                       OptimizerState::skipped(slot)});
+  }
+  return entries;
+}
+
+void check_in_update(bool holds, const char* op) {
+  if (!holds) throw Error(ErrorKind::value, std::string(op) + ": this slot is not one that step() gave to update().");
+}
 
 }  // namespace
 
 const Tensor& Slot::state(std::string_view name) const {
-  for (size_t i = 0; record_ != nullptr && i < record_->names.size(); ++i) {
-    if (record_->names[i] == name) return record_->state[i];
+  for (size_t i = 0; optimizer_ != nullptr && i < optimizer_->names.size(); ++i) {
+    if (optimizer_->names[i] == name) return record_->state[i];
   }
   throw Error(ErrorKind::value, "state: this optimizer keeps no \"" + std::string(name) +
                                     "\"; list it among the state names that you give to Optimizer's constructor.");
 }
 
-Optimizer::Optimizer(const std::vector<Tensor>& params, double lr, const std::vector<std::string>& state_names) {
-  if (params.empty()) throw Error(ErrorKind::value, "Optimizer: the list of parameters is empty.");
-  set_lr(lr);
+Tensor Slot::lr_tensor() const {
+  check_in_update(optimizer_ != nullptr, "lr_tensor");
+  const Tensor& given = optimizer_->signals.lr_and_steps;
+  if (given.defined()) return given[0];
+  return full({}, *optimizer_->groups[record_->group].lr, {.dtype = float64, .device = param.device()});
+}
+
+Tensor Slot::step_tensor() const {
+  check_in_update(optimizer_ != nullptr, "step_tensor");
+  const Tensor& given = optimizer_->signals.lr_and_steps;
+  const Tensor tried =
+      given.defined() ? given[1 + position_] : full({}, step, {.dtype = float64, .device = param.device()});
+  return record_->skipped.defined() ? tried - record_->skipped : tried;
+}
+
+Optimizer::Optimizer(const ParameterGroups& params, double lr, const std::vector<std::string>& state_names)
+    : state_(std::make_shared<OptimizerState>()) {
+  check_non_negative("Optimizer", "lr", lr);
   check_state_names(state_names);
-  std::unordered_set<const void*> seen;
-  for (size_t i = 0; i < params.size(); ++i) {
-    check_parameter(params[i], i);
-    if (seen.insert(params[i].id()).second) records_.emplace_back(params[i], state_names);
+  state_->groups = params.groups;
+  state_->names = state_names;
+  std::unordered_map<const void*, size_t> group_of;
+  for (size_t index = 0, position = 0; index < params.groups.size(); ++index) {
+    ParameterGroup& group = state_->groups[index];
+    group.lr = group.lr.value_or(lr);
+    check_non_negative("Optimizer", "lr", *group.lr);
+    for (const Tensor& param : group.params) {
+      check_parameter(param, position);
+      const auto [known, is_new] = group_of.emplace(param.id(), index);
+      if (is_new) state_->records.emplace_back(param, index);
+      if (known->second != index) {
+        refuse_parameter(position, ErrorKind::value,
+                         "in groups " + std::to_string(known->second) + " and " + std::to_string(index) +
+                             "; list a tied weight in only one");
+      }
+      ++position;
+    }
   }
+  if (state_->records.empty()) throw Error(ErrorKind::value, "Optimizer: the list of parameters is empty.");
 }
 
 Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
-void Optimizer::step() {
+OptimizerState& Optimizer::state() const {
+  check_alive(state_ != nullptr, "Optimizer");
+  return *state_;
+}
+
+void Optimizer::step(const Tensor& found_inf, Place place) {
+  OptimizerState& own = state();
   const NoGrad no_grad;
-  const ClearOnExit<Slot> clear{slots_};
-  for (ParameterRecord& record : records_) {
+  const Autocast off(std::nullopt);
+  if (found_inf.defined() && (found_inf.numel() != 1 || found_inf.dtype() != float32)) {
+    throw Error(ErrorKind::value, "step: found_inf is " + summary_of(found_inf) + ", but must be one float32.");
+  }
+  const bool stays_on_device = own.is_built_in || is_capturable();
+  if (is_capturing()) {
+    if (!stays_on_device) {
+      throw Error(ErrorKind::value,
+                  "step: this optimizer cannot be captured, since a graph would freeze its learning rate and step "
+                  "count. Call step() outside the captured function; or have update() use slot.lr_tensor() and "
+                  "slot.step_tensor(), and override is_capturable().");
+    }
+    // This also fails for a graph that creates state, which a replay would set to zero again.
+    replay_only_while([weak = std::weak_ptr(state_), generation = own.generation] {
+      const auto state = weak.lock();
+      return state && state->generation == generation;
+    });
+  }
+  if (!stays_on_device && found_inf.defined() && found_inf.item<bool>(place)) return;
+  const Tensor flag = stays_on_device && found_inf.defined() ? found_inf.view({}) : Tensor();
+
+  std::vector<Slot> slots;
+  slots.reserve(own.records.size());
+  for (ParameterRecord& record : own.records) {
     if (!record.param.requires_grad()) continue;
     Tensor gradient = record.param.grad();
     if (!gradient.defined()) continue;
-    while (record.state.size() < record.names.size()) record.add_state(zeros_like(record.param));
-    Slot& slot = slots_.emplace_back();
+    complete(own, record, flag.defined());
+    Slot& slot = slots.emplace_back();
     slot.param = record.param;
     slot.grad = std::move(gradient);
     slot.step = record.steps + 1;
+    slot.optimizer_ = &own;
     slot.record_ = &record;
   }
-  if (slots_.empty()) return;
-  update(slots_);
-  for (const Slot& slot : slots_) ++records_[slot.record_ - records_.data()].steps;
+  for (auto first = slots.begin(); first != slots.end();) {
+    const Device device = first->param.device();
+    const auto end = std::find_if(first, slots.end(), [&](const Slot& slot) {
+      return slot.record_->group != first->record_->group || slot.param.device() != device;
+    });
+    step_slots({first, end}, flag.defined() ? flag.to(device, place) : flag);
+    first = end;
+  }
+}
+
+void Optimizer::step_slots(std::span<Slot> slots, const Tensor& found_inf) {
+  struct Active {
+    OptimizerState& state;
+    ~Active() { state.active_group = 0, state.signals = {}; }
+  } const active{*state_};
+  OptimizerState& own = active.state;
+  own.active_group = slots[0].record_->group;
+  own.signals.found_inf = found_inf;
+  std::vector<ParameterRecord*> records;
+  records.reserve(slots.size());
+  for (Slot& slot : slots) {
+    slot.position_ = std::ssize(records);
+    records.push_back(slot.record_);
+  }
+  if (is_capturing()) {
+    const auto read = [records, lr = &*group().lr](std::span<double> values) {
+      values[0] = *lr;
+      for (size_t i = 0; i < records.size(); ++i) values[1 + i] = static_cast<double>(records[i]->steps + 1);
+    };
+    own.signals.lr_and_steps = values_on_replay(slots[0].param.device(), 1 + std::ssize(slots), read);
+  }
+
+  // A user's rule cannot be told to skip, so it runs and is undone.
+  const bool undoes = found_inf.defined() && !own.is_built_in;
+  std::vector<std::pair<Tensor, Tensor>> before;
+  for (size_t i = 0; undoes && i < records.size(); ++i) {
+    before.emplace_back(records[i]->param, records[i]->param.clone());
+    for (const Tensor& tensor : records[i]->state) before.emplace_back(tensor, tensor.clone());
+  }
+  update(slots);
+  if (undoes) {
+    const Tensor skips = found_inf != 0;
+    for (const auto& [tensor, old] : before) tensor.copy_(where(skips, old, tensor));
+    for (const ParameterRecord* record : records) record->skipped.add_(skips);
+  }
+  change_on_replay(state_, [records = std::move(records)](OptimizerState&) {
+    for (ParameterRecord* record : records) ++record->steps;
+  });
 }
 
 void Optimizer::zero_grad() {
-  for (const ParameterRecord& record : records_) record.param.set_grad({});
+  for (const ParameterRecord& record : state().records) record.param.set_grad({});
 }
 
-void Optimizer::set_lr(double lr) {
+int64_t Optimizer::group_count() const { return std::ssize(state().groups); }
+const ParameterGroup& Optimizer::group() const { return state().groups[state().active_group]; }
+double Optimizer::lr() const { return *group().lr; }
+double Optimizer::lr(int64_t group) const { return *state().groups[checked_group("lr", state(), group)].lr; }
+
+void Optimizer::set_lr(double lr, std::optional<int64_t> group) {
   check_non_negative("Optimizer", "lr", lr);
-  lr_ = lr;
+  const size_t first = group ? checked_group("set_lr", state(), *group) : 0;
+  change_on_replay(state_, [lr, first, end = group ? first + 1 : state().groups.size()](OptimizerState& own) {
+    for (size_t i = first; i < end; ++i) own.groups[i].lr = lr;
+  });
 }
 
 std::vector<Tensor> Optimizer::parameters() const {
   std::vector<Tensor> params;
-  params.reserve(records_.size());
-  for (const ParameterRecord& record : records_) params.push_back(record.param);
+  params.reserve(state().records.size());
+  for (const ParameterRecord& record : state().records) params.push_back(record.param);
   return params;
 }
 
 std::map<std::string, Tensor> Optimizer::state_dict() const {
-  std::map<std::string, Tensor> state = {{"lr", tensor(lr_)}};
-  for (size_t position = 0; position < records_.size(); ++position) {
-    const ParameterRecord& record = records_[position];
+  const OptimizerState& own = state();
+  std::map<std::string, Tensor> entries;
+  for (size_t group = 0; group < own.groups.size(); ++group)
+    entries.emplace(lr_key(group), tensor(*own.groups[group].lr));
+  for (size_t position = 0; position < own.records.size(); ++position) {
+    const ParameterRecord& record = own.records[position];
     if (record.steps == 0) continue;
-    state.emplace(key_of(position, "step"), tensor(record.steps));
-    for (size_t i = 0; i < record.names.size(); ++i) {
-      state.emplace(key_of(position, record.names[i]), record.state[i].detach());
-    }
+    entries.emplace(key_of(position, "step"),
+                    record.skipped.defined() ? record.steps - record.skipped : tensor(record.steps));
+    for (size_t i = 0; i < own.names.size(); ++i)
+      entries.emplace(key_of(position, own.names[i]), record.state[i].detach());
   }
-  return state;
+  return entries;
 }
 
-void Optimizer::load_state_dict(const std::map<std::string, Tensor>& state, Place place) {
-  detail::Mismatches mismatches;
-  std::map<std::string, Tensor> unread = state;
-  const auto take = [&](const std::string& key, const Shape& shape) {
-    const auto entry = unread.extract(key);
-    if (entry.empty()) mismatches.missing(key);
-    return !entry.empty() && mismatches.check_shape(key, entry.mapped(), shape) ? entry.mapped() : Tensor();
-  };
-  const auto take_number = [&](const std::string& key, double least) {
-    const Tensor given = take(key, {});
-    const double value = given.defined() ? given.item<double>(place) : least;
-    if (value >= least && value < 0x1p53) return value;
-    mismatches.add("\"" + key + "\" is " + detail::number_text(value) + ", which is out of range");
-    return least;
-  };
-
+void Optimizer::load_state_dict(const std::map<std::string, Tensor>& entries, Place place) {
+  OptimizerState& own = state();
+  StateReader reader(entries, place);
   // The new records are complete before they replace the old, so that no failure leaves a mixture.
   const NoGrad no_grad;
-  const double lr = take_number("lr", 0);
+  std::vector<double> rates(own.groups.size());
+  for (size_t group = 0; group < rates.size(); ++group) rates[group] = reader.take_number(lr_key(group));
   std::vector<ParameterRecord> loaded;
-  for (size_t position = 0; position < records_.size(); ++position) {
-    ParameterRecord& record = loaded.emplace_back(records_[position].param, records_[position].names);
-    bool has_state = state.contains(key_of(position, "step"));
-    for (const std::string& name : record.names) has_state |= state.contains(key_of(position, name));
+  for (size_t position = 0; position < own.records.size(); ++position) {
+    ParameterRecord& record = loaded.emplace_back(own.records[position].param, own.records[position].group);
+    bool has_state = entries.contains(key_of(position, "step"));
+    for (const std::string& name : own.names) has_state |= entries.contains(key_of(position, name));
     if (!has_state) continue;
-    record.steps = static_cast<int64_t>(take_number(key_of(position, "step"), 1));
-    for (const std::string& name : record.names) {
-      const Tensor given = take(key_of(position, name), record.param.shape());
+    record.steps = static_cast<int64_t>(reader.take_number(key_of(position, "step")));
+    for (const std::string& name : own.names) {
+      const Tensor given = reader.take(key_of(position, name), record.param.shape());
       if (given.defined()) record.add_state(empty_like(record.param)).copy_(given, place);
     }
   }
-  for (const auto& [key, tensor] : unread) mismatches.unexpected(key);
-  mismatches.throw_if_any("optimizer");
-  records_ = std::move(loaded);
-  lr_ = lr;
+  reader.finish("optimizer");
+  own.records = std::move(loaded);
+  ++own.generation;
+  for (size_t group = 0; group < rates.size(); ++group) own.groups[group].lr = rates[group];
 }
 
-SGD::SGD(const std::vector<Tensor>& params, const SgdOptions& options)
-    : Optimizer(params, options.lr, std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
-      options_(options) {
-  check_non_negative("SGD", "momentum", options.momentum);
-  check_non_negative("SGD", "weight_decay", options.weight_decay);
-  check_option(!options.nesterov || options.momentum > 0, "SGD", "momentum", options.momentum, "above 0 for nesterov");
+SGD::SGD(const ParameterGroups& params, const SgdOptions& options)
+    : Optimizer(params, options.lr, sgd_state_names(params, options)), options_(options) {
+  for (const ParameterGroup& group : state().groups) {
+    const SgdOptions own = in_group(options, group);
+    check_non_negative("SGD", "momentum", own.momentum);
+    check_non_negative("SGD", "weight_decay", own.weight_decay);
+    check_option(!own.nesterov || own.momentum > 0, "SGD", "momentum", own.momentum, "above 0 for nesterov");
+  }
+  state().is_built_in = true;
 }
 
 void SGD::update(std::span<const Slot> slots) {
-  const ClearOnExit<SgdEntry> clear{entries_};
+  const SgdOptions options = in_group(options_, group());
+  std::vector<SgdEntry> entries;
+  entries.reserve(slots.size());
   for (const Slot& slot : slots) {
-    entries_.push_back({slot.param, slot.grad, options_.momentum != 0 ? slot.state("momentum_buffer") : Tensor()});
+    entries.push_back({slot.param, slot.grad, options.momentum != 0 ? slot.state("momentum_buffer") : Tensor(),
+                       OptimizerState::skipped(slot)});
   }
-  options_.lr = lr();
-  sgd_update(entries_, options_);
+  sgd_update(entries, options, state().signals);
 }
 
-AdamW::AdamW(const std::vector<Tensor>& params, const AdamWOptions& options)
+AdamW::AdamW(const ParameterGroups& params, const AdamWOptions& options)
     : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  check_adam_options("AdamW", options);
+  check_adam_options("AdamW", options, state());
+  state().is_built_in = true;
 }
 
 void AdamW::update(std::span<const Slot> slots) {
-  const ClearOnExit<AdamWEntry> clear{entries_};
-  for (const Slot& slot : slots) entries_.push_back(adam_entry(slot));
-  options_.lr = lr();
-  adamw_update(entries_, options_);
+  adamw_update(adam_entries(slots), in_group(options_, group()), state().signals);
 }
 
-Adam::Adam(const std::vector<Tensor>& params, const AdamOptions& options)
+Adam::Adam(const ParameterGroups& params, const AdamOptions& options)
     : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  check_adam_options("Adam", options);
+  check_adam_options("Adam", options, state());
+  state().is_built_in = true;
 }
 
 void Adam::update(std::span<const Slot> slots) {
-  const ClearOnExit<AdamWEntry> clear{entries_};
-  for (const Slot& slot : slots) entries_.push_back(adam_entry(slot));
-  options_.lr = lr();
-  adam_update(entries_, options_);
+  adam_update(adam_entries(slots), in_group(options_, group()), state().signals);
+}
+
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
+  check_option(max_norm >= 0, "clip_grad_norm_", "max_norm", max_norm, "at least 0");
+  check_option(norm_type > 0, "clip_grad_norm_", "norm_type", norm_type, "above 0");
+  const std::vector<Tensor> gradients = gradients_of(parameters);
+  Tensor norm = get_total_norm(gradients, norm_type);
+  clip_with_norm_(gradients, max_norm, norm);
+  return norm;
+}
+
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {
+  check_option(clip_value >= 0, "clip_grad_value_", "clip_value", clip_value, "at least 0");
+  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
 }
 
 }  // namespace optim

@@ -82,6 +82,31 @@ struct UpdateSlot {
   void* data[arrays];
   Storage* storage[arrays];
   int64_t count;
+
+  // Only a GPU is given these.
+  struct Extra {
+    void* data = nullptr;
+    Storage* storage = nullptr;
+  };
+  Extra copy = {};  ///< Receives the new parameter as `copy_dtype`, which has 16 bits.
+  DType copy_dtype = bfloat16;
+  Extra skipped = {};    ///< One int64: how many of the steps were skipped, and so do not count.
+  int64_t position = 0;  ///< Of its step, among those in `UpdateSignals::lr_and_steps`.
+};
+
+/// What an optimizer step on a GPU reads from there. Either may be left out.
+struct UpdateSignals {
+  View lr_and_steps = {};  ///< Contiguous float64, which replace those of the settings.
+  View found_inf = {};     ///< One float32. Unless it is 0, each slot's `skipped` rises by 1 and nothing else changes.
+};
+
+/// Multiplies contiguous floating-point arrays, of any dtypes, by a factor that comes from one number on their device.
+struct Rescaling {
+  std::span<const View> arrays;
+  View number;  ///< Float32 or float64.
+  /// The factor is `min(1, max_norm / (number + 1e-6))`; or, with `found_inf`, `1 / number`.
+  double max_norm = 0;
+  View found_inf = {};  ///< One float32, which is set to 1 if any result is not finite.
 };
 
 // These families describe their problems in src/tensor/problems.
@@ -155,8 +180,11 @@ class Backend {
   virtual void recur(const RecurrentStep& problem) = 0;
 
   /// One optimizer step over parameters of one floating-point dtype, in as few launches as their number allows.
-  virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots,
-                      const UpdateSettings& settings) = 0;
+  virtual void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings,
+                      const UpdateSignals& signals = {}) = 0;
+  /// The 2-norm of all elements of contiguous floating-point arrays, of any dtypes. `out` is one float32 or float64.
+  virtual void total_norm(const View& out, std::span<const View> arrays) = 0;
+  virtual void rescale(const Rescaling& problem) = 0;
 
  protected:
   ~Backend() = default;  // Back ends outlive every tensor, static ones included.

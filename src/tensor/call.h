@@ -28,6 +28,8 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
+  bool is_outermost() const { return outer_.name == nullptr; }
+
  private:
   CallSite outer_;
 };

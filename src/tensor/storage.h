@@ -19,7 +19,12 @@ inline constinit thread_local uint64_t capture_serial = 0;
 /// work that uses it; pageable memory never has any, since a copy is done with it when the call returns.
 class Storage : public Counted {
  public:
-  virtual ~Storage() = default;
+  /// What derived.cpp keeps for as long as the storage lives.
+  struct Attachment {
+    virtual ~Attachment() = default;
+  };
+
+  virtual ~Storage() { delete attachment_.load(std::memory_order_relaxed); }
 
   std::byte* data() const { return data_; }
   size_t bytes() const { return bytes_; }
@@ -27,6 +32,11 @@ class Storage : public Counted {
   bool is_pinned() const { return pinned_; }
   /// Whether the memory is the user's, who can see it with no tensor.
   bool is_borrowed() const { return borrowed_; }
+
+  /// Whether the user can write it through a pointer, which leaves the version alone.
+  bool has_escaped() const { return borrowed_ || escaped_.load(std::memory_order_relaxed); }
+  void note_escaped() { escaped_.store(true, std::memory_order_relaxed); }
+  std::atomic<Attachment*>& attachment() { return attachment_; }
 
   /// Counts in-place writes, through any view. Autograd compares it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -57,6 +67,8 @@ class Storage : public Counted {
   Device device_;
   bool pinned_;
   bool borrowed_;
+  std::atomic<bool> escaped_{false};
+  std::atomic<Attachment*> attachment_{nullptr};
   std::atomic<uint64_t> version_{0};
 };
 

@@ -58,7 +58,10 @@ class CudaBackend final : public Backend {
   void recur(const RecurrentStep& problem) override;
 
   // update.cpp
-  void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
+  void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings,
+              const UpdateSignals& signals) override;
+  void total_norm(const View& out, std::span<const View> arrays) override;
+  void rescale(const Rescaling& problem) override;
 };
 
 /// The name that a kernel's report of a bad index carries: the user's call, or else the family's.

@@ -37,7 +37,10 @@ class CpuBackend final : public Backend {
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
   void recur(const RecurrentStep& problem) override;
-  void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings) override;
+  void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings,
+              const UpdateSignals& signals) override;
+  void total_norm(const View& out, std::span<const View> arrays) override;
+  void rescale(const Rescaling& problem) override;
 };
 
 /// Every op starts with this, since a copy to or from a GPU may still be using pinned memory.

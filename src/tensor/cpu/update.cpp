@@ -1,4 +1,10 @@
-// Optimizer steps: one job for the threads, however many parameters there are.
+// Optimizer steps, norms and scaling: one job for the threads, however many tensors there are.
+
+#include "kernels/update.h"
+
+#include <atomic>
+#include <numeric>
+#include <vector>
 
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/tiles.h"
@@ -26,10 +32,43 @@ void update_range(DType dtype, const UpdateSlot& slot, int64_t begin, int64_t en
   }
 }
 
+/// One task's share of an array.
+struct Piece {
+  void* data;
+  int64_t count;
+  DType dtype;
+};
+
+std::vector<Piece> pieces_of(std::span<const View> arrays) {
+  std::vector<Piece> pieces;
+  for (const View& array : arrays) {
+    for (int64_t first = 0, count = array.numel(); first < count; first += cheap_grain) {
+      pieces.push_back({element_at(array.data, array.dtype, first), std::min(cheap_grain, count - first), array.dtype});
+    }
+  }
+  return pieces;
+}
+
+/// In several sums, which the compiler can keep in vectors.
+template <class T>
+double sum_of_squares(const T* values, int64_t count) {
+  constexpr int lanes = 8;
+  double sums[lanes] = {};
+  const auto square = [&](int64_t i) {
+    return kernels::convert<double>(values[i]) * kernels::convert<double>(values[i]);
+  };
+  int64_t first = 0;
+  for (; first + lanes <= count; first += lanes) {
+    for (int lane = 0; lane < lanes; ++lane) sums[lane] += square(first + lane);
+  }
+  for (; first < count; ++first) sums[0] += square(first);
+  return std::accumulate(sums, sums + lanes, 0.0);
+}
+
 }  // namespace
 
 void CpuBackend::update(Device /*device*/, DType dtype, std::span<const UpdateSlot> slots,
-                        const UpdateSettings& settings) {
+                        const UpdateSettings& settings, const UpdateSignals& /*signals*/) {
   int64_t total = 0;
   for (const UpdateSlot& slot : slots) {
     total += slot.count;
@@ -44,6 +83,38 @@ void CpuBackend::update(Device /*device*/, DType dtype, std::span<const UpdateSl
       update_range(dtype, *slot, std::max<int64_t>(begin, 0), std::min(end, slot->count), settings);
     }
   });
+}
+
+void CpuBackend::total_norm(const View& out, std::span<const View> arrays) {
+  const std::vector<Piece> pieces = pieces_of(arrays);
+  std::vector<double> sums(pieces.size());
+  parallel_for(std::ssize(pieces), 1, [&](int64_t i, int64_t /*end*/) {
+    const Piece& piece = pieces[i];
+    sums[i] = kernels::with_float(piece.dtype,
+                                  [&]<class T>() { return sum_of_squares(static_cast<T*>(piece.data), piece.count); });
+  });
+  fill(out, std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)));
+}
+
+void CpuBackend::rescale(const Rescaling& problem) {
+  const void* given = problem.number.data;
+  const double number =
+      problem.number.dtype == float64 ? *static_cast<const double*>(given) : *static_cast<const float*>(given);
+  const bool clips = !problem.found_inf;
+  if (clips && kernels::is_within(number, problem.max_norm)) return;
+  const double factor = kernels::rescaling_factor(number, problem.max_norm, clips);
+  const std::vector<Piece> pieces = pieces_of(problem.arrays);
+  std::atomic<bool> overflowed = false;
+  parallel_for(std::ssize(pieces), 1, [&](int64_t index, int64_t /*end*/) {
+    kernels::with_float(pieces[index].dtype, [&, piece = pieces[index]]<class T>() {
+      const auto own_factor = static_cast<kernels::Compute<T>>(factor);
+      int finite = 0;
+      for (T& value : std::span(static_cast<T*>(piece.data), piece.count))
+        finite += kernels::rescale(value, own_factor);
+      if (finite != piece.count) overflowed = true;
+    });
+  });
+  if (!clips && overflowed) fill(problem.found_inf, 1);
 }
 
 }  // namespace wick::detail::host

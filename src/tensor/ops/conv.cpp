@@ -5,6 +5,7 @@
 #include <wick/ops/norm.h>
 #include <wick/ops/reduce.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/image.h"
@@ -167,6 +168,7 @@ Tensor convolve(const Request& request) {
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   const Call call("conv1d");
+  if (autocasts(call)) return conv1d(lowered(input), lowered(weight), lowered(bias), options);
   return convolve({input,
                    weight,
                    bias,
@@ -180,6 +182,7 @@ Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
               const Conv2dEpilogue& epilogue) {
   const Call call("conv2d");
+  if (autocasts(call)) return conv2d(lowered(input), lowered(weight), lowered(bias), options);
   const auto& [stride, padding, dilation, groups] = options;
   const AxisSettings rows{stride.height, padding.height, dilation.height};
   const AxisSettings columns{stride.width, padding.width, dilation.width};
@@ -197,6 +200,7 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const ConvTranspose2dOptions& options) {
   const Call call("conv_transpose2d");
+  if (autocasts(call)) return conv_transpose2d(lowered(input), lowered(weight), lowered(bias), options);
   const auto& [stride, padding, output_padding, groups, dilation] = options;
   const AxisSettings rows{stride.height, padding.height, dilation.height, output_padding.height};
   const AxisSettings columns{stride.width, padding.width, dilation.width, output_padding.width};

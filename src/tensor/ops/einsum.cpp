@@ -5,6 +5,7 @@
 
 #include <wick/ops.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/matmul.h"
 
@@ -195,6 +196,11 @@ Term contract(Term a, Term b, const Labels& output) {
 
 Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) {
   const Call call("einsum");
+  if (autocasts(call)) {
+    std::vector<Tensor> converted = operands;
+    for (Tensor& operand : converted) operand = lowered(operand);
+    return einsum(equation, converted);
+  }
   WICK_CHECK(operands.size() == 1 || operands.size() == 2, value, "got ", operands.size(),
              " operands, but it takes one or two; for more, chain several calls");
   std::string text = equation;

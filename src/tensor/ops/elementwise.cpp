@@ -6,6 +6,7 @@
 #include <wick/ops/elementwise.h>
 #include <wick/ops/reduce.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/map.h"
@@ -63,6 +64,18 @@ Tensor unary(const Tensor& input) {
     }
   });
   return result;
+}
+
+/// An op that autocast runs in float32.
+template <class Op>
+Tensor wide_unary(const Tensor& input) {
+  const Call call(Op::traits.name);
+  return unary<Op>(autocasts(call) ? raised(input) : input);
+}
+
+/// Undefined for a number.
+Tensor raised_tensor(const Operand& operand) {
+  return operand.tensor() != nullptr ? raised(*operand.tensor()) : Tensor();
 }
 
 /// A maximum or minimum. An operand gets no gradient where it `loses` to the other, and half of it in a tie.
@@ -219,6 +232,10 @@ Tensor lerp(const Tensor& input, const Tensor& end, const Operand& weight) {
 
 Tensor pow(const Operand& input, const Operand& exponent) {
   const Call call("pow");
+  if (autocasts(call)) {
+    const Tensor base = raised_tensor(input), power = raised_tensor(exponent);
+    return pow(base.defined() ? base : input, power.defined() ? power : exponent);
+  }
   Tensor result = power(input, exponent);
   if (!tracks(input, exponent)) return result;
   attach(result, {input.tensor(), exponent.tensor()},
@@ -241,11 +258,13 @@ Tensor minimum(const Operand& input, const Operand& other) {
 
 Tensor square(const Tensor& input) {
   const Call call("square");
+  if (autocasts(call)) return square(raised(input));
   return pow(input, 2);
 }
 
 Tensor reciprocal(const Tensor& input) {
   const Call call("reciprocal");
+  if (autocasts(call)) return reciprocal(raised(input));
   return div(1, input);
 }
 
@@ -274,13 +293,13 @@ Tensor floor(const Tensor& input) { return unary<kernels::Floor>(input); }
 Tensor ceil(const Tensor& input) { return unary<kernels::Ceil>(input); }
 Tensor trunc(const Tensor& input) { return unary<kernels::Trunc>(input); }
 Tensor round(const Tensor& input) { return unary<kernels::Round>(input); }
-Tensor expm1(const Tensor& input) { return unary<kernels::Expm1>(input); }
-Tensor log1p(const Tensor& input) { return unary<kernels::Log1p>(input); }
-Tensor log2(const Tensor& input) { return unary<kernels::Log2>(input); }
-Tensor exp(const Tensor& input) { return unary<kernels::Exp>(input); }
-Tensor log(const Tensor& input) { return unary<kernels::Log>(input); }
+Tensor expm1(const Tensor& input) { return wide_unary<kernels::Expm1>(input); }
+Tensor log1p(const Tensor& input) { return wide_unary<kernels::Log1p>(input); }
+Tensor log2(const Tensor& input) { return wide_unary<kernels::Log2>(input); }
+Tensor exp(const Tensor& input) { return wide_unary<kernels::Exp>(input); }
+Tensor log(const Tensor& input) { return wide_unary<kernels::Log>(input); }
 Tensor sqrt(const Tensor& input) { return unary<kernels::Sqrt>(input); }
-Tensor rsqrt(const Tensor& input) { return unary<kernels::Rsqrt>(input); }
+Tensor rsqrt(const Tensor& input) { return wide_unary<kernels::Rsqrt>(input); }
 Tensor sin(const Tensor& input) { return unary<kernels::Sin>(input); }
 Tensor cos(const Tensor& input) { return unary<kernels::Cos>(input); }
 Tensor erf(const Tensor& input) { return unary<kernels::Erf>(input); }
@@ -305,6 +324,7 @@ Tensor leaky_relu(const Tensor& input, double negative_slope) {
 
 Tensor softplus(const Tensor& input, double beta, double threshold) {
   const Call call("softplus");
+  if (autocasts(call)) return softplus(raised(input), beta, threshold);
   Tensor result = map_promoted(kernel_of<kernels::Softplus>, {input, beta, threshold});
   if (!tracks(input)) return result;
   attach(result, {&input}, [x = Saved(input), beta, threshold](const Tensor& g, InputGradients in) {

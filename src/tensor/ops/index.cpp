@@ -1,6 +1,7 @@
 // Reading and writing along one dimension, at the positions that another tensor gives.
 
 #include "src/tensor/ops/index.h"
+#include "src/tensor/autocast.h"
 
 #include <algorithm>
 
@@ -195,6 +196,7 @@ Tensor scatter(const Tensor& input, int64_t dim, const Tensor& index, const Oper
 
 Tensor scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src) {
   const Call call("scatter_add");
+  if (autocasts(call) && input.dtype() != src.dtype()) return scatter_add(raised(input), dim, index, raised(src));
   return by_element(ScatterOp::add, input, dim, index, src).on_copy_of(input);
 }
 

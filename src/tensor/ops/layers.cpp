@@ -5,6 +5,7 @@
 #include <wick/ops.h>
 #include <wick/recompute.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/problems/norm.h"
@@ -279,11 +280,13 @@ Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& 
 
 Tensor softmax(const Tensor& input, int64_t dim) {
   const Call call("softmax");
+  if (autocasts(call)) return softmax(raised(input), dim);
   return softmax_along(input, dim, /*log=*/false);
 }
 
 Tensor log_softmax(const Tensor& input, int64_t dim) {
   const Call call("log_softmax");
+  if (autocasts(call)) return log_softmax(raised(input), dim);
   return softmax_along(input, dim, /*log=*/true);
 }
 
@@ -302,6 +305,7 @@ Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor
 
 Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
   const Call call("group_norm");
+  if (autocasts(call)) return group_norm(raised(input), num_groups, raised(weight), raised(bias), eps);
   const Shape channels = checked_channels(input, weight, bias);
   WICK_CHECK(num_groups > 0 && channels[0] % num_groups == 0, shape, "num_groups is ", num_groups,
              ", but must be positive and divide the ", channels[0], " channels of shape ", input.shape());

@@ -2,6 +2,7 @@
 
 #include <wick/ops.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
@@ -138,6 +139,8 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const Call call("nll_loss");
+  if (autocasts(call))
+    return nll_loss(raised(input), target, {raised(options.weight), options.ignore_index, options.reduction});
   check_scores("log-probabilities", impl(input), impl(target), options.weight);
   const Shape shape = check_labels("log-probabilities", impl(input), impl(target));
   const int class_dim = class_dim_of(input.shape());
@@ -161,16 +164,19 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOpt
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const Call call("mse_loss");
+  if (autocasts(call)) return mse_loss(raised(input), raised(target), reduction);
   return distance_loss(input, target, reduction, square);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const Call call("l1_loss");
+  if (autocasts(call)) return l1_loss(raised(input), raised(target), reduction);
   return distance_loss(input, target, reduction, [](const Tensor& difference) { return abs(difference); });
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
   const Call call("huber_loss");
+  if (autocasts(call)) return huber_loss(raised(input), raised(target), reduction, delta);
   WICK_CHECK(delta > 0, value, "delta is ", delta, ", but it must be above 0");
   return distance_loss(input, target, reduction, [delta](const Tensor& difference) {
     // The loss's slope. As a constant factor it gives the right gradient in one product.
@@ -182,6 +188,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   const Call call("binary_cross_entropy_with_logits");
+  if (autocasts(call)) return binary_cross_entropy_with_logits(raised(input), raised(target), options);
   check_floating_point(impl(input));
   check_floating_point(impl(target));
   check_same_device(impl(input), impl(target));

@@ -3,6 +3,7 @@
 #include <wick/ops/conv.h>
 #include <wick/ops/reduce.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/image.h"
@@ -144,6 +145,7 @@ Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size) {
 
 Tensor interpolate(const Tensor& input, Size2d size, const InterpolateOptions& options) {
   const Call call("interpolate");
+  if (autocasts(call)) return interpolate(raised(input), size, options);
   const Size2d old_size = check_image(input, /*needs_channels=*/true, /*takes_bytes=*/options.antialias);
   const PoolKind kind = options.mode == Interpolation::bilinear ? PoolKind::bilinear : PoolKind::nearest;
   WICK_CHECK(options.mode != Interpolation::nearest || !options.align_corners, value,

@@ -5,6 +5,8 @@
 
 #include <wick/update.h>
 
+#include "kernels/element.h"
+#include "src/tensor/autocast.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
 
@@ -14,15 +16,31 @@ using namespace detail;
 
 namespace {
 
+void check_signal(const char* name, const Tensor& signal, DType dtype, int64_t count) {
+  WICK_CHECK(!signal.defined() || (signal.dtype() == dtype && signal.numel() == count && signal.is_contiguous()), value,
+             name, " is ", signal.dtype(), signal.shape(), ", but it must be ", count, " contiguous ", dtype);
+}
+
+View view_if_defined(const Tensor& tensor) { return tensor.defined() ? view_of(tensor) : View{}; }
+
 class Step {
  public:
-  explicit Step(size_t entries) { jobs_.reserve(entries); }
+  Step(size_t entries, const StepSignals& signals) : signals_(signals) {
+    check_signal("lr_and_steps", signals.lr_and_steps, float64, 1 + static_cast<int64_t>(entries));
+    check_signal("found_inf", signals.found_inf, float32, 1);
+    jobs_.reserve(entries);
+  }
 
   /// `arrays` are the parameter, its gradient, and the state that the rule uses.
-  void add(std::initializer_list<const Tensor*> arrays, int64_t step) {
+  void add(std::initializer_list<const Tensor*> arrays, int64_t step, const Tensor& skipped) {
     const TensorImpl& param = impl(**arrays.begin());
     check_floating_point(param);
-    Job job{.device = param.device(), .dtype = param.dtype, .step = step};
+    check_signal("skipped", skipped, int64, 1);
+    for (const Tensor* signal : {&signals_.lr_and_steps, &signals_.found_inf, &skipped}) {
+      if (signal->defined()) check_same_device(param, impl(*signal));
+    }
+    Job job{.device = param.device(), .dtype = param.dtype, .step = signals_.lr_and_steps.defined() ? 1 : step};
+    job.slot.position = added_++;
     job.slot.count = param.numel;
     int position = 0;
     for (const Tensor* array : arrays) {
@@ -36,12 +54,20 @@ class Step {
       job.slot.data[position] = view.data;
       job.slot.storage[position++] = view.storage;
     }
-    if (param.numel != 0) jobs_.push_back(job);
+    if (param.numel == 0) return;
+    keep_copy_fresh(**arrays.begin(), job.slot);
+    if (skipped.defined()) {
+      job.slot.skipped = {writing(skipped).data, impl(skipped).storage.get()};
+      written_.push_back(job.slot.skipped.storage);
+    }
+    jobs_.push_back(job);
   }
 
   /// One back-end call for each group of a device, a dtype and a step count.
   void run(UpdateSettings settings) {
     check_apart();
+    if (!settle_on_cpu(settings)) return;
+    const UpdateSignals signals{view_if_defined(signals_.lr_and_steps), view_if_defined(signals_.found_inf)};
     std::vector<UpdateSlot> slots;
     slots.reserve(jobs_.size());
     while (!jobs_.empty()) {
@@ -53,7 +79,7 @@ class Step {
         return true;
       });
       settings.step = first.step;
-      backend(first.device).update(first.device, first.dtype, slots, settings);
+      backend(first.device).update(first.device, first.dtype, slots, settings, signals);
     }
     for (const auto& [original, copy] : write_backs_) write_elements(original, copy);
     for (Storage* storage : written_) storage->bump_version();
@@ -78,6 +104,34 @@ class Step {
     return write_backs_.emplace_back(array, packed(array)).second;
   }
 
+  /// Has the step also write the 16-bit copy that autocast keeps, if there is one.
+  void keep_copy_fresh(const Tensor& param, UpdateSlot& slot) {
+    Tensor copy = kept_copy(param);
+    if (!copy.defined()) return;
+    written_.push_back(impl(copy).storage.get());
+    if (param.device().is_cuda() && param.dtype() == float32 && param.is_contiguous()) {
+      slot.copy = {impl(copy).data(), written_.back()};
+      slot.copy_dtype = copy.dtype();
+      copies_.push_back(std::move(copy));
+    } else {
+      write_backs_.emplace_back(std::move(copy), param);
+    }
+  }
+
+  /// The CPU's kernels take plain numbers, so its signals are read here. Returns whether the step is to run.
+  bool settle_on_cpu(UpdateSettings& settings) {
+    const auto is_on_cpu = [](const Tensor& signal) { return signal.defined() && signal.device().is_cpu(); };
+    const bool skips = is_on_cpu(signals_.found_inf) && signals_.found_inf.item<bool>();
+    const double* given = is_on_cpu(signals_.lr_and_steps) ? signals_.lr_and_steps.data<const double>() : nullptr;
+    if (given != nullptr) settings.lr = given[0];
+    for (Job& job : jobs_) {
+      if (given != nullptr) job.step = kernels::convert<int64_t>(given[1 + job.slot.position]);
+      auto* skipped = static_cast<int64_t*>(job.slot.skipped.data);
+      if (job.device.is_cpu() && skipped != nullptr) job.step -= * skipped += skips ? 1 : 0;
+    }
+    return !skips;
+  }
+
   /// One kernel writes all the arrays at once, so two that share memory would race.
   void check_apart() const {
     std::vector<std::pair<uintptr_t, size_t>> ranges;
@@ -95,26 +149,29 @@ class Step {
     }
   }
 
+  const StepSignals& signals_;
+  int64_t added_ = 0;
   std::vector<Job> jobs_;
   std::vector<Storage*> written_;
   std::vector<Tensor> copies_;
-  std::vector<std::pair<Tensor, Tensor>> write_backs_;
+  std::vector<std::pair<Tensor, Tensor>> write_backs_;  ///< Targets and sources, in the order to copy them.
 };
 
 void check_setting(const char* name, double setting, double end = INFINITY) {
   WICK_CHECK(setting >= 0 && setting < end, value, name, " is ", setting, ", but it must be in [0, ", end, ")");
 }
 
-void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options, bool decays_gradient) {
+void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals,
+               bool decays_gradient) {
   check_setting("lr", options.lr);
   check_setting("betas.first", options.betas.first, 1);
   check_setting("betas.second", options.betas.second, 1);
   check_setting("eps", options.eps);
   check_setting("weight_decay", options.weight_decay);
-  Step step(entries.size());
+  Step step(entries.size(), signals);
   for (const AdamWEntry& entry : entries) {
     WICK_CHECK(entry.step >= 1, value, "the step is ", entry.step, ", but steps count from 1");
-    step.add({&entry.param, &entry.grad, &entry.exp_avg, &entry.exp_avg_sq}, entry.step);
+    step.add({&entry.param, &entry.grad, &entry.exp_avg, &entry.exp_avg_sq}, entry.step, entry.skipped);
   }
   step.run({.rule = kernels::UpdateRule::adamw,
             .decays_gradient = decays_gradient,
@@ -127,18 +184,18 @@ void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options,
 
 }  // namespace
 
-void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options) {
+void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options, const StepSignals& signals) {
   const Call call("sgd_update");
   check_setting("lr", options.lr);
   check_setting("momentum", options.momentum);
   check_setting("weight_decay", options.weight_decay);
   WICK_CHECK(!options.nesterov || options.momentum > 0, value, "nesterov needs a momentum above 0");
-  Step step(entries.size());
+  Step step(entries.size(), signals);
   for (const SgdEntry& entry : entries) {
     if (options.momentum == 0) {
-      step.add({&entry.param, &entry.grad}, 1);
+      step.add({&entry.param, &entry.grad}, 1, entry.skipped);
     } else {
-      step.add({&entry.param, &entry.grad, &entry.momentum_buffer}, 1);
+      step.add({&entry.param, &entry.grad, &entry.momentum_buffer}, 1, entry.skipped);
     }
   }
   step.run({.rule = kernels::UpdateRule::sgd,
@@ -148,14 +205,14 @@ void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options) {
             .beta1 = options.momentum});
 }
 
-void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options) {
+void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals) {
   const Call call("adamw_update");
-  adam_step(entries, options, /*decays_gradient=*/false);
+  adam_step(entries, options, signals, /*decays_gradient=*/false);
 }
 
-void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options) {
+void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options, const StepSignals& signals) {
   const Call call("adam_update");
-  adam_step(entries, {options.lr, options.betas, options.eps, options.weight_decay}, /*decays_gradient=*/true);
+  adam_step(entries, {options.lr, options.betas, options.eps, options.weight_decay}, signals, /*decays_gradient=*/true);
 }
 
 }  // namespace wick

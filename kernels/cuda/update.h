@@ -1,0 +1,75 @@
+#pragma once
+
+// Kernels over many tensors at once. Their addresses travel in the arguments, so a launch uploads nothing.
+
+#include "kernels/cuda/arguments.h"
+
+namespace wick::kernels {
+
+// Big arguments make a launch slower, so a small model gets a kernel with few slots. The many fill Pascal's 4 KiB.
+inline constexpr int few_update_slots = 16;
+inline constexpr int many_update_slots = 60;
+
+struct UpdateArrays {
+  void* data[4];     ///< The parameter, its gradient and its moments, or null.
+  void* copy;        ///< Null, or for a float32 parameter its 16-bit copy.
+  int64_t* skipped;  ///< Null, or how many of its steps do not count.
+  uint32_t count;
+  uint32_t first_block;  ///< A block takes `block_size` vectors of one parameter.
+  uint32_t position;     ///< Of its step, among those in `lr_and_steps`.
+  DType copy_dtype;
+  bool is_first_piece;  ///< Of a parameter that is too long for one slot.
+};
+
+template <class Rule, int Slots>
+struct UpdateArguments {
+  Rule rule;
+  double lr, step;
+  const double* lr_and_steps;  ///< If not null, it replaces those two.
+  const float* found_inf;      ///< If not null, and not 0, the step is skipped.
+  int32_t used;
+  UpdateArrays slots[Slots];
+};
+
+/// A block's share of an array: enough that its part in the sum over the grid costs little.
+inline constexpr int list_block_elements = 32 * block_size;
+
+struct ArrayList {
+  static constexpr int capacity = 168;
+
+  struct Slot {
+    void* data;
+    uint64_t count;
+    uint32_t first_block;
+    DType dtype;
+  };
+
+  int32_t used;
+  Slot slots[capacity];
+};
+
+struct TotalNormArguments {
+  void* out;
+  double* squares;  ///< The sum so far, which passes from one launch to the next.
+  double* partials;
+  uint32_t* counter;
+  bool is_first;
+  bool out_is_double;
+  ArrayList arrays;
+};
+
+struct RescaleArguments {
+  const void* number;
+  double max_norm;
+  float* found_inf;
+  bool number_is_double;
+  ArrayList arrays;
+};
+
+struct UpdateKernels {
+  const Kernel& (*update)(UpdateRule, DType, int slots);  ///< `UpdateArguments` with that many slots
+  const Kernel& (*total_norm)();                          ///< `TotalNormArguments`
+  const Kernel& (*rescale)();                             ///< `RescaleArguments`
+};
+
+}  // namespace wick::kernels

@@ -1,0 +1,86 @@
+#pragma once
+
+// What optimizers, schedules and the scaler share. Each keeps its state behind a shared pointer, so that it can move
+// while a graph refers to that state, and so that the graph learns when it is gone.
+
+#include <wick/capture.h>
+#include <wick/optim.h>
+
+#include "src/nn/checks.h"
+
+namespace wick::detail {
+
+/// A parameter and its state. The state tensors are the parameter's companions for as long as the record lives.
+struct ParameterRecord {
+  Tensor param;
+  size_t group;
+  std::vector<Tensor> state;  ///< One per name, or none before the first step.
+  int64_t steps = 0;          ///< Those that were skipped on the device included.
+  Tensor skipped;             ///< How many those are; undefined until a step could be.
+
+  ParameterRecord(Tensor param, size_t group) : param(std::move(param)), group(group) {}
+  ParameterRecord(ParameterRecord&&) noexcept = default;
+  ParameterRecord& operator=(ParameterRecord&&) = delete;
+  ~ParameterRecord() {
+    for (const Tensor& tensor : state) param.remove_companion(tensor);
+    param.remove_companion(skipped);
+  }
+
+  const Tensor& add_state(const Tensor& tensor) {
+    param.add_companion(state.emplace_back(tensor));
+    return state.back();
+  }
+};
+
+struct OptimizerState {
+  std::vector<optim::ParameterGroup> groups;  ///< Each has its `lr`.
+  std::vector<std::string> names;
+  std::vector<ParameterRecord> records;
+  uint64_t generation = 0;   ///< Rises when the records are replaced or get new tensors, which outdates every graph.
+  bool is_built_in = false;  ///< The rule hands `signals` to a kernel.
+
+  // These two are for the slots that are being updated.
+  size_t active_group = 0;
+  StepSignals signals;
+
+  static const Tensor& skipped(const optim::Slot& slot) { return slot.record_->skipped; }
+};
+
+/// Runs `action(state)` now and before each replay. A graph that was recorded so is not used once `state` is gone.
+template <class State, class Action>
+void change_on_replay(const std::shared_ptr<State>& state, const Action& action) {
+  if (!is_capturing()) return action(*state);
+  const std::weak_ptr<State> weak = state;
+  replay_only_while([weak] { return !weak.expired(); });
+  repeat_on_replay([weak, action] { action(*weak.lock()); });
+}
+
+/// The gradients that there are, each once.
+std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters);
+
+/// Throws for an object that was moved from.
+void check_alive(bool alive, const char* type);
+void check_non_negative(const char* op, const char* name, double value);
+
+/// Takes entries from a state dict, and gathers all that is wrong with it.
+class StateReader {
+ public:
+  StateReader(std::map<std::string, Tensor> state, Place place) : unread_(std::move(state)), place_(place) {}
+
+  /// Undefined if the entry is missing or has another shape.
+  Tensor take(const std::string& key, const Shape& shape);
+  /// Numbers from `least` to `most`; meaningless if the entry is not that.
+  std::vector<double> take_numbers(const std::string& key, const Shape& shape, double least = 0, double most = 0x1p53);
+  double take_number(const std::string& key, double least = 0, double most = 0x1p53) {
+    return take_numbers(key, {}, least, most)[0];
+  }
+  /// Throws if anything was wrong, or is left.
+  void finish(const char* target);
+
+ private:
+  std::map<std::string, Tensor> unread_;
+  Place place_;
+  Mismatches mismatches_;
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include <wick/create.h>
+
+#include "src/nn/optimizer_state.h"
+
+namespace wick::optim {
+
+using namespace detail;
+
+Curve step_decay(int64_t step_size, double gamma) {
+  check_option(step_size > 0, "step_decay", "step_size", static_cast<double>(step_size), "at least 1");
+  check_non_negative("step_decay", "gamma", gamma);
+  return [=](int64_t step) { return std::pow(gamma, step / step_size); };
+}
+
+Curve cosine(int64_t steps, double final_factor) {
+  check_option(steps > 0, "cosine", "steps", static_cast<double>(steps), "at least 1");
+  check_non_negative("cosine", "final_factor", final_factor);
+  return [=](int64_t step) {
+    const double done = static_cast<double>(std::min(step, steps)) / static_cast<double>(steps);
+    return final_factor + (1 - final_factor) * (1 + std::cos(std::numbers::pi * done)) / 2;
+  };
+}
+
+Curve warm_up(int64_t steps, Curve then) {
+  check_option(steps >= 0, "warm_up", "steps", static_cast<double>(steps), "at least 0");
+  return [steps, then = std::move(then)](int64_t step) {
+    if (step < steps) return static_cast<double>(step + 1) / static_cast<double>(steps);
+    return then ? then(step - steps) : 1;
+  };
+}
+
+struct Schedule::State {
+  std::weak_ptr<OptimizerState> optimizer;
+  Curve curve;
+  std::vector<double> base_lrs;
+  int64_t step = 0;
+
+  void move_to(int64_t next) {
+    const std::shared_ptr<OptimizerState> target = optimizer.lock();
+    if (!target) throw Error(ErrorKind::value, "Schedule: its optimizer is gone; make a new schedule for a new one.");
+    const double factor = curve(next);
+    if (!std::isfinite(factor) || factor < 0) {
+      check_non_negative("Schedule", ("the curve at step " + std::to_string(next)).c_str(), factor);
+    }
+    for (size_t group = 0; group < base_lrs.size(); ++group) target->groups[group].lr = base_lrs[group] * factor;
+    step = next;
+  }
+};
+
+Schedule::Schedule(Optimizer& optimizer, Curve curve) : state_(new State{optimizer.state_, std::move(curve), {}}) {
+  if (!state_->curve) throw Error(ErrorKind::value, "Schedule: the curve is an empty function.");
+  for (const ParameterGroup& group : optimizer.state().groups) state_->base_lrs.push_back(*group.lr);
+  state_->move_to(0);
+}
+
+Schedule::State& Schedule::state() const {
+  check_alive(state_ != nullptr, "Schedule");
+  return *state_;
+}
+
+void Schedule::step() {
+  check_alive(state_ != nullptr, "Schedule");
+  change_on_replay(state_, [](State& own) { own.move_to(own.step + 1); });
+}
+
+int64_t Schedule::step_count() const { return state().step; }
+
+std::map<std::string, Tensor> Schedule::state_dict() const {
+  return {{"step", tensor(state().step)}, {"base_lrs", tensor(state().base_lrs)}};
+}
+
+void Schedule::load_state_dict(const std::map<std::string, Tensor>& entries, Place place) {
+  StateReader reader(entries, place);
+  const auto step = static_cast<int64_t>(reader.take_number("step"));
+  std::vector<double> base_lrs = reader.take_numbers("base_lrs", std::ssize(state().base_lrs));
+  reader.finish("schedule");
+  state_->step = step;
+  state_->base_lrs = std::move(base_lrs);
+}
+
+}  // namespace wick::optim

@@ -1,0 +1,74 @@
+#include "src/tensor/autocast.h"
+
+#include <wick/autocast.h>
+
+#include "src/tensor/graph.h"
+#include "src/tensor/ops/map.h"
+
+namespace wick {
+namespace detail {
+namespace {
+
+bool is_eligible(const Tensor& tensor) {
+  return tensor.defined() && is_floating_point(impl(tensor).dtype) && impl(tensor).dtype != float64;
+}
+
+Tensor convert_parameter(std::span<const Tensor> sources, const RecipeSettings& settings) {
+  return copied_in_order(sources[0], settings.dtype);
+}
+
+/// The dense parameter, frozen or not, that `tensor` is or is a view of; else null.
+const Tensor* parameter_behind(const Tensor& tensor) {
+  const TensorImpl& self = impl(tensor);
+  if (!self.autograd || self.numel == 0) return nullptr;
+  const Tensor& whole = self.autograd->base.defined() ? self.autograd->base : tensor;
+  const TensorImpl& base = impl(whole);
+  const bool is_parameter = base.autograd && base.autograd->leaf && base.storage.get() == self.storage.get();
+  return is_parameter && is_dense(base.shape, base.strides) ? &whole : nullptr;
+}
+
+}  // namespace
+
+Tensor lowered_values(const Tensor& tensor) {
+  if (!autocast_target || !is_eligible(tensor) || tensor.dtype() == *autocast_target) return tensor;
+  const DType dtype = *autocast_target;
+  const Tensor* parameter = parameter_behind(tensor);
+  if (parameter == nullptr) return copied_in_order(tensor, dtype);
+  const TensorImpl& self = impl(tensor);
+  const Tensor copy = derived(convert_parameter, {*parameter}, {.dtype = dtype});
+  return make_tensor(impl(copy).storage, dtype, self.shape, self.strides, self.offset - impl(*parameter).offset);
+}
+
+Tensor lowered(const Tensor& tensor) {
+  Tensor values = lowered_values(tensor);
+  if (values.is_same(tensor) || !tracks(tensor)) return values;
+  Node& node = attach(values, {&tensor}, pass_through);
+  node.reusable = true;
+  node.dtype = tensor.dtype();
+  return values;
+}
+
+Tensor raised(const Tensor& tensor) { return is_eligible(tensor) ? tensor.to(float32) : tensor; }
+
+Tensor kept_copy(const Tensor& parameter) { return up_to_date(convert_parameter, parameter); }
+
+}  // namespace detail
+
+using namespace detail;
+
+Autocast::Autocast(std::optional<DType> dtype) : outer_dtype_(autocast_target), outer_call_(current_call.name) {
+  WICK_CHECK(!dtype || *dtype == bfloat16 || *dtype == float16, dtype, "Autocast: the dtype is ", *dtype,
+             ", but it must be bfloat16 or float16, or std::nullopt to turn autocast off");
+  autocast_target = dtype;
+  // A guard in a gradient function makes the ops there the user's own calls again.
+  if (dtype) current_call.name = nullptr;
+}
+
+Autocast::~Autocast() {
+  autocast_target = outer_dtype_;
+  current_call.name = outer_call_;
+}
+
+std::optional<DType> autocast_dtype() { return autocast_target; }
+
+}  // namespace wick

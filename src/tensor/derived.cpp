@@ -1,0 +1,148 @@
+#include "src/tensor/derived.h"
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+
+#include <wick/autograd.h>
+#include <wick/capture.h>
+
+#include "src/tensor/write.h"
+
+namespace wick::detail {
+namespace {
+
+using Sources = std::span<const Tensor>;
+
+/// Which elements a source is.
+struct Identity {
+  uint64_t storage = 0;  ///< A serial number, since an address can come again. 0 for an undefined tensor.
+  int64_t offset = 0;
+  DType dtype = float32;
+  Shape shape = {}, strides = {};
+
+  bool operator==(const Identity&) const = default;
+};
+
+struct Result {
+  Recipe recipe;
+  RecipeSettings settings;
+  std::vector<Identity> sources;
+  std::mutex mutex = {};  ///< Held while `value` is computed, which whoever waits for it would only do again.
+  Tensor value = {};
+  uint64_t lead = 0;
+};
+
+struct Results final : Storage::Attachment {
+  static inline constinit std::atomic<uint64_t> count{0};
+
+  const uint64_t serial = ++count;
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Result>> list;
+};
+
+Results& results_of(const Tensor& source) {
+  std::atomic<Storage::Attachment*>& place = impl(source).storage->attachment();
+  Storage::Attachment* found = place.load();
+  if (found == nullptr) {
+    auto fresh = std::make_unique<Results>();
+    if (place.compare_exchange_strong(found, fresh.get())) found = fresh.release();
+  }
+  return static_cast<Results&>(*found);
+}
+
+Identity identity_of(const Tensor& source) {
+  if (!source.defined()) return {};
+  const TensorImpl& self = impl(source);
+  return {results_of(source).serial, self.offset, self.dtype, self.shape, self.strides};
+}
+
+bool can_be_kept(Sources sources) {
+  return std::none_of(sources.begin(), sources.end(),
+                      [](const Tensor& source) { return source.defined() && impl(source).storage->has_escaped(); });
+}
+
+bool comes_from(const Result& result, Sources sources) {
+  return std::equal(sources.begin(), sources.end(), result.sources.begin(), result.sources.end(),
+                    [](const Tensor& source, const Identity& known) { return identity_of(source) == known; });
+}
+
+uint64_t lead_over(const Tensor& value, Sources sources) {
+  uint64_t total = 0;
+  for (const Tensor& source : sources) total += source.defined() ? impl(source).storage->version() : 0;
+  return total - impl(value).storage->version();
+}
+
+bool is_up_to_date(const Result& result, Sources sources) {
+  return result.value.defined() && lead_over(result.value, sources) == result.lead;
+}
+
+void bring_up_to_date(Result& result, Sources sources) {
+  if (is_up_to_date(result, sources)) return;
+  const NoGrad no_grad;
+  Tensor value = result.recipe(sources, result.settings).detach();
+  if (result.value.defined() && !impl(result.value).storage->is_unique()) {
+    write_elements(result.value, value);  // A graph may have its address.
+    note_written(result.value);
+  } else {
+    result.value = std::move(value);
+  }
+  result.lead = lead_over(result.value, sources);
+}
+
+/// One for other later sources gives way, so that a storage keeps a bounded number.
+std::shared_ptr<Result> find_or_add(Recipe recipe, Sources sources, const RecipeSettings& settings) {
+  Results& results = results_of(sources[0]);
+  const Identity first = identity_of(sources[0]);
+  std::shared_ptr<Result> replaced;  // Freed after the lock is.
+  const std::lock_guard lock(results.mutex);
+  auto place = std::find_if(results.list.begin(), results.list.end(), [&](const auto& result) {
+    return result->recipe == recipe && result->settings == settings && result->sources[0] == first;
+  });
+  if (place != results.list.end() && comes_from(**place, sources)) return *place;
+  std::shared_ptr<Result> result(new Result{recipe, settings, {}});
+  for (const Tensor& source : sources) result->sources.push_back(identity_of(source));
+  if (place == results.list.end()) return results.list.emplace_back(result);
+  replaced = std::exchange(*place, result);
+  return result;
+}
+
+}  // namespace
+
+Tensor derived(Recipe recipe, std::initializer_list<Tensor> sources, const RecipeSettings& settings) {
+  if (can_be_kept(sources)) {
+    const std::shared_ptr<Result> result = find_or_add(recipe, sources, settings);
+    const std::lock_guard lock(result->mutex);
+    if (!is_capturing()) {
+      bring_up_to_date(*result, sources);
+      return result->value.detach();
+    }
+    if (is_up_to_date(*result, sources)) {
+      replay_only_while([result, sources = std::vector(sources), pinned = result->value.detach()] {
+        if (!can_be_kept(sources) || !comes_from(*result, sources)) return false;
+        const Call call("capture");
+        const std::lock_guard lock(result->mutex);
+        bring_up_to_date(*result, sources);
+        return true;
+      });
+      return result->value.detach();
+    }
+  }
+  const NoGrad no_grad;
+  return recipe(sources, settings);
+}
+
+Tensor up_to_date(Recipe recipe, const Tensor& source) {
+  const Sources sources(&source, 1);
+  if (impl(source).storage->attachment().load() == nullptr || !can_be_kept(sources)) return {};
+  Results& results = results_of(source);
+  const std::lock_guard lock(results.mutex);
+  for (const std::shared_ptr<Result>& result : results.list) {
+    if (result->recipe != recipe || !comes_from(*result, sources)) continue;
+    const std::lock_guard result_lock(result->mutex);
+    if (is_up_to_date(*result, sources)) return result->value.detach();
+  }
+  return {};
+}
+
+}  // namespace wick::detail
