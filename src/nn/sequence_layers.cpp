@@ -149,7 +149,7 @@ std::vector<RecurrentWeights> build_stack(const Module& module, const char* laye
 
 /// Runs a stack of LSTM or GRU layers. A GRU leaves the cells undefined.
 template <class Stack>
-LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input, const LSTMInputs& given) {
+LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input, const LstmInputs& given) {
   const RecurrentOptions& options = stack.options;
   const int64_t count = std::ssize(stack.weights), directions = directions_of(options);
   for (const auto& [name, state] : {std::pair{"h_0", &given.h_0}, {"c_0", &given.c_0}}) {
@@ -171,10 +171,10 @@ LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input,
       LstmResult result;
       if constexpr (std::is_same_v<Stack, LSTM>) {
         result = lstm(x, stack.weights[i],
-                      {part(given.h_0), part(given.c_0), given.lengths, options.batch_first, /*reverse=*/i != first});
+                      {part(given.h_0), part(given.c_0), options.batch_first, /*reverse=*/i != first, given.lengths});
       } else {
         const auto [output, h_n] =
-            gru(x, stack.weights[i], {part(given.h_0), given.lengths, options.batch_first, /*reverse=*/i != first});
+            gru(x, stack.weights[i], {part(given.h_0), options.batch_first, /*reverse=*/i != first, given.lengths});
         result = {output, h_n, {}};
       }
       outputs.push_back(result.output);
@@ -232,14 +232,14 @@ Tensor MultiheadAttention::attention_weights(const Tensor& query, const Tensor& 
 LSTM::LSTM(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options)
     : Module(module), weights(build_stack(module, "LSTM", 4, input_size, hidden_size, options)), options(options) {}
 
-LstmResult LSTM::operator()(const Tensor& input, const LSTMInputs& inputs) const {
+LstmResult LSTM::operator()(const Tensor& input, const LstmInputs& inputs) const {
   return run_stack(*this, "LSTM", input, inputs);
 }
 
 GRU::GRU(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options)
     : Module(module), weights(build_stack(module, "GRU", 3, input_size, hidden_size, options)), options(options) {}
 
-GruResult GRU::operator()(const Tensor& input, const GRUInputs& inputs) const {
+GruResult GRU::operator()(const Tensor& input, const GruInputs& inputs) const {
   const LstmResult result = run_stack(*this, "GRU", input, {.h_0 = inputs.h_0, .lengths = inputs.lengths});
   return {result.output, result.h_n};
 }

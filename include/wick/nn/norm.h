@@ -63,13 +63,13 @@ struct GroupNorm : Module {
   double eps;
 };
 
-struct RMSNormOptions {
+struct RmsNormOptions {
   std::optional<double> eps = {};  ///< Unset: as for `rms_norm`.
   bool elementwise_affine = true;
 };
 
 struct RMSNorm : Module {
-  using Options = RMSNormOptions;
+  using Options = RmsNormOptions;
   RMSNorm(const Module& module, const Shape& normalized_shape, const Options& options = {});
 
   Tensor operator()(const Tensor& input) const { return rms_norm(input, normalized_shape, weight, eps); }

@@ -19,7 +19,7 @@ struct RecurrentOptions {
 };
 
 /// Each may be left out. `lengths` does the work of PyTorch's packed sequences; see ops/recurrent.h.
-struct LSTMInputs {
+struct LstmInputs {
   Tensor h_0 = {};
   Tensor c_0 = {};
   Tensor lengths = {};
@@ -29,13 +29,13 @@ struct LSTM : Module {
   using Options = RecurrentOptions;
   LSTM(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options = {});
 
-  LstmResult operator()(const Tensor& input, const LSTMInputs& inputs = {}) const;
+  LstmResult operator()(const Tensor& input, const LstmInputs& inputs = {}) const;
 
   std::vector<RecurrentWeights> weights;  ///< By layer, then direction: "weight_ih_l0", "weight_ih_l0_reverse"...
   Options options;
 };
 
-struct GRUInputs {
+struct GruInputs {
   Tensor h_0 = {};
   Tensor lengths = {};
 };
@@ -44,7 +44,7 @@ struct GRU : Module {
   using Options = RecurrentOptions;
   GRU(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options = {});
 
-  GruResult operator()(const Tensor& input, const GRUInputs& inputs = {}) const;
+  GruResult operator()(const Tensor& input, const GruInputs& inputs = {}) const;
 
   std::vector<RecurrentWeights> weights;  ///< As for `LSTM`.
   Options options;

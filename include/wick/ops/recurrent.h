@@ -22,9 +22,9 @@ struct RecurrentWeights {
 struct LstmOptions {
   Tensor h_0 = {};
   Tensor c_0 = {};
-  Tensor lengths = {};
   bool batch_first = false;
   bool reverse = false;
+  Tensor lengths = {};
 };
 
 struct LstmResult {
@@ -35,9 +35,9 @@ LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const Lstm
 
 struct GruOptions {
   Tensor h_0 = {};
-  Tensor lengths = {};
   bool batch_first = false;
   bool reverse = false;
+  Tensor lengths = {};
 };
 
 struct GruResult {

@@ -218,7 +218,7 @@ GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOpt
   const Call call("gru");
   const LstmResult result = Layer(input, weights.weight_hh, 3, options.batch_first)
                                 .run(/*is_lstm=*/false, weights,
-                                     {.h_0 = options.h_0, .lengths = options.lengths, .reverse = options.reverse});
+                                     {.h_0 = options.h_0, .reverse = options.reverse, .lengths = options.lengths});
   return {result.output, result.h_n};
 }
 
