@@ -2,6 +2,8 @@
 
 // The struct that each kernel family takes, and the constants that a kernel and its plan must agree on.
 
+#include <wick/ops/activation.h>
+
 #include "kernels/cuda/library.h"
 #include "kernels/cuda/walk.h"
 
@@ -103,11 +105,15 @@ struct GemmArguments {
   void* out;
   const void* bias;
   void* row_sums;
+  void* preactivation;
   void* partials;      ///< With y blocks: `gemm_results` for each block.
   uint32_t* counters;  ///< With y blocks: one per x block.
   GemmOperand a, b;
   int64_t m, n, k;
   Divisor<uint32_t> row_tiles, column_tiles;
+  Activation activation;
+  bool accumulate;
+  bool float32_out;  ///< `out` and `row_sums` are float32 beside 16-bit factors.
 };
 
 inline constexpr int index_items = 4;  ///< Per thread, from one row. Each waits for two loads in turn.

@@ -117,6 +117,7 @@ WICK_DEVICE float fast_exp2(float x) {
 WICK_DEVICE float fast_log(float x) { return __logf(x); }
 WICK_DEVICE float fast_sin(float x) { return __sinf(x); }  ///< For [-pi, pi], as is `fast_cos`.
 WICK_DEVICE float fast_cos(float x) { return __cosf(x); }
+WICK_DEVICE float fast_reciprocal(float x) { return __fdividef(1, x); }
 WICK_DEVICE float fast_sqrt(float x) {
   float root;
   asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));

@@ -6,6 +6,7 @@
 // own slices of k, through its own part of shared memory, so warps never wait for each other until they add up their
 // results at the end.
 
+#include "kernels/activation.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
 
@@ -164,13 +165,25 @@ struct Gemm {
     area[rows * columns + lane] = row_sum;
   }
 
+  template <class Out>
+  WICK_DEVICE static void put_as(void* array, int64_t index, Sum sum, bool accumulate) {
+    Out& place = static_cast<Out*>(array)[index];
+    place = convert<Out>(accumulate ? sum + convert<Sum>(place) : sum);
+  }
+
+  WICK_DEVICE static void put(const Arguments& args, void* array, int64_t index, Sum sum, bool accumulate) {
+    if (is_half<T> && args.float32_out) return put_as<Sum>(array, index, sum, accumulate);
+    put_as<T>(array, index, sum, accumulate);
+  }
+
   WICK_DEVICE static void write(const Arguments& args, const Tile& tile, int result, Sum sum, Sum bias) {
     const int row = result / columns, column = result % columns, summed_row = result - rows * columns;
     if (row < tile.height && column < tile.width) {
-      static_cast<T*>(args.out)[(tile.entry * args.m + tile.row + row) * args.n + tile.column + column] =
-          convert<T>(sum + bias);
+      const int64_t index = (tile.entry * args.m + tile.row + row) * args.n + tile.column + column;
+      if (args.preactivation != nullptr) put_as<T>(args.preactivation, index, sum + bias, false);
+      put(args, args.out, index, activated(args.activation, sum + bias), args.accumulate);
     } else if (tile.sums_rows && summed_row >= 0 && summed_row < tile.height) {
-      static_cast<T*>(args.row_sums)[tile.row + summed_row] = convert<T>(sum);
+      put(args, args.row_sums, tile.row + summed_row, sum, false);
     }
   }
 

@@ -53,6 +53,7 @@ const KernelLibrary& library() {
                                          .update = update_kernels,
                                          .attention = nullptr,
                                          .gemv = nullptr,
+                                         .fused = fused_kernels,
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
                                          .resample = resample_kernels,

@@ -30,6 +30,7 @@ struct GemmVariant {
 struct AttentionKernels;
 struct ConvKernels;
 struct GemvKernels;
+struct FusedKernels;
 struct NormKernels;
 struct PoolKernels;
 struct ResampleKernels;
@@ -72,6 +73,7 @@ struct KernelLibrary {
   const UpdateKernels& (*update)();
   const AttentionKernels& (*attention)();
   const GemvKernels& (*gemv)();
+  const FusedKernels& (*fused)();
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
   const ResampleKernels& (*resample)();

@@ -130,6 +130,7 @@ struct CrossEntropyArguments {
   Lanes lanes;
   bool reduce;
   bool mean;
+  bool float32_loss;  ///< The loss, its gradient and the weight are float32 beside 16-bit logits.
 };
 
 }  // namespace wick::kernels

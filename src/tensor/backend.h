@@ -10,6 +10,7 @@
 #include <span>
 
 #include <wick/dtype.h>
+#include <wick/ops/activation.h>
 #include <wick/shape.h>
 
 #include "kernels/kinds.h"
@@ -52,7 +53,8 @@ struct Purpose {
   DType dtype;
 };
 
-/// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean.
+/// `out[i] = activation(a[i] b[i] + bias)` for each i of the batch. All share one dtype, which is not boolean. But with
+/// neither bias nor activation, 16-bit factors may have their product and their sums in float32.
 struct Gemm {
   View out;        ///< [batch, m, n], contiguous.
   View a;          ///< [batch, m, k], k > 0. One of the last two strides is 1; the others are anything, 0 included.
@@ -61,13 +63,17 @@ struct Gemm {
   /// [m], contiguous, for floats and a batch of 1: receives the sums of the rows of `a`. That is a linear layer's bias
   /// gradient, which so costs no launch of its own.
   View row_sums = {};
+  View column_sums = {};                     ///< [n]: likewise, of the columns of `b`.
+  Activation activation = Activation::none;  ///< For floats.
+  View preactivation = {};                   ///< Like `out`: receives what the activation is given.
+  bool accumulate = false;                   ///< Adds to what `out` holds. Not with a bias or an activation.
 };
 
 /// Cross-entropy over contiguous rows. A bad label is reported as a bad index is, and counts as ignored.
 struct CrossEntropy {
   View logits;  ///< [rows, classes], floating point.
   View labels;  ///< [rows], int64.
-  View weight;  ///< [classes], of the logits' dtype; may be left out.
+  View weight;  ///< [classes], of the loss's dtype; may be left out.
   /// [rows + 1], float64 for float64 logits and else float32. Forward writes each row's log-sum-exp, then the divisor
   /// of the loss: for a mean the total weight of the rows not ignored, and else 1.
   View saved;
@@ -163,9 +169,9 @@ class Backend {
   /// `out` is the gradient of the input, given the forward `result` and its `gradient`.
   virtual void softmax_backward(const View& out, const View& gradient, const View& result, bool log) = 0;
 
-  /// `loss` is contiguous and has the logits' dtype.
+  /// `loss` is contiguous, and has the dtype of the logits or of `saved`.
   virtual void cross_entropy(const View& loss, const CrossEntropy& problem) = 0;
-  /// `out` is contiguous like the logits; `gradient` is contiguous like the loss, or left out for ones.
+  /// `out` is like the logits, and may be exactly them; `gradient` is like the loss, or left out for ones.
   virtual void cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) = 0;
 
   virtual void moments(const Moments& problem) = 0;

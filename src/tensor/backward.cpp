@@ -17,14 +17,6 @@ namespace {
 using namespace detail;
 using NodeSet = std::unordered_set<const Node*>;
 
-/// Whether the pass may keep or overwrite `gradient`, since nothing else can see it.
-bool claim(const Tensor& gradient) {
-  TensorImpl& self = impl(gradient);
-  if (!self.is_unique()) return false;
-  self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
-  return self.storage->is_unique() && !self.storage->is_borrowed() && is_dense(self.shape, self.strides);
-}
-
 Tensor owned(Tensor gradient) { return claim(gradient) ? std::move(gradient) : gradient.clone(); }
 
 /// Undoes what the op did to its input: broadcasting, promotion and a change of device.
@@ -66,17 +58,23 @@ class Pass {
   struct Arrival {
     Node* node = nullptr;
     Tensor gradient;
+    Tensor rounded = {};  ///< May hold `gradient` in a narrower dtype.
   };
 
   /// With `route`, gradients go only to those nodes.
   explicit Pass(bool retain_graph, const NodeSet* route = nullptr) : retain_graph_(retain_graph), route_(route) {}
 
-  void send(Node& node, Tensor gradient) {
+  void send(Node& node, Tensor gradient, Tensor rounded = {}) {
     Arrival& sum = pending_[node.sequence];
     if (sum.node == nullptr) {
-      sum = {&node, std::move(gradient)};
-    } else if (claim(sum.gradient)) {
+      sum = {&node, std::move(gradient), std::move(rounded)};
+      return;
+    }
+    sum.rounded = Tensor();
+    if (claim(sum.gradient)) {
       sum.gradient += gradient;
+    } else if (claim(gradient)) {
+      sum.gradient = gradient += sum.gradient;
     } else {
       sum.gradient = sum.gradient + gradient;
     }
@@ -89,7 +87,7 @@ class Pass {
     while (!pending_.empty()) {
       Arrival next = std::move(pending_.extract(pending_.begin()).mapped());
       if (is_goal(*next.node)) reached.push_back(next);
-      propagate(*next.node, std::move(next.gradient));
+      propagate(std::move(next));
     }
     return reached;
   }
@@ -106,11 +104,22 @@ class Pass {
     part.add_(gradient.to(node.device));
   }
 
-  void propagate(Node& node, Tensor gradient) {
+  /// Takes back what `node` has been sent so far, if that can be added to in place.
+  Tensor withdraw(const Node& node) {
+    const auto sent = pending_.find(node.sequence);
+    if (sent == pending_.end() || !sent->second.gradient.defined()) return {};
+    if (!sent->second.gradient.is_contiguous() || !claim(sent->second.gradient)) return {};
+    return std::move(pending_.extract(sent).mapped().gradient);
+  }
+
+  void propagate(Arrival arrival) {
+    Node& node = *arrival.node;
+    const bool is_last_use = !retain_graph_ && !node.reusable;
     inputs_.assign(node.inputs.size(), {});
     bool any_wanted = false;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       inputs_[i].wanted = node.inputs[i] && (route_ == nullptr || route_->contains(node.inputs[i].get()));
+      inputs_[i].is_last_use = is_last_use;
       any_wanted |= inputs_[i].wanted;
     }
     if (!any_wanted) return;
@@ -119,9 +128,18 @@ class Pass {
                "and detach() what is carried between steps");
 
     const Call call(Call::Nested{}, node.name);
-    node.backward(gradient, inputs_);
-    gradient = Tensor();
-    if (!retain_graph_ && !node.reusable) node.backward = nullptr;
+    if (node.adds_to >= 0 && inputs_[node.adds_to].wanted) {
+      inputs_[node.adds_to].value = withdraw(*node.inputs[node.adds_to]);
+    }
+    node.backward(arrival.gradient, inputs_);
+    for (size_t i = 0; arrival.rounded.defined() && i < inputs_.size(); ++i) {
+      const bool is_passed_on = inputs_[i].wanted && inputs_[i].value.is_same(arrival.gradient);
+      if (is_passed_on && node.inputs[i]->dtype == arrival.rounded.dtype() && node.inputs[i]->shape == node.shape) {
+        inputs_[i].value = arrival.rounded;
+      }
+    }
+    arrival = {};
+    if (is_last_use) node.backward = nullptr;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!inputs_[i].wanted || !inputs_[i].value.defined()) continue;
       if (inputs_[i].slice) {
@@ -129,7 +147,7 @@ class Pass {
         continue;
       }
       Tensor value = fitted(std::move(inputs_[i].value), *node.inputs[i]);
-      send(*node.inputs[i], std::move(value));
+      send(*node.inputs[i], std::move(value), std::move(inputs_[i].rounded));
     }
   }
 
@@ -173,6 +191,13 @@ void accumulate(Leaf& leaf, Tensor gradient) {
 }
 
 }  // namespace
+
+bool detail::claim(const Tensor& tensor) {
+  TensorImpl& self = impl(tensor);
+  if (!self.is_unique()) return false;
+  self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
+  return self.storage->is_unique() && !self.storage->is_borrowed() && is_dense(self.shape, self.strides);
+}
 
 void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   const Call call("backward");

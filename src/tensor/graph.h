@@ -32,7 +32,12 @@ struct InputGradient {
   };
 
   bool wanted = false;
+  bool is_last_use = false;  ///< The node is freed after this call, which may so overwrite what it alone holds.
+  /// For an input that the node `adds_to`, this may arrive holding the gradient so far, which is contiguous and has the
+  /// input's shape, dtype and device. The node must then add to it in place.
   Tensor value;
+  /// May hold `value` in a narrower dtype. That spares a cast if the input's own node only passes its gradient on.
+  Tensor rounded;
   /// Says that `value` is the gradient of this slice alone, and that the rest is 0. The slices of one tensor then cost
   /// their own sizes, however many there are.
   std::optional<Slice> slice;
@@ -64,6 +69,7 @@ struct Node final : Counted {
   Ref<Leaf> leaf;
   bool reusable = false;     ///< A view or a copy: it saves nothing, and outlasts a backward pass.
   bool implies_one = false;  ///< `backward` takes an undefined gradient to be 1, which spares a loss one launch.
+  int8_t adds_to = -1;       ///< An input, or none; see `InputGradient::value`.
   Node* next_to_delete = nullptr;
 };
 
@@ -100,6 +106,9 @@ inline Node& attach(const Tensor& output, std::initializer_list<const Tensor*> i
 
 /// The gradient function of an op that only copies, converts or repeats its inputs.
 void pass_through(const Tensor& gradient, InputGradients inputs);
+
+/// Whether a backward pass may keep or overwrite `tensor`, since nothing else can see it.
+bool claim(const Tensor& tensor);
 
 inline Saved saved_if(bool needed, const Tensor& tensor) { return needed ? Saved(tensor) : Saved(); }
 

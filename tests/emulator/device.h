@@ -95,6 +95,7 @@ inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_log(float x) { return std::log(x); }
 inline float fast_sin(float x) { return std::sin(x); }
 inline float fast_cos(float x) { return std::cos(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_sqrt(float x) { return std::sqrt(x); }
 
 template <class Body>

@@ -68,7 +68,9 @@ std::string broken_rule(std::string_view file, std::string_view header) {
     return "the core knows nothing that is built on it";
   }
   if (is_in({"kernels/"})) {
-    if (takes({"src/", "wick/"}) && !is_any(header, {"wick/dtype.h", "wick/shape.h"})) return "kernels know no Tensor";
+    if (takes({"src/", "wick/"}) && !is_any(header, {"wick/dtype.h", "wick/shape.h", "wick/ops/activation.h"})) {
+      return "kernels know no Tensor";
+    }
     if ((takes({"kernels/cpu/"}) && !is_in({"kernels/cpu/"})) ||
         (takes({"kernels/cuda/"}) && !is_in({"kernels/cuda/"}))) {
       return "one device's kernels are its own";

@@ -16,6 +16,8 @@ struct CrossEntropyOptions {
 
 /// `input` holds logits as [classes], [batch, classes] or [batch, classes, ...]. `target` holds probabilities in that
 /// shape, or integer labels in that shape less the classes. A label out of range is reported as a bad index is.
+///
+/// With labels, the gradient takes the logits' own memory if by `backward()` no tensor refers to them any more.
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 /// As `cross_entropy` with labels, from log-probabilities.

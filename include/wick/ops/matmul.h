@@ -2,14 +2,17 @@
 
 // Products. The operands share a dtype. Float32 is computed in float32, unless `set_allow_tf32` says otherwise.
 
+#include <wick/ops/activation.h>
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
 
 /// Vectors, matrices, or batches of matrices whose leading dimensions broadcast.
 Tensor matmul(const Tensor& input, const Tensor& other);
-/// `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out].
-Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
+/// `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out], and then the `activation`, which
+/// takes only floats. A weight that is stored as [in, out] is as fast, given as `weight.t()`.
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              Activation activation = Activation::none);
 
 /// Exactly two matrices, and exactly two batches of one size.
 Tensor mm(const Tensor& input, const Tensor& other);

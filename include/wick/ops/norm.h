@@ -10,6 +10,17 @@ Tensor softmax(const Tensor& input, int64_t dim);
 Tensor log_softmax(const Tensor& input, int64_t dim);
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
+
+struct SumAndNormalized {
+  Tensor sum;
+  Tensor normalized;
+};
+
+/// `input + residual` and the layer norm of that sum, which on a GPU take one pass each way. The sum has the promoted
+/// dtype, so a float32 stream can take a 16-bit branch. Under `Autocast`, `normalized` has the guard's dtype, ready for
+/// a product.
+SumAndNormalized add_layer_norm(const Tensor& input, const Tensor& residual, const Shape& normalized_shape,
+                                const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
 /// `eps` defaults to the epsilon of the dtype that is computed in.
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
                 std::optional<double> eps = {});

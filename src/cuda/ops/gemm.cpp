@@ -1,8 +1,9 @@
 // Matrix products: large ones on cuBLASLt, and the rest, or all if it is missing, on wick's own kernel.
 
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/blas.h"
+#include "src/cuda/ops/activation.h"
 #include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/large_product.h"
 #include "src/cuda/ops/plans.h"
 
 namespace wick::detail {
@@ -13,11 +14,15 @@ void run_own(Launch& launch, const Gemm& product) {
   plan.arguments.out = product.out.data;
   plan.arguments.bias = product.bias.data;
   plan.arguments.row_sums = product.row_sums.data;
+  plan.arguments.preactivation = product.preactivation.data;
+  plan.arguments.activation = product.activation;
+  plan.arguments.accumulate = product.accumulate;
+  plan.arguments.float32_out = product.out.dtype != product.a.dtype;
   if (plan.partial_bytes > 0) {
     plan.arguments.partials = launch.scratch(plan.partial_bytes);
     plan.arguments.counters = launch.counters();
   }
-  launch.run(launch.kernels().gemm(product.out.dtype, plan.variant), plan.grid, plan.arguments);
+  launch.run(launch.kernels().gemm(product.a.dtype, plan.variant), plan.grid, plan.arguments);
 }
 
 void run_own_in_pieces(Launch& launch, const Gemm& product) {
@@ -26,7 +31,8 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
   if (batch <= most) return run_own(launch, product);
   for (int64_t first = 0; first < batch; first += most) {
     Gemm piece = product;
-    for (View* view : {&piece.out, &piece.a, &piece.b}) {
+    for (View* view : {&piece.out, &piece.a, &piece.b, &piece.preactivation}) {
+      if (!*view) continue;
       view->data = static_cast<std::byte*>(view->data) + first * view->strides[0] * element_size(view->dtype);
       view->shape[0] = std::min(most, batch - first);
     }
@@ -37,18 +43,12 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
 }  // namespace
 
 void CudaBackend::gemm(const Gemm& product) {
-  {
-    Launch launch(product.out.device());
-    for (const View* view : {&product.out, &product.row_sums}) launch.writes(*view);
-    for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
-    const bool by_blas = is_large(product) && launch.driver().has_vendor_libraries() && blas_gemm(launch, product);
-    if (!by_blas) return run_own_in_pieces(launch, product);
-  }
-  if (!product.row_sums) return;
-  View sums = product.row_sums;
-  sums.shape = {1, product.a.shape[1], 1};
-  sums.strides = {product.a.shape[1], 1, 1};
-  reduce(ReduceOp::sum, sums, product.a);
+  if (product.column_sums) sum_columns(product.column_sums, product.b);
+  if (is_large(product) && run_large_product(product)) return;
+  Launch launch(product.out.device());
+  for (const View* view : {&product.out, &product.row_sums, &product.preactivation}) launch.writes(*view);
+  for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
+  run_own_in_pieces(launch, product);
 }
 
 }  // namespace wick::detail

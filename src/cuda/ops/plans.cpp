@@ -77,7 +77,7 @@ int64_t tiles_per_entry(const Gemm& product, bool wide) {
 
 kernels::GemmVariant gemm_variant(const Gemm& product, const Factor& a, const Factor& b, const DeviceLimits& limits) {
   const bool a_along_k = a.has_vectors(true), b_along_k = b.has_vectors(true);
-  if (product.out.dtype != float32 || !(a_along_k || a.has_vectors(false)) || !(b_along_k || b.has_vectors(false))) {
+  if (product.a.dtype != float32 || !(a_along_k || a.has_vectors(false)) || !(b_along_k || b.has_vectors(false))) {
     return {};
   }
   // Wide tiles load a third less for each product, which pays once there are enough to go round.
@@ -274,7 +274,7 @@ GemmPlan plan_gemm(const Gemm& product, const DeviceLimits& limits) {
   const bool wide = plan.variant.wide;
   const int64_t tiles = product.out.shape[0] * tiles_per_entry(product, wide);
   const int64_t slices = divide_up(a.k, kernels::gemm_slice);
-  const size_t sum_bytes = std::max<size_t>(element_size(product.out.dtype), 4);
+  const size_t sum_bytes = std::max<size_t>(element_size(product.a.dtype), 4);
 
   // Warps split k until each multiprocessor has about 16. Eight-byte sums leave shared memory for only half a block.
   int64_t warps = std::min<int64_t>(block_size / warp_size * 4 / sum_bytes, power_above(slices));
@@ -303,22 +303,22 @@ int64_t gemm_batch_limit(const Gemm& product, int64_t limit) {
 }
 
 bool is_large(const Gemm& product) {
-  if (!is_floating_point(product.out.dtype)) return false;
+  if (!is_floating_point(product.a.dtype)) return false;
   // What wick's kernel would multiply, whole tiles and all. Only float32 has a tuned one, and no use for tensor cores.
   const double work = static_cast<double>(product.out.shape[0] * tiles_per_entry(product, false)) *
                       kernels::gemm_tile_rows * kernels::gemm_tile_columns(false) *
                       static_cast<double>(product.a.shape[2]);
-  return work >= (product.out.dtype == float32 ? 0x1p30 : 0x1p27);
+  return work >= (product.a.dtype == float32 ? 0x1p30 : 0x1p27);
 }
 
 std::optional<BlasProblem> plan_blas(const Gemm& product) {
-  const size_t item_bytes = element_size(product.out.dtype);
+  const size_t item_bytes = element_size(product.a.dtype);
   const auto a = blas_matrix({product.a, 1, 2}, item_bytes), b = blas_matrix({product.b, 2, 1}, item_bytes);
   const int64_t batch = product.out.shape[0], m = product.out.shape[1], n = product.out.shape[2];
   if (!a || !b || batch > INT32_MAX) return std::nullopt;
-  const BlasMatrix out{false, n, m * n, alignment_of(address_of(product.out.data) | n * item_bytes)};
+  const BlasMatrix out{false, n, m * n, alignment_of(address_of(product.out.data) | n * element_size(product.out.dtype))};
   const uint32_t bias_alignment = product.bias ? alignment_of(address_of(product.bias.data)) : 0;
-  return BlasProblem{product.out.dtype, batch, m, n, product.a.shape[2], *a, *b, out, bias_alignment};
+  return BlasProblem{product.a.dtype, batch, m, n, product.a.shape[2], *a, *b, out, bias_alignment, product.out.dtype};
 }
 
 }  // namespace wick::detail

@@ -96,6 +96,7 @@ struct BlasProblem {
   int64_t batch, m, n, k;
   BlasMatrix a, b, out;
   uint32_t bias_alignment;  ///< 0 for no bias.
+  DType out_dtype;
 
   auto operator<=>(const BlasProblem&) const = default;  // NOLINT(modernize-use-nullptr)
 };

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "kernels/activation.h"
 #include "src/tensor/check.h"
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/product.h"
@@ -62,6 +63,14 @@ View without_repeats(View batch) {
   return batch;
 }
 
+/// Reduces the widened `factor` to `shape`, into the contiguous `sums`.
+void sum_into(const View& sums, const Shape& shape, const View& factor) {
+  const View kept{sums.data, sums.storage, sums.dtype, shape, {sums.numel(), shape[2], 1}};
+  const Widened wide(kept, Access::write);
+  cpu_backend().reduce(ReduceOp::sum, wide.view(), factor);
+  wide.write_back();
+}
+
 // A plain pointer, so that a product in a destructor that runs after `WorkspaceOwner`'s still works.
 constinit thread_local std::byte* workspace = nullptr;
 
@@ -100,16 +109,12 @@ void CpuBackend::gemm(const Gemm& product) {
   wait_for(product.out, {&product.a, &product.b, &product.bias});
   const int64_t batch = product.out.shape[0], m = product.out.shape[1], n = product.out.shape[2];
   const int64_t k = product.a.shape[2];
-  if (product.row_sums) {
-    View sums = product.row_sums;
-    sums.shape = {1, m, 1};
-    sums.strides = {m, 1, 1};
-    reduce(ReduceOp::sum, sums, product.a);
-  }
 
   const View distinct_a = without_repeats(product.a), distinct_b = without_repeats(product.b);
-  const Widened out(product.out, Access::write), bias(product.bias, Access::read);
+  const Widened out(product.out, product.accumulate ? Access::read : Access::write), bias(product.bias, Access::read);
   const Widened a(distinct_a, Access::read), b(distinct_b, Access::read);
+  if (product.row_sums) sum_into(product.row_sums, {1, m, 1}, a.view());
+  if (product.column_sums) sum_into(product.column_sums, {1, 1, n}, b.view());
   const DType dtype = out.view().dtype;
   const Matrix start = product.bias ? Matrix{{bias.data(), 0, 1}, dtype} : Matrix::zeros(dtype);
 
@@ -122,9 +127,14 @@ void CpuBackend::gemm(const Gemm& product) {
     for (int64_t i = begin; i < end; ++i) {
       const auto operand = [i](const Widened& all) { return matrix_of(all.view(), all.view().shape[0] > 1 ? i : 0); };
       const Matrix result{{matrix_of(out.view(), i).data, n, 1}, dtype};
-      Product{result, start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}.run();
+      Product{result, product.accumulate ? result : start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}.run();
     }
   });
+  if (product.preactivation) copy(product.preactivation, out.view());
+  if (product.activation != Activation::none) {
+    const Input sums[] = {{out.view()}};
+    map(kernels::op_of(product.activation), out.view(), sums);
+  }
   out.write_back();
 }
 

@@ -234,11 +234,13 @@ Tensor embedding(const Tensor& input, const Tensor& weight, std::optional<int64_
   const Tensor rows = gathered(weight.detach(), 0, index);
   Tensor result = make_tensor(impl(rows).storage, rows.dtype(), shape, contiguous_strides(shape));
   if (!tracks(weight)) return result;
-  attach(result, {&weight}, [table, padding_idx, positions = Saved(index)](const Tensor& g, InputGradients in) {
-    in[0].value = filled(table, 0, g.dtype(), g.device());
+  Backward backward = [table, padding_idx, positions = Saved(index)](const Tensor& g, InputGradients in) {
+    if (!in[0].value.defined()) in[0].value = filled(table, 0, g.dtype(), g.device());
     scatter_into(ScatterOp::add, in[0].value, 0, *positions, g.reshape((*positions).shape()));
     if (padding_idx) fill_elements(in[0].value[*padding_idx], 0);
-  });
+  };
+  // A table that is tied to an output layer has that layer's gradient already, and only a few rows are added to it.
+  attach(result, {&weight}, std::move(backward)).adds_to = padding_idx ? -1 : 0;
   return result;
 }
 
