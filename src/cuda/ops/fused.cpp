@@ -1,0 +1,162 @@
+// Activations, bias gradients and the layer norm of a sum.
+
+#include "src/cuda/ops/fused.h"
+
+#include <cstdlib>
+
+#include "kernels/activation.h"
+#include "kernels/cuda/fused.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/loop_plans.h"
+#include "src/tensor/gpu_fusions.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/problems/norm_operands.h"
+
+namespace wick::detail {
+namespace {
+
+using kernels::block_size;
+using kernels::vector_bytes;
+using kernels::warp_size;
+
+int tuned(const char* name, int usual) { const char* text = std::getenv(name); return text ? std::atoi(text) : usual; }
+
+/// Fewer elements than this are done sooner by one launch than by the best two.
+constexpr int64_t many_elements = 1 << 18;
+
+/// Whether `view` is contiguous rows of whole vectors, of 16 or 32 bits.
+bool has_vector_rows(const View& view) {
+  const size_t item_bytes = element_size(view.dtype);
+  return item_bytes < 8 && (address_of(view.data) | view.shape.back() * item_bytes) % vector_bytes == 0 &&
+         is_contiguous(view.shape, view.strides);
+}
+
+void run_totals(Launch& launch, const kernels::ColumnTotalsArguments& arguments) {
+  const int64_t blocks = divide_up(arguments.columns, kernels::column_total_lanes.stride());
+  launch.run(launch.kernels().fused().column_totals(),
+             {.blocks_x = static_cast<uint32_t>(blocks),
+              .blocks_y = arguments.totals[1].data != nullptr ? 2u : 1u,
+              .threads = kernels::column_total_threads},
+             arguments);
+}
+
+/// A block of whole warps that spans a row.
+uint32_t threads_across(int64_t length) { return divide_up(length, kernels::added_norm_width * warp_size) * warp_size; }
+
+}  // namespace
+
+bool run_narrow_gelu(MapOp op, const View& out, const View& in) {
+  const bool exact = op == kernels::op_of(Activation::gelu);
+  if (!exact && op != kernels::op_of(Activation::gelu_tanh)) return false;
+  const int64_t count = out.numel();
+  if (element_size(out.dtype) != 2 || in.dtype != out.dtype || count < many_elements || in.strides != out.strides ||
+      !is_dense(out.shape, out.strides) || !has_vector_rows(reshaped(out, count)) ||
+      !has_vector_rows(reshaped(in, count))) {
+    return false;
+  }
+  Launch launch(out.device());
+  launch.writes(out);
+  launch.reads(in);
+  const uint64_t vectors = count / kernels::width_of(Variant::vector, 2);
+  launch.run(launch.kernels().fused().activate(out.dtype), grid_for(divide_up(vectors, kernels::activate_items)),
+             kernels::ActivateArguments{out.data, in.data, vectors, exact ? Activation::gelu : Activation::gelu_tanh});
+  return true;
+}
+
+bool run_on_gpu(const ActivationGradient& problem) {
+  const View& in = problem.gradient;
+  if (in.numel() < many_elements || !has_vector_rows(in) || (problem.saved && !has_vector_rows(problem.saved))) {
+    return false;
+  }
+  const int64_t columns = in.shape.back(), rows = in.numel() / columns;
+  const int width = kernels::width_of(Variant::vector, element_size(in.dtype));
+  // A warp takes at least two batches, so that the partial sums are few beside the rows.
+  const int64_t band = tuned("WICK_BAND", 2) * kernels::column_sum_batch * block_size / warp_size;
+  const Grid grid{.blocks_x = static_cast<uint32_t>(divide_up(columns, warp_size * width)),
+                  .blocks_y = static_cast<uint32_t>(std::min<int64_t>(divide_up(rows, band), 1024)),
+                  .shared_bytes = static_cast<uint32_t>(sizeof(float) * block_size * width)};
+  if (2 * columns < warp_size * width) return false;  // Most lanes would be idle.
+
+  Launch launch(in.device());
+  for (const View* view : {&problem.out, &problem.sums}) launch.writes(*view);
+  for (const View* view : {&in, &problem.saved}) launch.reads(*view);
+  auto* partials = static_cast<float*>(launch.scratch(grid.blocks_y * columns * sizeof(float)));
+  launch.run(launch.kernels().fused().column_sums(in.dtype), grid,
+             kernels::ColumnSumsArguments{problem.out.data, in.data, problem.saved.data, partials,
+                                          static_cast<uint64_t>(rows), static_cast<uint64_t>(columns),
+                                          problem.activation});
+  run_totals(launch, {{numbers_of(problem.sums)}, partials, grid.blocks_y, static_cast<uint64_t>(columns)});
+  return true;
+}
+
+void sum_columns(const View& sums, const View& matrix) {
+  if (run_on_gpu(ActivationGradient{{}, matrix, {}, sums, Activation::none})) return;
+  const View kept = reshaped(sums, {1, 1, sums.numel()});
+  if (sums.dtype == matrix.dtype) return cuda_backend().reduce(ReduceOp::sum, kept, matrix);
+  const Tensor narrow = allocate(kept.shape, matrix.dtype, matrix.device());
+  cuda_backend().reduce(ReduceOp::sum, view_of(narrow), matrix);
+  cuda_backend().copy(kept, view_of(narrow));
+}
+
+bool fits_added_norm(const View& operand, int64_t length) {
+  constexpr int width = kernels::added_norm_width;
+  // Shorter rows would leave most of a warp idle.
+  return length >= width * warp_size / 2 && length <= width * kernels::added_norm_threads && length % width == 0 &&
+         operand.dtype != float64 && address_of(operand.data) % (width * element_size(operand.dtype)) == 0;
+}
+
+void run_on_gpu(const AddedNorm& problem) {
+  Launch launch(problem.in.device());
+  for (const View* view : {&problem.sum, &problem.out, &problem.saved}) launch.writes(*view);
+  for (const View* view : {&problem.in, &problem.residual, &problem.weight, &problem.bias}) launch.reads(*view);
+  const int64_t rows = problem.in.shape[0], length = problem.in.shape[1];
+  launch.run(launch.kernels().fused().added_norm(),
+             {.blocks_x = static_cast<uint32_t>(divide_up(rows, kernels::added_norm_rows)),
+              .threads = threads_across(length)},
+             kernels::AddedNormArguments{.in = numbers_of(problem.in),
+                                         .residual = numbers_of(problem.residual),
+                                         .sum = numbers_of(problem.sum),
+                                         .out = numbers_of(problem.out),
+                                         .weight = numbers_of(problem.weight),
+                                         .bias = numbers_of(problem.bias),
+                                         .saved = static_cast<kernels::Standard<float>*>(problem.saved.data),
+                                         .rows = static_cast<uint64_t>(rows),
+                                         .length = static_cast<uint32_t>(length),
+                                         .reciprocal_length = 1 / static_cast<float>(length),
+                                         .eps = static_cast<float>(problem.eps)});
+}
+
+void run_on_gpu(const AddedNormGradient& problem) {
+  Launch launch(problem.sum.device());
+  for (const View* view : {&problem.out, &problem.rounded, &problem.weight_gradient, &problem.bias_gradient}) {
+    launch.writes(*view);
+  }
+  for (const View* view : {&problem.sum, &problem.gradient, &problem.weight, &problem.saved}) launch.reads(*view);
+  const int64_t rows = problem.sum.shape[0], length = problem.sum.shape[1];
+  // As many blocks as the registers let run at once.
+  const uint32_t threads = threads_across(length);
+  const int64_t resident = tuned("WICK_WAVES", 1) * int64_t{launch.limits().multiprocessors} * (kernels::added_norm_threads / threads);
+  const auto blocks = static_cast<uint32_t>(std::min(divide_up(rows, kernels::added_norm_rows), resident));
+  float* partials = nullptr;
+  if (problem.weight_gradient) partials = static_cast<float*>(launch.scratch(2 * length * blocks * sizeof(float)));
+  launch.run(
+      launch.kernels().fused().added_norm_backward(), {.blocks_x = blocks, .threads = threads},
+      kernels::AddedNormGradientArguments{.sum = numbers_of(problem.sum),
+                                          .gradient = numbers_of(problem.gradient),
+                                          .earlier = numbers_of(problem.accumulate ? problem.out : View{}),
+                                          .out = numbers_of(problem.out),
+                                          .rounded = numbers_of(problem.rounded),
+                                          .weight = numbers_of(problem.weight),
+                                          .saved = static_cast<const kernels::Standard<float>*>(problem.saved.data),
+                                          .partials = partials,
+                                          .rows = static_cast<uint64_t>(rows),
+                                          .length = static_cast<uint32_t>(length),
+                                          .reciprocal_length = 1 / static_cast<float>(length)});
+  if (partials == nullptr) return;
+  run_totals(launch, {{numbers_of(problem.weight_gradient), numbers_of(problem.bias_gradient)},
+                      partials,
+                      blocks,
+                      static_cast<uint64_t>(length)});
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+// What other families take from the kernels in kernels/cuda/fused.h.
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// Queues `op` if it is a GELU of many contiguous 16-bit floats, whose arithmetic would hold the shared kernel back.
+bool run_narrow_gelu(MapOp op, const View& out, const View& in);
+
+/// Queues the sums down `matrix` [1, rows, columns], of any layout, into the contiguous `sums`, which may be wider.
+void sum_columns(const View& sums, const View& matrix);
+
+}  // namespace wick::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+// The two ways to queue a product. Each does all that `Gemm` asks.
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// On wick's own kernel.
+void run_own_product(const Gemm& product);
+
+/// Of floats: on cuBLASLt if that is there, with further passes for what it does not do as fast.
+void run_large_product(const Gemm& product);
+
+}  // namespace wick::detail

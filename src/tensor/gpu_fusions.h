@@ -1,0 +1,53 @@
+#pragma once
+
+// Single passes of a GPU for what the front end otherwise composes of several ops. Defined in src/cuda. The views are
+// as a back end takes them, and contiguous.
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// The gradient of an activation's input, and the sums of its columns, which are the gradient of a bias.
+struct ActivationGradient {
+  View out;       ///< [rows, columns], as are the next two, all of one dtype.
+  View gradient;  ///< Of the activation's result.
+  View saved;     ///< What the activation was given; for ReLU, its result will do.
+  View sums;      ///< [columns], of any floating-point dtype.
+  Activation activation;
+};
+
+/// False, with nothing queued, if the kernel does not take this dtype or alignment.
+bool run_on_gpu(const ActivationGradient& problem);
+
+/// Whether `AddedNorm` takes this operand, where rows have that `length`.
+bool fits_added_norm(const View& operand, int64_t length);
+
+/// The layer norm of the rows of `in + residual`. Each operand has its own dtype.
+struct AddedNorm {
+  View in;        ///< [rows, length], as are the next three.
+  View residual;  ///< May be left out, with `sum`.
+  View sum;
+  View out;
+  View weight;  ///< [length]; may be left out, as may `bias`.
+  View bias;
+  View saved;  ///< [rows, 4], float32: a `Standard` for each row; may be left out.
+  double eps;
+};
+
+/// All its gradients.
+struct AddedNormGradient {
+  View sum;       ///< [rows, length], as are the next three: what was normalised.
+  View gradient;  ///< Of the result.
+  View out;       ///< The gradient of the sum; may be left out.
+  View rounded;   ///< Receives the same in another dtype; may be left out.
+  View weight;
+  View saved;
+  View weight_gradient;  ///< [length]; may be left out, with `bias_gradient`.
+  View bias_gradient;
+  bool accumulate;  ///< Adds to what `out` holds.
+};
+
+void run_on_gpu(const AddedNorm& problem);
+void run_on_gpu(const AddedNormGradient& problem);
+
+}  // namespace wick::detail
