@@ -48,7 +48,9 @@ Figures train(const Wick& runtime, const Settings& settings, int64_t vocabulary)
       unsetenv(name.c_str());
     }
     const Autocast autocast(bfloat16);
-    return {{"seconds", first}, {"memory", gpu::memory_stats().device.peak_live}, {"loss", model.loss(batch[0], batch[1]).item<double>()}};
+    return {{"seconds", first},
+            {"memory", gpu::memory_stats().device.peak_live},
+            {"loss", model.loss(batch[0], batch[1]).item<double>()}};
   }
   // The GPU takes a few steps to reach its power limit, and is slower from then on.
   seconds_each(settings.repeats(6));

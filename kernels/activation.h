@@ -21,7 +21,9 @@ WICK_HD T activated(Activation activation, T x) {
 
 // The elementwise ops of an activation other than `none`, and of its gradient.
 constexpr MapOp op_of(Activation activation) {
-  return activation == Activation::relu ? map_op<Relu> : activation == Activation::gelu ? map_op<Gelu> : map_op<GeluTanh>;
+  return activation == Activation::relu   ? map_op<Relu>
+         : activation == Activation::gelu ? map_op<Gelu>
+                                          : map_op<GeluTanh>;
 }
 constexpr MapOp gradient_op_of(Activation activation) {
   return activation == Activation::relu   ? map_op<Grad<Relu>>

@@ -5,6 +5,21 @@
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
+// For the arrays that have the loss's dtype.
+template <class T>
+WICK_DEVICE Compute<T> get(const CrossEntropyArguments& args, const void* array, uint64_t i) {
+  return is_half<T> && args.float32_loss ? static_cast<const float*>(array)[i] : widen(static_cast<const T*>(array)[i]);
+}
+
+template <class T>
+WICK_DEVICE void put_loss(const CrossEntropyArguments& args, uint64_t i, double loss) {
+  if (is_half<T> && args.float32_loss) {
+    static_cast<float*>(args.out)[i] = static_cast<float>(loss);
+  } else {
+    static_cast<T*>(args.out)[i] = convert<T>(loss);
+  }
+}
+
 /// A thread's row and its label.
 template <class T, Variant variant>
 struct Example {
@@ -25,7 +40,7 @@ struct Example {
     return label != args.ignore_index && label >= 0 && label < args.classes;
   }
   WICK_DEVICE Compute<T> weight(const CrossEntropyArguments& args) const {
-    return args.weight != nullptr ? widen(static_cast<const T*>(args.weight)[label]) : 1;
+    return args.weight != nullptr ? get<T>(args, args.weight, label) : 1;
   }
 };
 
@@ -39,7 +54,6 @@ struct CrossEntropy {
     Example<T, variant> example(args);
     const auto all = example.row.exponentials();
     const auto largest = all.largest, log_sum = log(all.sum);
-    T* out = static_cast<T*>(args.out);
     auto* saved = static_cast<Compute<T>*>(args.saved);
 
     LossTotals totals{};
@@ -52,7 +66,7 @@ struct CrossEntropy {
       } else if (example.label != args.ignore_index) {
         report_bad_index(args.fault, args.op, example.label, args.classes);
       }
-      if (!args.reduce) out[example.index] = convert<T>(totals.loss);
+      if (!args.reduce) put_loss<T>(args, example.index, totals.loss);
     }
     if (!args.reduce) {
       if (global_thread() == 0) saved[args.rows] = 1;
@@ -63,7 +77,7 @@ struct CrossEntropy {
     if (!combine_grid<max_threads>(totals, args.partials, args.counter, add)) return;
     const double divisor = args.mean ? totals.weight : 1;
     saved[args.rows] = static_cast<Compute<T>>(divisor);
-    *out = convert<T>(totals.loss / divisor);
+    put_loss<T>(args, 0, totals.loss / divisor);
   }
 };
 
@@ -78,8 +92,8 @@ struct CrossEntropyBackward {
     if (!example.exists) return;
     const auto* saved = static_cast<const Compute<T>*>(args.saved);
     const auto log_sum_exp = saved[example.index];
-    const auto* gradient = static_cast<const T*>(args.gradient);
-    const Compute<T> incoming = gradient != nullptr ? widen(gradient[args.reduce ? 0 : example.index]) : 1;
+    const Compute<T> incoming =
+        args.gradient != nullptr ? get<T>(args, args.gradient, args.reduce ? 0 : example.index) : 1;
     auto scale = incoming / saved[args.rows];
     const bool counts = example.counts(args);
     if (counts) scale *= example.weight(args);

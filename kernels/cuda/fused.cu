@@ -18,7 +18,8 @@ struct Gate {
     const float t = fast_reciprocal(1 + float(0.3275911 * M_SQRT1_2) * abs(x));
     const float bell = fast_exp2(float(-0.5 * M_LOG2E) * x * x);
     const float tail =
-        t * (0.127414796f + t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f)))) * bell;
+        t * (0.127414796f + t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f)))) *
+        bell;
     return {x < 0 ? tail : 1 - tail, bell * float(0.5 * M_2_SQRTPI * M_SQRT1_2)};
   }
 
@@ -47,28 +48,46 @@ WICK_DEVICE Pack<T, Width> narrowed(const Pack<float, Width>& values) {
   return results;
 }
 
+template <class T, int Width>
+WICK_DEVICE Pack<float, Width> gradient_of(Activation activation, const Pack<T, Width>& gradient,
+                                           const Pack<T, Width>& saved) {
+  if (activation == Activation::relu) return mapped([](float g, float y) { return Relu::grad(g, y); }, gradient, saved);
+  const auto through = [](Gate gate, float g, float x) { return g * (gate.value + x * gate.slope); };
+  if (activation == Activation::gelu) {
+    return mapped([&](float g, float x) { return is_half<T> ? through(Gate::exact(x), g, x) : Gelu::grad(g, x); },
+                  gradient, saved);
+  }
+  return mapped([&](float g, float x) { return is_half<T> ? through(Gate::by_tanh(x), g, x) : GeluTanh::grad(g, x); },
+                gradient, saved);
+}
+
 template <class T>
 struct Activate {
   using Arguments = ActivateArguments;
   static constexpr const char* name = "gelu";
   static constexpr int max_threads = block_size;
   static constexpr int width = width_of(Variant::vector, sizeof(T));
+  using Vector = Pack<T, width>;
+
+  WICK_DEVICE static Pack<float, width> results_of(const Arguments& args, const Vector& in, const Vector& gradient) {
+    if (args.gradient != nullptr) return gradient_of(args.activation, gradient, in);
+    return args.activation == Activation::gelu ? mapped([](float x) { return x * Gate::exact(x).value; }, in)
+                                               : mapped([](float x) { return x * Gate::by_tanh(x).value; }, in);
+  }
 
   WICK_DEVICE static void run(const Arguments& args) {
     const uint64_t first = uint64_t{block_x()} * (block_size * activate_items) + thread_index();
-    Bits<vector_bytes> loaded[activate_items];
+    Bits<vector_bytes> in[activate_items], gradient[activate_items] = {};
     WICK_UNROLL
     for (int item = 0; item < activate_items; ++item) {
-      const uint64_t vector = lesser(first + item * block_size, args.vectors - 1);
-      loaded[item] = load_bits<width>(static_cast<const T*>(args.in) + vector * width);
+      const uint64_t offset = lesser(first + item * block_size, args.vectors - 1) * width;
+      in[item] = load_bits<width>(static_cast<const T*>(args.in) + offset);
+      if (args.gradient != nullptr) gradient[item] = load_bits<width>(static_cast<const T*>(args.gradient) + offset);
     }
     WICK_UNROLL
     for (int item = 0; item < activate_items; ++item) {
       const uint64_t vector = first + item * block_size;
-      const auto in = bits_as<Pack<T, width>>(loaded[item]);
-      const auto results = args.activation == Activation::gelu
-                               ? mapped([](float x) { return x * Gate::exact(x).value; }, in)
-                               : mapped([](float x) { return x * Gate::by_tanh(x).value; }, in);
+      const auto results = results_of(args, bits_as<Vector>(in[item]), bits_as<Vector>(gradient[item]));
       if (vector < args.vectors) store(static_cast<T*>(args.out) + vector * width, narrowed<T>(results));
     }
   }
@@ -83,20 +102,10 @@ struct ColumnSums {
   using Vector = Pack<T, width>;
   using Values = Pack<float, width>;
 
-  WICK_DEVICE static Values gradient_of(Activation activation, const Vector& gradient, const Vector& saved) {
-    if (activation == Activation::relu) return mapped([](float g, float y) { return Relu::grad(g, y); }, gradient, saved);
-    const auto through = [](Gate gate, float g, float x) { return g * (gate.value + x * gate.slope); };
-    if (activation == Activation::gelu) {
-      return mapped([&](float g, float x) { return is_half<T> ? through(Gate::exact(x), g, x) : Gelu::grad(g, x); },
-                    gradient, saved);
-    }
-    return mapped([&](float g, float x) { return is_half<T> ? through(Gate::by_tanh(x), g, x) : GeluTanh::grad(g, x); },
-                  gradient, saved);
-  }
-
   WICK_DEVICE static void run(const Arguments& args) {
     const uint32_t warp = thread_index() / warp_size;
-    const uint64_t corner = uint64_t{block_x()} * warp_size * width, column = corner + thread_index() % warp_size * width;
+    const uint64_t corner = uint64_t{block_x()} * warp_size * width,
+                   column = corner + thread_index() % warp_size * width;
     const uint64_t rows = column < args.columns ? args.rows : 0;
     const bool activates = args.activation != Activation::none;
 
@@ -269,7 +278,8 @@ struct AddedNorm {
     const Quad factors = weight.factors(args.weight), shifts = bias.values(args.bias);
     WICK_UNROLL
     for (int row = 0; row < rows; ++row) {
-      const auto standard = Standard<float>::of(centres.at[row], moments.at[2 * row], moments.at[2 * row + 1], args.eps);
+      const auto standard =
+          Standard<float>::of(centres.at[row], moments.at[2 * row], moments.at[2 * row + 1], args.eps);
       if (args.saved != nullptr && column == 0 && exists(row)) args.saved[first + row] = standard;
       put(args.out, offset(row), exists(row),
           mapped([&](float x, float factor, float shift) { return standard(x) * factor + shift; }, sums[row], factors,

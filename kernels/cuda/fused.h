@@ -13,6 +13,7 @@ inline constexpr int activate_items = 2;  ///< Vectors for each thread.
 struct ActivateArguments {
   void* out;
   const void* in;
+  const void* gradient;  ///< If not null, `out` is the gradient of `in`.
   uint64_t vectors;
   Activation activation;
 };

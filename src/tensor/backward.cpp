@@ -53,12 +53,42 @@ Tensor seed(const Tensor& output, const Tensor& given) {
   return given.to(self.device(), self.dtype);
 }
 
+/// The gradient of one slice of a tensor.
+struct Piece {
+  Tensor gradient;
+  InputGradient::Slice slice;
+};
+
+/// The whole gradient as a view, if the `pieces`, which share a storage, lie side by side as their slices do.
+Tensor joined(std::vector<Piece> pieces, const Node& node) {
+  std::sort(pieces.begin(), pieces.end(), [](const Piece& a, const Piece& b) { return a.slice.start < b.slice.start; });
+  const TensorImpl& first = impl(pieces[0].gradient);
+  const int along = pieces[0].slice.dim;
+  Shape strides = first.strides;
+  if (first.shape[along] == 1 && pieces.size() > 1) strides[along] = impl(pieces[1].gradient).offset - first.offset;
+  int64_t covered = 0;
+  for (const auto& [gradient, slice] : pieces) {
+    const TensorImpl& self = impl(gradient);
+    if (slice.dim != along || slice.step != 1 || slice.start != covered || self.dtype != node.dtype ||
+        self.offset != first.offset + covered * strides[along]) {
+      return {};
+    }
+    for (int dim = 0; dim < strides.size(); ++dim) {
+      if (self.shape[dim] > 1 && self.strides[dim] != strides[dim]) return {};
+    }
+    covered += self.shape[along];
+  }
+  if (covered != node.shape[along] || strides[along] < 0 || first.device() != node.device) return {};
+  return make_tensor(first.storage, node.dtype, node.shape, strides, first.offset);
+}
+
 class Pass {
  public:
   struct Arrival {
     Node* node = nullptr;
     Tensor gradient;
-    Tensor rounded = {};  ///< May hold `gradient` in a narrower dtype.
+    Tensor rounded = {};           ///< May hold `gradient` in a narrower dtype.
+    std::vector<Piece> held = {};  ///< In place of `gradient`: the first to arrive, while they share a storage.
   };
 
   /// With `route`, gradients go only to those nodes.
@@ -70,11 +100,10 @@ class Pass {
       sum = {&node, std::move(gradient), std::move(rounded)};
       return;
     }
+    settle(sum);
     sum.rounded = Tensor();
     if (claim(sum.gradient)) {
       sum.gradient += gradient;
-    } else if (claim(gradient)) {
-      sum.gradient = gradient += sum.gradient;
     } else {
       sum.gradient = sum.gradient + gradient;
     }
@@ -86,6 +115,7 @@ class Pass {
     std::vector<Arrival> reached;
     while (!pending_.empty()) {
       Arrival next = std::move(pending_.extract(pending_.begin()).mapped());
+      settle(next);
       if (is_goal(*next.node)) reached.push_back(next);
       propagate(std::move(next));
     }
@@ -93,10 +123,31 @@ class Pass {
   }
 
  private:
-  void send_slice(Node& node, const Tensor& gradient, InputGradient::Slice slice) {
+  /// Pieces of one storage are held back, since an op may have written the gradients of adjacent views side by side.
+  void send_slice(Node& node, Piece piece) {
     Arrival& sum = pending_[node.sequence];
-    const bool is_first = sum.node == nullptr;
-    sum = {&node, is_first ? filled(node.shape, 0, node.dtype, node.device) : owned(std::move(sum.gradient))};
+    sum.node = &node;
+    const auto storage_of = [](const Piece& each) { return impl(each.gradient).storage.get(); };
+    if (!sum.gradient.defined() && piece.gradient.numel() != 0 &&
+        (sum.held.empty() || storage_of(sum.held[0]) == storage_of(piece))) {
+      return sum.held.push_back(std::move(piece));
+    }
+    settle(sum);
+    add_piece(sum, piece);
+  }
+
+  static void settle(Arrival& sum) {
+    const std::vector<Piece> pieces = std::exchange(sum.held, {});
+    if (pieces.empty() || (sum.gradient = joined(pieces, *sum.node)).defined()) return;
+    for (const Piece& piece : pieces) add_piece(sum, piece);
+  }
+
+  static void add_piece(Arrival& sum, const Piece& piece) {
+    const Node& node = *sum.node;
+    const auto& [gradient, slice] = piece;
+    const bool is_first = !sum.gradient.defined();
+    sum.gradient = is_first ? filled(node.shape, 0, node.dtype, node.device) : owned(std::move(sum.gradient));
+    sum.rounded = Tensor();
     if (gradient.numel() == 0) return;
     const int64_t last = slice.start + (gradient.size(slice.dim) - 1) * slice.step;
     const Tensor part = sum.gradient.slice(slice.dim, slice.start, last + 1, slice.step);
@@ -143,7 +194,7 @@ class Pass {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!inputs_[i].wanted || !inputs_[i].value.defined()) continue;
       if (inputs_[i].slice) {
-        send_slice(*node.inputs[i], std::exchange(inputs_[i].value, {}), *inputs_[i].slice);
+        send_slice(*node.inputs[i], {std::exchange(inputs_[i].value, {}), *inputs_[i].slice});
         continue;
       }
       Tensor value = fitted(std::move(inputs_[i].value), *node.inputs[i]);

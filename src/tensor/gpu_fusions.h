@@ -12,7 +12,7 @@ struct ActivationGradient {
   View out;       ///< [rows, columns], as are the next two, all of one dtype.
   View gradient;  ///< Of the activation's result.
   View saved;     ///< What the activation was given; for ReLU, its result will do.
-  View sums;      ///< [columns], of any floating-point dtype.
+  View sums;      ///< [columns], of any floating-point dtype; may be left out.
   Activation activation;
 };
 

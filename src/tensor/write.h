@@ -18,6 +18,11 @@ Tensor copied(const Tensor& source, DType dtype);
 Tensor packed_as(const Tensor& source, DType dtype);
 inline Tensor packed(const Tensor& source) { return packed_as(source, impl(source).dtype); }
 
+// These three pass on an operand that was left out.
+inline Tensor packed_if_defined(const Tensor& tensor) { return tensor.defined() ? packed(tensor) : Tensor(); }
+inline View read_if_defined(const Tensor& tensor) { return tensor.defined() ? reading(tensor) : View{}; }
+inline View write_if_defined(const Tensor& tensor) { return tensor.defined() ? writing(tensor) : View{}; }
+
 /// Throws unless an integer dtype can hold `value`, less any fraction.
 void check_fits(Scalar value, DType dtype);
 

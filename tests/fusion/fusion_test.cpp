@@ -90,8 +90,8 @@ TEST_P(Fusion, LinearAppliesEachActivation) {
 TEST_P(Fusion, AnActivationFollowsAnyBiasAndNeedsFloats) {
   const Tensor bias = tensor({-1.f, 2.f}, device());
   EXPECT_TRUE(holds(linear(ones({1, 0}, device()), ones({2, 0}, device()), bias, Activation::relu), {0, 2}));
-  EXPECT_TRUE(holds(linear(ones({2, 1}, device()), ones({1, 1}, device()) / 2, bias.view({2, 1}), Activation::relu),
-                    {0, 2.5}));
+  EXPECT_TRUE(
+      holds(linear(ones({2, 1}, device()), ones({1, 1}, device()) / 2, bias.view({2, 1}), Activation::relu), {0, 2.5}));
   const Tensor integers = ones({2, 2}, {.dtype = int64, .device = device()});
   EXPECT_TRUE(throws(ErrorKind::dtype, {"linear", "int64"}, [&] { linear(integers, integers, {}, Activation::relu); }));
 }
@@ -132,10 +132,10 @@ TEST_P(Fusion, AddLayerNormEqualsItsParts) {
     bool autocast = false;
   };
   const int64_t many = gpu_is_fake() ? 9 : 3001;
-  for (const Case& each : {Case{3, 7, float32, float32}, Case{3, 64, float64, float64}, Case{1, 64, float32, float32},
-                           Case{many, 132, float32, bfloat16, true}, Case{many, 768, float32, float16},
-                           Case{5, 128, bfloat16, bfloat16}, Case{4, 68, float16, float32, true},
-                           Case{3, 4096, float32, float32}, Case{3, 33, float32, bfloat16, true}}) {
+  for (const Case& each :
+       {Case{3, 7, float32, float32}, Case{3, 64, float64, float64}, Case{1, 64, float32, float32},
+        Case{many, 132, float32, bfloat16, true}, Case{many, 768, float32, float16}, Case{5, 128, bfloat16, bfloat16},
+        Case{4, 68, float16, float32, true}, Case{3, 4096, float32, float32}, Case{3, 33, float32, bfloat16, true}}) {
     SCOPED_TRACE(testing::Message() << each.rows << "x" << each.length << " " << each.stream << " " << each.branch);
     const DType dtype = promote_types(each.stream, each.branch);
     const auto fused = [&](const Tensors& x) {
@@ -170,7 +170,8 @@ TEST_P(Fusion, AddLayerNormTakesAnyUseOfItsResults) {
   const auto [added, normalized] = add_layer_norm(inputs[0], inputs[1].to(bfloat16), {64});
   const Tensors gradients = grad({sum(added * added + normalized * inputs[1])}, {added, inputs[0]});
   EXPECT_TRUE(matches(gradients[0], gradients[1]));
-  EXPECT_TRUE(throws(ErrorKind::shape, {"add_layer_norm", "[63]"}, [&] { add_layer_norm(inputs[0], inputs[1], {63}); }));
+  EXPECT_TRUE(
+      throws(ErrorKind::shape, {"add_layer_norm", "[63]"}, [&] { add_layer_norm(inputs[0], inputs[1], {63}); }));
 }
 
 TEST_P(Fusion, AutocastCrossEntropyGivesFloat32From16BitLogits) {

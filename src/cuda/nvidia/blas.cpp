@@ -4,8 +4,12 @@
 #include "src/cuda/ops/blas.h"
 
 #include <cublasLt.h>
+#include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -102,28 +106,44 @@ cudaDataType_t data_type(DType dtype) {
 
 struct Request : BlasProblem {
   bool tf32;
+  cublasLtEpilogue_t epilogue;
 
   auto operator<=>(const Request&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-Operation operation_of(const Request& problem, const void* bias) {
+/// Nothing if the rest is left to other kernels.
+std::optional<cublasLtEpilogue_t> epilogue_of(const Gemm& product) {
+  const int tried = std::getenv("WICK_EPILOGUES") ? std::atoi(std::getenv("WICK_EPILOGUES")) : 0;
+  if (product.row_sums || product.column_sums) {
+    if ((tried & 1) == 0 || (product.row_sums && product.column_sums)) return std::nullopt;
+    return product.row_sums ? CUBLASLT_EPILOGUE_BGRADB : CUBLASLT_EPILOGUE_BGRADA;
+  }
+  if (product.activation == Activation::none) return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  if ((tried & 2) == 0 || product.activation != Activation::gelu_tanh || !product.bias) return std::nullopt;
+  return product.preactivation ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_BIAS;
+}
+
+Operation operation_of(const Request& problem, const Gemm& product) {
   const bool wide = problem.dtype == float64;
   const cublasComputeType_t narrow = problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   Operation operation(api().MatmulDescCreate, api().MatmulDescDestroy, api().MatmulDescSetAttribute,
                       wide ? CUBLAS_COMPUTE_64F : narrow, wide ? CUDA_R_64F : CUDA_R_32F);
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, problem.b.along_k ? CUBLAS_OP_T : CUBLAS_OP_N);
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a.along_k ? CUBLAS_OP_N : CUBLAS_OP_T);
-  if (bias != nullptr) {
-    operation.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  operation.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
+  for (const View* vector : {&product.bias, &product.row_sums, &product.column_sums}) {
+    if (*vector) operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector->data);
+  }
+  if (product.preactivation) {
+    operation.set<void*>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.preactivation.data);
+    operation.set<int64_t>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.n);
   }
   return operation;
 }
 
-Layout layout_of(const BlasProblem& problem, const BlasMatrix& matrix, int64_t extent, int64_t depth) {
-  Layout layout(api().MatrixLayoutCreate, api().MatrixLayoutDestroy, api().MatrixLayoutSetAttribute,
-                data_type(problem.dtype), matrix.along_k ? depth : extent, matrix.along_k ? extent : depth,
-                matrix.leading);
+Layout layout_of(const BlasProblem& problem, const BlasMatrix& matrix, DType dtype, int64_t extent, int64_t depth) {
+  Layout layout(api().MatrixLayoutCreate, api().MatrixLayoutDestroy, api().MatrixLayoutSetAttribute, data_type(dtype),
+                matrix.along_k ? depth : extent, matrix.along_k ? extent : depth, matrix.leading);
   if (problem.batch > 1) {
     layout.set<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
     layout.set<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
@@ -136,17 +156,18 @@ struct Description {
   Operation operation;
   Layout a, b, out;
 
-  Description(const Request& problem, const void* bias)
-      : operation(operation_of(problem, bias)),
-        a(layout_of(problem, problem.a, problem.m, problem.k)),
-        b(layout_of(problem, problem.b, problem.n, problem.k)),
-        out(layout_of(problem, problem.out, problem.n, problem.m)) {}
+  Description(const Request& problem, const Gemm& product)
+      : operation(operation_of(problem, product)),
+        a(layout_of(problem, problem.a, problem.dtype, problem.m, problem.k)),
+        b(layout_of(problem, problem.b, problem.dtype, problem.n, problem.k)),
+        out(layout_of(problem, problem.out, problem.out_dtype, problem.n, problem.m)) {}
 };
 
 /// Empty if cuBLASLt has no kernel for the problem.
 using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
 
-Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability) {
+Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability,
+              int rank = 0) {
   Preference preference(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy,
                         api().MatmulPreferenceSetAttribute);
   preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (capability >= 90 ? 32 : 4) << 20);
@@ -161,13 +182,13 @@ Choice choose(cublasLtHandle_t handle, const Request& problem, const Description
     preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
   }
 
-  cublasLtMatmulHeuristicResult_t result{};
+  cublasLtMatmulHeuristicResult_t results[8]{};
   int found = 0;
-  const cublasStatus_t status =
-      api().MatmulAlgoGetHeuristic(handle, description.operation.get(), description.b.get(), description.a.get(),
-                                   description.out.get(), description.out.get(), preference.get(), 1, &result, &found);
+  const cublasStatus_t status = api().MatmulAlgoGetHeuristic(
+      handle, description.operation.get(), description.b.get(), description.a.get(), description.out.get(),
+      description.out.get(), preference.get(), rank + 1, results, &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH) check(status, "choose a kernel");
-  return status == CUBLAS_STATUS_SUCCESS && found > 0 ? Choice(result) : std::nullopt;
+  return status == CUBLAS_STATUS_SUCCESS && found > rank ? Choice(results[rank]) : std::nullopt;
 }
 
 /// Each GPU's handle, and the kernels chosen so far. The lock is never held across a call that can take long.
@@ -226,9 +247,9 @@ void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, cons
   void* workspace = choice.workspaceSize > 0 ? launch.scratch(choice.workspaceSize) : nullptr;
   launch.run_external([&](StreamHandle stream) {
     check(api().Matmul(handle, description.operation.get(), factor(0), product.b.data, description.b.get(),
-                       product.a.data, description.a.get(), factor(1), product.out.data, description.out.get(),
-                       product.out.data, description.out.get(), &choice.algo, workspace, choice.workspaceSize,
-                       static_cast<cudaStream_t>(stream.native)),
+                       product.a.data, description.a.get(), factor(product.accumulate ? 0 : 1), product.out.data,
+                       description.out.get(), product.out.data, description.out.get(), &choice.algo, workspace,
+                       choice.workspaceSize, static_cast<cudaStream_t>(stream.native)),
           "multiply");
   });
 }
@@ -237,11 +258,12 @@ void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, cons
 
 bool blas_gemm(Launch& launch, const Gemm& product) {
   const auto planned = plan_blas(product);
-  if (!planned || !is_installed()) return false;
-  const Request problem{*planned, planned->dtype == float32 && allow_tf32()};
+  const auto epilogue = epilogue_of(product);
+  if (!planned || !epilogue || !is_installed()) return false;
+  const Request problem{*planned, planned->dtype == float32 && allow_tf32(), *epilogue};
   Cache& cache = Cache::get();
   const cublasLtHandle_t handle = cache.handle(launch);
-  const Description description(problem, product.bias.data);
+  const Description description(problem, product);
 
   Choice choice;
   if (cache.find(launch.device_index(), problem, choice)) {
@@ -251,6 +273,25 @@ bool blas_gemm(Launch& launch, const Gemm& product) {
   host_wait("cuBLASLt to choose and load a kernel", [&] {
     launch.driver().activate(launch.device_index());
     choice = choose(handle, problem, description, launch.limits().capability);
+    if (std::getenv("WICK_RANK_BLAS") && !product.accumulate) {
+      std::printf("blas m %ld n %ld k %ld a_k %d b_k %d out %d epilogue %d:", problem.m, problem.n, problem.k,
+                  problem.a.along_k, problem.b.along_k, int(element_size(problem.out_dtype)), int(problem.epilogue));
+      for (const int rank : {0, 1, 2, 3, 4, 5, 6, 7, 0}) {
+        const Choice other = choose(handle, problem, description, launch.limits().capability, rank);
+        if (!other) continue;
+        multiply(launch, handle, product, description, *other);
+        cudaDeviceSynchronize();
+        const auto start = std::chrono::steady_clock::now();
+        const int repeats = problem.m * problem.n * problem.k > 1e11 ? 2 : 8;
+        for (int i = 0; i < repeats; ++i) multiply(launch, handle, product, description, *other);
+        cudaDeviceSynchronize();
+        std::printf(
+            " %.0f%s",
+            std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / repeats,
+            other->workspaceSize > 65536 ? "s" : "");
+      }
+      std::printf("\n");
+    }
     if (choice) multiply(launch, handle, product, description, *choice);
   });
   cache.remember(launch.device_index(), problem, choice);

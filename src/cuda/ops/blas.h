@@ -9,8 +9,8 @@ namespace wick::detail {
 class Launch;
 struct Gemm;
 
-/// Queues the product and its bias, but not `row_sums`. False, with nothing queued, if cuBLASLt is missing or has no
-/// kernel for it. The dtype is floating point.
+/// Queues the product, of floats. False, with nothing queued, if cuBLASLt is missing or has no fast kernel for all
+/// that is asked.
 bool blas_gemm(Launch& launch, const Gemm& product);
 
 /// Opens cuBLASLt and starts it on `device`. Throws if it is missing.

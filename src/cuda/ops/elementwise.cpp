@@ -4,6 +4,7 @@
 
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/fused.h"
 #include "src/cuda/ops/map_plans.h"
 #include "src/cuda/ops/plans.h"
 #include "src/tensor/problems/map.h"
@@ -159,6 +160,7 @@ void CudaBackend::copy(const View& out, const View& in) {
 }
 
 void CudaBackend::map(MapOp op, const View& out, std::span<const Input> inputs) {
+  if (run_narrow_gelu(op, out, inputs)) return;
   constexpr std::array by_arity{run_formula<1>, run_formula<2>, run_formula<3>, run_formula<4>};
   by_arity[inputs.size() - 1]({Formula::Kind::op, common_dtype(out, inputs), op}, out, inputs.data());
 }

@@ -19,7 +19,10 @@ using kernels::block_size;
 using kernels::vector_bytes;
 using kernels::warp_size;
 
-int tuned(const char* name, int usual) { const char* text = std::getenv(name); return text ? std::atoi(text) : usual; }
+int tuned(const char* name, int usual) {
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : usual;
+}
 
 /// Fewer elements than this are done sooner by one launch than by the best two.
 constexpr int64_t many_elements = 1 << 18;
@@ -45,21 +48,27 @@ uint32_t threads_across(int64_t length) { return divide_up(length, kernels::adde
 
 }  // namespace
 
-bool run_narrow_gelu(MapOp op, const View& out, const View& in) {
-  const bool exact = op == kernels::op_of(Activation::gelu);
-  if (!exact && op != kernels::op_of(Activation::gelu_tanh)) return false;
+bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs) {
+  const auto is_of = [op](Activation form) {
+    return op == kernels::op_of(form) || op == kernels::gradient_op_of(form);
+  };
+  if (element_size(out.dtype) != 2 || !(is_of(Activation::gelu) || is_of(Activation::gelu_tanh))) return false;
   const int64_t count = out.numel();
-  if (element_size(out.dtype) != 2 || in.dtype != out.dtype || count < many_elements || in.strides != out.strides ||
-      !is_dense(out.shape, out.strides) || !has_vector_rows(reshaped(out, count)) ||
-      !has_vector_rows(reshaped(in, count))) {
+  const auto fits = [&](const View& view) {
+    return view && view.dtype == out.dtype && view.strides == out.strides && has_vector_rows(reshaped(view, count));
+  };
+  const View& in = inputs.back().view;
+  const View gradient = inputs.size() > 1 ? inputs[0].view : View{};
+  if (count < many_elements || !is_dense(out.shape, out.strides) || !fits(out) || !fits(in) || !fits(inputs[0].view)) {
     return false;
   }
   Launch launch(out.device());
   launch.writes(out);
-  launch.reads(in);
+  for (const View* view : {&in, &gradient}) launch.reads(*view);
   const uint64_t vectors = count / kernels::width_of(Variant::vector, 2);
   launch.run(launch.kernels().fused().activate(out.dtype), grid_for(divide_up(vectors, kernels::activate_items)),
-             kernels::ActivateArguments{out.data, in.data, vectors, exact ? Activation::gelu : Activation::gelu_tanh});
+             kernels::ActivateArguments{out.data, in.data, gradient.data, vectors,
+                                        is_of(Activation::gelu) ? Activation::gelu : Activation::gelu_tanh});
   return true;
 }
 
@@ -81,11 +90,12 @@ bool run_on_gpu(const ActivationGradient& problem) {
   for (const View* view : {&problem.out, &problem.sums}) launch.writes(*view);
   for (const View* view : {&in, &problem.saved}) launch.reads(*view);
   auto* partials = static_cast<float*>(launch.scratch(grid.blocks_y * columns * sizeof(float)));
-  launch.run(launch.kernels().fused().column_sums(in.dtype), grid,
-             kernels::ColumnSumsArguments{problem.out.data, in.data, problem.saved.data, partials,
-                                          static_cast<uint64_t>(rows), static_cast<uint64_t>(columns),
-                                          problem.activation});
-  run_totals(launch, {{numbers_of(problem.sums)}, partials, grid.blocks_y, static_cast<uint64_t>(columns)});
+  launch.run(
+      launch.kernels().fused().column_sums(in.dtype), grid,
+      kernels::ColumnSumsArguments{problem.out.data, in.data, problem.saved.data, partials, static_cast<uint64_t>(rows),
+                                   static_cast<uint64_t>(columns), problem.activation});
+  if (problem.sums)
+    run_totals(launch, {{numbers_of(problem.sums)}, partials, grid.blocks_y, static_cast<uint64_t>(columns)});
   return true;
 }
 
@@ -110,20 +120,20 @@ void run_on_gpu(const AddedNorm& problem) {
   for (const View* view : {&problem.sum, &problem.out, &problem.saved}) launch.writes(*view);
   for (const View* view : {&problem.in, &problem.residual, &problem.weight, &problem.bias}) launch.reads(*view);
   const int64_t rows = problem.in.shape[0], length = problem.in.shape[1];
-  launch.run(launch.kernels().fused().added_norm(),
-             {.blocks_x = static_cast<uint32_t>(divide_up(rows, kernels::added_norm_rows)),
-              .threads = threads_across(length)},
-             kernels::AddedNormArguments{.in = numbers_of(problem.in),
-                                         .residual = numbers_of(problem.residual),
-                                         .sum = numbers_of(problem.sum),
-                                         .out = numbers_of(problem.out),
-                                         .weight = numbers_of(problem.weight),
-                                         .bias = numbers_of(problem.bias),
-                                         .saved = static_cast<kernels::Standard<float>*>(problem.saved.data),
-                                         .rows = static_cast<uint64_t>(rows),
-                                         .length = static_cast<uint32_t>(length),
-                                         .reciprocal_length = 1 / static_cast<float>(length),
-                                         .eps = static_cast<float>(problem.eps)});
+  launch.run(
+      launch.kernels().fused().added_norm(),
+      {.blocks_x = static_cast<uint32_t>(divide_up(rows, kernels::added_norm_rows)), .threads = threads_across(length)},
+      kernels::AddedNormArguments{.in = numbers_of(problem.in),
+                                  .residual = numbers_of(problem.residual),
+                                  .sum = numbers_of(problem.sum),
+                                  .out = numbers_of(problem.out),
+                                  .weight = numbers_of(problem.weight),
+                                  .bias = numbers_of(problem.bias),
+                                  .saved = static_cast<kernels::Standard<float>*>(problem.saved.data),
+                                  .rows = static_cast<uint64_t>(rows),
+                                  .length = static_cast<uint32_t>(length),
+                                  .reciprocal_length = 1 / static_cast<float>(length),
+                                  .eps = static_cast<float>(problem.eps)});
 }
 
 void run_on_gpu(const AddedNormGradient& problem) {
@@ -135,7 +145,8 @@ void run_on_gpu(const AddedNormGradient& problem) {
   const int64_t rows = problem.sum.shape[0], length = problem.sum.shape[1];
   // As many blocks as the registers let run at once.
   const uint32_t threads = threads_across(length);
-  const int64_t resident = tuned("WICK_WAVES", 1) * int64_t{launch.limits().multiprocessors} * (kernels::added_norm_threads / threads);
+  const int64_t resident =
+      tuned("WICK_WAVES", 1) * int64_t{launch.limits().multiprocessors} * (kernels::added_norm_threads / threads);
   const auto blocks = static_cast<uint32_t>(std::min(divide_up(rows, kernels::added_norm_rows), resident));
   float* partials = nullptr;
   if (problem.weight_gradient) partials = static_cast<float*>(launch.scratch(2 * length * blocks * sizeof(float)));

@@ -6,8 +6,9 @@
 
 namespace wick::detail {
 
-/// Queues `op` if it is a GELU of many contiguous 16-bit floats, whose arithmetic would hold the shared kernel back.
-bool run_narrow_gelu(MapOp op, const View& out, const View& in);
+/// Queues `op` if it is a GELU or its gradient on many contiguous 16-bit floats, where the shared elementwise kernel is
+/// bound by arithmetic.
+bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs);
 
 /// Queues the sums down `matrix` [1, rows, columns], of any layout, into the contiguous `sums`, which may be wider.
 void sum_columns(const View& sums, const View& matrix);

@@ -1,10 +1,10 @@
 // Matrix products: large ones on cuBLASLt, and the rest, or all if it is missing, on wick's own kernel.
 
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/activation.h"
 #include "src/cuda/ops/cuda_backend.h"
-#include "src/cuda/ops/large_product.h"
+#include "src/cuda/ops/fused.h"
 #include "src/cuda/ops/plans.h"
+#include "src/cuda/ops/products.h"
 
 namespace wick::detail {
 namespace {
@@ -42,13 +42,16 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
 
 }  // namespace
 
-void CudaBackend::gemm(const Gemm& product) {
+void run_own_product(const Gemm& product) {
   if (product.column_sums) sum_columns(product.column_sums, product.b);
-  if (is_large(product) && run_large_product(product)) return;
   Launch launch(product.out.device());
   for (const View* view : {&product.out, &product.row_sums, &product.preactivation}) launch.writes(*view);
   for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
   run_own_in_pieces(launch, product);
+}
+
+void CudaBackend::gemm(const Gemm& product) {
+  is_large(product) ? run_large_product(product) : run_own_product(product);
 }
 
 }  // namespace wick::detail

@@ -91,7 +91,8 @@ class Padded {
 
 /// Goes through `a` and `out` in bands of rows, which bounds the memory for their stand-ins.
 void multiply_padded(const Gemm& product) {
-  const int64_t band_elements = int64_t{1} << (std::getenv("WICK_PAD_BAND") ? std::atoi(std::getenv("WICK_PAD_BAND")) : 27);
+  const int64_t band_elements = int64_t{1}
+                                << (std::getenv("WICK_PAD_BAND") ? std::atoi(std::getenv("WICK_PAD_BAND")) : 27);
   constexpr int64_t tile = 256;
   const bool a_along_k = line_dim(product.a) == 2, b_along_k = line_dim(product.b) == 1;
   const int64_t m = product.out.shape[1], n = padded(product.out.shape[2]);

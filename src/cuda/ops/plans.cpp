@@ -210,7 +210,8 @@ int64_t plan_scan_segment(const Shape& shape, const DeviceLimits& limits) {
   return fills_gpu || shape[1] <= 2 * segment ? shape[1] : segment;
 }
 
-RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const void*> arrays, int inputs, bool ragged) {
+RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const void*> arrays, int inputs, bool ragged,
+                  int block_limit) {
   const size_t item_bytes = element_size(dtype);
   const uintptr_t first = address_of(*arrays.begin());
   uintptr_t differences = 0;
@@ -228,7 +229,7 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
   const int64_t cached = small ? kernels::row_cache / 2 : kernels::row_cache;
   const int64_t fewest = !vector ? 1 : aligned ? (loads > 2 ? 2 : 1) : width;
   // Several blocks to a multiprocessor hide each other's barriers, which is worth reading single elements again.
-  const int64_t most_threads = vector || small ? kernels::row_block_limit : adjacent ? block_size : 2 * block_size;
+  const int64_t most_threads = vector || small ? block_limit : adjacent ? block_size : 2 * block_size;
   const auto [lanes, grid] =
       share_jobs(jobs, std::max(divide_up(loads, cached / inputs), fewest), adjacent, most_threads);
   return {variant, lanes, grid};
@@ -316,7 +317,8 @@ std::optional<BlasProblem> plan_blas(const Gemm& product) {
   const auto a = blas_matrix({product.a, 1, 2}, item_bytes), b = blas_matrix({product.b, 2, 1}, item_bytes);
   const int64_t batch = product.out.shape[0], m = product.out.shape[1], n = product.out.shape[2];
   if (!a || !b || batch > INT32_MAX) return std::nullopt;
-  const BlasMatrix out{false, n, m * n, alignment_of(address_of(product.out.data) | n * element_size(product.out.dtype))};
+  const BlasMatrix out{false, n, m * n,
+                       alignment_of(address_of(product.out.data) | n * element_size(product.out.dtype))};
   const uint32_t bias_alignment = product.bias ? alignment_of(address_of(product.bias.data)) : 0;
   return BlasProblem{product.a.dtype, batch, m, n, product.a.shape[2], *a, *b, out, bias_alignment, product.out.dtype};
 }

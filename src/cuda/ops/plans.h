@@ -54,7 +54,7 @@ struct RowPlan {
 /// For passes along the middle of contiguous [outer, length, inner] arrays at those addresses, of which null ones do
 /// not count. Vectors serve misaligned rows only if the kernel takes `ragged` ones.
 RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const void*> arrays, int inputs = 1,
-                  bool ragged = true);
+                  bool ragged = true, int block_limit = kernels::row_block_limit);
 
 struct IndexPlan {
   size_t item_bytes;

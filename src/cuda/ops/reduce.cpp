@@ -1,6 +1,7 @@
 // The families that combine elements along a dimension.
 
 #include <bit>
+#include <cstdlib>
 
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
@@ -90,8 +91,12 @@ void run_softmax(const View& out, const View& in, const View& gradient, bool log
 
 void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem, bool backward) {
   const View& logits = problem.logits;
-  const RowPlan plan =
-      plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype, {logits.data, backward ? out.data : nullptr});
+  // Each way is one pass, so many long rows need not fit in registers, and small blocks hide each other's waits.
+  const char* tuned = std::getenv("WICK_CE_THREADS");
+  const int most_threads =
+      logits.shape[0] >= 1024 ? (tuned ? std::atoi(tuned) : kernels::block_size) : kernels::row_block_limit;
+  const RowPlan plan = plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype,
+                                 {logits.data, backward ? out.data : nullptr}, 1, /*ragged=*/true, most_threads);
   kernels::CrossEntropyArguments arguments{};
   arguments.out = out.data;
   arguments.logits = logits.data;
@@ -105,6 +110,8 @@ void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy
   arguments.lanes = plan.lanes;
   arguments.reduce = problem.reduce;
   arguments.mean = problem.mean;
+  const View& like_loss = !backward ? out : gradient ? gradient : problem.weight;
+  arguments.float32_loss = like_loss.dtype == float32;
 
   Launch launch(out.device());
   launch.writes(out);

@@ -127,7 +127,8 @@ void CpuBackend::gemm(const Gemm& product) {
     for (int64_t i = begin; i < end; ++i) {
       const auto operand = [i](const Widened& all) { return matrix_of(all.view(), all.view().shape[0] > 1 ? i : 0); };
       const Matrix result{{matrix_of(out.view(), i).data, n, 1}, dtype};
-      Product{result, product.accumulate ? result : start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}.run();
+      Product{result, product.accumulate ? result : start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}
+          .run();
     }
   });
   if (product.preactivation) copy(product.preactivation, out.view());

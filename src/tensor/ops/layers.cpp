@@ -8,6 +8,7 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/ops/added_norm.h"
 #include "src/tensor/problems/norm.h"
 #include "src/tensor/random.h"
 #include "src/tensor/write.h"
@@ -63,11 +64,6 @@ void check_parameter(const char* name, const Tensor& parameter, const Tensor& in
   check_same_device(impl(input), impl(parameter));
   if (parameter.dtype() != wide_dtype(input)) check_same_dtype(impl(input), impl(parameter));
 }
-
-// These three pass on an operand that was left out.
-Tensor packed_if_defined(const Tensor& tensor) { return tensor.defined() ? packed(tensor) : Tensor(); }
-View read_if_defined(const Tensor& tensor) { return tensor.defined() ? reading(tensor) : View{}; }
-View write_if_defined(const Tensor& tensor) { return tensor.defined() ? writing(tensor) : View{}; }
 
 /// Room for the statistics that a backward pass needs.
 Tensor allocate_saved(const Tensor& input, int64_t sets) {
@@ -293,11 +289,17 @@ Tensor log_softmax(const Tensor& input, int64_t dim) {
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Call call("layer_norm");
+  if (autocasts(call)) return layer_norm(raised(input), normalized_shape, raised(weight), raised(bias), eps);
+  if (tracks(input, weight, bias)) {
+    Tensor result = layer_norm_in_one_pass(input, {normalized_shape, weight, bias, eps});
+    if (result.defined()) return result;
+  }
   return normalize_rows(input, normalized_shape, weight, bias, eps, /*centred=*/true);
 }
 
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, std::optional<double> eps) {
   const Call call("rms_norm");
+  if (autocasts(call)) return rms_norm(raised(input), normalized_shape, raised(weight), eps);
   const double smallest =
       input.dtype() == float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   return normalize_rows(input, normalized_shape, weight, {}, eps.value_or(smallest), /*centred=*/false);

@@ -38,24 +38,28 @@ struct SavedProblem {
   Reduction reduction;
 };
 
-/// Of `logits` [rows, classes] and `labels` [rows], neither empty.
-Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
+/// Of `logits` [rows, classes] and `labels` [rows], neither empty. The loss has `dtype`.
+Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
+                             DType dtype) {
   const TensorImpl& self = impl(logits);
   const int64_t rows = self.shape[0];
   SavedProblem problem{.logits = Saved(packed(logits)),
                        .labels = Saved(packed_as(labels, int64)),
-                       .weight = options.weight.defined() ? Saved(packed(options.weight)) : Saved(),
+                       .weight = options.weight.defined() ? Saved(packed_as(options.weight, dtype)) : Saved(),
                        .statistics = allocate(rows + 1, promote_types(self.dtype, float32), self.device()),
                        .ignore_index = options.ignore_index,
                        .reduction = options.reduction};
-  Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), self.dtype, self.device());
+  Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), dtype, self.device());
   backend(self.device()).cross_entropy(view_of(loss), *problem);
   if (!tracks(logits, options.weight)) return loss;
   Backward backward = [problem = std::move(problem)](const Tensor& g, InputGradients in) {
     WICK_CHECK(!in[1].wanted, autograd, "there is no gradient for the class weights; detach() them");
     const CrossEntropy inputs = *problem;
     const Device device = inputs.logits.device();
-    in[0].value = allocate(inputs.logits.shape, inputs.logits.dtype, device);
+    // A language model's logits are its largest tensor by far.
+    const bool overwrites = in[0].is_last_use && claim(*problem.logits);
+    in[0].value = overwrites ? *problem.logits : allocate(inputs.logits.shape, inputs.logits.dtype, device);
+    note_written(in[0].value);
     backend(device).cross_entropy_backward(view_of(in[0].value), g.defined() ? reading(packed(g)) : View{}, inputs);
   };
   attach(loss, {&logits, &options.weight}, std::move(backward)).implies_one = options.reduction != Reduction::none;
@@ -64,8 +68,9 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
 
 int class_dim_of(const Shape& scores) { return scores.size() == 1 ? 0 : 1; }
 
-/// `noun` is what the op calls its input.
-void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& target, const Tensor& class_weights) {
+/// `noun` is what the op calls its input. If the loss is `raised` to float32, the weights may have any float dtype.
+void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& target, const Tensor& class_weights,
+                  bool raised = false) {
   WICK_CHECK(!scores.shape.empty(), shape, "the ", noun, " have shape [], but need a dimension of classes");
   check_floating_point(scores);
   check_same_device(scores, target);
@@ -75,7 +80,7 @@ void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& 
   WICK_CHECK(weight.shape == Shape(classes), shape, "the weight has shape ", weight.shape, ", but ", noun, " of shape ",
              scores.shape, " have ", classes, " classes");
   check_same_device(scores, weight);
-  check_same_dtype(scores, weight);
+  raised ? check_floating_point(weight) : check_same_dtype(scores, weight);
 }
 
 /// Returns the shape of the losses.
@@ -118,14 +123,16 @@ Tensor distance_loss(const Tensor& input, const Tensor& target, Reduction reduct
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const Call call("cross_entropy");
   const TensorImpl &logits = impl(input), &labels = impl(target);
-  check_scores("logits", logits, labels, options.weight);
+  const bool raises = autocasts(call) && logits.dtype != float64;
+  const DType dtype = raises ? float32 : logits.dtype;
+  check_scores("logits", logits, labels, options.weight, raises);
   if (is_floating_point(labels.dtype) && labels.shape == logits.shape) {
-    return cross_entropy_of_probabilities(input, target, options);
+    return cross_entropy_of_probabilities(input.to(dtype), target, options);
   }
   const Shape shape = check_labels("logits", logits, labels);
   const int class_dim = class_dim_of(logits.shape);
-  if (labels.numel == 0) return reduced(sum(input, class_dim), options.reduction);
-  if (logits.shape.size() == 2) return cross_entropy_of_rows(input, target, options);
+  if (labels.numel == 0) return reduced(sum(input.to(dtype), class_dim), options.reduction);
+  if (logits.shape.size() == 2) return cross_entropy_of_rows(input, target, options, dtype);
 
   Dims classes_last;
   for (int dim = 0; dim < logits.shape.size(); ++dim) {
@@ -133,7 +140,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   }
   classes_last.push_back(class_dim);
   const Tensor rows = input.permute(classes_last).reshape({labels.numel, logits.shape[class_dim]});
-  const Tensor loss = cross_entropy_of_rows(rows, target.flatten(), options);
+  const Tensor loss = cross_entropy_of_rows(rows, target.flatten(), options, dtype);
   return options.reduction == Reduction::none ? loss.view(shape) : loss;
 }
 

@@ -4,8 +4,12 @@
 
 #include <wick/ops.h>
 
+#include "kernels/activation.h"
+#include "src/tensor/autocast.h"
+#include "src/tensor/gpu_fusions.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/ops/activation.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -43,66 +47,47 @@ class Matrices {
   Tensor copy_;
 };
 
-/// `a b + bias`, with two or three dimensions. `row_sums` may be given only if the operands are not empty.
-Tensor multiply(int rank, const View& a, const View& b, const Tensor& bias = {}, const Tensor& row_sums = {}) {
+/// `a b`, as a new tensor with two or three dimensions. `dtype` is that of the factors, or float32.
+Tensor multiply(int rank, const View& a, const View& b, DType dtype) {
   const Shape shape{a.shape[0], a.shape[1], b.shape[2]};
-  Tensor result = allocate(sub_shape(shape, 3 - rank, 3), a.dtype, a.device());
+  Tensor result = allocate(sub_shape(shape, 3 - rank, 3), dtype, a.device());
   if (a.shape[2] == 0) {
-    bias.defined() ? write_elements(result, bias) : fill_elements(result, 0);
+    fill_elements(result, 0);
   } else if (result.numel() != 0) {
-    backend(a.device())
-        .gemm({.out = reshaped(view_of(result), shape),
-               .a = a,
-               .b = b,
-               .bias = bias.defined() ? reading(bias) : View{},
-               .row_sums = row_sums.defined() ? view_of(row_sums) : View{}});
+    backend(a.device()).gemm({.out = reshaped(view_of(result), shape), .a = a, .b = b});
   }
   return result;
 }
 
 bool is_column_major(const Tensor& matrices) { return matrices.stride(-2) == 1 && matrices.stride(-1) > 1; }
 
+/// What a product of `values` writes the gradient of `source` in. So a float32 weight under autocast needs no cast.
+DType gradient_dtype(const Tensor& source, const Tensor& values) {
+  const Node* node = node_of(source);
+  return node != nullptr && node->dtype == float32 ? float32 : values.dtype();
+}
+
 /// Of two matrices, or of two batches of one size.
 Tensor product_of(const Tensor& left, const Tensor& right) {
   const int rank = left.dim();
-  Tensor result = multiply(rank, Matrices(left).plain(), Matrices(right).plain());
+  Tensor result = multiply(rank, Matrices(left).plain(), Matrices(right).plain(), left.dtype());
   if (!tracks(left, right)) return result;
   // The gradient of `w.t()` is computed as a transpose too, so that the one of `w` comes out contiguous.
   attach(result, {&left, &right},
          [rank, a = saved_if(tracks(right), left), b = saved_if(tracks(left), right), flip_a = is_column_major(left),
-          flip_b = is_column_major(right)](const Tensor& gradient, InputGradients in) {
+          flip_b = is_column_major(right), a_dtype = gradient_dtype(left, left),
+          b_dtype = gradient_dtype(right, right)](const Tensor& gradient, InputGradients in) {
            const Matrices g(gradient);
            if (in[0].wanted) {
              const Matrices other(*b);
-             in[0].value = flip_a ? multiply(rank, other.plain(), g.transposed()).transpose(-2, -1)
-                                  : multiply(rank, g.plain(), other.transposed());
+             in[0].value = flip_a ? multiply(rank, other.plain(), g.transposed(), a_dtype).transpose(-2, -1)
+                                  : multiply(rank, g.plain(), other.transposed(), a_dtype);
            }
            if (in[1].wanted) {
              const Matrices other(*a);
-             in[1].value = flip_b ? multiply(rank, g.transposed(), other.plain()).transpose(-2, -1)
-                                  : multiply(rank, other.transposed(), g.plain());
+             in[1].value = flip_b ? multiply(rank, g.transposed(), other.plain(), b_dtype).transpose(-2, -1)
+                                  : multiply(rank, other.transposed(), g.plain(), b_dtype);
            }
-         });
-  return result;
-}
-
-/// `input` [rows, in] times the transpose of `weight` [out, in], plus `bias` [out].
-Tensor affine(const Tensor& input, const Tensor& weight, const Tensor& bias) {
-  Tensor result =
-      multiply(2, Matrices(input).plain(), Matrices(weight).transposed(), bias.defined() ? packed(bias) : bias);
-  if (!tracks(input, weight, bias)) return result;
-  attach(result, {&input, &weight, &bias},
-         [x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight)](const Tensor& gradient,
-                                                                                    InputGradients in) {
-           const Matrices g(gradient);
-           if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*w).plain());
-           if (in[1].wanted) {
-             if (in[2].wanted && (*x).numel() != 0) {
-               in[2].value = allocate(gradient.size(1), gradient.dtype(), gradient.device());
-             }
-             in[1].value = multiply(2, g.transposed(), Matrices(*x).plain(), {}, in[2].value);
-           }
-           if (in[2].wanted && !in[2].value.defined()) in[2].value = gradient;
          });
   return result;
 }
@@ -112,7 +97,93 @@ Shape all_but_last(const Shape& shape, int count) { return sub_shape(shape, 0, s
 /// All leading dimensions as the rows of one matrix.
 Tensor as_rows(const Tensor& input) {
   const Shape shape = input.shape();
-  return input.reshape({product(all_but_last(shape, 1)), shape.back()});
+  return shape.size() == 2 ? input : input.reshape({product(all_but_last(shape, 1)), shape.back()});
+}
+
+/// The gradient function of `affine`, whose inputs are the input, the weight and the bias.
+struct AffineGradients {
+  void operator()(const Tensor& gradient, InputGradients in) const {
+    Tensor rows = as_rows(gradient), sums;
+    if (in[2].wanted) in[2].value = sums = allocate(gradient.size(-1), weight_dtype, gradient.device());
+    if (activation != Activation::none) rows = through_activation(rows, sums);
+    const Matrices g(rows);
+    if (in[1].wanted) {
+      weight_gradient(g, in[1].value, sums);
+    } else if (sums.defined()) {
+      in[2].value = rows;  // The engine adds them up.
+    }
+    if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), input_dtype).view(input_shape);
+  }
+
+  /// Lets go of `sums` if the same pass has filled them.
+  Tensor through_activation(const Tensor& gradient, Tensor& sums) const {
+    Tensor result = allocate(gradient.shape(), gradient.dtype(), gradient.device());
+    const View out = view_of(result), saved = reshaped(reading(*activation_saved), out.shape);
+    if (out.device().is_cuda() &&
+        run_on_gpu(ActivationGradient{out, reading(gradient), saved, write_if_defined(sums), activation})) {
+      sums = Tensor();
+    } else {
+      const Input inputs[] = {{reading(gradient)}, {saved}};
+      backend(out.device()).map(kernels::gradient_op_of(activation), out, inputs);
+    }
+    return result;
+  }
+
+  /// Adds to `value` if that is defined, and fills `sums` if that is.
+  void weight_gradient(const Matrices& g, Tensor& value, const Tensor& sums) const {
+    const Matrices x(*input);
+    Gemm product{.out = {}, .a = flipped ? x.transposed() : g.transposed(), .b = flipped ? g.plain() : x.plain()};
+    const Shape shape{product.a.shape[1], product.b.shape[2]};
+    product.accumulate = value.defined();
+    if (!product.accumulate) value = allocate(shape, weight_dtype, product.a.device());
+    product.out = reshaped(writing(value), concatenated(1, shape));
+    (flipped ? product.column_sums : product.row_sums) = write_if_defined(sums);
+    backend(product.a.device()).gemm(product);
+    if (flipped) value = value.t();
+  }
+
+  Saved input, weight, activation_saved;
+  Activation activation;
+  Shape input_shape;
+  DType input_dtype, weight_dtype;
+  bool flipped;  ///< The weight is a transpose, and its gradient is to be laid out alike.
+};
+
+struct LinearOperands {
+  const Tensor &input, &weight, &bias;
+};
+
+/// `linear` of a weight [out, in] and a bias [out], none empty. `values` are the `sources` as they are multiplied.
+Tensor affine(const LinearOperands& sources, const LinearOperands& values, Activation activation, const Shape& shape) {
+  const Tensor rows = as_rows(tracks(values.input) ? values.input.detach() : values.input);
+  const Tensor bias = packed_if_defined(values.bias);
+  const Device device = rows.device();
+  const bool is_tracked = tracks(sources.input, sources.weight, sources.bias);
+  Tensor result = allocate(shape, rows.dtype(), device), preactivation;
+  if (is_tracked && activation != Activation::none && activation != Activation::relu) {
+    preactivation = allocate(shape, rows.dtype(), device);
+  }
+  const Shape matrix{1, rows.size(0), shape.back()};
+  backend(device).gemm({.out = reshaped(view_of(result), matrix),
+                        .a = Matrices(rows).plain(),
+                        .b = Matrices(values.weight).transposed(),
+                        .bias = read_if_defined(bias),
+                        .activation = activation,
+                        .preactivation = reshaped(write_if_defined(preactivation), matrix)});
+  if (!is_tracked) return result;
+
+  AffineGradients gradients{.input = saved_if(tracks(sources.weight), rows),
+                            .weight = saved_if(tracks(sources.input), values.weight),
+                            .activation_saved = Saved(activation == Activation::relu ? result : preactivation),
+                            .activation = activation,
+                            .input_shape = values.input.shape(),
+                            .input_dtype = gradient_dtype(sources.input, rows),
+                            .weight_dtype = gradient_dtype(sources.weight, rows),
+                            .flipped = is_column_major(values.weight)};
+  const Node* weight_node = node_of(sources.weight);
+  const bool accumulates = weight_node != nullptr && weight_node->dtype == gradients.weight_dtype && !gradients.flipped;
+  attach(result, {&sources.input, &sources.weight, &sources.bias}, std::move(gradients)).adds_to = accumulates ? 1 : -1;
+  return result;
 }
 
 Tensor as_batch(const Tensor& input, const Shape& batch) {
@@ -131,6 +202,7 @@ void detail::check_factors(const TensorImpl& a, const TensorImpl& b) {
 
 Tensor matmul(const Tensor& input, const Tensor& other) {
   const Call call("matmul");
+  if (autocasts(call)) return matmul(lowered(input), lowered(other));
   const Shape &a = impl(input).shape, &b = impl(other).shape;
   WICK_CHECK(!a.empty() && !b.empty(), shape, "cannot multiply shapes ", a, " and ", b,
              "; both need at least one dimension, so use * for a scalar");
@@ -161,6 +233,7 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
 
 Tensor mm(const Tensor& input, const Tensor& other) {
   const Call call("mm");
+  if (autocasts(call)) return mm(lowered(input), lowered(other));
   WICK_CHECK(input.dim() == 2 && other.dim() == 2, shape, "shapes ", input.shape(), " and ", other.shape(),
              " are not both matrices; matmul takes vectors and batches too");
   return matmul(input, other);
@@ -168,28 +241,32 @@ Tensor mm(const Tensor& input, const Tensor& other) {
 
 Tensor bmm(const Tensor& input, const Tensor& other) {
   const Call call("bmm");
+  if (autocasts(call)) return bmm(lowered(input), lowered(other));
   WICK_CHECK(input.dim() == 3 && other.dim() == 3 && input.size(0) == other.size(0), shape, "shapes ", input.shape(),
              " and ", other.shape(), " are not two batches of equally many matrices; matmul broadcasts them");
   return matmul(input, other);
 }
 
-Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Activation activation) {
   const Call call("linear");
   const Shape &x = impl(input).shape, &w = impl(weight).shape;
   WICK_CHECK(!x.empty() && (w.size() == 1 || w.size() == 2) && x.back() == w.back(), shape, "input ", x,
              " does not fit weight ", w, "; they must be [..., in] and [out, in]");
-  check_factors(impl(input), impl(weight));
   const Shape shape = concatenated(all_but_last(x, 1), all_but_last(w, 1));
-  if (bias.defined()) {
-    check_factors(impl(input), impl(bias));
-    WICK_CHECK(broadcasts_to(bias.shape(), shape), shape, "bias ", bias.shape(), " does not fit weight ", w,
-               "; they must be [out] and [out, in]");
-  }
-  if (w.size() == 1 || (bias.defined() && bias.shape() != Shape(w[0]))) {
-    const Tensor result = matmul(input, weight.t());
-    return bias.defined() ? result + bias : result;
-  }
-  return x.size() == 2 ? affine(input, weight, bias) : affine(as_rows(input), weight, bias).view(shape);
+  WICK_CHECK(!bias.defined() || broadcasts_to(bias.shape(), shape), shape, "bias ", bias.shape(),
+             " does not fit weight ", w, "; they must be [out] and [out, in]");
+  const bool is_affine =
+      w.size() == 2 && (!bias.defined() || bias.shape() == Shape(w[0])) && input.numel() != 0 && weight.numel() != 0;
+  const auto factor = [&](const Tensor& operand) {
+    return !autocasts(call) ? operand : is_affine ? lowered_values(operand) : lowered(operand);
+  };
+  const Tensor a = factor(input), b = factor(weight), shift = factor(bias);
+  check_factors(impl(a), impl(b));
+  if (shift.defined()) check_factors(impl(a), impl(shift));
+  if (activation != Activation::none) check_floating_point(impl(a));
+  if (is_affine) return affine({input, weight, bias}, {a, b, shift}, activation, shape);
+  const Tensor result = matmul(a, b.t());
+  return activated(shift.defined() ? result + shift : result, activation);
 }
 
 }  // namespace wick

@@ -28,6 +28,23 @@ Sample layer_norm_sample(const Shape& shape, const Shape& normalized, int affine
           }};
 }
 
+/// Gives both results side by side. The input is added to itself, so that 16 bits hold the sum exactly.
+Sample add_layer_norm_sample(const Shape& shape) {
+  return {{{shape}, {shape.back()}},
+          [](const Tensors& x) {
+            const auto [sum, normalized] = add_layer_norm(x[0], x[0], x[1].shape(), x[1]);
+            return stack({sum, normalized});
+          },
+          [](const Arrays& in) {
+            Array both = reference::map({in[0], in[0]}, reference::sum);
+            const Array scaled = reference::map({reference::normalize(both, 1, 1e-5), in[1]},
+                                                [](const Values& v) { return v[0] * v[1]; });
+            both.shape.insert(0, 2);
+            both.values.insert(both.values.end(), scaled.values.begin(), scaled.values.end());
+            return both;
+          }};
+}
+
 Sample rms_norm_sample(const Shape& shape, bool weighted) {
   std::vector<Argument> arguments(1 + weighted, {shape.back()});
   arguments[0] = {shape};
@@ -106,6 +123,7 @@ Rows norm_rows() {
        {layer_norm_sample({3, 7}, {7}, 0), layer_norm_sample({3, 7}, {7}, 1), layer_norm_sample({3, 7}, {7}, 2, 0.5),
         layer_norm_sample({2, 3, 4}, {3, 4}, 2), layer_norm_sample({131}, {131}, 2), layer_norm_sample({0, 4}, {4}, 2),
         layer_norm_sample({5, 16}, {16}, 2)}},
+      {"add_layer_norm", Takes::floats, Gives::same, {add_layer_norm_sample({3, 7}), add_layer_norm_sample({1, 64})}},
       {"rms_norm",
        Takes::floats,
        Gives::same,
