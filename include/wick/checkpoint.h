@@ -33,7 +33,7 @@ class Stateful {
     if (object == nullptr) return;
     save_ = [object]() -> State { return object->state_dict(); };
     load_ = [object](const State& state) { object->load_state_dict(state); };
-    if constexpr (std::is_base_of_v<detail::Loader, T>) loader_ = object;
+    if constexpr (std::is_base_of_v<detail::Loader, T>) back_up_by_copy(object);
   }
   Stateful(int64_t* number);
   Stateful(double* number);
@@ -43,9 +43,12 @@ class Stateful {
  private:
   friend struct detail::CheckpointAccess;
 
+  void back_up_by_copy(detail::Loader* loader);
+
   std::function<State()> save_;
   std::function<void(const State&)> load_;
-  detail::Loader* loader_ = nullptr;
+  /// Where loading a saved state would not quite undo a load, this returns what does.
+  std::function<std::function<void()>()> backup_;
 };
 
 /// What a run consists of. Name the parts that you have.
