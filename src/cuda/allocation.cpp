@@ -1,5 +1,6 @@
 #include "src/cuda/allocation.h"
 
+#include "src/cuda/graph.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
 #include "src/tensor/gpu_memory.h"
@@ -58,7 +59,12 @@ Ref<Storage> allocate_on_gpu(Device device, size_t bytes, Purpose purpose) {
 }
 
 Ref<Storage> allocate_on_queue(Queue& queue, size_t bytes, Purpose purpose) {
-  return device_storage(queue, device_block(queue, bytes, purpose), bytes);
+  CudaGraph* graph = CudaGraph::recording();
+  if (graph == nullptr || bytes == 0) return device_storage(queue, device_block(queue, bytes, purpose), bytes);
+  graph->branch(queue);
+  Ref<Storage> storage = graph->allocate(bytes);
+  if (!storage) fail_on_device(queue.context(), bytes, purpose);
+  return storage;
 }
 
 std::vector<Ref<Storage>> allocate_adjacent(Queue& queue, std::span<const size_t> sizes) {

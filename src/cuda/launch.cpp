@@ -1,25 +1,20 @@
 #include "src/cuda/launch.h"
 
 #include "src/cuda/allocation.h"
+#include "src/cuda/graph.h"
 #include "src/cuda/host_wait.h"
 #include "src/cuda/profile/recording.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
 
 namespace wick::detail {
-namespace {
-
-template <class QueueWork>
-void timed_if_profiling(Queue& queue, WorkKind kind, size_t bytes, const QueueWork& queue_work) {
-  if (is_profiling()) return queue.context().stopwatch().time(queue, kind, bytes, queue_work);
-  queue_work();
-}
-
-}  // namespace
 
 Launch::Launch(Device device) : Launch(Runtime::get().context(device).current_queue()) {}
 
-Launch::Launch(Queue& queue) : queue_(queue), context_(queue.context()) {}
+Launch::Launch(Queue& queue) : queue_(queue), context_(queue.context()) {
+  last_launched_gpu = context_.index();
+  if (CudaGraph* graph = CudaGraph::recording()) branch_ = &graph->branch(queue);
+}
 
 Launch::~Launch() {
   for (const Operand& operand : operands_) TrackedStorage::of(*operand.storage).note(queue_, operand.access);
@@ -27,6 +22,7 @@ Launch::~Launch() {
 
 void Launch::uses(Storage* storage, Access access) {
   if (storage == nullptr) return;
+  if (branch_ != nullptr) return CudaGraph::recording()->use(*branch_, *storage, access);
   TrackedStorage::of(*storage).order(queue_, access);
   operands_.push_back({storage, access});
 }
@@ -38,31 +34,41 @@ void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, 
     host_wait("a kernel to load", [&] { driver().load(kernel, context_.index()); });
     loaded_on |= this_device;
   }
-  timed_if_profiling(queue_, WorkKind::kernel, 0,
-                     [&] { driver().launch(kernel, grid, arguments, bytes, queue_.stream()); });
+  submit(WorkKind::kernel, 0, [&](StreamHandle stream) { driver().launch(kernel, grid, arguments, bytes, stream); });
+}
+
+void Launch::submit(WorkKind kind, size_t bytes, FunctionRef<void(StreamHandle)> queue_work) {
+  if (branch_ != nullptr) return queue_work(branch_->stream());
+  if (!is_profiling()) return queue_work(queue_.stream());
+  context_.stopwatch().time(queue_, kind, bytes, [&] { queue_work(queue_.stream()); });
 }
 
 void Launch::copy(void* to, const void* from, size_t bytes, Direction direction) {
   const WorkKind kind = direction == Direction::upload     ? WorkKind::upload
                         : direction == Direction::download ? WorkKind::download
                                                            : WorkKind::peer_copy;
-  timed_if_profiling(queue_, kind, bytes, [&] { driver().copy(to, from, bytes, direction, queue_.stream()); });
+  submit(kind, bytes, [&](StreamHandle stream) { driver().copy(to, from, bytes, direction, stream); });
 }
 
 void Launch::run_external(FunctionRef<void(StreamHandle)> queue_work) {
   driver().activate(context_.index());
-  timed_if_profiling(queue_, WorkKind::kernel, 0, [&] { queue_work(queue_.stream()); });
+  submit(WorkKind::kernel, 0, queue_work);
 }
 
 void* Launch::scratch(size_t bytes) {
-  return scratch_.push_back(allocate_on_queue(queue_, bytes, {Shape{bytes}, uint8}))->data();
+  Storage& storage = *scratch_.push_back(allocate_on_queue(queue_, bytes, {Shape{bytes}, uint8}));
+  if (branch_ != nullptr) uses(&storage, Access::write);
+  return storage.data();
 }
 
-uint32_t* Launch::counters() { return queue_.counters(); }
+uint32_t* Launch::counters() {
+  return branch_ != nullptr ? CudaGraph::recording()->counters(*branch_) : queue_.counters();
+}
 
 kernels::IndexFault* Launch::index_fault() {
   Storage& slot = context_.runtime().index_faults().slot();
   uses(&slot, Access::read);  // As a read, so that it does not order this thread's streams after each other.
+  if (branch_ != nullptr) CudaGraph::recording()->note_fault_slot(slot);
   return reinterpret_cast<kernels::IndexFault*>(slot.data());
 }
 

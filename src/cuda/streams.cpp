@@ -2,6 +2,7 @@
 
 #include <wick/gpu.h>
 
+#include "src/cuda/graph.h"
 #include "src/cuda/host_wait.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
@@ -16,8 +17,15 @@ struct detail::TimedEvent {
 
   Context& context() const { return work.queue->context(); }
 
-  Use work;  ///< What comes before it.
+  /// An event of a captured step is only an edge of its graph.
+  void check_capture(uint64_t allowed) const {
+    WICK_CHECK(capture == 0 || capture == allowed, capture,
+               "the event was recorded in a captured step, where it only orders streams; record one outside the step");
+  }
+
+  Use work;  ///< What comes before it. In a captured step, the epoch is a branch's.
   EventHandle handle;
+  uint64_t capture = capture_serial;
 };
 
 namespace gpu {
@@ -48,15 +56,22 @@ Stream::Stream(Device device) {
 }
 
 Device Stream::device() const { return named_by(queue_).context().device(); }
-void* Stream::native() const { return named_by(queue_).stream().native; }
+
+void* Stream::native() const {
+  const Call call("Stream::native");
+  CudaGraph* graph = CudaGraph::recording();
+  return (graph != nullptr ? graph->branch(named_by(queue_)).stream() : named_by(queue_).stream()).native;
+}
 
 bool Stream::ready() const {
   const Call call("Stream::ready");
+  refuse_under_capture("ask how far the GPU has come");
   return are_done(work_so_far(named_by(queue_)));
 }
 
 void Stream::synchronize(Place place) const {
   const Call call("Stream::synchronize", place);
+  refuse_under_capture("wait for the GPU");
   wait_on_host(work_so_far(named_by(queue_)));
   queue_->context().runtime().settle();
 }
@@ -65,14 +80,26 @@ Event Stream::record() const {
   const Call call("Stream::record");
   named_by(queue_).context().refuse_if_forked();
   auto event = std::make_shared<TimedEvent>(*queue_);
-  queue_->context().driver().record(event->handle, queue_->stream());
+  if (CudaGraph* graph = CudaGraph::recording()) {
+    event->work.epoch = graph->branch(*queue_).record(event->handle);
+  } else {
+    queue_->context().driver().record(event->handle, queue_->stream());
+  }
   return Event(std::move(event));
 }
 
 void Stream::wait(const Event& event) const {
   const Call call("Stream::wait");
   named_by(queue_).context().refuse_if_forked();
-  queue_->context().driver().wait(queue_->stream(), named_by(event.event_).handle);
+  const TimedEvent& awaited = named_by(event.event_);
+  awaited.check_capture(capture_serial);
+  CudaGraph* graph = CudaGraph::recording();
+  if (graph != nullptr && awaited.capture != 0) {
+    return graph->branch(*queue_).wait(awaited.handle, graph->branch(*awaited.work.queue), awaited.work.epoch);
+  }
+  // A graph waits for an older event as a whole, and just once.
+  const Queue& waiter = graph != nullptr ? graph->origin() : *queue_;
+  waiter.context().driver().wait(waiter.stream(), awaited.handle);
 }
 
 Stream default_stream(Device device) {
@@ -96,6 +123,8 @@ StreamGuard::~StreamGuard() { guarded_queue[stream_.queue_->context().index()] =
 bool Event::ready() const {
   const Call call("Event::ready");
   const TimedEvent& event = named_by(event_);
+  refuse_under_capture("ask how far the GPU has come");
+  event.check_capture(0);
   event.context().refuse_if_forked();
   if (!event.context().driver().is_done(event.handle)) return false;
   event.work.queue->note_done(event.work.epoch);
@@ -104,6 +133,7 @@ bool Event::ready() const {
 
 void Event::synchronize(Place place) const {
   const Call call("Event::synchronize", place);
+  refuse_under_capture("wait for the GPU");
   const TimedEvent& event = named_by(event_);
   if (!ready()) {
     Uses before;
@@ -128,6 +158,7 @@ void synchronize(Device device, Place place) {
   const Call call("synchronize", place);
   Runtime& runtime = Runtime::get();
   if (runtime.started(device) == nullptr) return;
+  refuse_under_capture("wait for the GPU");
   wait_on_host(runtime.context(device).all_work());
   runtime.settle();
 }

@@ -41,7 +41,7 @@ class TrackedStorage : public Storage {
   void expect_flag(uint32_t* flag);
 
   void wait(Access access) override;
-  bool ready() override { return are_done(conflicts(Access::write)); }
+  bool ready() override;
   void expose(Access access) override;
 
  protected:

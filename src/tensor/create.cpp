@@ -5,6 +5,7 @@
 
 #include <wick/create.h>
 
+#include "src/tensor/capture/hooks.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/random.h"
 #include "src/tensor/recompute.h"
@@ -115,14 +116,25 @@ Tensor random_integers(const Shape& shape, kernels::Distribution distribution, i
 
 }  // namespace
 
+RngState detail::take_draws(uint64_t count) {
+  return with_generator([&](RngState& state) { return std::exchange(state, {state.seed, state.draws + count}); });
+}
+
+const RngState* detail::current_generator() { return local_generator; }
+
 Draw detail::next_draw(kernels::Distribution distribution) {
   const auto fresh = [&] {
-    return with_generator([&](RngState& state) { return Draw{distribution, state.seed, state.draws++}; });
+    const RngState state = take_draws(1);
+    Draw draw{distribution, state.seed, state.draws};
+    if (capture_serial != 0) draw.replay = captured_rng_words(local_generator);
+    return draw;
   };
   return current_recomputation != nullptr ? current_recomputation->draw(fresh) : fresh();
 }
 
 void detail::draw_into(const Tensor& target, const Draw& draw) {
+  WICK_CHECK(capture_serial == 0 || target.device().is_cuda(), capture, "a captured step cannot draw random values on ",
+             "the CPU, since each replay would use the same ones; draw them on the GPU");
   if (target.numel() != 0) backend(target.device()).random(writing(target), draw);
 }
 
@@ -207,14 +219,20 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options) {
 void manual_seed(uint64_t seed) { set_rng_state({.seed = seed}); }
 
 RngState get_rng_state() {
-  return with_generator([](const RngState& state) { return state; });
+  const RngState state = take_draws(0);
+  if (capture_serial != 0) note_captured_rng_read(local_generator, state);
+  return state;
 }
 
 void set_rng_state(RngState state) {
+  if (capture_serial != 0) note_captured_rng_write(local_generator, state);
   with_generator([&](RngState& current) { current = state; });
 }
 
-LocalRng::LocalRng(RngState state) : state_(state), outer_(std::exchange(local_generator, &state_)) {}
+LocalRng::LocalRng(RngState state) : state_(state), outer_(local_generator) {
+  if (capture_serial != 0) note_captured_rng_write(&state_, state);
+  local_generator = &state_;
+}
 LocalRng::~LocalRng() { local_generator = outer_; }
 
 Tensor rand(const Shape& shape, const Options& options) {

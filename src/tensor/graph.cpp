@@ -5,6 +5,7 @@
 
 #include <wick/ops.h>
 
+#include "src/tensor/capture/hooks.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/recompute.h"
 #include "src/tensor/write.h"
@@ -296,6 +297,7 @@ Tensor Tensor::requires_grad_(bool required) const {
              " tensor is the result of a recorded op, and only a leaf can be frozen; use detach()");
   if (required) check_floating_point(self);
   leaf_of(self).frozen = !required;
+  self.storage->history.trainable = required;
   AutogradState& state = *self.autograd;
   state.node = Ref<Node>(required ? new Node(self) : nullptr);
   if (required) state.node->leaf = state.leaf;
@@ -309,6 +311,7 @@ Tensor Tensor::grad() const {
   if (!self.autograd || !self.autograd->leaf) return {};
   Leaf& leaf = *self.autograd->leaf;
   const std::lock_guard lock(leaf.mutex);
+  if (capture_serial != 0) note_captured_gradient(leaf, Access::read);
   return leaf.gradient;
 }
 
@@ -327,6 +330,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   }
   Leaf& leaf = leaf_of(self);
   const std::lock_guard lock(leaf.mutex);
+  if (capture_serial != 0) note_captured_gradient(leaf, Access::write);
   std::swap(leaf.gradient, replacement);
 }
 

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <wick/create.h>
+
 #include "src/tensor/tensor_impl.h"
 
 namespace wick::detail {
 
 /// Takes the next serial number from the generator that all threads and devices share.
 Draw next_draw(kernels::Distribution distribution);
+
+/// Moves this thread's generator on by `count` draws, and returns its state before.
+RngState take_draws(uint64_t count);
+/// That of a `LocalRng`; null for the shared one.
+const RngState* current_generator();
 
 /// Fills a contiguous tensor, which may be empty.
 void draw_into(const Tensor& target, const Draw& draw);

@@ -40,11 +40,18 @@ class Storage : public Counted {
 
   /// Counts in-place writes, through any view. Autograd compares it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  void bump_version(uint64_t writes = 1) {
+    version_.fetch_add(writes, std::memory_order_relaxed);
+    if (capture_serial == 0) return;
+    if (std::exchange(history.bumped_in_capture, capture_serial) != capture_serial) history.captured_bumps = 0;
+    history.captured_bumps += writes;
+  }
 
   /// What a captured graph that uses this storage checks before each replay.
   struct History {
     uint64_t made_in_capture = capture_serial;
+    uint64_t bumped_in_capture = 0;      ///< The last capture that raised its version...
+    uint64_t captured_bumps = 0;         ///< ...and by how much.
     std::atomic<uint32_t> graphs{0};     ///< How many of its owners are graphs.
     std::atomic<uint32_t> moves{0};      ///< How often `move_to` has taken a tensor away from it.
     std::atomic<bool> trainable{false};  ///< What `requires_grad_` last made of a tensor on it.

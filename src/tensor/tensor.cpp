@@ -122,6 +122,7 @@ Scalar Tensor::read_item(Place place) const {
              " elements and not one; reduce or index it first, or use to_vector()");
   const Tensor landed = self.device().is_cpu() ? Tensor() : transfer(*this, cpu, self.dtype);
   const TensorImpl& host = landed.defined() ? impl(landed) : self;
+  note_host_access(*host.storage, Access::read);
   host.storage->wait(Access::read);
   return kernels::with_element(host.dtype, [&]<class T>() {
     T value;

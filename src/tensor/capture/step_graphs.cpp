@@ -1,0 +1,204 @@
+// Which of a step's calls are ordinary, recorded or replayed.
+
+#include <bit>
+#include <list>
+
+#include <wick/autocast.h>
+#include <wick/numerics.h>
+
+#include "src/tensor/capture/step_graph.h"
+
+namespace wick::detail {
+namespace {
+
+// Recording costs about as much as this many replays save.
+constexpr int replays_to_pay_off = 8;
+// After this many graphs in a row that did not pay off, a shape waits ever longer for its next.
+constexpr int tolerated_waste = 4;
+constexpr int longest_wait_log2 = 10;
+constexpr size_t remembered_keys = 4096;
+
+/// All that tells graphs apart before their guards are asked.
+using Key = std::vector<int64_t>;
+
+/// Where numbers become tensors.
+Device device_beside(StepArguments arguments) {
+  for (const StepArgument& argument : arguments) {
+    const Tensor* tensor = argument.value.tensor();
+    if (tensor != nullptr && tensor->defined() && tensor->device().is_cuda()) return tensor->device();
+  }
+  return cpu;
+}
+
+void describe(Key& key, const Tensor& tensor) {
+  if (!tensor.defined()) return key.push_back(-1);
+  const TensorImpl& self = impl(tensor);
+  const Device device = self.device();
+  key.insert(key.end(), {self.shape.size(), static_cast<int64_t>(self.dtype), device.is_cpu() ? -1 : device.index()});
+  key.insert(key.end(), self.shape.begin(), self.shape.end());
+  key.insert(key.end(), self.strides.begin(), self.strides.end());
+}
+
+Key key_of(StepArguments arguments, Device beside) {
+  const std::optional<DType> autocast = autocast_dtype();
+  Key key;
+  key.reserve(64);
+  key.insert(key.end(), {grad_enabled, autocast ? static_cast<int64_t>(*autocast) : -1, allow_tf32(),
+                         are_deterministic_algorithms_enabled()});
+  for (const StepArgument& argument : arguments) {
+    if (const Tensor* tensor = argument.value.tensor()) {
+      describe(key, *tensor);
+      if (!tensor->defined()) continue;
+      key.push_back(!tensor->requires_grad() ? 0 : tensor->is_leaf() ? 1 : 2);
+      if (key.back() == 1) describe(key, tensor->grad());
+    } else {
+      key.push_back(-2 - static_cast<int64_t>(argument.value.scalar().dtype()));
+    }
+    if (!is_constant(argument, beside)) continue;
+    const Scalar number = constant_of(argument);
+    key.push_back(number.dtype() == float64 ? std::bit_cast<int64_t>(number.as<double>()) : number.as<int64_t>());
+  }
+  return key;
+}
+
+std::vector<Tensor> run_ordinarily(const StepGraphs::Body& body, StepArguments arguments, Device beside) {
+  std::vector<Tensor> tensors;
+  for (const auto& [value, as_tensor] : arguments) {
+    tensors.push_back(value.tensor() != nullptr ? *value.tensor()
+                      : as_tensor               ? full({}, value.scalar(), {.device = beside})
+                                                : Tensor());
+  }
+  return run_step(body, tensors);
+}
+
+}  // namespace
+
+struct StepGraphs::State {
+  struct Entry {
+    Key key;
+    std::unique_ptr<StepGraph> graph;
+    int64_t replays = 0;
+  };
+
+  /// What is known of the calls with one key.
+  struct Tally {
+    int gpu = -1;            ///< Where the last ordinary call ran; -1 for none.
+    int ordinary_calls = 0;  ///< Since the last graph was kept.
+    int wasted_graphs = 0;
+    bool kept_tensors = false;  ///< Whether the last recording was dropped for that.
+
+    bool is_due(bool is_warm) const {
+      const int excess = std::min(wasted_graphs - tolerated_waste, longest_wait_log2);
+      return gpu >= 0 && ordinary_calls >= (excess > 0 ? 1 << excess : is_warm ? 0 : 1);
+    }
+  };
+
+  void drop(std::list<Entry>::iterator entry) {
+    int& wasted = tallies[entry->key].wasted_graphs;
+    wasted = entry->replays >= replays_to_pay_off ? 0 : wasted + 1;
+    graphs.erase(entry);
+    if (wasted <= tolerated_waste || std::exchange(has_warned, true)) return;
+    notice(
+        message("a captured step keeps losing its graphs before they pay off, so more of its calls are now ordinary ",
+                "ones. It may meet more than max_graphs (", max_graphs, ") shapes, or tensors that it uses may keep ",
+                "being replaced"));
+  }
+
+  std::vector<Tensor> record(Key key, const Body& body, StepArguments arguments, Device beside);
+
+  size_t max_graphs = 0;
+  std::mutex mutex;
+  std::list<Entry> graphs;  ///< The last used comes first.
+  std::map<Key, Tally> tallies;
+  std::weak_ptr<GraphMemory> memory;
+  bool has_warned = false;
+};
+
+std::vector<Tensor> StepGraphs::State::record(Key key, const Body& body, StepArguments arguments, Device beside) {
+  if (graphs.size() == max_graphs) drop(std::prev(graphs.end()));
+  Tally& tally = tallies[key];
+  auto graph = std::make_unique<StepGraph>(cuda(tally.gpu), memory);
+
+  // A step that throws has changed the host's state up to that point, so the GPU's is brought as far.
+  std::exception_ptr failure;
+  try {
+    graph->record(body, arguments, beside);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  StepGraph::Leftovers leftovers;
+  std::vector<Tensor> results;
+  try {
+    leftovers = graph->finish();
+    while (leftovers.evicts_others && !graphs.empty()) drop(graphs.begin());
+    results = graph->launch(arguments);
+  } catch (...) {
+    graphs.clear();
+    if (!failure) throw;
+  }
+  if (failure) std::rethrow_exception(failure);
+  graph->check_aliases(arguments);
+
+  // State that is made at first need must not be made again by each replay. Only what is made twice belongs there.
+  const bool is_repeat = std::exchange(tally.kept_tensors, leftovers.keeps_tensors);
+  if (leftovers.keeps_tensors && !is_repeat) return results;
+  WICK_CHECK(!leftovers.keeps_tensors || leftovers.replaced_bytes == 0, capture, "the step replaces a tensor of ",
+             Bytes{leftovers.replaced_bytes}, " that it reads, as `state = f(state)` does, and a replay would read ",
+             "the old one again. Write it in place with copy_, or pass it in and return it");
+  tally.kept_tensors = false;
+  tally.ordinary_calls = 0;
+  graphs.push_front({std::move(key), std::move(graph)});
+  return results;
+}
+
+StepGraphs::StepGraphs(const CaptureOptions& options) : state_(std::make_shared<State>()) {
+  const Call call("capture");
+  WICK_CHECK(options.max_graphs >= 1, value, "max_graphs is ", options.max_graphs, ", but it must be at least 1");
+  state_->max_graphs = options.max_graphs;
+}
+
+int StepGraphs::count() const {
+  if (state_ == nullptr) return 0;
+  const std::lock_guard lock(state_->mutex);
+  return static_cast<int>(state_->graphs.size());
+}
+
+std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, const Body& body, Place place) const {
+  const Call call("captured step", place);
+  WICK_CHECK(state_ != nullptr, value, "it was moved from; assign it anew first");
+  const StepArguments arguments(given.begin(), given.end());
+  const Device beside = device_beside(arguments);
+  if (StepGraph::open() != nullptr) return run_ordinarily(body, arguments, beside);
+
+  Key key = key_of(arguments, beside);
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  bool is_warm = false;  // Whether the same work has run before, so that it needs no ordinary call first.
+  for (auto entry = state.graphs.begin(); entry != state.graphs.end(); ++entry) {
+    if (entry->key != key) continue;
+    const Fit fit = entry->graph->fit();
+    is_warm |= fit == Fit::other_gradients;
+    if (fit != Fit::fits) continue;
+    state.graphs.splice(state.graphs.begin(), state.graphs, entry);
+    ++entry->replays;
+    return entry->graph->replay(arguments);
+  }
+
+  if (state.tallies.size() > remembered_keys) state.tallies.clear();
+  for (auto entry = state.graphs.begin(); entry != state.graphs.end();) {
+    if (const auto checked = entry++; checked->graph->is_spent()) state.drop(checked);
+  }
+  if (state.tallies[key].is_due(is_warm)) return state.record(std::move(key), body, arguments, beside);
+
+  lock.unlock();
+  const int outer_gpu = std::exchange(last_launched_gpu, -1);
+  std::vector<Tensor> results = run_ordinarily(body, arguments, beside);
+  lock.lock();
+  State::Tally& tally = state.tallies[key];
+  tally.gpu = last_launched_gpu;
+  tally.ordinary_calls = tally.gpu < 0 ? 0 : tally.ordinary_calls + 1;
+  if (last_launched_gpu < 0) last_launched_gpu = outer_gpu;
+  return results;
+}
+
+}  // namespace wick::detail
