@@ -41,6 +41,11 @@ WICK_DEVICE Pack<float, Width> mapped(Formula formula, const Pack<T, Width>& fir
 }
 
 template <class T, int Width>
+WICK_DEVICE Pack<float, Width> widened(const Pack<T, Width>& elements) {
+  return mapped([](float x) { return x; }, elements);
+}
+
+template <class T, int Width>
 WICK_DEVICE Pack<T, Width> narrowed(const Pack<float, Width>& values) {
   Pack<T, Width> results;
   WICK_UNROLL
@@ -123,10 +128,12 @@ struct ColumnSums {
       WICK_UNROLL
       for (int i = 0; i < column_sum_batch; ++i) {
         if (row + i >= rows) break;
-        Values terms = mapped([](float x) { return x; }, bits_as<Vector>(in[i]));
+        Values terms = widened(bits_as<Vector>(in[i]));
         if (activates) {
           terms = gradient_of(args.activation, bits_as<Vector>(in[i]), bits_as<Vector>(saved[i]));
-          store(static_cast<T*>(args.out) + (row + i) * args.columns + column, narrowed<T>(terms));
+          // Counted in vectors, since nvcc otherwise loses sight of the alignment and stores four words.
+          static_cast<Bits<vector_bytes>*>(args.out)[((row + i) * args.columns + column) / width] =
+              bits_as<Bits<vector_bytes>>(narrowed<T>(terms));
         }
         sums = mapped(Plus{}, sums, terms);
       }
@@ -168,50 +175,47 @@ struct ColumnTotals {
   }
 };
 
-// The norms take their dtypes at run time. All threads go the same way, so memory hides the choice.
 using Quad = Pack<float, added_norm_width>;
 
-/// Four elements as they were in memory, so that nothing waits for one load before the others are on their way.
+/// Four elements as they are in memory, so that nothing waits for one load before the others are on their way.
+template <class T>
 struct Fetched {
-  Words<vector_bytes> words{};
+  Bits<sizeof(T) * added_norm_width> bits{};
 
-  /// Zeros for an array that was left out, or a place that does not exist.
-  WICK_DEVICE void fetch(const Numbers& array, uint64_t offset, bool exists) {
-    if (array.data == nullptr || !exists) return;
-    if (array.dtype == DType::float32) {
-      words = load_bits<added_norm_width>(static_cast<const float*>(array.data) + offset);
-    } else {
-      const uint64_t bits = load_bits<added_norm_width>(static_cast<const uint16_t*>(array.data) + offset);
-      words.at[0] = static_cast<uint32_t>(bits), words.at[1] = static_cast<uint32_t>(bits >> 32);
-    }
+  /// Leaves zeros for an array that was left out, or a place that does not exist.
+  WICK_DEVICE void fetch(const void* array, uint64_t offset, bool exists) {
+    if (array != nullptr && exists) bits = load_bits<added_norm_width>(static_cast<const T*>(array) + offset);
   }
+  WICK_DEVICE Quad values() const { return widened(bits_as<Pack<T, added_norm_width>>(bits)); }
+};
 
-  WICK_DEVICE Quad values(const Numbers& array) const {
-    if (array.dtype == DType::float32) return bits_as<Quad>(words);
-    const Pack<uint32_t, 2> bits{{words.at[0], words.at[1]}};
-    const auto same = [](float x) { return x; };
-    return array.dtype == DType::bfloat16 ? mapped(same, bits_as<Pack<BFloat16, added_norm_width>>(bits))
-                                          : mapped(same, bits_as<Pack<Float16, added_norm_width>>(bits));
+/// The same for a weight or bias, which is float32 or `T`. Each dtype has its own registers, or one load would wait for
+/// the other, even where that is skipped.
+template <class T>
+struct Parameter {
+  Fetched<float> wide;
+  Fetched<T> narrow;
+
+  WICK_DEVICE static bool is_narrow(const Numbers& array) { return is_half<T> && array.dtype != DType::float32; }
+  WICK_DEVICE void fetch(const Numbers& array, uint32_t column, bool exists) {
+    wide.fetch(array.data, column, exists && !is_narrow(array));
+    narrow.fetch(array.data, column, exists && is_narrow(array));
   }
-
-  WICK_DEVICE Quad factors(const Numbers& weight) const {
-    return weight.data != nullptr ? values(weight) : Quad{{1, 1, 1, 1}};
+  WICK_DEVICE Quad values(const Numbers& array, float if_absent) const {
+    if (array.data == nullptr) return {{if_absent, if_absent, if_absent, if_absent}};
+    return is_narrow(array) ? narrow.values() : wide.values();
   }
 };
 
 template <class T>
-WICK_DEVICE Quad put_as(void* array, uint64_t offset, const Quad& values) {
-  const auto rounded = narrowed<T>(values);
-  store(static_cast<T*>(array) + offset, rounded);
-  return mapped([](float x) { return x; }, rounded);
+WICK_DEVICE void put(void* array, uint64_t offset, bool exists, const Quad& values) {
+  if (array != nullptr && exists) store(static_cast<T*>(array) + offset, narrowed<T>(values));
 }
 
-/// Returns the values as they were stored.
-WICK_DEVICE Quad put(const Numbers& array, uint64_t offset, bool exists, const Quad& values) {
-  if (array.data == nullptr || !exists) return values;
-  if (array.dtype == DType::float32) return put_as<float>(array.data, offset, values);
-  return array.dtype == DType::bfloat16 ? put_as<BFloat16>(array.data, offset, values)
-                                        : put_as<Float16>(array.data, offset, values);
+WICK_DEVICE void put(const Numbers& array, uint64_t offset, bool exists, const Quad& values) {
+  if (array.dtype == DType::float32) return put<float>(array.data, offset, exists, values);
+  if (array.dtype == DType::bfloat16) return put<BFloat16>(array.data, offset, exists, values);
+  put<Float16>(array.data, offset, exists, values);
 }
 
 WICK_DEVICE float total_of(const Quad& values) { return (values.at[0] + values.at[1]) + (values.at[2] + values.at[3]); }
@@ -234,6 +238,7 @@ WICK_DEVICE Pack<float, Count> block_sums(Pack<float, Count> sums) {
   return sums;
 }
 
+template <class Sum, class Residual>
 struct AddedNorm {
   using Arguments = AddedNormArguments;
   static constexpr const char* name = "add_layer_norm";
@@ -247,7 +252,9 @@ struct AddedNorm {
     const auto exists = [&](int row) { return has_column && first + row < args.rows; };
     const auto offset = [&](int row) { return (first + row) * args.length + column; };
 
-    Fetched in[rows], residual[rows], weight, bias;
+    Fetched<Sum> in[rows];
+    Fetched<Residual> residual[rows];
+    Parameter<Sum> weight, bias;
     WICK_UNROLL
     for (int row = 0; row < rows; ++row) {
       in[row].fetch(args.in, offset(row), exists(row));
@@ -260,8 +267,8 @@ struct AddedNorm {
     Pack<float, rows> totals;
     WICK_UNROLL
     for (int row = 0; row < rows; ++row) {
-      const Quad exact = mapped(Plus{}, in[row].values(args.in), residual[row].values(args.residual));
-      sums[row] = put(args.sum, offset(row), exists(row), exact);
+      sums[row] = widened(narrowed<Sum>(mapped(Plus{}, in[row].values(), residual[row].values())));
+      put<Sum>(args.sum, offset(row), exists(row), sums[row]);
       totals.at[row] = total_of(sums[row]);
     }
     const auto centres = mapped([&](float total) { return total * args.reciprocal_length; }, block_sums(totals));
@@ -275,7 +282,7 @@ struct AddedNorm {
     }
     moments = mapped([&](float total) { return total * args.reciprocal_length; }, block_sums(moments));
 
-    const Quad factors = weight.factors(args.weight), shifts = bias.values(args.bias);
+    const Quad factors = weight.values(args.weight, 1), shifts = bias.values(args.bias, 0);
     WICK_UNROLL
     for (int row = 0; row < rows; ++row) {
       const auto standard =
@@ -289,6 +296,7 @@ struct AddedNorm {
 };
 
 /// A thread stays with its columns, so the parameters' gradients add up in its registers.
+template <class Sum, class Gradient>
 struct AddedNormBackward {
   using Arguments = AddedNormGradientArguments;
   static constexpr const char* name = "add_layer_norm_backward";
@@ -299,16 +307,17 @@ struct AddedNormBackward {
     const uint32_t column = thread_index() * added_norm_width;
     const bool has_column = column < args.length;
     const auto times = [](float a, float b) { return a * b; };
-    Fetched weight;
+    Parameter<Sum> weight;
     weight.fetch(args.weight, column, has_column);
-    const Quad factors = weight.factors(args.weight);
+    const Quad factors = weight.values(args.weight, 1);
 
     Quad weight_sums{}, bias_sums{};
     WICK_NO_UNROLL
     for (uint64_t first = uint64_t{block_x()} * rows; first < args.rows; first += blocks_x() * rows) {
       const auto exists = [&](int row) { return has_column && first + row < args.rows; };
       const auto offset = [&](int row) { return (first + row) * args.length + column; };
-      Fetched sum[rows], gradient[rows], earlier[rows];
+      Fetched<Sum> sum[rows], earlier[rows];
+      Fetched<Gradient> gradient[rows];
       Standard<float> standards[rows] = {};
       WICK_UNROLL
       for (int row = 0; row < rows; ++row) {
@@ -316,14 +325,20 @@ struct AddedNormBackward {
         gradient[row].fetch(args.gradient, offset(row), exists(row));
         earlier[row].fetch(args.earlier, offset(row), exists(row));
         if (exists(row)) standards[row] = args.saved[first + row];
+        if (args.ahead >= 0 && has_column && first + row + args.ahead < args.rows) {
+          const uint64_t next = offset(row) + uint64_t(args.ahead) * args.length;
+          prefetch(static_cast<const Sum*>(args.sum) + next);
+          prefetch(static_cast<const Gradient*>(args.gradient) + next);
+          if (args.earlier != nullptr) prefetch(static_cast<const Sum*>(args.earlier) + next);
+        }
       }
 
       Quad standardised[rows], weighted[rows];
       Pack<float, 2 * rows> means;
       WICK_UNROLL
       for (int row = 0; row < rows; ++row) {
-        const Quad incoming = gradient[row].values(args.gradient);
-        standardised[row] = mapped(standards[row], sum[row].values(args.sum));
+        const Quad incoming = gradient[row].values();
+        standardised[row] = mapped(standards[row], sum[row].values());
         weighted[row] = mapped(times, incoming, factors);
         weight_sums = mapped(Plus{}, weight_sums, mapped(times, incoming, standardised[row]));
         bias_sums = mapped(Plus{}, bias_sums, incoming);
@@ -337,8 +352,8 @@ struct AddedNormBackward {
         const auto formula = [&](float g, float x, float old) {
           return (g - means.at[2 * row] - x * means.at[2 * row + 1]) * standards[row].scale + old;
         };
-        const Quad result = mapped(formula, weighted[row], standardised[row], earlier[row].values(args.earlier));
-        put(args.out, offset(row), exists(row), result);
+        const Quad result = mapped(formula, weighted[row], standardised[row], earlier[row].values());
+        put<Sum>(args.out, offset(row), exists(row), result);
         put(args.rounded, offset(row), exists(row), result);
       }
       barrier();  // Before the next sums take the same shared memory.
@@ -348,6 +363,14 @@ struct AddedNormBackward {
     store(args.partials + uint64_t{blocks_x() + block_x()} * args.length + column, bias_sums);
   }
 };
+
+/// `other` is `sum`, or else has 16 bits beside float32.
+template <template <class, class> class Body>
+const Kernel& norm_kernel(DType sum, DType other) {
+  if (other == float32) return kernel<Body<float, float>>();
+  if (other == float16) return sum == other ? kernel<Body<Float16, Float16>>() : kernel<Body<float, Float16>>();
+  return sum == other ? kernel<Body<BFloat16, BFloat16>>() : kernel<Body<float, BFloat16>>();
+}
 
 const Kernel& activate_kernel(DType dtype) {
   return dtype == float16 ? kernel<Activate<Float16>>() : kernel<Activate<BFloat16>>();
@@ -361,8 +384,8 @@ const Kernel& column_sums_kernel(DType dtype) {
 }  // namespace
 
 const FusedKernels& fused_kernels() {
-  static constexpr FusedKernels lookups{activate_kernel, column_sums_kernel, kernel<ColumnTotals>, kernel<AddedNorm>,
-                                        kernel<AddedNormBackward>};
+  static constexpr FusedKernels lookups{activate_kernel, column_sums_kernel, kernel<ColumnTotals>,
+                                        norm_kernel<AddedNorm>, norm_kernel<AddedNormBackward>};
   return lookups;
 }
 

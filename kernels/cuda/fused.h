@@ -47,7 +47,10 @@ inline constexpr int added_norm_threads = 1024;
 
 /// A block spans a row. Arrays are of 16 or 32 bits, and aligned to `added_norm_width` elements.
 struct AddedNormArguments {
-  Numbers in, residual, sum, out, weight, bias;
+  const void* in;  ///< Has the dtype of `sum`.
+  const void* residual;
+  void* sum;
+  Numbers out, weight, bias;
   Standard<float>* saved;
   uint64_t rows;
   uint32_t length;
@@ -57,20 +60,26 @@ struct AddedNormArguments {
 
 /// The blocks take rows in turn.
 struct AddedNormGradientArguments {
-  Numbers sum, gradient, earlier, out, rounded, weight;
+  const void* sum;
+  const void* gradient;
+  const void* earlier;  ///< Has the dtype of `sum`, as `out` has.
+  void* out;
+  Numbers rounded, weight;
   const Standard<float>* saved;
   float* partials;  ///< [2, blocks, length], for the weight and the bias; may be null.
   uint64_t rows;
   uint32_t length;
   float reciprocal_length;
+  int ahead;
 };
 
 struct FusedKernels {
-  const Kernel& (*activate)(DType);        ///< `ActivateArguments`
-  const Kernel& (*column_sums)(DType);     ///< `ColumnSumsArguments`, for 16 and 32 bits
-  const Kernel& (*column_totals)();        ///< `ColumnTotalsArguments`
-  const Kernel& (*added_norm)();           ///< `AddedNormArguments`
-  const Kernel& (*added_norm_backward)();  ///< `AddedNormGradientArguments`
+  const Kernel& (*activate)(DType);     ///< `ActivateArguments`
+  const Kernel& (*column_sums)(DType);  ///< `ColumnSumsArguments`, for 16 and 32 bits
+  const Kernel& (*column_totals)();     ///< `ColumnTotalsArguments`
+  // The second dtype is the first, or else has 16 bits beside float32.
+  const Kernel& (*added_norm)(DType sum, DType residual);           ///< `AddedNormArguments`
+  const Kernel& (*added_norm_backward)(DType sum, DType gradient);  ///< `AddedNormGradientArguments`
 };
 
 }  // namespace wick::kernels

@@ -22,7 +22,8 @@ bool run_on_gpu(const ActivationGradient& problem);
 /// Whether `AddedNorm` takes this operand, where rows have that `length`.
 bool fits_added_norm(const View& operand, int64_t length);
 
-/// The layer norm of the rows of `in + residual`. Each operand has its own dtype.
+/// The layer norm of the rows of `in + residual`. If `in` is float32, `residual` and `out` may have 16 bits, and if it
+/// has 16, the parameters may be float32. Otherwise all share one dtype.
 struct AddedNorm {
   View in;        ///< [rows, length], as are the next three.
   View residual;  ///< May be left out, with `sum`.
@@ -34,7 +35,7 @@ struct AddedNorm {
   double eps;
 };
 
-/// All its gradients.
+/// All its gradients. Each has the dtype of what it belongs to.
 struct AddedNormGradient {
   View sum;       ///< [rows, length], as are the next three: what was normalised.
   View gradient;  ///< Of the result.

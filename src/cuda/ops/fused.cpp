@@ -121,11 +121,11 @@ void run_on_gpu(const AddedNorm& problem) {
   for (const View* view : {&problem.in, &problem.residual, &problem.weight, &problem.bias}) launch.reads(*view);
   const int64_t rows = problem.in.shape[0], length = problem.in.shape[1];
   launch.run(
-      launch.kernels().fused().added_norm(),
+      launch.kernels().fused().added_norm(problem.in.dtype, (problem.residual ? problem.residual : problem.in).dtype),
       {.blocks_x = static_cast<uint32_t>(divide_up(rows, kernels::added_norm_rows)), .threads = threads_across(length)},
-      kernels::AddedNormArguments{.in = numbers_of(problem.in),
-                                  .residual = numbers_of(problem.residual),
-                                  .sum = numbers_of(problem.sum),
+      kernels::AddedNormArguments{.in = problem.in.data,
+                                  .residual = problem.residual.data,
+                                  .sum = problem.sum.data,
                                   .out = numbers_of(problem.out),
                                   .weight = numbers_of(problem.weight),
                                   .bias = numbers_of(problem.bias),
@@ -151,18 +151,20 @@ void run_on_gpu(const AddedNormGradient& problem) {
   float* partials = nullptr;
   if (problem.weight_gradient) partials = static_cast<float*>(launch.scratch(2 * length * blocks * sizeof(float)));
   launch.run(
-      launch.kernels().fused().added_norm_backward(), {.blocks_x = blocks, .threads = threads},
-      kernels::AddedNormGradientArguments{.sum = numbers_of(problem.sum),
-                                          .gradient = numbers_of(problem.gradient),
-                                          .earlier = numbers_of(problem.accumulate ? problem.out : View{}),
-                                          .out = numbers_of(problem.out),
+      launch.kernels().fused().added_norm_backward(problem.sum.dtype, problem.gradient.dtype),
+      {.blocks_x = blocks, .threads = threads},
+      kernels::AddedNormGradientArguments{.sum = problem.sum.data,
+                                          .gradient = problem.gradient.data,
+                                          .earlier = problem.accumulate ? problem.out.data : nullptr,
+                                          .out = problem.out.data,
                                           .rounded = numbers_of(problem.rounded),
                                           .weight = numbers_of(problem.weight),
                                           .saved = static_cast<const kernels::Standard<float>*>(problem.saved.data),
                                           .partials = partials,
                                           .rows = static_cast<uint64_t>(rows),
                                           .length = static_cast<uint32_t>(length),
-                                          .reciprocal_length = 1 / static_cast<float>(length)});
+                                          .reciprocal_length = 1 / static_cast<float>(length),
+                                          .ahead = tuned("WICK_AHEAD", -1) * int(blocks) * kernels::added_norm_rows});
   if (partials == nullptr) return;
   run_totals(launch, {{numbers_of(problem.weight_gradient), numbers_of(problem.bias_gradient)},
                       partials,

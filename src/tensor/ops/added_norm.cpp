@@ -5,6 +5,8 @@
 
 #include "src/tensor/ops/added_norm.h"
 
+#include <tuple>
+
 #include <wick/ops/elementwise.h>
 #include <wick/ops/norm.h>
 
@@ -58,10 +60,7 @@ Tensor normalized_sum(const Tensor& sum, const Tensor& input, const Tensor& resi
                        .eps = terms.eps});
   if (!saved.defined()) return result;
 
-  DType narrowest = sum.dtype();
-  for (const Tensor* term : {&input, &residual}) {
-    if (tracks(term) && term->dtype() != sum.dtype()) narrowest = term->dtype();
-  }
+  const DType narrowest = tracks(residual) ? residual.dtype() : sum.dtype();
   const Tensor& parameter = terms.weight.defined() ? terms.weight : terms.bias;
   Backward backward = [x = Saved(sum), w = Saved(terms.weight), saved, rows, narrowest, shape = terms.normalized_shape,
                        parameter_dtype = parameter.defined() ? parameter.dtype() : float32](const Tensor& g,
@@ -100,15 +99,17 @@ SumAndNormalized add_layer_norm(const Tensor& input, const Tensor& residual, con
   const DType dtype = promote_types(input.dtype(), residual.dtype());
   const bool lowers = autocasts(call) && dtype != float64;
   const LayerNormTerms terms{normalized_shape, weight, bias, eps};
-  if (input.shape() == residual.shape() && input.device() == residual.device() && fits(input, terms, dtype) &&
-      fits(residual, terms, dtype)) {
+  const DType normalized_dtype = lowers ? *autocast_target : dtype;
+  const auto [wide, narrow] = input.dtype() == dtype ? std::tie(input, residual) : std::tie(residual, input);
+  if (wide.dtype() == dtype && (dtype == float32 || dtype == normalized_dtype) && wide.shape() == narrow.shape() &&
+      wide.device() == narrow.device() && fits(wide, terms, dtype) && fits(narrow, terms, dtype)) {
     const Tensor sum = allocate(input.shape(), dtype, input.device());
     if (tracks(input, residual)) attach(sum, {&input, &residual}, pass_through);
-    return {sum, normalized_sum(sum, input, residual, terms, lowers ? *autocast_target : dtype)};
+    return {sum, normalized_sum(sum, wide, narrow, terms, normalized_dtype)};
   }
   const Tensor sum = input + residual;
   if (!lowers) return {sum, layer_norm(sum, normalized_shape, weight, bias, eps)};
-  return {sum, layer_norm(raised(sum), normalized_shape, raised(weight), raised(bias), eps).to(*autocast_target)};
+  return {sum, layer_norm(raised(sum), normalized_shape, raised(weight), raised(bias), eps).to(normalized_dtype)};
 }
 
 }  // namespace wick
