@@ -47,6 +47,7 @@ int main(int argc, char** argv) {
   std::vector<bench::Case> cases = workloads.cases();
   for (bench::Case& each : bench::wick_only_cases(runtime, settings)) cases.push_back(std::move(each));
   bench::add_wick_op_cases(cases, runtime, settings);
+  bench::add_gpt2_generation_cases(cases, runtime, settings);
   bench::add_gpt2_training_cases(cases, runtime, settings);
   bench::add_scaling_cases(cases, settings);
   for (const bench::Case& each : settings.select(cases)) {

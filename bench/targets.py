@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import gpt2_generate_targets
 import gpt2_train_targets
 import op_targets
 from rows import (
@@ -147,6 +148,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "others": op_targets.others(),
     "products": op_targets.products(),
     "gpt2_train": gpt2_train_targets.gpt2_train(),
+    "gpt2_generate": gpt2_generate_targets.gpt2_generate(),
     "cpu": op_targets.cpu(),
     "scaling": op_targets.scaling(),
     # Last, since the system goes on writing the large file out afterwards.

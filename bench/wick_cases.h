@@ -11,6 +11,9 @@ std::vector<Case> wick_only_cases(const Wick& runtime, const Settings& settings)
 /// The cases of op_workloads.h.
 void add_wick_op_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 
+/// GPT-2's generation, after a short prompt and after one that nearly fills its cache.
+void add_gpt2_generation_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
+
 /// GPT-2's training step, with its vocabulary padded and as published.
 void add_gpt2_training_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 

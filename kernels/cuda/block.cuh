@@ -54,6 +54,14 @@ WICK_DEVICE Pack<T, Width> load(const T* from) {
   return bits_as<Pack<T, Width>>(load_bits<Width>(from));
 }
 
+/// Zeros unless `wanted`.
+template <int Width, class T>
+WICK_DEVICE Pack<T, Width> load_if(bool wanted, const T* from) {
+  Bits<sizeof(T) * Width> bits{};
+  if (wanted) bits = load_bits<Width>(from);
+  return bits_as<Pack<T, Width>>(bits);
+}
+
 template <int Width, class T>
 WICK_DEVICE void store(T* to, const Pack<T, Width>& pack) {
   using Whole = Bits<sizeof(T) * Width>;
@@ -80,6 +88,12 @@ struct Plus {
   template <class T>
   WICK_DEVICE T operator()(T a, T b) const {
     return a + b;
+  }
+  template <class T, int Width>
+  WICK_DEVICE Pack<T, Width> operator()(Pack<T, Width> a, Pack<T, Width> b) const {
+    WICK_UNROLL
+    for (int i = 0; i < Width; ++i) a.at[i] += b.at[i];
+    return a;
   }
 };
 

@@ -14,6 +14,14 @@ RngState take_draws(uint64_t count);
 /// That of a `LocalRng`; null for the shared one.
 const RngState* current_generator();
 
+/// The next draw of dropout's scales: 0 with probability `p`, and else what keeps the mean.
+inline Draw next_dropout_draw(double p) {
+  Draw draw = next_draw(kernels::Distribution::bernoulli);
+  draw.probability = 1 - p;
+  draw.value = p == 1 ? 0 : 1 / (1 - p);
+  return draw;
+}
+
 /// Fills a contiguous tensor, which may be empty.
 void draw_into(const Tensor& target, const Draw& draw);
 

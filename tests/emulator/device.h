@@ -46,7 +46,7 @@ void warp_barrier();
 inline void fence() {}
 inline void fence_to_host() {}
 
-inline constexpr size_t shuffle_limit = 64;
+inline constexpr size_t shuffle_limit = 128;
 void shuffle_bytes(void* value, size_t bytes, uint32_t distance);
 
 template <class T>

@@ -1,9 +1,11 @@
 # The GPU kernels, compiled as host C++ for the fake driver.
 
-file(GLOB emulated_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB_RECURSE emulated_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 # Source properties hold for this folder alone, so nvcc still gets the same files.
 set_source_files_properties(${emulated_kernels} PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "-include;tests/emulator/device.h")
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.cu PROPERTIES
+                            COMPILE_OPTIONS "-include;tests/emulator/tensor_cores.h")
 
 add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp
                                  ${CMAKE_CURRENT_LIST_DIR}/fiber.cpp)

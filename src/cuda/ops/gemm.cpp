@@ -3,6 +3,7 @@
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/fused.h"
+#include "src/cuda/ops/gemv.h"
 #include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/products.h"
 
@@ -51,6 +52,7 @@ void run_own_product(const Gemm& product) {
 }
 
 void CudaBackend::gemm(const Gemm& product) {
+  if (run_few_rows(product)) return;
   is_large(product) ? run_large_product(product) : run_own_product(product);
 }
 

@@ -355,10 +355,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!training || p == 0) return input;
   check_floating_point(self);
   const Tensor scales = allocate(self.shape, self.dtype, self.device());
-  Draw draw = next_draw(kernels::Distribution::bernoulli);
-  draw.probability = 1 - p;
-  draw.value = p == 1 ? 0 : 1 / (1 - p);
-  draw_into(scales, draw);
+  draw_into(scales, next_dropout_draw(p));
   return input * scales;
 }
 

@@ -1,0 +1,99 @@
+#pragma once
+
+// The lookups and arguments of the attention kernels.
+
+#include "kernels/cuda/arguments.h"
+
+namespace wick::kernels {
+
+inline constexpr int attention_batch_rank = 3;
+
+/// One matrix for each head, which is each entry of the batch.
+struct AttentionOperand {
+  void* data;
+  int64_t batch_strides[attention_batch_rank];  ///< The innermost first.
+  uint32_t row_stride;
+  uint32_t rows, width;
+};
+
+struct AttentionArguments {
+  AttentionOperand query, key, value, out, mask;
+  AttentionOperand query_gradient, key_gradient, value_gradient, out_gradient;
+  Divisor<uint32_t> batch_sizes[attention_batch_rank - 1];
+  uint32_t heads;
+  uint32_t mask_key_stride;
+  DType mask_dtype;
+  bool is_causal;
+  float scale;
+
+  // For the tiled kernels. The y blocks take sets of heads, and the x blocks each head's tiles, the longest first.
+  Divisor<uint32_t> heads_per_set;
+  float* statistics;             ///< [heads, `Statistic`, queries in whole tiles]. Forward may go without.
+  const uint64_t* dropout_keys;  ///< [heads], or null for no dropout.
+  uint32_t drop_below;           ///< Of 2^32.
+  float kept_scale;
+
+  // For `decode`. An x block takes one query, and the y blocks split the keys.
+  uint32_t key_lanes_log2;  ///< The threads that share a key, a vector each.
+  uint32_t keys_per_block;
+  float* partials;     ///< With y blocks: `decode_partial` numbers for each block.
+  uint32_t* counters;  ///< With y blocks: one per x block.
+};
+
+/// What the tiled kernels keep of each query. With scores in base 2, a probability is 2^(score - peak - log_total).
+enum Statistic : uint8_t {
+  log_total,
+  expected_gradient,  ///< The mean of the probabilities' gradients, weighted by them.
+  peak,               ///< 0 without a mask. A mask can make it so large that it would swallow `log_total`.
+  statistic_count,
+};
+
+enum class TiledPass : uint8_t { forward, query_gradient, key_gradients };
+
+/// The side of the square of scores that a group of threads works on, and of the panels that operands are cut into.
+inline constexpr int attention_tile = 64;
+inline constexpr int group_size = 4 * warp_size;
+inline constexpr int panel_bytes = attention_tile * attention_tile * 2;
+
+#ifndef F_CFG
+#define F_CFG 2, 2, 3, 1, 0, 0
+#endif
+#ifndef Q_CFG
+#define Q_CFG 2, 2, 3, 0, 0, 0
+#endif
+#ifndef K_CFG
+#define K_CFG 1, 3, 3, 0, 0, 0
+#endif
+/// A block keeps a tile of rows for each of its groups, and the other side's tiles pass through a ring of `stages`.
+struct Tiling {
+  int groups, min_blocks, stages;
+  int defer, hold, extra;
+};
+
+/// As many groups as a multiprocessor has registers for, within the 99 KiB that every GPU since Ampere gives a block.
+constexpr Tiling tiling_of(TiledPass pass, int panels) {
+  if (panels == 2) return pass == TiledPass::forward ? Tiling{2, 1, 2, 0, 0, 0} : Tiling{1, 2, 2, 0, 0, 0};
+  return pass == TiledPass::forward ? Tiling{F_CFG} : pass == TiledPass::query_gradient ? Tiling{Q_CFG} : Tiling{K_CFG};
+}
+
+constexpr uint32_t tiled_shared_bytes(TiledPass pass, int panels) {
+  const Tiling tiling = tiling_of(pass, panels);
+  const int tiles = tiling.groups * (pass == TiledPass::forward ? 1 : 2) + 2 * tiling.stages;
+  const int statistics = pass == TiledPass::key_gradients ? tiling.stages * 2 * attention_tile : 0;
+  return tiles * panels * panel_bytes + statistics * sizeof(float);
+}
+
+inline constexpr int decode_threads = 512;
+inline constexpr int decode_batch = 8;  ///< Keys that a thread has in flight at once.
+/// The numbers that sum up some keys for one query: a weighted sum of values, the total weight, and the top score.
+constexpr int decode_partial(size_t element_bytes) { return warp_size * width_of(Variant::vector, element_bytes) + 2; }
+
+struct AttentionKernels {
+  /// For 16-bit floats, on the tensor cores of capability 8.0 and later; code for older GPUs is empty. Operands are up
+  /// to `panels` wide, which is 1 or 2, and a mask is float32. `query_gradient` runs before `key_gradients`.
+  const Kernel& (*tiled)(TiledPass, DType, int panels);
+  /// Forward for a few queries, on any GPU and for any float but float64. It reads no key or value that is masked.
+  const Kernel& (*decode)(DType);
+};
+
+}  // namespace wick::kernels

@@ -1,0 +1,150 @@
+// Attention for one query at a time, as in generating text: bound by memory, and mostly by its latency.
+//
+// A few neighbouring threads share a key, a vector of it each, and keep a softmax of their own over the keys that they
+// take. Those are merged within a warp, then within the block, and then by the last of the blocks that share the query.
+
+#include "kernels/cuda/attention/head.cuh"
+#include "kernels/cuda/lookups.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+namespace {
+
+template <class T>
+struct Decode {
+  using Arguments = AttentionArguments;
+  static constexpr const char* name = "attention_decode";
+  static constexpr int max_threads = decode_threads;
+  static constexpr int width = width_of(Variant::vector, sizeof(T));
+  static constexpr int partial_size = decode_partial(sizeof(T));
+  static constexpr int total_at = partial_size - 2, peak_at = partial_size - 1;
+
+  /// What to add to the scores of keys `step` apart, or anything from `end` on.
+  template <class Mask>
+  WICK_DEVICE static void read_mask(float* biases, const Arguments& args, int64_t row, uint32_t key, uint32_t step,
+                                    uint32_t end) {
+    WICK_UNROLL
+    for (int i = 0; i < decode_batch; ++i, key += step) {
+      const Mask value =
+          static_cast<const Mask*>(args.mask.data)[row + int64_t{lesser(key, end - 1)} * args.mask_key_stride];
+      biases[i] = is_float<Mask> ? convert<float>(value) : convert<bool>(value) ? 0 : -INFINITY;
+    }
+  }
+
+  /// The sum, total weight and top score of one column of `count` partial results.
+  WICK_DEVICE static Pack<float, 3> merge(const float* partials, uint32_t count, uint32_t column) {
+    float sum = 0, total = 0, peak = -INFINITY;
+    for (uint32_t i = 0; i < count; ++i) peak = fmaxf(peak, partials[i * partial_size + peak_at]);
+    for (uint32_t i = 0; i < count; ++i, partials += partial_size) {
+      const float weight = fast_exp(partials[peak_at] - finite_peak(peak));
+      sum += weight * partials[column];
+      total += weight * partials[total_at];
+    }
+    return {{sum, total, peak}};
+  }
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const uint32_t query = block_x() % args.query.rows, lanes = 1u << args.key_lanes_log2;
+    const Head head(args, block_x() / args.query.rows);
+    const uint32_t column = (thread_index() & (lanes - 1)) * width, step = thread_count() >> args.key_lanes_log2;
+    const uint32_t begin = block_y() * args.keys_per_block, slot = thread_index() >> args.key_lanes_log2;
+    const uint32_t end = lesser(lesser(begin + args.keys_per_block, args.key.rows), args.is_causal ? query + 1 : ~0u);
+    const auto own = load_if<width>(column < args.query.width, head.row<const T>(args.query, query) + column);
+    const T *keys = head.row<const T>(args.key, 0) + column, *values = head.row<const T>(args.value, 0) + column;
+    const int64_t mask_row = head.offset(args.mask, query);
+
+    Pack<float, width + 1> running{};  // The weighted values, and then the weights.
+    float peak = -INFINITY;
+    WICK_NO_UNROLL
+    for (uint32_t first = begin; first < end; first += decode_batch * step) {
+      float scores[decode_batch] = {};
+      if (args.mask.data != nullptr) {
+        args.mask_dtype == boolean   ? read_mask<uint8_t>(scores, args, mask_row, first + slot, step, end)
+        : args.mask_dtype == float32 ? read_mask<float>(scores, args, mask_row, first + slot, step, end)
+                                     : read_mask<T>(scores, args, mask_row, first + slot, step, end);
+      }
+      Bits<vector_bytes> key_parts[decode_batch] = {}, value_parts[decode_batch] = {};
+      bool sees_any = false;
+      WICK_UNROLL
+      for (int i = 0; i < decode_batch; ++i) {
+        const uint64_t key = first + slot + i * step;
+        if (key >= end) scores[i] = -INFINITY;
+        const bool sees = scores[i] != -INFINITY;
+        if (sees && column < args.key.width) key_parts[i] = load_bits<width>(keys + key * args.key.row_stride);
+        if (sees && column < args.value.width) value_parts[i] = load_bits<width>(values + key * args.value.row_stride);
+        sees_any |= sees;
+      }
+      if (ballot(sees_any) == 0) continue;
+
+      Pack<float, decode_batch> dots{};
+      WICK_UNROLL
+      for (int i = 0; i < decode_batch; ++i) {
+        const auto part = bits_as<Pack<T, width>>(key_parts[i]);
+        WICK_UNROLL
+        for (int j = 0; j < width; ++j) dots.at[i] += widen(own.at[j]) * widen(part.at[j]);
+      }
+      WICK_NO_UNROLL
+      for (uint32_t distance = 1; distance < lanes; distance *= 2) dots = Plus{}(dots, shuffle_xor(dots, distance));
+      float highest = peak;
+      WICK_UNROLL
+      for (int i = 0; i < decode_batch; ++i) highest = fmaxf(highest, scores[i] += dots.at[i] * args.scale);
+      WICK_NO_UNROLL
+      for (uint32_t distance = lanes; distance < warp_size; distance *= 2) {
+        highest = fmaxf(highest, shuffle_xor(highest, distance));
+      }
+      const float fading = fast_exp(peak - finite_peak(highest));
+      peak = highest;
+      WICK_UNROLL
+      for (float& sum : running.at) sum *= fading;
+      WICK_UNROLL
+      for (int i = 0; i < decode_batch; ++i) {
+        const float weight = fast_exp(scores[i] - finite_peak(peak));
+        const auto part = bits_as<Pack<T, width>>(value_parts[i]);
+        WICK_UNROLL
+        for (int j = 0; j < width; ++j) running.at[j] += weight * widen(part.at[j]);
+        running.at[width] += weight;
+      }
+    }
+
+    WICK_NO_UNROLL
+    for (uint32_t distance = lanes; distance < warp_size; distance *= 2) {
+      running = Plus{}(running, shuffle_xor(running, distance));
+    }
+    float* of_warps = shared_array<float, max_threads / warp_size * partial_size>();
+    float* of_warp = of_warps + thread_index() / warp_size * partial_size;
+    if (thread_index() % warp_size < lanes) {
+      WICK_UNROLL
+      for (int j = 0; j < width; ++j) of_warp[column + j] = running.at[j];
+      if (column == 0) of_warp[total_at] = running.at[width], of_warp[peak_at] = peak;
+    }
+    barrier();
+
+    const bool has_column = thread_index() < args.value.width;
+    Pack<float, 3> merged{};
+    if (has_column) merged = merge(of_warps, thread_count() / warp_size, thread_index());
+    if (blocks_y() > 1) {
+      float* of_blocks = args.partials + uint64_t{block_x()} * blocks_y() * partial_size;
+      float* of_block = of_blocks + block_y() * partial_size;
+      if (has_column) of_block[thread_index()] = merged.at[0];
+      if (thread_index() == 0) of_block[total_at] = merged.at[1], of_block[peak_at] = merged.at[2];
+      if (!is_last_block(args.counters + block_x(), blocks_y())) return;
+      if (has_column) merged = merge(of_blocks, blocks_y(), thread_index());
+    }
+    if (!has_column) return;
+    head.row<T>(args.out, query)[thread_index()] = convert<T>(merged.at[1] == 0 ? 0 : merged.at[0] / merged.at[1]);
+  }
+};
+
+const Kernel& decode_kernel(DType dtype) {
+  return dtype == float32   ? kernel<Decode<float>>()
+         : dtype == float16 ? kernel<Decode<Float16>>()
+                            : kernel<Decode<BFloat16>>();
+}
+
+}  // namespace
+
+const AttentionKernels& attention_kernels() {
+  static constexpr AttentionKernels lookups{.tiled = tiled_attention_kernel, .decode = decode_kernel};
+  return lookups;
+}
+
+}  // namespace wick::kernels::WICK_TARGET

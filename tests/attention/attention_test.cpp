@@ -1,0 +1,209 @@
+// Attention's kernels and its composed path, against the plain formula in float64 on the CPU.
+
+#include <cmath>
+
+#include "tests/tensor/helpers.h"
+
+namespace wick::test {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+Tensor exact(const Tensor& tensor) { return tensor.detach().to(cpu).to(float64); }
+
+/// A 16-bit result is off by its own rounding, and by that of the probabilities in each of its terms.
+testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected) {
+  const double unit = actual.dtype() == bfloat16 ? 0x1p-7 : actual.dtype() == float16 ? 0x1p-10 : 2e-5;
+  return matches(exact(actual), expected.detach(), {unit, unit * std::max(1.0, amax(abs(expected)).item<double>())});
+}
+
+/// `scales` multiply the probabilities, as dropout does.
+Tensor reference(const Tensors& in, const AttentionOptions& options, const Tensor& scales = tensor(1.0)) {
+  Tensor scores = matmul(in[0], in[1].transpose(-2, -1)) * options.scale.value_or(1 / std::sqrt(in[0].size(-1)));
+  if (options.is_causal) scores = scores + triu(full({in[0].size(-2), in[1].size(-2)}, -inf, float64), 1);
+  if (const Tensor& mask = options.attn_mask; mask.defined()) {
+    scores = scores + (mask.dtype() == boolean ? log(exact(mask)) : exact(mask));
+  }
+  const Tensor sees_a_key = any(scores != -inf, -1, true);
+  return matmul(softmax(where(sees_a_key, scores, 0), -1) * sees_a_key * scales, in[2]);
+}
+
+Tensors exact_leaves(const Tensors& tensors) {
+  Tensors leaves;
+  for (const Tensor& tensor : tensors) leaves.push_back(exact(tensor).requires_grad_());
+  return leaves;
+}
+
+void expect_same_gradients(const Tensor& actual, const Tensors& in, const Tensor& expected, const Tensors& exact_in) {
+  const Tensor seed = randn(actual.shape(), {.dtype = actual.dtype(), .device = here()});
+  const Tensors found = grad({actual}, in, {{seed}}), wanted = grad({expected}, exact_in, {{exact(seed)}});
+  for (size_t i = 0; i < in.size(); ++i) EXPECT_TRUE(is_close(found[i], wanted[i])) << "gradient " << i;
+}
+
+void check(const Tensors& in, const AttentionOptions& options) {
+  SCOPED_TRACE(testing::Message() << in[0].dtype() << " " << in[0].shape() << " " << in[2].shape());
+  const Tensors exact_in = exact_leaves(in);
+  const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], options);
+  const Tensor expected = reference(exact_in, options);
+  EXPECT_TRUE(is_close(actual, expected));
+  if (actual.requires_grad()) expect_same_gradients(actual, in, expected, exact_in);
+}
+
+struct Sizes {
+  Shape batch;
+  int64_t queries, keys, width, value_width = width;
+};
+
+Tensors operands(const Sizes& sizes, DType dtype, bool requires_grad = true) {
+  const auto draw = [&](int64_t rows, int64_t width) {
+    Shape shape = sizes.batch;
+    shape.push_back(rows);
+    shape.push_back(width);
+    return randn(shape, {.dtype = dtype, .device = here(), .requires_grad = requires_grad});
+  };
+  return {draw(sizes.queries, sizes.width), draw(sizes.keys, sizes.width), draw(sizes.keys, sizes.value_width)};
+}
+
+WICK_SUITE_ON_EACH_DEVICE(FusedAttention);
+
+TEST_P(FusedAttention, TakesAnyLengthsAndWidths) {
+  manual_seed(1);
+  check(operands({{2}, 130, 130, 64}, bfloat16), {.is_causal = true});
+  check(operands({{}, 70, 200, 24, 40}, float16), {.is_causal = true, .scale = 0.3});
+  check(operands({{}, 140, 33, 80, 16}, bfloat16), {.is_causal = true});
+  check(operands({{}, 9, 131, 128}, float16), {});
+  check(operands({{2, 1, 2}, 1, 1, 8}, bfloat16), {});
+  check(operands({{}, 10, 12, 12}, bfloat16), {});
+  check(operands({{}, 10, 12, 16}, float16), {.scale = -0.5});
+}
+
+TEST_P(FusedAttention, TakesLongSequencesAndManyHeads) {
+  if (is_emulated() || device().is_cpu()) GTEST_SKIP() << "too slow without a real GPU";
+  manual_seed(2);
+  for (const bool is_causal : {true, false}) {
+    check(operands({{2, 3}, 1024, 1024, 64}, bfloat16), {.is_causal = is_causal});
+    check(operands({{2}, 777, 1300, 128}, float16), {.is_causal = is_causal});
+    check(operands({{41, 19}, 70, 70, 32}, float16), {.is_causal = is_causal});
+  }
+}
+
+TEST_P(FusedAttention, TakesMasksOfEachKindAndShape) {
+  manual_seed(3);
+  const Tensor visible = rand({2, 1, 20, 70}, device()) < 0.5;
+  visible[0][0][3].zero_();
+  visible[1].slice(2, 0, 64).zero_();
+  const Tensor slopes = randn({70, 20}, device()).t(),
+               lowest = where(visible, 0.f, std::numeric_limits<float>::lowest());
+  for (const Tensor& mask :
+       {visible, visible.slice(2, 0, 1).expand({2, 2, 20, 70}), slopes, slopes.to(bfloat16), lowest}) {
+    check(operands({{2, 2}, 20, 70, 16}, bfloat16), {.attn_mask = mask});
+  }
+}
+
+TEST_P(FusedAttention, TakesSharedKeysAndUnalignedViews) {
+  manual_seed(4);
+  const Tensors grouped = operands({{2, 2}, 12, 12, 16}, float16), wide = operands({{}, 16, 16, 17}, float16);
+  check({grouped[0], grouped[1].slice(1, 0, 1), grouped[2][0][0]}, {.is_causal = true});
+  check({wide[0].slice(1, 1), wide[1].slice(1, 0, 16).t(), wide[2].slice(1, 0, 16, 2)}, {});
+}
+
+TEST_P(FusedAttention, TakesTheHeadsOfOneProjection) {
+  manual_seed(5);
+  const Tensor projected = randn({2, 10, 3, 2, 16}, {.dtype = bfloat16, .device = device(), .requires_grad = true});
+  const auto heads_of = [](const Tensor& all) {
+    return Tensors{all.select(2, 0).transpose(1, 2), all.select(2, 1).transpose(1, 2),
+                   all.select(2, 2).transpose(1, 2)};
+  };
+  const Tensors in = heads_of(projected), exact_in = exact_leaves({projected});
+  const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true});
+  const Tensor expected = reference(heads_of(exact_in[0]), {.is_causal = true});
+  EXPECT_TRUE(is_close(actual, expected));
+  expect_same_gradients(actual, {projected}, expected, exact_in);
+}
+
+TEST_P(FusedAttention, DropsTheSameScoresInEachPass) {
+  manual_seed(6);
+  for (const DType dtype : {float16, float32}) {
+    // With the identity for values, the result shows the probabilities.
+    Tensors in = operands({{2}, 70, 72, 8}, dtype);
+    in[2] = eye(72, {.dtype = dtype, .device = device()}).requires_grad_();
+    const AttentionOptions options{.dropout_p = 0.25, .scale = 0.1};
+    const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], options), kept = exact(actual != 0);
+    EXPECT_NEAR(mean(kept).item<double>(), 0.75, 0.02);
+    for (int dim = 0; dim < 3; ++dim) {
+      EXPECT_NEAR(mean(kept.slice(dim, 1) * kept.slice(dim, 0, -1)).item<double>(), 0.75 * 0.75, 0.03) << dim;
+    }
+    const Tensors exact_in = exact_leaves(in);
+    const Tensor expected = reference(exact_in, options, kept / 0.75);
+    EXPECT_TRUE(is_close(actual, expected));
+    expect_same_gradients(actual, in, expected, exact_in);
+  }
+}
+
+TEST_P(FusedAttention, DropsOtherScoresAtEachReplay) {
+  const Tensors in = operands({{}, 16, 16, 8}, bfloat16, false);
+  const auto attend = [&] { return scaled_dot_product_attention(in[0], in[1], in[2], {.dropout_p = 0.5}); };
+  const auto captured = capture(attend);
+  manual_seed(7);
+  const Tensor plain = stack({attend(), attend(), attend(), attend()});
+  manual_seed(7);
+  EXPECT_TRUE(matches(stack({captured(), captured(), captured(), captured()}), plain));
+  EXPECT_FALSE(allclose(plain[2], plain[3]));
+}
+
+TEST_P(FusedAttention, DecodesOverAMaskedCache) {
+  manual_seed(8);
+  for (const DType dtype : {bfloat16, float16, float32}) {
+    const Tensor visible = arange(1100, device()) < integers({0, 37, 1090}).unsqueeze(1);
+    check(operands({{}, 3, 1100, 8}, dtype, false), {.attn_mask = visible});
+    check(operands({{2, 2}, 1, 70, 64, 24}, dtype, false), {.attn_mask = randn({2, 1, 70}, device()).to(dtype)});
+    check(operands({{}, 5, 4, 128}, dtype, false), {.is_causal = true});
+  }
+}
+
+TEST_P(FusedAttention, FollowsAutocast) {
+  const Tensors in = operands({{}, 12, 12, 8}, float32);
+  const Autocast autocast(bfloat16);
+  const Tensor result = scaled_dot_product_attention(in[0], in[1], in[2], {.attn_mask = zeros({12}, device())});
+  EXPECT_EQ(result.dtype(), bfloat16);
+  EXPECT_EQ(grad({sum(result)}, {in[0]})[0].dtype(), float32);
+}
+
+using AttentionMemory = OnGpu;
+
+TEST_F(AttentionMemory, WhatBackwardKeepsGrowsWithTheLengthAlone) {
+  const int64_t length = gpu_is_fake() ? 256 : 16384;
+  for (const DType dtype : {bfloat16, float32}) {
+    if (gpu_is_fake() && dtype == float32) continue;  // So short a sequence is one block, whose scores are kept.
+    const Tensor x = randn({length, 8}, {.dtype = dtype, .device = cuda, .requires_grad = true});
+    const Tensor mask = ones({length}, {.dtype = boolean, .device = cuda}).expand({length, length});
+    const size_t before = gpu::memory_stats().device.live;
+    const Tensor result = scaled_dot_product_attention(x, x, x, {.attn_mask = mask, .dropout_p = 0.1});
+    EXPECT_LT(gpu::memory_stats().device.live - before, 200u * length) << dtype;
+  }
+}
+
+WICK_SUITE_ON_EACH_DEVICE(FewRows);
+
+TEST_P(FewRows, TakeEitherLayoutOfWeights) {
+  manual_seed(9);
+  struct Product {
+    int64_t rows, in, out;
+  };
+  std::vector<Product> products{{1, 64, 40}, {1, 1600, 9}, {3, 72, 24}, {2, 37, 51}, {1, 1, 1}, {6, 16, 8}};
+  if (!is_emulated()) products.insert(products.end(), {{1, 3072, 768}, {4, 96, 50257}, {1, 96, 20000}});
+  for (const DType dtype : {bfloat16, float16, float32}) {
+    const auto draw = [&](const Shape& shape) { return randn(shape, {.dtype = dtype, .device = device()}); };
+    for (const auto& [rows, in, out] : products) {
+      const Tensor x = draw({rows, in}), weight = draw({out, in}), bias = draw({out});
+      const Tensor plain = matmul(exact(x), exact(weight).t());
+      SCOPED_TRACE(testing::Message() << dtype << " " << x.shape() << " " << weight.shape());
+      EXPECT_TRUE(is_close(linear(x, weight, bias, Activation::relu), relu(plain + exact(bias))));
+      EXPECT_TRUE(is_close(matmul(x, weight.t().contiguous()), plain));
+      EXPECT_TRUE(is_close(matmul(x.t().contiguous().t(), weight.t()), plain));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace wick::test
