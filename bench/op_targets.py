@@ -73,6 +73,14 @@ def others() -> list[Row | Mean]:
     return [*rows, Mean("geometric mean", rows)]
 
 
+def updates() -> list[Row]:
+    """Passes over GPT-2's parameters, against bare CUDA's copy."""
+    return [
+        replace(bandwidth_row(words(name), f"update/{name}", share_of_rate(0.9)), peer=None)
+        for name in ("adamw", "adamw_with_copies", "gradient_norm", "clipping")
+    ]
+
+
 def products() -> list[Row | Mean]:
     rows = [
         row(f"{precision} {words(name)}", "us", f"product/{precision}/{name}", faster(0.97))

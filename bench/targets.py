@@ -146,6 +146,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "kernels": op_targets.kernels(),
     "awkward": op_targets.awkward(),
     "others": op_targets.others(),
+    "updates": op_targets.updates(),
     "products": op_targets.products(),
     "gpt2_train": gpt2_train_targets.gpt2_train(),
     "gpt2_generate": gpt2_generate_targets.gpt2_generate(),

@@ -17,6 +17,9 @@ void add_gpt2_generation_cases(std::vector<Case>& cases, const Wick& runtime, co
 /// GPT-2's training step, with its vocabulary padded and as published.
 void add_gpt2_training_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 
+/// AdamW and clipping over GPT-2's parameters.
+void add_update_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
+
 /// wick against itself at ten times the elements, on the CPU and, unless the settings leave it out, the GPU.
 void add_scaling_cases(std::vector<Case>& cases, const Settings& settings);
 
