@@ -1,0 +1,27 @@
+#pragma once
+
+#include "examples/command_line.h"
+#include "examples/gpt2/model.h"
+#include "examples/gpt2/tokenizer.h"
+
+namespace gpt2 {
+
+example::Program generate_command();
+example::Program train_command();
+
+inline constexpr example::Flag model_flag{"model", "NAME|DIR",
+                                          "A model's folder, or its name on the hub. Default: openai-community/gpt2."};
+
+/// What `model_flag` names, but for the weights.
+struct Source {
+  explicit Source(const example::Flags& flags);
+
+  std::string folder;
+  Config config;
+  Tokenizer tokenizer;
+};
+
+/// The dtype that `--dtype` names.
+wick::DType choose_dtype(const example::Flags& flags, wick::DType fallback);
+
+}  // namespace gpt2
