@@ -1,0 +1,10 @@
+include(${PROJECT_SOURCE_DIR}/examples/gpt2/model.cmake)
+target_link_libraries(${target} PRIVATE wick_gpt2_model)
+
+find_package(Python3 3.10 QUIET)
+if(TARGET gpt2 AND Python3_FOUND)
+  foreach(name commands published)
+    add_test(NAME gpt2_${name} COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/${name}_test.py)
+    set_tests_properties(gpt2_${name} PROPERTIES ENVIRONMENT GPT2=$<TARGET_FILE:gpt2> SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
