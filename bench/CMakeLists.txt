@@ -11,8 +11,10 @@ add_library(wick_heap_count OBJECT heap_count.cpp)
 wick_set_options(wick_heap_count)
 
 wick_add_benchmark(wick_benchmarks main.cpp scaling.cpp wick_cases.cpp wick_op_cases.cpp)
-target_sources(wick_benchmarks PRIVATE gpt2_train.cpp ${PROJECT_SOURCE_DIR}/examples/gpt2/model.cpp)
-target_sources(wick_benchmarks PRIVATE gpt2_generate.cpp ${PROJECT_SOURCE_DIR}/examples/gpt2/sampling.cpp)
+include(${PROJECT_SOURCE_DIR}/examples/gpt2/model.cmake)
+target_link_libraries(wick_benchmarks PRIVATE wick_gpt2_model)
+target_sources(wick_benchmarks PRIVATE gpt2_train.cpp)
+target_sources(wick_benchmarks PRIVATE gpt2_generate.cpp)
 target_sources(wick_benchmarks PRIVATE update_cases.cpp)
 # These only describe work that the library does, so they are built for a quick compile.
 set_source_files_properties(gpt2_train.cpp scaling.cpp wick_op_cases.cpp PROPERTIES COMPILE_OPTIONS -Og)

@@ -11,8 +11,9 @@ Config read_config(const std::string& folder) {
   Config config;
   example::read_json(path, [&](const nlohmann::json& json) {
     const auto refuse = [&](const char* key, const std::string& wanted) {
-      throw std::runtime_error("in \"" + path + "\", " + key + " is " + json.value(key, nlohmann::json()).dump(-1, ' ', true) +
-                               ", but this program needs " + wanted + ".");
+      throw std::runtime_error("in \"" + path + "\", " + key + " is " +
+                               json.value(key, nlohmann::json()).dump(-1, ' ', true) + ", but this program needs " +
+                               wanted + ".");
     };
     const auto size = [&](const char* key, int64_t fallback, int64_t most) {
       if (!json.contains(key) || json[key].is_null()) return fallback;
@@ -69,7 +70,8 @@ void prepare_folder(const std::string& folder, const std::string& source) {
       fs::permissions(to, fs::perms::owner_write, fs::perm_options::add);
     }
   } catch (const fs::filesystem_error& error) {
-    throw std::runtime_error("cannot write to \"" + folder + "\" (" + error.code().message() + "); choose another --out.");
+    throw std::runtime_error("cannot write to \"" + folder + "\" (" + error.code().message() +
+                             "); choose another --out.");
   }
 }
 

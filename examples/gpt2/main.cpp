@@ -41,9 +41,10 @@ wick::DType choose_dtype(const example::Flags& flags, wick::DType fallback) {
 }  // namespace gpt2
 
 int main(int argc, char** argv) {
-  return example::run("gpt2",
-                      {gpt2::generate_command(),
-                       gpt2::train_command(),
-                       {"tokenize", "Prints the ids of a text file's tokens.", {gpt2::model_flag}, gpt2::tokenize, "FILE"}},
-                      argc, argv);
+  return example::run(
+      "gpt2",
+      {gpt2::generate_command(),
+       gpt2::train_command(),
+       {"tokenize", "Prints the ids of a text file's tokens.", {gpt2::model_flag}, gpt2::tokenize, "FILE"}},
+      argc, argv);
 }

@@ -42,8 +42,9 @@ Files read_files(const std::string& folder) {
     example::read_json(single, [&](const nlohmann::json& json) {
       json.at("model").at("vocab").get_to(files.vocabulary);
       for (const nlohmann::json& merge : json.at("model").at("merges")) {
-        files.merges.push_back(merge.is_string() ? merge.get<std::string>()
-                                                 : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
+        files.merges.push_back(merge.is_string()
+                                   ? merge.get<std::string>()
+                                   : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
       }
     });
     return files;

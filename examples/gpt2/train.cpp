@@ -52,7 +52,9 @@ std::array<Tensor, 2> read_windows(const std::string& path, const Source& source
                              std::to_string(settings.batch * settings.context + 1) +
                              ", so give more text, or lower --batch or --context.");
   }
-  const auto from = [&](int64_t start) { return tokens.narrow(0, start, windows * settings.context).view({windows, -1}); };
+  const auto from = [&](int64_t start) {
+    return tokens.narrow(0, start, windows * settings.context).view({windows, -1});
+  };
   return {from(0), from(1)};
 }
 
@@ -106,7 +108,8 @@ void train(const example::Flags& flags) {
   manual_seed(settings.seed);
   const Model model(nn::root(device), source.config);
   optim::AdamW optimizer = make_optimizer(model, settings.lr);
-  optim::Schedule schedule(optimizer, optim::warm_up(settings.warm_up, optim::cosine(settings.steps - settings.warm_up, 0.1)));
+  optim::Schedule schedule(optimizer,
+                           optim::warm_up(settings.warm_up, optim::cosine(settings.steps - settings.warm_up, 0.1)));
   optim::GradScaler scaler({.enabled = dtype == float16});
   DataLoader loader({inputs, targets}, {.batch_size = settings.batch,
                                         .shuffle = !flags.has("in-order"),
@@ -151,7 +154,8 @@ void train(const example::Flags& flags) {
   }
   if (keeps_state) save_checkpoint(settings.checkpoint, state);
   save_weights(model, settings.out);
-  std::printf("Saved the model after step %s in %s\n", std::to_string(schedule.step_count()).c_str(), settings.out.c_str());
+  std::printf("Saved the model after step %s in %s\n", std::to_string(schedule.step_count()).c_str(),
+              settings.out.c_str());
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ using gpt2::Model;
 
 /// The published model's width and odd vocabulary on hardware, so that the same kernels run.
 gpt2::Config config_for(Device device) {
-  if (device.is_cpu() || gpu_is_fake()) return {.vocabulary = 37, .positions = 16, .width = 16, .layers = 2, .heads = 2};
+  if (device.is_cpu() || gpu_is_fake())
+    return {.vocabulary = 37, .positions = 16, .width = 16, .layers = 2, .heads = 2};
   return {.positions = 200, .layers = 2};
 }
 

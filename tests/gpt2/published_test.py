@@ -72,7 +72,9 @@ class Published(unittest.TestCase):
             for decays in (True, False)
         ]
         optimizer = torch.optim.AdamW(groups, lr=1e-4, betas=(0.9, 0.95))
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.55 + 0.45 * math.cos(math.pi * step / 10))
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: 0.55 + 0.45 * math.cos(math.pi * step / 10)
+        )
         tokens = torch.tensor(self.tokenizer.encode(PROSE))
         expected = []
         for start in range(0, 640, 64):
