@@ -94,7 +94,7 @@ class Commands(unittest.TestCase):
 
     def test_says_what_is_wrong_in_one_sentence(self):
         self.refuses("get_weights.sh", "generate", "--model", "nobody/nothing")
-        self.refuses("tiny", "generate", "--model", "tiny")
+        self.refuses("tiny", "generate", "--model", "tiny", "--tokens", "5")
         self.refuses("absent.txt", *TRAIN, "absent.txt")
         self.refuses("only 48 positions", *TRAIN, "--context", "49", "verse.txt")
         self.write("short.txt", "")
@@ -102,9 +102,9 @@ class Commands(unittest.TestCase):
         self.write("binary.txt", "\0\1")
         self.refuses("not text", *TRAIN, "binary.txt")
         self.write("tiny/config.json", json.dumps({**CONFIG, "n_head": 5}))
-        self.refuses("n_head is 5", "generate", "--model", "tiny")
+        self.refuses("n_head is 5", "generate", "--model", "tiny", "--tokens", "5")
         self.write("tiny/config.json", "<html>")
-        self.refuses("config.json", "generate", "--model", "tiny")
+        self.refuses("config.json", "generate", "--model", "tiny", "--tokens", "5")
 
 
 if __name__ == "__main__":
