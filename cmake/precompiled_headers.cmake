@@ -12,7 +12,7 @@ if(WICK_BUILD_TESTS)
   set(owner wick_test_headers)
   file(CONFIGURE OUTPUT ${owner}.cpp CONTENT "")
   add_library(${owner} OBJECT ${PROJECT_BINARY_DIR}/${owner}.cpp)
-  set_target_properties(${owner} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${owner} PRIVATE -fPIE)  # As a program gets; a library gets -fPIC, and the two do not mix.
   wick_set_test_options(${owner})
   target_precompile_headers(${owner} PRIVATE <gtest/gtest.h> <cmath> <functional> <future> <random> <thread>)
   foreach(program IN LISTS test_programs)
