@@ -16,6 +16,7 @@ find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/tensor/*.cpp src/cuda/*.cpp src/nn/*.cpp src/io/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/io/zip.cpp$")
 # Only these files include NVIDIA's headers; the rest of src/cuda also runs on the tests' fake driver.
 if(WICK_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/src/cuda/absent/")
@@ -31,6 +32,7 @@ set(wick_object_files $<TARGET_OBJECTS:wick_objects>)
 set(wick_private_libraries Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 include(kernels/cpu/cpu_kernels.cmake)
+include(cmake/minizip.cmake)
 if(WICK_HAS_CUDA)
   include(kernels/cuda/cuda_kernels.cmake)
 endif()

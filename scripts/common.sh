@@ -37,6 +37,7 @@ has() {
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     libeigen3-dev) has_debian_package "$1" || has_header eigen3/Eigen/Core ;;
     zlib1g-dev) has_debian_package "$1" || has_header zlib.h ;;
+    libminizip-dev) has_debian_package "$1" || has_header minizip/unzip.h ;;
     nlohmann-json3-dev) has_debian_package "$1" || has_header nlohmann/json.hpp ;;
     libcli11-dev) has_debian_package "$1" || has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_debian_package "$1" || has_header pcre2.h ;;
@@ -109,12 +110,15 @@ use_python_tools() {
   PATH=$folder/bin:$PATH
 }
 
+# The packages that tests compare wick's files with. Those tests are skipped without them.
+use_python_references() { use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0; }
+
 # is_older VERSION WANTED
 is_older() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
 
 # Makes sure of what every build needs, and of the packages given.
 require_build_tools() {
-  local needed=(g++ cmake libeigen3-dev zlib1g-dev nlohmann-json3-dev libcli11-dev "$@") missing
+  local needed=(g++ cmake libeigen3-dev zlib1g-dev libminizip-dev nlohmann-json3-dev libcli11-dev "$@") missing
   has_command make || needed+=(ninja-build)
   if ! try_install "${needed[@]}" ninja-build ccache; then
     find_missing "${needed[@]}"

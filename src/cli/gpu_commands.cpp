@@ -1,19 +1,14 @@
 #include "src/cli/gpu_commands.h"
 
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include <wick/doctor.h>
 
 #include "src/cli/gpu_names.h"
+#include "src/cli/json_output.h"
 
 namespace wick::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// Paths and variables need not be UTF-8.
-void print(const Json& json) { std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()); }
 
 void print_row(const std::string& label, const std::string& text) {
   std::printf("  %-20s%s\n", label.c_str(), text.c_str());
@@ -166,7 +161,7 @@ int run_doctor(bool json) {
   return report.diagnosis.usable() ? 0 : 1;
 }
 
-int run_inspect(const InspectOptions& options) {
+int inspect_gpu_code(const InspectOptions& options) {
   const int named = options.gpu ? capability_named(*options.gpu) : 0;
   const gpu::Binary binary = gpu::inspect_binary(options.path);
   const std::vector<Outlook> outlooks = options.gpu

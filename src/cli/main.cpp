@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "src/cli/bench_command.h"
+#include "src/cli/convert_command.h"
 #include "src/cli/gpu_commands.h"
 
 namespace {
@@ -13,7 +14,7 @@ constexpr int bad_usage = 2;
 
 int run(int argc, char** argv) {
   using namespace wick::cli;
-  CLI::App app("Checks, explains and measures a machine's GPUs for wick.", "wick");
+  CLI::App app("Checks and measures a machine's GPUs, and inspects and converts tensor files.", "wick");
   app.set_version_flag("--version", "wick " WICK_VERSION);
   app.require_subcommand(0, 1);
   const auto add_json_flag = [](CLI::App* command, bool& json) { command->add_flag("--json", json, "Print JSON"); };
@@ -23,11 +24,30 @@ int run(int argc, char** argv) {
   add_json_flag(doctor, doctor_json);
 
   InspectOptions inspect_options;
-  CLI::App* inspect = app.add_subcommand("inspect", "List a binary's GPU code, and say how it will run");
-  inspect->add_option("FILE", inspect_options.path, "An executable, shared library, object file or static archive")
+  CLI::App* inspect = app.add_subcommand("inspect", "List a tensor file's contents, or a binary's GPU code");
+  inspect->add_option("FILE", inspect_options.path, "A tensor file or a model's folder; or a program or library")
       ->required();
-  inspect->add_option("--gpu", inspect_options.gpu, "In place of this machine's: 8.6, sm_86, or a model such as H100");
+  inspect->add_flag("--headers", inspect_options.headers_only,
+                    "Leave out ranges and NaN counts, which read every tensor");
+  inspect->add_option("--gpu", inspect_options.gpu, "For a binary, in place of this machine's: 8.6, sm_86 or H100");
   add_json_flag(inspect, inspect_options.json);
+
+  ConvertOptions convert_options;
+  CLI::App* convert = app.add_subcommand("convert", "Write tensors in another format or dtype");
+  convert->add_option("INPUT", convert_options.input, "A tensor file or a model's folder")->required();
+  convert->add_option("OUTPUT", convert_options.output, "Ends in .safetensors, .safetensors.index.json, .npz or .npy")
+      ->required();
+  CLI::Option* dtype = convert->add_option(
+      "--dtype", convert_options.dtype, "Such as float16; for tensors of its kind (float, integer), or all if none is");
+  convert->add_flag("--all", convert_options.all, "Give tensors of every kind that dtype")->needs(dtype);
+  convert->add_flag("--lossy", convert_options.lossy, "Go on where values overflow or fractions are cut")->needs(dtype);
+  convert->add_option("--only", convert_options.only, "Keep just this tensor; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  convert->add_option("--name", convert_options.name, "A new name for the only tensor");
+  convert->add_option("--shard-size", convert_options.max_shard_bytes, "For an index, such as 500MB; 5GB by default")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE");
 
   BenchOptions bench_options;
   CLI::App* bench = app.add_subcommand("bench", "Measure this machine's transfers and launches");
@@ -45,6 +65,7 @@ int run(int argc, char** argv) {
   }
   if (*doctor) return run_doctor(doctor_json);
   if (*inspect) return run_inspect(inspect_options);
+  if (*convert) return run_convert(convert_options);
   if (*bench) return run_bench(bench_options);
   std::fputs(app.help().c_str(), stderr);
   return bad_usage;

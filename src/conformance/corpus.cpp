@@ -1,6 +1,5 @@
 #include "src/conformance/corpus.h"
 
-#include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -20,16 +19,6 @@ Json parse(const std::string& text) {
     if (depth > max_depth) throw BadCase("the cases are nested too deeply");
     return true;
   });
-}
-
-/// `load_tensors` has checked the header's length by now.
-Json read_case_list(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  uint64_t length = 0;
-  file.read(reinterpret_cast<char*>(&length), sizeof length);
-  std::string header(length, ' ');
-  file.read(header.data(), static_cast<std::streamsize>(length));
-  return parse(parse(header).at("__metadata__").at("cases").get<std::string>());
 }
 
 const Json& list_at(const Json& object, const char* name) {
@@ -99,8 +88,10 @@ void read_case(const Json& json, const Tensors& tensors, Case& result) {
 }  // namespace
 
 std::vector<Case> read_cases(const std::string& path) {
-  const Tensors tensors = load_tensors(path);
-  const Json list = read_case_list(path);
+  const TensorFile file(path);
+  const Tensors tensors = file.load_all();
+  const auto cases_text = file.metadata().find("cases");
+  const Json list = cases_text != file.metadata().end() ? parse(cases_text->second) : Json();
   if (!list.is_array() || list.empty()) throw BadCase("the file lists no cases");
   std::vector<Case> cases(list.size());
   for (size_t i = 0; i < cases.size(); ++i) {

@@ -1,52 +1,87 @@
 #include "src/io/content.h"
 
-#include <fcntl.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <vector>
 
 namespace wick::io {
+namespace {
 
-Content::Content(const InputFile& file) : file_(file) {
-  const int descriptor = fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
-  if (descriptor >= 0 && lseek(descriptor, 0, SEEK_SET) == 0) stream_ = gzdopen(descriptor, "rb");
-  if (stream_ == nullptr) {
-    if (descriptor >= 0) close(descriptor);
-    file.refuse("cannot be read: this process is out of memory or of file descriptors");
-  }
-  gzbuffer(stream_, 1 << 16);
+void end_stream(z_stream* stream) {
+  inflateEnd(stream);
+  delete stream;
 }
 
-Content::~Content() { gzclose(stream_); }
+}  // namespace
 
-bool Content::is_gzipped() const { return gzdirect(stream_) == 0; }
+Content::Content(const InputFile& file, const Extent& extent)
+    : file_(file), rest_(extent), stream_(nullptr, end_stream) {
+  if (extent.packing == Packing::none) return;
+  stream_.reset(new z_stream{});
+  // zlib takes the framing in its window size.
+  const int window = extent.packing == Packing::gzip ? 16 + MAX_WBITS : -MAX_WBITS;
+  if (inflateInit2(stream_.get(), window) != Z_OK) file.refuse("cannot be unpacked: this process is out of memory");
+}
 
 size_t Content::read(std::span<std::byte> bytes) {
-  const size_t got = gzfread(bytes.data(), 1, bytes.size(), stream_);
-  int status = Z_OK;
-  const std::string_view message = gzerror(stream_, &status);
-  if (status == Z_BUF_ERROR) file_.refuse_as_cut_off("its gzip data stops before its end");
-  if (status != Z_OK) {
-    // zlib starts its messages with "<fd:3>: ".
-    const size_t colon = message.find(": ");
-    const std::string reason(colon == message.npos ? message : message.substr(colon + 2));
-    file_.refuse(status == Z_DATA_ERROR ? "holds corrupt gzip data (" + reason + "); download or copy it again"
-                                        : "cannot be read: " + reason);
+  if (bytes.empty()) return 0;
+  if (stream_) {
+    bytes = bytes.first(unpack(bytes));
+  } else {
+    bytes = bytes.first(std::min<uint64_t>(bytes.size(), rest_.size));
+    file_.read(rest_.offset, bytes);
+    rest_.offset += bytes.size();
+    rest_.size -= bytes.size();
   }
-  return got;
+  if (rest_.crc) crc_ = static_cast<uint32_t>(crc32_z(crc_, reinterpret_cast<Bytef*>(bytes.data()), bytes.size()));
+  return bytes.size();
 }
 
-uint64_t Content::skip(uint64_t count) {
-  std::vector<std::byte> scratch(std::min<uint64_t>(count, 1 << 18));
-  uint64_t skipped = 0;
-  while (skipped < count) {
-    const size_t got = read(std::span(scratch).first(std::min<uint64_t>(scratch.size(), count - skipped)));
-    if (got == 0) break;
-    skipped += got;
+std::string Content::read_text(size_t count) {
+  std::string text(count, '\0');
+  text.resize(read(std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+bool Content::is_at_end() {
+  if (!read_text(1).empty()) return false;
+  if (rest_.crc && *rest_.crc != crc_) file_.refuse_as_corrupt("a zip checksum does not match");
+  return true;
+}
+
+/// A header needs only a little of the file, and the elements go fastest in large reads.
+void Content::refill(size_t wanted) {
+  packed_.resize(std::min<uint64_t>(rest_.size, std::clamp<size_t>(wanted, 4 << 10, 256 << 10)));
+  file_.read(rest_.offset, packed_);
+  rest_.offset += packed_.size();
+  rest_.size -= packed_.size();
+  stream_->next_in = reinterpret_cast<Bytef*>(packed_.data());
+  stream_->avail_in = static_cast<uInt>(packed_.size());
+}
+
+size_t Content::unpack(std::span<std::byte> bytes) {
+  const bool is_gzip = rest_.packing == Packing::gzip;
+  size_t done = 0;
+  while (done < bytes.size() && !has_ended_) {
+    if (stream_->avail_in == 0) refill(bytes.size() - done);
+    const auto room = static_cast<uInt>(std::min<size_t>(bytes.size() - done, 1 << 30));
+    stream_->next_out = reinterpret_cast<Bytef*>(bytes.data() + done);
+    stream_->avail_out = room;
+    const int status = inflate(stream_.get(), Z_NO_FLUSH);
+    done += room - stream_->avail_out;
+    if (status == Z_STREAM_END) {
+      // Another gzip member may follow. Anything else is padding, which gunzip ignores too.
+      if (stream_->avail_in == 0) refill(0);
+      has_ended_ = !is_gzip || stream_->avail_in == 0 || *stream_->next_in != 0x1f;
+      inflateReset(stream_.get());
+    } else if (status == Z_BUF_ERROR && is_gzip) {
+      file_.refuse_as_cut_off("its gzip data stops before its end");
+    } else if (status != Z_OK) {
+      file_.refuse_as_corrupt(std::string("its ") + (is_gzip ? "gzip" : "zip") + " data cannot be unpacked (" +
+                              (stream_->msg != nullptr ? stream_->msg : zError(status)) + ")");
+    }
   }
-  return skipped;
+  return done;
 }
 
 }  // namespace wick::io

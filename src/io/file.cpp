@@ -1,13 +1,16 @@
 #include "src/io/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -16,15 +19,32 @@ namespace {
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
+std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+/// Null where the file system has no such files, or where there is no /proc through which to name one later.
+std::FILE* open_nameless(const std::string& folder) {
+  const int descriptor = open((folder + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* stream = access(path_of(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
+  if (stream == nullptr) close(descriptor);
+  return stream;
+}
+
 }  // namespace
 
-std::string quoted_text(std::string_view text) {
-  constexpr size_t longest = 200;
-  std::string shown(text.substr(0, longest));
-  for (char& letter : shown) {
-    if (static_cast<unsigned char>(letter) < ' ' || letter == '\x7f') letter = '?';
+void refuse_path(const char* op, const std::string& path, const std::string& problem) {
+  throw Error(ErrorKind::io, std::string(op) + ": " + quoted_path(path) + " " + problem + ".");
+}
+
+std::vector<std::string> names_in(const char* op, const std::string& folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.empty() ? "." : folder.c_str()), closedir);
+  if (!listing) refuse_path(op, folder, "cannot be listed: " + system_reason());
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(listing.get())) {
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
-  return "\"" + shown + (text.size() > longest ? "...\"" : "\"");
+  std::sort(names.begin(), names.end());
+  return names;
 }
 
 InputFile::InputFile(const char* op, std::string path) : op_(op), path_(std::move(path)) {
@@ -38,6 +58,7 @@ InputFile::InputFile(const char* op, std::string path) : op_(op), path_(std::mov
                                    : "is not a regular file; save its content to one first");
   }
   size_ = static_cast<uint64_t>(status.st_size);
+  modified_ = static_cast<int64_t>(status.st_mtim.tv_sec % (1L << 32)) * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
 InputFile::~InputFile() { close(descriptor_); }
@@ -59,12 +80,24 @@ std::string InputFile::read_text(uint64_t offset, size_t length) const {
   return text;
 }
 
-void InputFile::refuse(const std::string& problem) const {
-  throw Error(ErrorKind::io, std::string(op_) + ": \"" + path_ + "\" " + problem + ".");
-}
-
 void InputFile::refuse_as_cut_off(const std::string& evidence) const {
   refuse("is cut off: " + evidence + "; download or copy it again");
+}
+
+void InputFile::refuse_as_corrupt(const std::string& evidence) const {
+  refuse("is corrupt: " + evidence + "; download or copy it again");
+}
+
+/// `create` makes a file of the name that it is given, and returns whether it could.
+template <class Create>
+void OutputFile::name_temporary(Create create) {
+  static std::atomic<unsigned> serial = 0;
+  do {
+    std::string name =
+        folder_of(target_) + ".wick-" + std::to_string(getpid()) + "-" + std::to_string(serial++) + ".tmp";
+    if (create(name.c_str())) return temporary_.swap(name);
+  } while (errno == EEXIST);
+  fail(system_reason());
 }
 
 OutputFile::OutputFile(const char* op, std::string path) : op_(op), path_(std::move(path)), target_(path_) {
@@ -75,13 +108,10 @@ OutputFile::OutputFile(const char* op, std::string path) : op_(op), path_(std::m
   if (exists && !S_ISREG(old.st_mode)) fail("it exists and is not a regular file");
   if (exists && access(target_.c_str(), W_OK) != 0) fail(system_reason());
 
-  static std::atomic<unsigned> serial = 0;
-  const std::string stem = target_.substr(0, target_.rfind('/') + 1) + ".wick-" + std::to_string(getpid()) + "-";
-  do {
-    temporary_ = stem + std::to_string(serial++) + ".tmp";
-    stream_ = std::fopen(temporary_.c_str(), "wbxe");
-  } while (stream_ == nullptr && errno == EEXIST);
-  if (stream_ == nullptr) fail(system_reason());
+  stream_ = open_nameless(folder_of(target_));
+  if (stream_ == nullptr) {
+    name_temporary([&](const char* name) { return (stream_ = std::fopen(name, "wbxe")) != nullptr; });
+  }
   // Best effort: some file systems have no modes.
   if (exists) fchmod(fileno(stream_), old.st_mode & 0777);
 }
@@ -98,13 +128,22 @@ void OutputFile::write(const void* bytes, size_t length) {
 void OutputFile::commit() {
   // The bytes must be on the disk before the name is, or a power cut could leave neither version.
   if (std::fflush(stream_) != 0 || (fsync(fileno(stream_)) != 0 && errno != EINVAL)) fail(system_reason());
+  if (temporary_.empty()) {
+    const std::string nameless = path_of(fileno(stream_));
+    name_temporary(
+        [&](const char* name) { return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  }
+  const std::string folder = folder_of(target_) + ".";
   if (std::fclose(std::exchange(stream_, nullptr)) != 0) fail(system_reason());
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail(system_reason());
   temporary_.clear();
+  // Puts the name on the disk too, where the file system can, before the caller removes what this file replaces.
+  if (const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); descriptor >= 0) {
+    fsync(descriptor);
+    close(descriptor);
+  }
 }
 
-void OutputFile::fail(const std::string& reason) const {
-  throw Error(ErrorKind::io, std::string(op_) + ": \"" + path_ + "\" cannot be written: " + reason + ".");
-}
+void OutputFile::fail(const std::string& reason) const { refuse_path(op_, path_, "cannot be written: " + reason); }
 
 }  // namespace wick::io

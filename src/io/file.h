@@ -8,13 +8,22 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <wick/error.h>
 
+#include "src/io/text.h"
+
 namespace wick::io {
 
-/// Text from a file, in quotes and fit for an error message: cut short if long, and free of control characters.
-std::string quoted_text(std::string_view text);
+/// Throws "OP: "PATH" PROBLEM.", so `problem` starts with a verb.
+[[noreturn]] void refuse_path(const char* op, const std::string& path, const std::string& problem);
+
+/// Empty, or ends in a slash.
+inline std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+/// The names in a folder, sorted and without the hidden ones.
+std::vector<std::string> names_in(const char* op, const std::string& folder);
 
 class InputFile {
  public:
@@ -23,25 +32,28 @@ class InputFile {
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
 
+  const std::string& path() const { return path_; }
   uint64_t size() const { return size_; }
-  int descriptor() const { return descriptor_; }
+  int64_t modified() const { return modified_; }  ///< In nanoseconds.
 
   /// Fills `bytes` or throws. Several threads may read at once.
   void read(uint64_t offset, std::span<std::byte> bytes) const;
   std::string read_text(uint64_t offset, size_t length) const;
 
-  /// Throws "OP: "PATH" PROBLEM.", so `problem` starts with a verb.
-  [[noreturn]] void refuse(const std::string& problem) const;
+  [[noreturn]] void refuse(const std::string& problem) const { refuse_path(op_, path_, problem); }
   [[noreturn]] void refuse_as_cut_off(const std::string& evidence) const;
+  [[noreturn]] void refuse_as_corrupt(const std::string& evidence) const;
 
  private:
   const char* op_;
   std::string path_;
   int descriptor_ = -1;
   uint64_t size_ = 0;
+  int64_t modified_ = 0;
 };
 
-/// Writes to a temporary file beside `path`, which takes its place on `commit()` and is removed otherwise.
+/// Writes to a temporary file beside `path`, which takes its place on `commit()` and is removed otherwise. Where
+/// the file system allows it, the temporary file has no name until then, so that not even a kill leaves it behind.
 class OutputFile {
  public:
   OutputFile(const char* op, std::string path);
@@ -50,10 +62,15 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(const void* bytes, size_t length);
+  /// For a library that writes by itself, and reports failures through `fail`.
+  std::FILE* stream() const { return stream_; }
+  [[noreturn]] void fail(const std::string& reason) const;
+  /// If it throws, the old file is still in place.
   void commit();
 
  private:
-  [[noreturn]] void fail(const std::string& reason) const;
+  template <class Create>
+  void name_temporary(Create create);
 
   const char* op_;
   std::string path_;

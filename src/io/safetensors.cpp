@@ -1,140 +1,192 @@
 #include "src/io/safetensors.h"
 
 #include <algorithm>
-#include <deque>
+#include <utility>
 
-#include <wick/create.h>
+#include "src/io/file_limits.h"
+#include "src/io/foreign.h"
+#include "src/io/json.h"
 
 namespace wick::io {
 namespace {
 
-/// Below this size, queuing a copy costs more than its bytes do, so such tensors cross the bus in groups.
-constexpr size_t small_tensor_bytes = 64 << 10;
-constexpr size_t group_bytes = 8 << 20;
+constexpr size_t length_bytes = 8;
+constexpr std::string_view record_fields[] = {"dtype", "shape", "data_offsets"};
 
-/// Saving holds two pieces of this size: one is downloaded while the other is written.
-constexpr size_t piece_bytes = 8 << 20;
-
-size_t bytes_of(const Tensor& tensor) { return static_cast<size_t>(tensor.numel()) * element_size(tensor.dtype()); }
-
-/// Fills `piece` from byte `offset` on of the int32 form of the narrow integers at `start`. A piece may begin and end
-/// inside an element.
-void read_widened(const InputFile& file, uint64_t start, size_t stored_size, size_t offset,
-                  std::span<std::byte> piece) {
-  constexpr size_t block = 4096;
-  std::byte narrow[block * sizeof(int16_t)];
-  int32_t wide[block];
-  while (!piece.empty()) {
-    const size_t lead = offset % sizeof(int32_t);
-    const size_t length = std::min(piece.size(), sizeof wide - lead);
-    const size_t count = (lead + length + sizeof(int32_t) - 1) / sizeof(int32_t);
-    file.read(start + offset / sizeof(int32_t) * stored_size, {narrow, count * stored_size});
-    for (size_t i = 0; i < count; ++i) wide[i] = widen(narrow + i * stored_size, stored_size);
-    std::memcpy(piece.data(), reinterpret_cast<const std::byte*>(wide) + lead, length);
-    offset += length;
-    piece = piece.subspan(length);
-  }
+[[noreturn]] void malformed_header(const InputFile& file, const std::string& problem) {
+  file.refuse("has a malformed safetensors header: " + problem);
 }
 
-Tensor load_entry(const InputFile& file, uint64_t start, const SafetensorsEntry& entry, Device device) {
-  const auto read = [&](size_t offset, std::span<std::byte> piece) {
-    if (entry.type.is_widened()) return read_widened(file, start, entry.type.size, offset, piece);
-    file.read(start + offset, piece);
-    if (entry.type.dtype != boolean) return;
-    // Kernels rely on a boolean being 0 or 1.
-    for (std::byte& flag : piece) flag = std::byte{flag != std::byte{0}};
-  };
-  return from_reader(entry.shape, read, {.dtype = entry.type.dtype, .device = device});
-}
-
-/// Writes tensors' elements in row-major order, a piece at a time, with the downloads running ahead of the writes.
-class ElementWriter {
+/// Fields that a tensor does not need are skipped, as the reference reader skips them.
+class HeaderReader {
  public:
-  ElementWriter(OutputFile& file, Place place) : file_(file), place_(place) {}
+  explicit HeaderReader(const InputFile& file) : file_(file) {}
 
-  void add(const Tensor& tensor) {
-    const size_t bytes = bytes_of(tensor);
-    if (bytes == 0) return;
-    if (bytes <= piece_bytes) {
-      pending_.push_back(tensor.contiguous().to(cpu, place_));
-      pending_bytes_ += bytes;
-      return write_until(piece_bytes);
-    }
-    const int64_t rows = tensor.size(0);
-    const auto step = static_cast<int64_t>(piece_bytes / (bytes / static_cast<size_t>(rows)));
-    for (int64_t row = 0; row < rows; row += std::max<int64_t>(step, 1)) {
-      add(step == 0 ? tensor.select(0, row) : tensor.slice(0, row, row + step));
+  /// The offsets of its extents count from the start of the data.
+  Listing listing;
+
+  void operator()(const JsonEvent& event) {
+    if (event.keys.empty()) {
+      if (event.kind != JsonEvent::object && event.kind != JsonEvent::end) malformed("it is not a JSON object");
+    } else if (event.keys.size() == 1) {
+      event.kind == JsonEvent::end ? end_record(event.keys[0]) : start_record(event);
+    } else if (event.keys[0] == metadata_key) {
+      if (event.kind != JsonEvent::string) wrong_value(event, "a string");
+      if (!listing.metadata.emplace(event.keys[1], event.text).second) repeated(event.keys[1]);
+      check_tensor_count(file_, listing.metadata.size());
+    } else if (event.kind != JsonEvent::end) {
+      read_field(event);
     }
   }
-
-  void finish() { write_until(0); }
 
  private:
-  void write_until(size_t bytes_left) {
-    for (; pending_bytes_ > bytes_left; pending_.pop_front()) {
-      const size_t bytes = bytes_of(pending_.front());
-      file_.write(pending_.front().data<const void>(place_), bytes);
-      pending_bytes_ -= bytes;
+  enum Field { dtype, shape, data_offsets, unknown };
+
+  void start_record(const JsonEvent& event) {
+    const std::string& name = event.keys[0];
+    if (name == metadata_key && event.kind == JsonEvent::null) return;
+    if (event.kind != JsonEvent::object) malformed(quoted_text(name) + " is not an object");
+    if (name == metadata_key) return;
+    check_tensor_count(file_, listing.entries.size() + 1);
+    listing.entries.emplace_back().name = name;
+    record_ = {};
+  }
+
+  void read_field(const JsonEvent& event) {
+    const auto field = std::find(record_fields, record_fields + unknown, event.keys[1]) - record_fields;
+    if (field == unknown) return;
+    Entry& entry = listing.entries.back();
+    const bool is_in_list = event.keys.size() > 2;
+    if (!is_in_list && std::exchange(record_.has[field], true)) repeated(event.keys[1]);
+    if (field == dtype) {
+      if (event.kind != JsonEvent::string) wrong_value(event, "a string");
+      entry.type = find_type(&StoredType::safetensors_name, event.text);
+      if (entry.type == nullptr) entry.foreign_type = event.text;
+    } else if (event.kind != (is_in_list ? JsonEvent::size : JsonEvent::array)) {
+      wrong_value(event, "a list of whole numbers from 0 to 2^63 - 1");
+    } else if (is_in_list && field == shape) {
+      add_size(file_, entry, event.number);
+    } else if (is_in_list) {
+      (record_.offsets++ == 0 ? record_.begin : record_.end) = static_cast<uint64_t>(event.number);
     }
   }
 
-  OutputFile& file_;
-  Place place_;
-  std::deque<Tensor> pending_;
-  size_t pending_bytes_ = 0;
+  void end_record(const std::string& name) {
+    if (name == metadata_key) return;
+    for (const Field field : {dtype, shape, data_offsets}) {
+      if (!record_.has[field]) malformed(quoted_text(name) + " has no " + quoted_text(record_fields[field]));
+    }
+    if (record_.offsets != 2 || record_.end < record_.begin) {
+      malformed("the \"data_offsets\" of " + quoted_text(name) + " are not two numbers in order");
+    }
+    listing.entries.back().extent = {record_.begin, record_.end - record_.begin};
+  }
+
+  [[noreturn]] void wrong_value(const JsonEvent& event, const char* wanted) const {
+    malformed("the " + quoted_text(event.keys[1]) + " of " + quoted_text(event.keys[0]) + " is not " + wanted);
+  }
+  [[noreturn]] void repeated(const std::string& key) const {
+    malformed("the key " + quoted_text(key) + " comes twice");
+  }
+  [[noreturn]] void malformed(const std::string& problem) const { malformed_header(file_, problem); }
+
+  const InputFile& file_;
+  struct {
+    bool has[unknown] = {};
+    size_t offsets = 0;
+    uint64_t begin = 0, end = 0;
+  } record_;
 };
 
-/// Wider types go first, which aligns every tensor to its element size.
-std::vector<SafetensorsEntry> lay_out(const std::map<std::string, Tensor>& tensors) {
-  std::vector<SafetensorsEntry> entries;
-  entries.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) {
-    if (!tensor.defined()) {
-      throw Error(ErrorKind::value, "save_tensors: " + quoted_text(name) + " is an undefined tensor.");
-    }
-    entries.push_back({name, {tensor.dtype()}, tensor.shape(), 0, bytes_of(tensor)});
+void check_ranges(const InputFile& file, std::span<const Entry> entries, uint64_t data_bytes) {
+  uint64_t covered = 0;
+  for (const Entry& entry : entries) {
+    const uint64_t begin = entry.extent.offset, end = begin + entry.extent.size;
+    const auto refuse = [&](const std::string& problem) {
+      malformed_header(file, quoted_text(entry.name) + " of shape " + to_string(entry.shape) + " lies at bytes " +
+                                 std::to_string(begin) + " to " + std::to_string(end) + ", " + problem);
+    };
+    const std::optional<uint64_t> needed = entry.type != nullptr ? entry.data_bytes() : end - begin;
+    if (needed != end - begin)
+      refuse(needed ? "but needs " + std::to_string(*needed) : "but is too large for any file");
+    // An empty tensor overlaps nothing, wherever in the data it claims to be.
+    if (begin == end && end <= covered) continue;
+    if (begin < covered) refuse("which overlaps the tensor that ends at " + std::to_string(covered));
+    if (begin > covered) refuse("which leaves a gap from " + std::to_string(covered));
+    covered = end;
   }
-  std::stable_sort(entries.begin(), entries.end(),
-                   [](const auto& a, const auto& b) { return a.type.size > b.type.size; });
-  uint64_t offset = 0;
-  for (SafetensorsEntry& entry : entries) {
-    entry.begin = offset;
-    offset = entry.end += offset;
-  }
-  return entries;
+  if (covered == data_bytes) return;
+  const std::string figures = "its tensors take " + std::to_string(covered) + " bytes, but " +
+                              std::to_string(data_bytes) + " follow the header";
+  if (covered > data_bytes) file.refuse_as_cut_off(figures);
+  file.refuse("has bytes that belong to no tensor: " + figures);
 }
 
 }  // namespace
 
-std::map<std::string, Tensor> load_safetensors(const InputFile& file, const SafetensorsHeader& header, Device device) {
-  std::map<std::string, Tensor> tensors;
-  std::vector<Tensor> group;
-  size_t grouped_bytes = 0;
-  for (const SafetensorsEntry& entry : header.entries) {
-    const bool joins_group = !device.is_cpu() && entry.end - entry.begin < small_tensor_bytes;
-    const Tensor tensor = load_entry(file, header.data_start + entry.begin, entry, joins_group ? cpu : device);
-    tensors.emplace(entry.name, tensor);
-    if (!joins_group) continue;
-    group.push_back(tensor);
-    grouped_bytes += bytes_of(tensor);
-    if (grouped_bytes < group_bytes) continue;
-    move_to(group, device);
-    group.clear();
-    grouped_bytes = 0;
-  }
-  if (!group.empty()) move_to(group, device);
-  return tensors;
+/// A header's length can spell any other format's magic number, but then comes with four zero bytes and a brace.
+bool starts_like_safetensors(std::string_view start) {
+  return start.size() > length_bytes && start.substr(4, 4) == std::string_view("\0\0\0\0", 4) &&
+         (start[length_bytes] == '{' || blanks.find(start[length_bytes]) != blanks.npos);
 }
 
-void save_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors, Place place) {
-  const std::vector<SafetensorsEntry> entries = lay_out(tensors);
-  const std::string header = safetensors_header_bytes(entries);
-  OutputFile file("save_tensors", path);
-  file.write(header.data(), header.size());
-  ElementWriter writer(file, place);
-  for (const SafetensorsEntry& entry : entries) writer.add(tensors.at(entry.name).detach());
-  writer.finish();
-  file.commit();
+Listing list_safetensors(const InputFile& file) {
+  uint64_t length = 0;
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  const std::string claim = "a header of " + std::to_string(length) + " bytes";
+  if (length > max_json_bytes) {
+    file.refuse("claims " + claim + ", but safetensors allows " + std::to_string(max_json_bytes));
+  }
+  const uint64_t data_start = length_bytes + length;
+  if (data_start > file.size()) {
+    file.refuse_as_cut_off("it claims " + claim + ", but has only " + std::to_string(file.size()) + " in all");
+  }
+
+  HeaderReader reader(file);
+  const std::string text = file.read_text(length_bytes, length);
+  std::vector<Entry>& entries = reader.listing.entries;
+  constexpr size_t shortest_record = 50;
+  entries.reserve(
+      std::min<size_t>(std::count(text.begin(), text.end(), '{'), std::min(length / shortest_record, max_tensors)));
+  walk_json(file, "safetensors header", text, std::ref(reader));
+  const auto lies_before = [](const Entry& a, const Entry& b) {
+    return std::pair(a.extent.offset, a.extent.size) < std::pair(b.extent.offset, b.extent.size);
+  };
+  if (!std::is_sorted(entries.begin(), entries.end(), lies_before))
+    std::sort(entries.begin(), entries.end(), lies_before);
+  check_ranges(file, entries, file.size() - data_start);
+  for (Entry& entry : entries) entry.extent.offset += data_start;
+  return std::move(reader.listing);
+}
+
+std::string safetensors_header(std::span<const Entry> entries, const Metadata& metadata) {
+  std::string text(length_bytes, '\0');
+  const auto add_key = [&](const std::string& key) {
+    text.append(text.back() == '{' ? "" : ",").append(json_string(key)) += ':';
+  };
+  text += '{';
+  if (!metadata.empty()) {
+    add_key(std::string(metadata_key));
+    text += '{';
+    for (const auto& [key, value] : metadata) {
+      add_key(key);
+      text += json_string(value);
+    }
+    text += '}';
+  }
+  uint64_t offset = 0;
+  for (const Entry& entry : entries) {
+    add_key(entry.name);
+    text.append(R"({"dtype":")").append(entry.type->safetensors_name).append(R"(","shape":[)");
+    for (const int64_t size : entry.shape) text.append(text.back() == '[' ? "" : ",").append(std::to_string(size));
+    text.append(R"(],"data_offsets":[)").append(std::to_string(offset)).append(",");
+    offset += entry.extent.size;
+    text.append(std::to_string(offset)).append("]}");
+  }
+  text += '}';
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = text.size() - length_bytes;
+  return text.replace(0, length_bytes, reinterpret_cast<const char*>(&length), length_bytes);
 }
 
 }  // namespace wick::io

@@ -1,46 +1,89 @@
 #pragma once
 
-// How files hold elements, whatever their format.
+// How files hold tensors, whatever their format. A format's reader only makes entries; nothing here needs a `Tensor`.
 
 #include <bit>
-#include <cstdint>
-#include <cstring>
+#include <map>
 #include <optional>
 
 #include <wick/dtype.h>
 #include <wick/shape.h>
 
+#include "src/io/content.h"
+
 namespace wick::io {
 
 static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian host");
 
-/// An element type in a file. Signed integers of 1 or 2 bytes have no dtype, and load as int32.
-struct StoredType {
-  DType dtype = float32;
-  size_t size = element_size(dtype);  ///< Bytes per element in the file.
+using Metadata = std::map<std::string, std::string>;
 
-  bool is_widened() const { return size != element_size(dtype); }
+/// An element type that some dtype holds exactly.
+struct StoredType {
+  std::string_view name, safetensors_name, npy_name;
+  size_t bits;
+  DType dtype;
+  /// Null if the bytes are the dtype's already. Returns whether all the values fit.
+  bool (*widen)(const std::byte* from, std::byte* to, size_t count) = nullptr;
 };
 
-/// The value of a little-endian signed integer of 1 or 2 bytes.
-inline int32_t widen(const std::byte* element, size_t size) {
-  const auto low = std::to_integer<int32_t>(element[0]);
-  return size == 1 ? static_cast<int8_t>(low) + 0
-                   : static_cast<int16_t>(low | std::to_integer<int32_t>(element[1]) << 8);
-}
+/// Null if no type has that name in that column.
+const StoredType* find_type(std::string_view StoredType::*column, std::string_view name);
+const StoredType& stored_type(DType dtype);
 
-/// The bytes that a file needs for this tensor; nothing if its sizes, leaving out zeros, multiply past 63 bits.
-inline std::optional<uint64_t> stored_bytes(const Shape& shape, StoredType type) {
-  auto loaded = static_cast<int64_t>(element_size(type.dtype));
-  bool is_empty = false;
-  for (const int64_t size : shape) {
-    if (size == 0) {
-      is_empty = true;
-    } else if (__builtin_mul_overflow(loaded, size, &loaded)) {
-      return std::nullopt;
-    }
-  }
-  return is_empty ? 0 : static_cast<uint64_t>(loaded) / element_size(type.dtype) * type.size;
-}
+/// NumPy's name for an array that was given none.
+inline constexpr const char* unnamed = "arr_0";
+
+/// One tensor in a file.
+struct Entry {
+  std::string name = unnamed;
+  Shape shape;
+  const StoredType* type = nullptr;
+  std::string foreign_type;  ///< The type's name, if `type` is null. The entry can then be listed, but not loaded.
+  Extent extent;
+  uint32_t header_bytes = 0;  ///< What precedes the elements in the extent's content.
+  uint32_t file = 0;          ///< Which of a model's shards has it.
+  bool is_big_endian = false;
+  bool is_column_major = false;
+
+  /// The bytes of its elements in the file; nothing if its sizes, leaving out zeros, multiply past 63 bits.
+  std::optional<uint64_t> data_bytes() const;
+  /// Whether the bytes in the file are those of its dtype.
+  bool is_native() const { return type->widen == nullptr && !is_big_endian; }
+};
+
+/// The tensors of a file, in the order of their bytes.
+struct Listing {
+  std::vector<Entry> entries;
+  Metadata metadata = {};
+};
+
+/// Adds a dimension, unless that would be too many.
+void add_size(const InputFile& file, Entry& entry, int64_t size);
+void check_tensor_count(const InputFile& file, uint64_t count);
+void check_expansion(const InputFile& file, uint64_t unpacked_bytes);
+/// For an entry that should end its extent. `content_bytes` is the unpacked size of that, if it is known.
+void check_length(const InputFile& file, const Entry& entry, std::optional<uint64_t> content_bytes);
+void check_loadable(const InputFile& file, const Entry& entry);
+
+/// Fills `piece` from byte `offset` on of the loaded elements, of an entry that is not packed. A piece may begin and
+/// end inside an element, and several threads may read at once.
+void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::span<std::byte> piece);
+
+/// Reads any entry's elements in the order of the file.
+class ElementReader {
+ public:
+  ElementReader(const InputFile& file, const Entry& entry);
+  void read(std::byte* to, size_t count);
+  /// Checks that the content ends here, and its checksum.
+  void finish();
+
+ private:
+  void read_stored(std::span<std::byte> bytes);
+
+  const InputFile& file_;
+  const Entry& entry_;
+  Content content_;
+  uint64_t position_;
+};
 
 }  // namespace wick::io

@@ -1,95 +1,13 @@
 // safetensors and IDX: what is read, what is written, and what is refused.
 
-#include <glob.h>
-#include <sys/resource.h>
+#include "tests/io/files.h"
+
 #include <sys/stat.h>
-#include <unistd.h>
-#include <zlib.h>
 
 #include <cmath>
-#include <csignal>
-#include <fstream>
-#include <sstream>
-
-#include "tests/support/devices.h"
-#include "tests/support/expect.h"
 
 namespace wick::test {
 namespace {
-
-using namespace std::string_literals;
-using Tensors = std::map<std::string, Tensor>;
-
-/// A folder that is removed with its files.
-class Folder {
- public:
-  Folder() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
-  ~Folder() {
-    for (const std::string& file : files()) unlink(file.c_str());
-    rmdir(path_.c_str());
-  }
-
-  std::string path(const std::string& name = "file.safetensors") const { return path_ + "/" + name; }
-
-  std::string write(const std::string& bytes, const std::string& name = "file.safetensors") const {
-    std::ofstream(path(name), std::ios::binary) << bytes;
-    return path(name);
-  }
-
-  std::string write_gzipped(const std::string& bytes, const std::string& name = "file.gz") const {
-    gzFile file = gzopen(path(name).c_str(), "wb");
-    EXPECT_EQ(gzfwrite(bytes.data(), 1, bytes.size(), file), bytes.size());
-    gzclose(file);
-    return path(name);
-  }
-
-  /// Hidden ones too.
-  std::vector<std::string> files() const {
-    glob_t found = {};
-    glob(path("{*,.[!.]*}").c_str(), GLOB_BRACE, nullptr, &found);
-    std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-    globfree(&found);
-    return paths;
-  }
-
- private:
-  std::string path_ = testing::TempDir() + "wick-XXXXXX";
-};
-
-std::string bytes_in(const std::string& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
-
-std::string safetensors(const std::string& header, const std::string& data = "") {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-}
-
-/// A header's entry, from its three fields as JSON text.
-std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
-                  const std::string& offsets) {
-  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
-}
-
-void expect_same(const Tensors& loaded, const Tensors& expected, Device device) {
-  ASSERT_EQ(loaded.size(), expected.size());
-  for (const auto& [name, value] : expected) {
-    EXPECT_EQ(loaded.at(name).device(), device) << name;
-    EXPECT_TRUE(matches(loaded.at(name), value)) << name;
-  }
-}
-
-void expect_round_trip(const Tensors& tensors, Device device) {
-  const Folder folder;
-  save_tensors(folder.path(), tensors);
-  expect_same(load_tensors(folder.path(), device), tensors, device);
-}
-
-testing::AssertionResult is_refused(const std::string& path, Device device, std::string_view reason = "") {
-  return throws(ErrorKind::io, {"load_tensor", path, reason}, [&] { load_tensor(path, device); });
-}
 
 /// As `save_tensors` of release 0.1 wrote it. Never change these bytes: every later release must open them.
 std::string first_release_file() {
@@ -194,6 +112,75 @@ TEST_P(Safetensors, WidenNarrowIntegers) {
   expect_same(load_tensors(Folder().write(safetensors(header, data)), device()), expected, device());
 }
 
+TEST_P(Safetensors, WidenSmallFloats) {
+  // Each format's zero or least value, its largest, one, and what it has that is not finite.
+  const std::tuple<const char*, std::string, std::vector<double>> cases[] = {
+      {"F8_E4M3", "\x01\xfe\x38\x7f", {0x1p-9, -448, 1, NAN}},
+      {"F8_E5M2", "\x01\x7b\x3c\xfc\x7d", {0x1p-16, 57344, 1, -INFINITY, NAN}},
+      {"F8_E4M3FNUZ", "\x01\xff\x40\x80", {0x1p-10, -240, 1, NAN}},
+      {"F8_E5M2FNUZ", "\x01\x7f\x40\x80", {0x1p-17, 57344, 1, NAN}},
+      {"F8_E8M0", "\x01\xfe\x7f\xff", {0x1p-126, 0x1p127, 1, NAN}},
+      {"F4", "\xf1\x52", {0.5, -6, 1, 3}},
+  };
+  const Folder folder;
+  for (const auto& [type, data, values] : cases) {
+    const std::string header =
+        "{" + entry("a", type, "[" + std::to_string(values.size()) + "]", "[0," + std::to_string(data.size()) + "]") +
+        "}";
+    const Tensor loaded = load_tensor(folder.write(safetensors(header, data)), device());
+    EXPECT_EQ(loaded.dtype(), bfloat16);
+    EXPECT_TRUE(holds(loaded, values)) << type;
+  }
+}
+
+TEST_P(Safetensors, AreListedAndReadInPartsWithTheirMetadata) {
+  const Folder folder;
+  const std::map<std::string, std::string> metadata = {{"", ""}, {"a \"key\"", "größe\n\0"s}};
+  save_tensors(folder.path(), {{"b", arange(3)}, {"a", ones({2, 1}, float16)}}, {.metadata = metadata});
+  const TensorFile file(folder.path());
+  save_tensors(folder.path(), {{"b", zeros({9})}});
+
+  EXPECT_EQ(file.metadata(), metadata);
+  ASSERT_EQ(file.tensors().size(), 2U);
+  EXPECT_EQ(file.tensors()[0].name, "a");
+  EXPECT_EQ(file.tensors()[0].shape, Shape(2, 1));
+  EXPECT_EQ(file.tensors()[0].dtype, float16);
+  EXPECT_TRUE(file.contains("b") && !file.contains("c"));
+  expect_same({{"b", file.load("b", device())}}, {{"b", arange(3)}}, device());
+  EXPECT_TRUE(throws(ErrorKind::io, {folder.path(), R"(no tensor "c\x1b\u009b\"é\xff")", "such as \"b\""},
+                     [&] { file.load("c\x1b\u009b\"é\xff"); }));
+}
+
+TEST_P(Safetensors, GiveTheirOtherTensorsWhereOneCannotBeLoaded) {
+  const std::string header = "{" + entry("a", "C64", "[1]", "[0,8]") + "," + entry("b", "I8", "[]", "[8,9]") + "}";
+  const TensorFile file(Folder().write(safetensors(header, "12345678\xff")));
+  EXPECT_FALSE(file.tensors()[0].dtype);
+  EXPECT_EQ(file.tensors()[1].stored_dtype, "int8");
+  EXPECT_TRUE(holds(file.load("b", device()), {-1}));
+  EXPECT_TRUE(throws(ErrorKind::io, {"\"a\"", "C64"}, [&] { file.load_all(device()); }));
+}
+
+TEST_P(Safetensors, FillTiedWeightsFromEitherNameOrBoth) {
+  const nn::Module model = nn::root(device());
+  const Tensor weight = model.child("embed").param("weight", zeros({4, 2}));
+  model.child("head").param("weight", weight);
+  const Folder folder;
+  const auto load = [&](const Tensors& saved) {
+    save_tensors(folder.path(), saved);
+    model.load_state_dict(load_tensors(folder.path(), device()));
+  };
+  const Tensor a = full({4, 2}, 1.f), b = full({4, 2}, 2.f), c = full({4, 2}, 3.f);
+  for (const Tensors& saved :
+       {Tensors{{"embed.weight", a}}, Tensors{{"head.weight", b}}, Tensors{{"embed.weight", c}, {"head.weight", c}}}) {
+    load(saved);
+    ASSERT_EQ(model.parameters().size(), 1U);
+    EXPECT_TRUE(matches(model.parameters()[0], saved.begin()->second));
+  }
+  EXPECT_TRUE(throws(ErrorKind::value, {"embed.weight", "head.weight"}, [&] {
+    load({{"embed.weight", a}, {"head.weight", b}});
+  }));
+}
+
 TEST_P(Safetensors, AreRefusedWhereverTheyAreCutOff) {
   const Folder folder;
   const std::string whole = first_release_file();
@@ -208,11 +195,13 @@ TEST_P(Safetensors, AreRefusedWithTheFlawInTheirHeader) {
       {good + ",", "not valid UTF-8 JSON"},
       {entry("\xff", "U8", "[4]", "[0,4]"), "not valid UTF-8 JSON"},
       {good + "}\0{"s, "zero byte"},
-      {good + "," + good, "\"a\" comes twice"},
+      {good + "," + entry("a", "U8", "[0]", "[0,0]"), "\"a\" comes twice"},
       {R"("a":[1])", "\"a\" is not an object"},
       {R"("a":{"dtype":"U8","shape":[4]})", "has no \"data_offsets\""},
       {R"("__metadata__":{"n":1},)" + good, "not a string"},
-      {entry("a", "F8_E4M3", "[4]", "[0,4]"), "dtype \"F8_E4M3\""},
+      {entry("a", "C64", "[4]", "[0,4]"), "dtype \"C64\""},
+      {R"("a":{"note":)" + std::string(100'000, '['), "limit of 64 levels"},
+      {R"("a":{"shape":[4],"shape":[4]})", "\"shape\" comes twice"},
       {entry("a", "U8", "[-4]", "[0,4]"), "whole numbers"},
       {entry("a", "U8", "[4.5]", "[0,4]"), "whole numbers"},
       {entry("a", "U8", "[[4]]", "[0,4]"), "whole numbers"},
@@ -220,7 +209,7 @@ TEST_P(Safetensors, AreRefusedWithTheFlawInTheirHeader) {
       {entry("a", "U8", "[1,1,1,1,1,1,1,1,4]", "[0,4]"), "8 dimensions"},
       {entry("a", "U8", "[4611686018427387905,4]", "[0,4]"), "too large"},
       {entry("a", "U8", "[4]", "[0,4,4]"), "not two numbers"},
-      {entry("a", "U8", "[4]", "[4,0]"), "needs 4"},
+      {entry("a", "U8", "[4]", "[4,0]"), "in order"},
       {entry("a", "F32", "[4]", "[0,4]"), "needs 16"},
       {entry("a", "U8", "[3]", "[1,4]"), "gap"},
       {good + "," + entry("b", "U8", "[2]", "[2,4]"), "overlaps"},
@@ -254,48 +243,6 @@ TEST_P(Safetensors, CarryACheckpointOfAModelAndItsOptimizer) {
   expect_same(resumed.state_dict(), model.state_dict(), device());
 }
 
-TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
-  const Folder folder;
-  const auto saving = [](const std::string& path, const std::string& name = "a", const Tensor& value = ones({1})) {
-    return [=] { save_tensors(path, {{name, value}}); };
-  };
-  EXPECT_TRUE(throws(ErrorKind::io, {"a.npz", ".safetensors"}, saving(folder.path("a.npz"))));
-  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.safetensors", "No such file"}, saving(folder.path("no/a.safetensors"))));
-  EXPECT_TRUE(throws(ErrorKind::value, {"\"a\"", "undefined"}, saving(folder.path(), "a", {})));
-  EXPECT_TRUE(throws(ErrorKind::value, {"__metadata__"}, saving(folder.path(), "__metadata__")));
-  EXPECT_TRUE(throws(ErrorKind::value, {"UTF-8"}, saving(folder.path(), "\xff")));
-  EXPECT_TRUE(folder.files().empty());
-}
-
-TEST(Saving, KeepsTheOldFileIfTheDiskFills) {
-  const Folder folder;
-  const std::string path = folder.write(first_release_file());
-  const Tensors large = {{"large", ones({100'000})}};
-  rlimit usual = {};
-  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
-  const rlimit small = {4096, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  const auto refusal = throws(ErrorKind::io, {path, "cannot be written"}, [&] { save_tensors(path, large); });
-  setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
-  EXPECT_TRUE(refusal);
-  EXPECT_EQ(bytes_in(path), first_release_file());
-  EXPECT_EQ(folder.files().size(), 1u);
-}
-
-TEST(Saving, WritesThroughALinkAndKeepsTheMode) {
-  const Folder folder;
-  const std::string target = folder.write("old", "target");
-  ASSERT_EQ(chmod(target.c_str(), 0640), 0);
-  ASSERT_EQ(symlink(target.c_str(), folder.path().c_str()), 0);
-  save_tensors(folder.path(), {{"a", tensor(3)}});
-  EXPECT_TRUE(holds(load_tensor(target), {3}));
-  struct stat status = {};
-  ASSERT_EQ(stat(target.c_str(), &status), 0);
-  EXPECT_EQ(status.st_mode & 0777, 0640u);
-}
-
 WICK_SUITE_ON_EACH_DEVICE(WrongFiles);
 
 TEST_P(WrongFiles, GitLfsPointersGiveTheSizeAndTheCommand) {
@@ -311,14 +258,17 @@ TEST_P(WrongFiles, GitLfsPointersGiveTheSizeAndTheCommand) {
 TEST_P(WrongFiles, AreCalledWhatTheyAre) {
   const Folder folder;
   EXPECT_TRUE(is_refused(folder.path("absent"), device(), "No such file"));
-  EXPECT_TRUE(is_refused(folder.path(""), device(), "is a folder"));
   ASSERT_EQ(mkfifo(folder.path("pipe").c_str(), 0600), 0);
   EXPECT_TRUE(is_refused(folder.path("pipe"), device(), "not a regular file"));
-  EXPECT_TRUE(is_refused(folder.write("PK\x03\x04 and so on"), device(), "zip archive"));
-  EXPECT_TRUE(is_refused(folder.write("\x93NUMPY and so on"), device(), "npy"));
-  EXPECT_TRUE(is_refused(folder.write("\n<!DOCTYPE html>"), device(), "HTML"));
-  EXPECT_TRUE(is_refused(folder.write(R"({"weight_map": {}})"), device(), "sharded"));
-  EXPECT_TRUE(is_refused(folder.write("label,pixel1,pixel2"), device(), "6c 61 62 65 6c"));
+  const std::pair<std::string, const char*> cases[] = {
+      {"\xef\xbb\xbf\r\n<!DOCTYPE html>", "HTML"},
+      {"Entry not found\n", "text that starts with \"Entry not found\""},
+      {R"({"error": "gated"})", "no \"weight_map\""},
+      {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "w = torch.load(\""},
+      {"GGUF\x03\0\0\0"s, "GGUF"},
+      {"\x01\x02\x03\x04\x05\x06\x07\x08\x09", "bytes 01 02 03"},
+  };
+  for (const auto& [bytes, reason] : cases) EXPECT_TRUE(is_refused(folder.write(bytes), device(), reason));
   EXPECT_TRUE(is_refused(folder.write_gzipped(first_release_file()), device(), "gunzip"));
 }
 
@@ -384,10 +334,9 @@ TEST_P(Idx, IsRefusedWithItsFlaw) {
   const Folder folder;
   const std::pair<std::string, const char*> cases[] = {
       {idx_cube() + "x", "holds more"},
-      {"\0\0\x08\x09"s + std::string(36, '\x01'), "9 dimensions"},
+      {"\0\0\x08\x09"s + std::string(36, '\x01'), "8 dimensions"},
       {"\0\0\x08\x03"s + std::string(12, '\xff'), "too large"},
-      {"\0\0\x08\x02\0\xff\xff\xff\0\xff\xff\xff\x01"s, "but it holds 1"},
-      {"\0\0\x07\x01\0\0\0\x01\x01"s, "neither safetensors nor IDX"},
+      {"\0\0\x08\x02\0\0\xff\xff\0\0\0\xff\x01"s, "but it holds 1"},
   };
   for (const auto& [bytes, reason] : cases) {
     EXPECT_TRUE(is_refused(folder.write(bytes), device(), reason));
@@ -395,8 +344,8 @@ TEST_P(Idx, IsRefusedWithItsFlaw) {
   }
   std::string damaged = bytes_in(folder.write_gzipped(idx_cube()));
   damaged[damaged.size() - 5] ^= 1;  // In the checksum.
-  EXPECT_TRUE(is_refused(folder.write(damaged), device(), "corrupt gzip"));
-  EXPECT_TRUE(throws(ErrorKind::io, {"IDX", "use load_tensor"}, [&] { load_tensors(folder.write(idx_cube())); }));
+  EXPECT_TRUE(is_refused(folder.write(damaged), device(), "is corrupt: its gzip data"));
+  EXPECT_TRUE(is_refused(folder.write_gzipped("\0\0\x08\x01\xff\xff\xff\xff"s), device(), "limit of 2 GiB"));
 }
 
 }  // namespace

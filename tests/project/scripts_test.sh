@@ -7,7 +7,7 @@ set -euo pipefail
 source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-libraries=(libeigen3-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libbenchmark-dev)
+libraries=(libeigen3-dev zlib1g-dev libminizip-dev nlohmann-json3-dev libcli11-dev libgtest-dev libbenchmark-dev)
 failures=0
 
 # stand_in NAME BODY: a command that prints how it was called into the log, then runs BODY.

@@ -299,7 +299,8 @@ TEST_F(Program, BadInputGetsAMessageAndAStatus) {
   const std::string cut = write("cut", contents_of(beside_tests("startup_host")).substr(0, 1000));
   const std::tuple<std::vector<std::string>, int, const char*> cases[] = {
       {{"inspect", cut}, 1, "cut off"},
-      {{"inspect", write("notes.txt", "notes"), "--json"}, 1, "not an ELF"},
+      {{"inspect", write("notes.txt", "notes"), "--json"}, 1, "is text"},
+      {{"inspect", write("script", "#!/bin/sh")}, 1, "not an ELF"},
       {{"inspect", cut, "--gpu", "RTX 4000"}, 1, "give the capability"},
       {{"inspect", cut, "--gpu", "8"}, 1, "give the capability"},
       {{"inspect"}, 2, "FILE"},

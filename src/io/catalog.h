@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "src/io/stored.h"
+
+namespace wick::io {
+
+/// The tensors at a path, whatever its format, and the open files that hold them. Only headers have been read.
+class Catalog {
+ public:
+  Catalog(const char* op, const std::string& path);
+
+  /// File by file, in the order of their bytes.
+  const std::vector<Entry>& entries() const { return listing_.entries; }
+  /// Positions in `entries()`, in the order of the names.
+  const std::vector<uint32_t>& by_name() const { return by_name_; }
+  const Metadata& metadata() const { return listing_.metadata; }
+  /// Null if there is none.
+  const Entry* find(const std::string& name) const;
+
+  /// The file that the path names or was found to mean, which may be an index.
+  const InputFile& main_file() const { return *main_file_; }
+  std::shared_ptr<const InputFile> file_of(const Entry& entry) const;
+
+ private:
+  struct Shard {
+    std::shared_ptr<const InputFile> file;  ///< Null if it was closed to spare descriptors.
+    std::string path;
+    int64_t modified;
+  };
+
+  void add_shards();
+  void sort_names();
+
+  const char* op_;
+  std::shared_ptr<const InputFile> main_file_;
+  std::vector<Shard> shards_;
+  Listing listing_;
+  std::vector<uint32_t> by_name_;
+};
+
+}  // namespace wick::io

@@ -1,0 +1,20 @@
+#pragma once
+
+// npy: a magic string, a version, a Python dict with the dtype, order and shape, then the elements. npz: a zip of
+// those.
+
+#include "src/io/stored.h"
+
+namespace wick::io {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+inline constexpr std::string_view npy_suffix = ".npy";
+
+/// `extent` is the whole file, gzipped or not. Arrays that were saved one after another are "arr_0", "arr_1" and so on.
+Listing list_npy(const InputFile& file, Extent extent);
+Listing list_npz(const InputFile& file);
+
+/// All that precedes the elements, as NumPy writes it.
+std::string npy_header(const Entry& entry);
+
+}  // namespace wick::io

@@ -1,0 +1,23 @@
+# The libFuzzer targets, which scripts/fuzz.sh builds with clang. A project of its own, so that only the parsers and the
+# little that they call are compiled under the sanitizers.
+
+cmake_minimum_required(VERSION 3.25)
+project(wick_fuzz LANGUAGES CXX)
+
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+set(CMAKE_CXX_STANDARD 20)
+include_directories(${root} ${root}/include)
+set(sanitizers address,undefined)
+add_compile_options(-gline-tables-only -fsanitize=fuzzer-no-link,${sanitizers} -fno-sanitize-recover=all)
+add_link_options(-fsanitize=fuzzer,${sanitizers})
+
+function(wick_add_parsers name)
+  list(TRANSFORM ARGN PREPEND ${root}/src/)
+  add_library(${name} STATIC ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+wick_add_parsers(messages tensor/check.cpp tensor/values.cpp)
+
+add_executable(binary binary.cpp ${root}/src/cuda/diagnosis/binary.cpp)
+target_link_libraries(binary PRIVATE messages)

@@ -1,0 +1,223 @@
+// Shards and folders, and that no save loses what was there.
+
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "tests/io/files.h"
+
+namespace wick::test {
+namespace {
+
+const std::string index_name = "model.safetensors.index.json";
+
+Tensors weights(float value) { return {{"a", full({2000}, value)}, {"b", full({2}, value)}, {"c", tensor(value)}}; }
+
+void save(const std::string& path, const Tensors& tensors) {
+  SaveOptions options;
+  if (path.ends_with(index_name)) options.max_shard_bytes = 100;
+  save_tensors(path, tensors, options);
+}
+
+WICK_SUITE_ON_EACH_DEVICE(Shards);
+
+TEST_P(Shards, LoadFromTheirIndexOrFolder) {
+  const Folder folder;
+  save_tensors(folder.path(index_name), weights(1), {.metadata = {{"format", "pt"}}, .max_shard_bytes = 100});
+  EXPECT_EQ(folder.files(), (std::vector{folder.path("model-00001-of-00002.safetensors"),
+                                         folder.path("model-00002-of-00002.safetensors"), folder.path(index_name)}));
+  expect_same(load_tensors(folder.path(index_name), device()), weights(1), device());
+  expect_same(load_tensors(folder.path(""), device()), weights(1), device());
+  EXPECT_EQ(TensorFile(folder.path("")).metadata().at("format"), "pt");
+}
+
+TEST(Index, MayComeFromWindows) {
+  const Folder folder, blobs;
+  save_tensors(blobs.path(), weights(1));
+  // A model hub's cache links each file to another folder.
+  ASSERT_EQ(symlink(blobs.path().c_str(), folder.path("é").c_str()), 0);
+  const std::u16string wide = u"\ufeff{\"weight_map\": {\"a\": \"é\"}}\r\n";
+  for (const std::string& text : {"\ufeff{\r\n\"weight_map\": {\"a\": \"./é\"}\r\n}\r\n"s,
+                                  std::string(reinterpret_cast<const char*>(wide.data()), 2 * wide.size())}) {
+    expect_same(load_tensors(folder.write(text, "index")), weights(1), cpu);
+  }
+}
+
+TEST(Index, IsRefusedWithItsFlaw) {
+  const Folder folder;
+  save_tensors(folder.path(), weights(1));
+  const std::pair<std::string, const char*> cases[] = {
+      {R"("a": "../file.safetensors")", "inside its folder"},
+      {R"("a": "x/../../file.safetensors")", "inside its folder"},
+      {R"("a": "..\\file.safetensors")", "inside its folder"},
+      {R"("a": "file.safetensors\u0000")", "inside its folder"},
+      {R"("a": ")" + folder.path() + '"', "inside its folder"},
+      {R"("a": "index")", "not a shard"},
+      {R"("a": 1)", "not an object from"},
+      {R"("a": "x", "a": "y")", "comes twice"},
+      {R"("z": "file.safetensors")", "does not have it"},
+  };
+  for (const auto& [entries, reason] : cases) {
+    EXPECT_TRUE(is_refused(folder.write("{\"weight_map\": {" + entries + "}}", "index"), cpu, reason));
+  }
+  EXPECT_TRUE(is_refused(folder.write(R"({"weight_map": {"a": "fi)", "index"), cpu, "cut off"));
+  const std::string index = folder.write(R"({"weight_map": {"a": "absent"}})", "index");
+  EXPECT_TRUE(throws(ErrorKind::io, {folder.path("absent"), "No such file"}, [&] { load_tensors(index); }));
+}
+
+TEST(Index, MayNameMoreShardsThanThereAreFileDescriptors) {
+  const Folder folder;
+  std::string entries;
+  for (int i = 0; i < 400; ++i) {
+    const std::string name = std::to_string(i);
+    folder.write(safetensors("{" + entry(name, "U8", "[]", "[0,1]") + "}", name.substr(0, 1)), name);
+    entries.append(i == 0 ? "\"" : ",\"").append(name).append("\":\"").append(name) += '"';
+  }
+  const std::string index = folder.write("{\"weight_map\": {" + entries + "}}", "index");
+  rlimit usual = {};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit few = {390, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  EXPECT_NO_THROW(EXPECT_TRUE(holds(load_tensors(index).at("99"), {'9'})));
+  setrlimit(RLIMIT_NOFILE, &usual);
+}
+
+TEST(Folders, GiveTheirWeightsOrSayWhyNot) {
+  const Folder folder;
+  const auto is_refused_as = [&](const char* reason) { return is_refused(folder.path(""), cpu, reason); };
+  folder.write("{}", "config.json");
+  EXPECT_TRUE(is_refused_as("folder with no weights"));
+  folder.write("\x80\x02 a pickle", "pytorch_model.bin");
+  EXPECT_TRUE(is_refused_as("torch.load"));
+  save_tensor(folder.path("one.safetensors"), tensor(1));
+  EXPECT_TRUE(holds(load_tensor(folder.path("")), {1}));
+  save_tensor(folder.path("two.safetensors"), tensor(2));
+  EXPECT_TRUE(is_refused_as("name the one to load"));
+  save_tensor(folder.path("model.safetensors"), tensor(3));
+  EXPECT_TRUE(holds(load_tensor(folder.path("")), {3}));
+  save_tensor(folder.path(index_name), tensor(4));
+  EXPECT_TRUE(is_refused_as("name the one to load"));
+  unlink(folder.path("model.safetensors").c_str());
+  EXPECT_TRUE(holds(load_tensor(folder.path("")), {4}));
+  save(folder.path(index_name), weights(1));
+  unlink(folder.path(index_name).c_str());
+  EXPECT_TRUE(is_refused_as("not their index"));
+}
+
+TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
+  const Folder folder;
+  const auto saving = [&](const char* file, const Tensors& tensors, const SaveOptions& options = {}) {
+    return [=, &folder] { save_tensors(folder.path(file), tensors, options); };
+  };
+  const Tensor one = ones({1});
+  EXPECT_TRUE(throws(ErrorKind::io, {"a.pt", ".safetensors"}, saving("a.pt", {})));
+  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.safetensors", "No such file"}, saving("no/a.safetensors", {})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"a\"", "undefined"}, saving("a.npy", {{"a", {}}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"__metadata__"}, saving("a.safetensors", {{"__metadata__", one}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"UTF-8"}, saving("a.safetensors", {{"\xff", one}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"UTF-8"}, saving("a.safetensors", {}, {.metadata = {{"a", "\xed\xa0\x80"}}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"zero byte"}, saving("a.npz", {{"a\0b"s, one}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"metadata"}, saving("a.npz", {}, {.metadata = {{"a", "b"}}})));
+  EXPECT_TRUE(throws(ErrorKind::value, {"one tensor, not 3"}, saving("a.npy", weights(1))));
+  EXPECT_TRUE(throws(ErrorKind::value, {".index.json"}, saving("a.safetensors", {}, {.max_shard_bytes = 9})));
+  EXPECT_TRUE(folder.files().empty());
+}
+
+TEST(Saving, WritesThroughALinkAndKeepsTheMode) {
+  const Folder folder;
+  const std::string target = folder.write("old", "target");
+  ASSERT_EQ(chmod(target.c_str(), 0640), 0);
+  ASSERT_EQ(symlink(target.c_str(), folder.path().c_str()), 0);
+  save_tensors(folder.path(), {{"a", tensor(3)}});
+  EXPECT_TRUE(holds(load_tensor(target), {3}));
+  struct stat status = {};
+  ASSERT_EQ(stat(target.c_str(), &status), 0);
+  EXPECT_EQ(status.st_mode & 0777, 0640U);
+}
+
+/// For each kind of file that can be saved.
+class Replacing : public testing::TestWithParam<std::string> {
+ protected:
+  static Tensors content(float value) {
+    return GetParam().ends_with(".npy") ? Tensors{{"arr_0", weights(value).at("a")}} : weights(value);
+  }
+
+  const Folder folder;
+  const std::string path = folder.path(GetParam());
+};
+
+INSTANTIATE_TEST_SUITE_P(, Replacing, testing::Values("a.safetensors", "a.npy", "a.npz", index_name));
+
+TEST_P(Replacing, KeepsTheOldFilesIfAWriteFails) {
+  save(path, content(1));
+  const std::vector<std::string> before = folder.files();
+  // The last tensor is the large one, so some shards are whole by then.
+  Tensors larger = content(2);
+  larger.rbegin()->second = ones({100'000});
+  rlimit usual = {};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  for (const rlim_t room : {10'000, 400'000}) {
+    const rlimit small = {room, usual.rlim_max};
+    const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &small);
+    const auto refusal =
+        throws(ErrorKind::io, {folder.path(""), "cannot be written: File too large"}, [&] { save(path, larger); });
+    setrlimit(RLIMIT_FSIZE, &usual);
+    std::signal(SIGXFSZ, handler);
+    EXPECT_TRUE(refusal);
+    expect_same(load_tensors(path), content(1), cpu);
+    EXPECT_EQ(folder.files(), before);
+  }
+}
+
+enum class Fate { killed, finished, untraceable };
+
+/// Runs `action` in a child process, and kills that as it enters its system call of that number.
+Fate kill_at_call(int number, const std::function<void()>& action) {
+  const pid_t child = fork();
+  if (child == 0) {
+    if (ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) == 0 && raise(SIGSTOP) == 0) action();
+    _exit(0);
+  }
+  int status = 0;
+  if (child < 0 || waitpid(child, &status, 0) != child || !WIFSTOPPED(status)) return Fate::untraceable;
+  // It stops on entering each call, and on leaving it.
+  for (int stops = 0; stops <= 2 * number; ++stops) {
+    ptrace(PTRACE_SYSCALL, child, nullptr, nullptr);
+    if (waitpid(child, &status, 0) != child || !WIFSTOPPED(status)) return Fate::finished;
+  }
+  kill(child, SIGKILL);
+  waitpid(child, &status, 0);
+  return Fate::killed;
+}
+
+TEST_P(Replacing, LeavesTheOldOrTheNewWhereverItIsKilled) {
+  save(path, content(0));
+  const auto visible_files = [&] {
+    return std::ranges::count_if(folder.files(), [](const std::string& file) { return !file.ends_with(".tmp"); });
+  };
+  const auto file_count = visible_files();
+  float current = 0;
+  int kept_old = 0, got_new = 0;
+  for (int call = 0;; ++call) {
+    const Tensors next = content(current + 1);
+    const Fate fate = kill_at_call(call, [&] { save(path, next); });
+    if (fate == Fate::untraceable) GTEST_SKIP() << "needs ptrace";
+    const Tensors found = load_tensors(path);
+    const bool is_new = found.begin()->second[0].item<float>() != current;
+    ++(is_new ? got_new : kept_old);
+    current += is_new ? 1 : 0;
+    expect_same(found, content(current), cpu);
+    if (fate == Fate::finished) break;
+  }
+  EXPECT_GT(kept_old, 3);
+  EXPECT_GT(got_new, 1);
+  EXPECT_EQ(visible_files(), file_count) << "a finished save removes the shards that killed ones left";
+}
+
+}  // namespace
+}  // namespace wick::test
