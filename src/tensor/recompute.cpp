@@ -67,6 +67,8 @@ void Recomputation::run_again() {
   const std::lock_guard lock(mutex_);
   if (!function_) return;
   const Call call(Call::Nested{}, "checkpoint");
+  WICK_CHECK(has_returned_, autograd,
+             "the function runs a backward pass through its own ops, which have saved nothing; ", "do that outside it");
   std::vector<Tensor> inputs;
   for (const Input& input : inputs_) {
     const Tensor& value = *input.value;
@@ -93,7 +95,9 @@ CheckpointScope::CheckpointScope(const std::vector<Tensor>& inputs, std::functio
 }
 
 CheckpointScope::~CheckpointScope() {
-  if (recomputation_) current_recomputation = std::exchange(recomputation_->outer_, nullptr);
+  if (!recomputation_) return;
+  current_recomputation = std::exchange(recomputation_->outer_, nullptr);
+  recomputation_->has_returned_ = true;
 }
 
 }  // namespace detail

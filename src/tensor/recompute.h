@@ -53,7 +53,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   std::vector<Place> places_;
   std::vector<Draw> draws_;
   Recomputation* outer_ = nullptr;  ///< The one that the first run is inside.
-  bool is_second_run_ = false;
+  bool has_returned_ = false, is_second_run_ = false;
   size_t next_place_ = 0, next_draw_ = 0;
   std::mutex mutex_;
 };

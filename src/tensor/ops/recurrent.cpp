@@ -3,10 +3,10 @@
 
 #include "src/tensor/problems/recurrent.h"
 
-#include <wick/autocast.h>
 #include <wick/create.h>
 #include <wick/ops.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
@@ -94,7 +94,6 @@ Tensor run_steps(const Course& course, const Tensor& projected, const Tensor& h_
   Tensor result = room(course.steps + (course.is_lstm ? 2 : 1));
   if (result.numel() != 0) {
     const NoGrad no_grad;
-    const Autocast off(std::nullopt);
     const int64_t first = course.before(course.step(0)), last = course.steps - first;
     h_0.defined() ? write_elements(states[first], h_0) : fill_elements(states[first], 0);
     if (course.is_lstm) c_0.defined() ? write_elements(cells[first], c_0) : fill_elements(cells[first], 0);
@@ -120,8 +119,11 @@ Tensor run_steps(const Course& course, const Tensor& projected, const Tensor& h_
 /// A layer's checked arguments. States are carried in float32 or float64, whatever the input's dtype.
 class Layer {
  public:
-  Layer(const Tensor& input, const Tensor& weight_hh, int gates, bool batch_first)
-      : input_(impl(input)), is_batched_(input.dim() == 3), batch_first_(batch_first && is_batched_) {
+  Layer(const Call& call, const Tensor& input, const Tensor& weight_hh, int gates, bool batch_first)
+      : input_(impl(input)),
+        autocasts_(autocasts(call) && input.dtype() != float64),
+        is_batched_(input.dim() == 3),
+        batch_first_(batch_first && is_batched_) {
     check_floating_point(input_);
     WICK_CHECK(is_batched_ || input.dim() == 2, shape, "the input has shape ", input_.shape, ", but it must be ",
                batch_first ? "[batch, steps, features]" : "[steps, batch, features]", " or [steps, features]");
@@ -147,9 +149,10 @@ class Layer {
     const Course course{is_lstm, options.reverse, steps, steps_.size(1), hidden_, active_steps(options.lengths)};
     // Padding may hold anything, and a NaN there would reach the gradient of `weight_ih`.
     const Tensor x = course.active.defined() ? where(course.active.unsqueeze(2), steps_, 0) : steps_;
-    const Tensor projected = linear(autocasts() ? x : x.to(wide()), weight_ih, bias_ih).to(wide());
-    const Tensor all =
-        run_steps(course, projected, h_0, c_0, weight_hh, bias_hh).to(autocasts() ? *autocast_dtype() : input_.dtype);
+    const Tensor projected = autocasts_ ? linear(lowered(x), lowered(weight_ih), lowered(bias_ih))
+                                        : linear(x.to(wide()), weight_ih, bias_ih);
+    const Tensor all = run_steps(course, projected.to(wide()), h_0, c_0, weight_hh, bias_hh)
+                           .to(autocasts_ ? projected.dtype() : input_.dtype);
 
     const Tensor output = all.narrow(0, 0, steps);
     const auto state = [&](int64_t position) { return is_batched_ ? all.narrow(0, position, 1) : all[position]; };
@@ -161,13 +164,12 @@ class Layer {
 
  private:
   DType wide() const { return promote_types(input_.dtype, float32); }
-  bool autocasts() const { return autocast_dtype() && input_.dtype != float64; }
 
   Tensor checked(const char* name, const Tensor& given, const Shape& shape) const {
     WICK_CHECK(given.shape() == shape, shape, name, " has shape ", given.shape(), ", but an input of shape ",
                input_.shape, " and a hidden size of ", hidden_, " need ", shape);
     check_same_device(input_, impl(given));
-    if (!autocasts() || !is_floating_point(given.dtype()) || given.dtype() == float64)
+    if (!autocasts_ || !is_floating_point(given.dtype()) || given.dtype() == float64)
       check_same_dtype(input_, impl(given));
     return given.to(wide());
   }
@@ -202,7 +204,7 @@ class Layer {
   }
 
   const TensorImpl& input_;
-  bool is_batched_, batch_first_;
+  bool autocasts_, is_batched_, batch_first_;
   int64_t hidden_ = 0;
   Tensor steps_;  ///< The input as [steps, batch, features].
 };
@@ -211,12 +213,12 @@ class Layer {
 
 LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const LstmOptions& options) {
   const Call call("lstm");
-  return Layer(input, weights.weight_hh, 4, options.batch_first).run(/*is_lstm=*/true, weights, options);
+  return Layer(call, input, weights.weight_hh, 4, options.batch_first).run(/*is_lstm=*/true, weights, options);
 }
 
 GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOptions& options) {
   const Call call("gru");
-  const LstmResult result = Layer(input, weights.weight_hh, 3, options.batch_first)
+  const LstmResult result = Layer(call, input, weights.weight_hh, 3, options.batch_first)
                                 .run(/*is_lstm=*/false, weights,
                                      {.h_0 = options.h_0, .reverse = options.reverse, .lengths = options.lengths});
   return {result.output, result.h_n};
