@@ -109,10 +109,7 @@ Linear::Linear(const Module& module, const Tensor& weight, const Tensor& bias) :
 }
 
 Tensor Linear::operator()(const Tensor& input, Activation activation) const {
-  const Tensor result = linear(input, weight, bias);
-  if (activation == Activation::none) return result;
-  if (activation == Activation::relu) return relu(result);
-  return gelu(result, activation == Activation::gelu ? Approximate::none : Approximate::tanh);
+  return linear(input, weight, bias, activation);
 }
 
 Embedding::Embedding(const Module& module, int64_t num_embeddings, int64_t embedding_dim, const Options& options)
