@@ -29,4 +29,4 @@ LC_ALL=C awk '
     print word >(part[word] ".spellings.txt")
     print substr($0, 2) >(part[word] ".phones.txt")
   }' "$dictionary"
-wc --lines {train,test}.spellings.txt | head --lines 2
+wc --lines {train,test}.spellings.txt

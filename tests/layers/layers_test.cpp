@@ -155,6 +155,10 @@ TEST_P(LayerCalls, FusedCallsEqualTheirSteps) {
   }
   const nn::Linear linear(nn::root(device()), 4, 5);
   EXPECT_TRUE(matches(linear(x, Activation::gelu_tanh), gelu(linear(x), Approximate::tanh), close));
+  nn::Sequential net{nn::root(device())};
+  net.add(conv).add(fused).add(relu).add(linear).add(gelu).add(relu);
+  EXPECT_TRUE(matches(net(x), relu(gelu(linear(relu(apart(conv(x)))))), close));
+  EXPECT_TRUE(net.state_dict().contains("3.weight"));
 }
 
 TEST_P(LayerCalls, ConvertingKeepsHandlesTiesAndOptimizers) {
