@@ -16,6 +16,8 @@ wick_add_example(train_fashion_mnist)
 
 wick_add_example(pipeline)
 
+wick_add_example(seq2seq)
+
 find_path(WICK_PCRE2_INCLUDE_DIR pcre2.h)
 find_library(WICK_PCRE2_LIBRARY pcre2-8)
 if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
@@ -28,4 +30,3 @@ if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
 else()
   message(STATUS "wick: leaving out the gpt2 example, whose tokenizer needs PCRE2 (libpcre2-dev)")
 endif()
-wick_add_example(seq2seq)
