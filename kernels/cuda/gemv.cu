@@ -16,7 +16,7 @@ struct Gemv {
   static constexpr int max_threads = gemv_threads;
   static constexpr int columns = AlongK ? 1 : Width, depth = AlongK ? Width : 1;
   static constexpr int job_results = Rows * columns;
-  static constexpr int batch = Rows == 1 ? 6 : 3;  ///< Loads in flight, which divide the usual widths of models.
+  static constexpr int min_blocks = Rows == 1 ? 3 : 1;  ///< Left to itself, the compiler saves registers by waiting.
 
   WICK_DEVICE static const T* source(const Arguments& args, uint64_t column, uint64_t k) {
     return static_cast<const T*>(args.b) + (AlongK ? column * args.b_stride + k : k * args.b_stride + column);
@@ -25,8 +25,7 @@ struct Gemv {
 
   WICK_DEVICE static void prepare(const Arguments& args) {
     const uint64_t column = own_job(args.lanes) * columns;
-    // A request brings at least 32 bytes.
-    if (!args.prefetches || column >= args.n || thread_index() * sizeof(T) * Width % 32 != 0) return;
+    if (!args.prefetches || column >= args.n) return;
     WICK_NO_UNROLL
     for (uint32_t k = first_k(args); k < args.k; k += args.lanes.count() * depth) prefetch(source(args, column, k));
   }
@@ -34,24 +33,25 @@ struct Gemv {
   WICK_DEVICE static Pack<float, job_results> multiply(const Arguments& args) {
     const uint64_t column = own_job(args.lanes) * columns;
     const uint32_t step = args.lanes.count() * depth, end = column < args.n ? args.k : 0;
+    const T* b_at = source(args, column, first_k(args));
+    const T* a_at = static_cast<const T*>(args.a) + first_k(args) * args.a_k_stride;
+    const int64_t b_step = AlongK ? step : step * args.b_stride, a_step = step * args.a_k_stride;
     Pack<float, job_results> sums{};
     WICK_NO_UNROLL
-    for (uint32_t first = first_k(args); first < end; first += batch * step) {
-      Bits<sizeof(T) * Width> b[batch] = {};
-      Bits<sizeof(T) * depth> a[batch][Rows] = {};
+    for (uint32_t k = first_k(args); k < end;) {
+      Bits<sizeof(T) * Width> b[gemv_batch] = {};
+      Bits<sizeof(T) * depth> a[gemv_batch][Rows] = {};
       WICK_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        const uint32_t k = first + i * step;
-        if (k >= end) continue;
-        b[i] = load_bits<Width>(source(args, column, k));
+      for (int i = 0; i < gemv_batch; ++i, k += step, a_at += a_step, b_at += b_step) {
+        if (k < end) b[i] = load_bits<Width>(b_at);
         WICK_UNROLL
         for (int row = 0; row < Rows; ++row) {
-          const int64_t at = Rows == 1 ? 0 : lesser(block_y() * Rows + row, args.m - 1) * args.a_stride;
-          a[i][row] = load_bits<depth>(static_cast<const T*>(args.a) + at + k * args.a_k_stride);
+          const int64_t down = Rows == 1 ? 0 : lesser(block_y() * Rows + row, args.m - 1) * args.a_stride;
+          if (k < end) a[i][row] = load_bits<depth>(a_at + down);
         }
       }
       WICK_UNROLL
-      for (int i = 0; i < batch * Rows; ++i) {
+      for (int i = 0; i < gemv_batch * Rows; ++i) {
         const auto left = bits_as<Pack<T, depth>>(a[i / Rows][i % Rows]);
         const auto right = bits_as<Pack<T, Width>>(b[i / Rows]);
         WICK_UNROLL
@@ -91,7 +91,10 @@ struct Gemv {
     const uint32_t parts = (AlongK ? lanes.count() : thread_count()) / warp_size;
     const float* part = of_warps + own_column * (AlongK ? parts : 1) * Rows + thread_index() % Rows;
     float total = 0;
-    for (uint32_t i = 0; i < parts; ++i) total += part[i * lanes.stride() * job_results];
+    WICK_UNROLL
+    for (uint32_t i = 0; i < (AlongK ? block_size : max_threads) / warp_size; ++i) {
+      if (i < parts) total += part[i * lanes.stride() * job_results];
+    }
     static_cast<T*>(args.out)[row * uint64_t{args.n} + column] =
         convert<T>(activated(args.activation, total + widen(bias)));
   }

@@ -10,6 +10,7 @@ namespace wick::kernels {
 
 inline constexpr int gemv_rows = 4;  ///< The most that a block takes. The y blocks take the others.
 inline constexpr int gemv_threads = 512;
+inline constexpr int gemv_batch = 3;  ///< Loads of `b` that a thread has in flight.
 /// The loads of `width` elements that a block may have side by side, where `b` runs along n.
 constexpr int gemv_most_jobs(int width) { return width == 1 ? warp_size : 8; }
 

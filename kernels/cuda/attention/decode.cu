@@ -33,11 +33,16 @@ struct Decode {
   /// The sum, total weight and top score of one column of `count` partial results.
   WICK_DEVICE static Pack<float, 3> merge(const float* partials, uint32_t count, uint32_t column) {
     float sum = 0, total = 0, peak = -INFINITY;
-    for (uint32_t i = 0; i < count; ++i) peak = fmaxf(peak, partials[i * partial_size + peak_at]);
-    for (uint32_t i = 0; i < count; ++i, partials += partial_size) {
-      const float weight = fast_exp(partials[peak_at] - finite_peak(peak));
-      sum += weight * partials[column];
-      total += weight * partials[total_at];
+    WICK_UNROLL
+    for (uint32_t i = 0; i < decode_parts; ++i) {
+      if (i < count) peak = fmaxf(peak, partials[i * partial_size + peak_at]);
+    }
+    WICK_UNROLL
+    for (uint32_t i = 0; i < decode_parts; ++i, partials += partial_size) {
+      const bool exists = i < count;
+      const float weight = fast_exp2(((exists ? partials[peak_at] : -INFINITY) - finite_peak(peak)) * log2_e);
+      sum += weight * (exists ? partials[column] : 0);
+      total += weight * (exists ? partials[total_at] : 0);
     }
     return {{sum, total, peak}};
   }
@@ -45,8 +50,8 @@ struct Decode {
   WICK_DEVICE static void run(const Arguments& args) {
     const uint32_t query = block_x() % args.query.rows, lanes = 1u << args.key_lanes_log2;
     const Head head(args, block_x() / args.query.rows);
-    const uint32_t column = (thread_index() & (lanes - 1)) * width, step = thread_count() >> args.key_lanes_log2;
-    const uint32_t begin = block_y() * args.keys_per_block, slot = thread_index() >> args.key_lanes_log2;
+    const uint32_t column = (thread_index() & (lanes - 1)) * width, step = warp_size >> args.key_lanes_log2;
+    const uint32_t begin = block_y() * args.keys_per_block, slot = thread_index() % warp_size >> args.key_lanes_log2;
     const uint32_t end = lesser(lesser(begin + args.keys_per_block, args.key.rows), args.is_causal ? query + 1 : ~0u);
     const auto own = load_if<width>(column < args.query.width, head.row<const T>(args.query, query) + column);
     const T *keys = head.row<const T>(args.key, 0) + column, *values = head.row<const T>(args.value, 0) + column;
@@ -54,27 +59,34 @@ struct Decode {
 
     Pack<float, width + 1> running{};  // The weighted values, and then the weights.
     float peak = -INFINITY;
+    // A warp takes neighbouring keys, so that most warps skip the unused end of a cache.
+    const uint32_t run = decode_batch * step;
     WICK_NO_UNROLL
-    for (uint32_t first = begin; first < end; first += decode_batch * step) {
+    for (uint32_t first = begin + thread_index() / warp_size * run; first < end; first += thread_count() / warp_size * run) {
       float scores[decode_batch] = {};
       if (args.mask.data != nullptr) {
         args.mask_dtype == boolean   ? read_mask<uint8_t>(scores, args, mask_row, first + slot, step, end)
         : args.mask_dtype == float32 ? read_mask<float>(scores, args, mask_row, first + slot, step, end)
                                      : read_mask<T>(scores, args, mask_row, first + slot, step, end);
       }
-      Bits<vector_bytes> key_parts[decode_batch] = {}, value_parts[decode_batch] = {};
       bool sees_any = false;
       WICK_UNROLL
       for (int i = 0; i < decode_batch; ++i) {
-        const uint64_t key = first + slot + i * step;
-        if (key >= end) scores[i] = -INFINITY;
-        const bool sees = scores[i] != -INFINITY;
-        if (sees && column < args.key.width) key_parts[i] = load_bits<width>(keys + key * args.key.row_stride);
-        if (sees && column < args.value.width) value_parts[i] = load_bits<width>(values + key * args.value.row_stride);
-        sees_any |= sees;
+        if (first + slot + i * step >= end) scores[i] = -INFINITY;
+        sees_any |= scores[i] != -INFINITY;
       }
       if (ballot(sees_any) == 0) continue;
 
+      Bits<vector_bytes> key_parts[decode_batch] = {}, value_parts[decode_batch] = {};
+      const auto read = [&](Bits<vector_bytes>* parts, const T* rows, const AttentionOperand& operand) {
+        rows += uint64_t{first + slot} * operand.row_stride;
+        WICK_UNROLL
+        for (int i = 0; i < decode_batch; ++i, rows += step * operand.row_stride) {
+          if (scores[i] != -INFINITY && column < operand.width) parts[i] = load_bits<width>(rows);
+        }
+      };
+      read(key_parts, keys, args.key);
+      read(value_parts, values, args.value);
       Pack<float, decode_batch> dots{};
       WICK_UNROLL
       for (int i = 0; i < decode_batch; ++i) {
@@ -91,13 +103,13 @@ struct Decode {
       for (uint32_t distance = lanes; distance < warp_size; distance *= 2) {
         highest = fmaxf(highest, shuffle_xor(highest, distance));
       }
-      const float fading = fast_exp(peak - finite_peak(highest));
+      const float fading = fast_exp2((peak - finite_peak(highest)) * log2_e);
       peak = highest;
       WICK_UNROLL
       for (float& sum : running.at) sum *= fading;
       WICK_UNROLL
       for (int i = 0; i < decode_batch; ++i) {
-        const float weight = fast_exp(scores[i] - finite_peak(peak));
+        const float weight = fast_exp2((scores[i] - finite_peak(peak)) * log2_e);
         const auto part = bits_as<Pack<T, width>>(value_parts[i]);
         WICK_UNROLL
         for (int j = 0; j < width; ++j) running.at[j] += weight * widen(part.at[j]);
@@ -109,7 +121,7 @@ struct Decode {
     for (uint32_t distance = lanes; distance < warp_size; distance *= 2) {
       running = Plus{}(running, shuffle_xor(running, distance));
     }
-    float* of_warps = shared_array<float, max_threads / warp_size * partial_size>();
+    float* of_warps = shared_array<float, decode_parts * partial_size>();
     float* of_warp = of_warps + thread_index() / warp_size * partial_size;
     if (thread_index() % warp_size < lanes) {
       WICK_UNROLL

@@ -56,7 +56,7 @@ bool run_few_rows(const Gemm& product) {
   for (const View* view : {&a, &b, &product.bias}) launch.reads(*view);
   int64_t lanes, jobs;
   if (along_k) {
-    lanes = power_within(divide_up(k, width * knob("WICK_GEMV_LOADS", 6)), warp_size, block_size);
+    lanes = power_within(divide_up(k, width * knob("WICK_GEMV_LOADS", 3)), warp_size, block_size);
     jobs = knob("WICK_GEMV_KTHREADS", block_size) / lanes;
   } else {
     // A block's rows are as wide as leaves each multiprocessor a block, but no narrower than a sector of 32 bytes.
