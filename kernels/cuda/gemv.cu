@@ -16,7 +16,7 @@ struct Gemv {
   static constexpr int max_threads = gemv_threads;
   static constexpr int columns = AlongK ? 1 : Width, depth = AlongK ? Width : 1;
   static constexpr int job_results = Rows * columns;
-  static constexpr int min_blocks = Rows == 1 ? 3 : 1;  ///< Left to itself, the compiler saves registers by waiting.
+  static constexpr int min_blocks = Rows == 1 ? 2 : 1;  ///< Left to itself, the compiler saves registers by waiting.
 
   WICK_DEVICE static const T* source(const Arguments& args, uint64_t column, uint64_t k) {
     return static_cast<const T*>(args.b) + (AlongK ? column * args.b_stride + k : k * args.b_stride + column);
@@ -93,7 +93,8 @@ struct Gemv {
     float total = 0;
     WICK_UNROLL
     for (uint32_t i = 0; i < (AlongK ? block_size : max_threads) / warp_size; ++i) {
-      if (i < parts) total += part[i * lanes.stride() * job_results];
+      const float value = part[i * lanes.stride() * job_results];
+      total += i < parts ? value : 0;
     }
     static_cast<T*>(args.out)[row * uint64_t{args.n} + column] =
         convert<T>(activated(args.activation, total + widen(bias)));
