@@ -62,7 +62,8 @@ struct Decode {
     // A warp takes neighbouring keys, so that most warps skip the unused end of a cache.
     const uint32_t run = decode_batch * step;
     WICK_NO_UNROLL
-    for (uint32_t first = begin + thread_index() / warp_size * run; first < end; first += thread_count() / warp_size * run) {
+    for (uint32_t first = begin + thread_index() / warp_size * run; first < end;
+         first += thread_count() / warp_size * run) {
       float scores[decode_batch] = {};
       if (args.mask.data != nullptr) {
         args.mask_dtype == boolean   ? read_mask<uint8_t>(scores, args, mask_row, first + slot, step, end)

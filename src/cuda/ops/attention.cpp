@@ -96,8 +96,9 @@ void run_decode(Launch& launch, const Attention& problem) {
   const size_t item_bytes = element_size(problem.query.dtype);
   const uint64_t lanes = std::bit_ceil(widest(problem) * item_bytes / vector_bytes);
   const int64_t queries = int64_t{args.heads} * args.query.rows;
-  const int64_t splits = std::min({int64_t{decode_parts}, divide_up(args.key.rows, knob("WICK_DECODE_KEYS", least_keys_per_block)),
-                                  divide_up(launch.limits().multiprocessors, queries)});
+  const int64_t splits =
+      std::min({int64_t{decode_parts}, divide_up(args.key.rows, knob("WICK_DECODE_KEYS", least_keys_per_block)),
+                divide_up(launch.limits().multiprocessors, queries)});
   args.key_lanes_log2 = std::countr_zero(lanes);
   args.keys_per_block = divide_up(args.key.rows, splits);
   if (splits > 1) {
