@@ -303,7 +303,15 @@ void Optimizer::zero_grad() {
 
 int64_t Optimizer::group_count() const { return std::ssize(state().groups); }
 const ParameterGroup& Optimizer::group() const { return state().groups[state().active_group]; }
-double Optimizer::lr() const { return *group().lr; }
+
+double Optimizer::lr() const {
+  if (state().signals.lr_and_steps.defined()) {
+    throw Error(ErrorKind::value,
+                "lr: a graph would freeze this number; in a capturable update(), use slot.lr_tensor().");
+  }
+  return *group().lr;
+}
+
 double Optimizer::lr(int64_t group) const { return *state().groups[checked_group("lr", state(), group)].lr; }
 
 void Optimizer::set_lr(double lr, std::optional<int64_t> group) {

@@ -103,19 +103,20 @@ void expect_current(const Tensor& weight, DType dtype = bfloat16) {
 TEST_P(Autocasting, NoticesEveryChangeOfAWeight) {
   const nn::Linear layer{nn::root(device()), 5, 3};
   const Tensor& w = layer.weight;
-  const std::function<void()> changes[] = {[] {},
-                                           [&] { w.detach().mul_(3); },
-                                           [&] { w.detach()[1][2] = 7; },
-                                           [&] {
-                                             layer.load_state_dict({{"weight", randn({3, 5})}, {"bias", randn({3})}});
-                                           },
-                                           [&] { layer.to(cpu), w.detach().neg_(), layer.to(device()); },
-                                           [&] { layer.to(float16), layer.to(float32); },
-                                           [&] { w.set_grad(ones_like(w)), optim::SGD({w}, {.lr = 1}).step(); },
-                                           [&] {
-                                             clip_with_norm_({&w, 1}, 1, tensor(3.f));
-                                           },
-                                           [&] { from_blob(w.data<float>(), {15}, {1}, float32, {.device = device()}).fill_(2); }};
+  const std::function<void()> changes[] = {
+      [] {},
+      [&] { w.detach().mul_(3); },
+      [&] { w.detach()[1][2] = 7; },
+      [&] {
+        layer.load_state_dict({{"weight", randn({3, 5})}, {"bias", randn({3})}});
+      },
+      [&] { layer.to(cpu), w.detach().neg_(), layer.to(device()); },
+      [&] { layer.to(float16), layer.to(float32); },
+      [&] { w.set_grad(ones_like(w)), optim::SGD({w}, {.lr = 1}).step(); },
+      [&] {
+        clip_with_norm_({&w, 1}, 1, tensor(3.f));
+      },
+      [&] { from_blob(w.data<float>(), {15}, {1}, float32, {.device = device()}).fill_(2); }};
   for (const auto& change : changes) {
     SCOPED_TRACE(&change - changes);
     change();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tests/kernels/array.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
 
@@ -206,6 +207,25 @@ TEST_P(LossScaling, TakesAnOverflowFromElsewhereAndNamesMisuse) {
   EXPECT_TRUE(throws(ErrorKind::dtype, {"float16", "Autocast"}, [&] { scaler.step(of_halves); }));
   EXPECT_TRUE(
       throws(ErrorKind::value, {"backoff_factor is 1"}, [] { optim::GradScaler({.backoff_factor = 1}).update(); }));
+}
+
+TEST_P(LossScaling, TheUpdateOpReadsItsSignalsWhereItRuns) {
+  const LoweredIndexLimit pieces(32);
+  const auto entry = [](int64_t step) {
+    const Tensor values = arange(100, device()) / 8.f;
+    return AdamWEntry{values,         cos(values), sin(values),
+                      square(values), step,        zeros({}, {.dtype = int64, .device = device()})};
+  };
+  const AdamWEntry signalled[] = {entry(1), entry(1)}, plain[] = {entry(2), entry(6)};
+  const Tensor lr_and_steps = tensor({0.25, 3.0, 7.0}).to(device());
+  for (const float skips : {1.f, 0.f}) adamw_update(signalled, {}, {lr_and_steps, full({}, skips, device())});
+  adamw_update(plain, {.lr = 0.25});
+  for (const int i : {0, 1}) {
+    EXPECT_TRUE(matches(signalled[i].param, plain[i].param));
+    EXPECT_TRUE(holds(signalled[i].skipped, {1}));
+  }
+  EXPECT_TRUE(throws(ErrorKind::value, {"lr_and_steps", "3 contiguous float64"},
+                     [&] { adamw_update(plain, {}, {lr_and_steps[0]}); }));
 }
 
 /// Everything at once: groups, a schedule, accumulation, autocast, scaling and clipping.
