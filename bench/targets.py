@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import gpt2_generate_targets
 import gpt2_train_targets
 import op_targets
+import resnet_targets
 from rows import (
     SPEED,
     Mean,
@@ -152,6 +153,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "gpt2_generate": gpt2_generate_targets.gpt2_generate(),
     "cpu": op_targets.cpu(),
     "scaling": op_targets.scaling(),
+    "resnet": resnet_targets.resnet(),
     # Last, since the system goes on writing the large file out afterwards.
     "weights": [
         row("loading 2 GB", "ms", "load_file", faster(3), peer="pytorch"),

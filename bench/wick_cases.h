@@ -20,6 +20,9 @@ void add_gpt2_training_cases(std::vector<Case>& cases, const Wick& runtime, cons
 /// AdamW and clipping over GPT-2's parameters.
 void add_update_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 
+/// ResNet-50's inference, at batch 1 and 128.
+void add_resnet_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
+
 /// wick against itself at ten times the elements, on the CPU and, unless the settings leave it out, the GPU.
 void add_scaling_cases(std::vector<Case>& cases, const Settings& settings);
 

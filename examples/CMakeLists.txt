@@ -30,3 +30,7 @@ if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
 else()
   message(STATUS "wick: leaving out the gpt2 example, whose tokenizer needs PCRE2 (libpcre2-dev)")
 endif()
+
+if(TARGET wick::image)
+  wick_add_example(classify wick::image nlohmann_json::nlohmann_json)
+endif()

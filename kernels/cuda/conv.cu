@@ -1,7 +1,7 @@
 // Between an image and its patches, which makes a convolution a product. A thread writes one element.
 
 #include "kernels/cuda/block.cuh"
-#include "kernels/cuda/conv.h"
+#include "kernels/cuda/conv.cuh"
 #include "kernels/cuda/lookups.cuh"
 
 namespace wick::kernels::WICK_TARGET {
@@ -84,7 +84,11 @@ const Kernel& lookup(DType dtype) {
 }  // namespace
 
 const ConvKernels& conv_kernels() {
-  static constexpr ConvKernels lookups{.unfold = lookup<Unfold>, .fold = lookup<Fold>};
+  static constexpr ConvKernels lookups{.unfold = lookup<Unfold>,
+                                       .fold = lookup<Fold>,
+                                       .direct = direct_conv_kernel,
+                                       .tensor = tensor_conv_kernel,
+                                       .runs = runs_kernel};
   return lookups;
 }
 

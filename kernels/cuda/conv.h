@@ -21,10 +21,105 @@ struct PatchArguments {
   Divisor<uint64_t> height, width;  ///< Of the output for `unfold`, and of the input for `fold`.
 };
 
-/// For float32 and float64.
+/// What is added to a forward pass's sums before they are stored. The pointers may be null.
+struct ConvEpilogue {
+  const void* bias;
+  const void* residual;  ///< Laid out as the result.
+  bool relu;
+};
+
+/// An offset past every array, and a row that no image has, even when added to itself.
+inline constexpr uint32_t nowhere = 1u << 30;
+
+/// The pixels or the taps of a convolution, by a flat index. Negative steps wrap around.
+struct PatchAxis {
+  enum Operand { image, y, x, other, operands };  ///< `other` is the array that is not the image and has this axis.
+
+  uint32_t count;
+  Walk<uint32_t, operands, 3> walk;
+};
+
+inline constexpr int direct_rows = 128, direct_columns = 32, direct_step = 16;
+
+/// Any pass in float32, as `out[row, column] = sum of image[row, depth] * factor[depth, column]`. An element of the
+/// image lies at the sum of the places of its row and its depth, one of which is a pixel and the other a tap. An x
+/// block makes one tile. The y blocks split the depth, and each writes a whole result of its own; only the first
+/// has the epilogue.
+struct DirectConvArguments {
+  float* out;
+  const float* image;
+  const float* factor;
+  ConvEpilogue epilogue;
+  PatchAxis rows, depth;
+  uint32_t origin[PatchAxis::operands];  ///< Added to the place of each row.
+  uint32_t height, width;                ///< Of the image.
+  uint32_t columns, out_column_stride, factor_column_stride;
+  uint32_t depth_per_block;  ///< A multiple of `direct_step`.
+  Divisor<uint32_t> column_tiles;
+};
+
+/// How a block of the tensor-core convolution is cut. A step takes `tensor_conv_step` of the depth.
+struct ConvTile {
+  int pixels, filters;
+  int warps_down, warps_across;
+  int stages;  ///< Steps that shared memory holds at once.
+  int min_blocks;
+  bool splits;  ///< Whether y blocks may split the depth.
+
+  constexpr int threads() const { return warps_down * warps_across * warp_size; }
+  constexpr int stage_bytes() const { return (pixels + filters) * 128; }
+};
+
+inline constexpr int tensor_conv_step = 64;
+inline constexpr ConvTile conv_tiles[] = {{128, 128, 2, 2, 3, 2, false}, {128, 64, 4, 1, 3, 3, false},
+                                          {64, 32, 4, 1, 6, 1, true},    {256, 64, 4, 1, 2, 2, false},
+                                          {128, 128, 4, 2, 3, 2, false}, {256, 128, 4, 2, 3, 1, false},
+                                          {64, 64, 2, 2, 4, 3, true},    {128, 64, 2, 2, 2, 4, false},
+                                          {32, 32, 2, 1, 8, 1, true},    {64, 128, 2, 2, 3, 3, false}};
+
+/// A `ConvAxis` in 32 bits.
+struct ShortAxis {
+  uint32_t in, stride, padding, dilation;
+  Divisor<uint32_t> out;
+};
+
+/// A forward pass over aligned channels-last arrays of 16-bit floats. Channels and depth are counted in
+/// vectors of 8. An x block makes one tile.
+struct TensorConvArguments {
+  void* out;
+  const void* image;
+  const void* weight;
+  ConvEpilogue epilogue;
+  float* partials;     ///< With y blocks: a tile for each block.
+  uint32_t* counters;  ///< With y blocks: one per x block.
+  ShortAxis rows, columns;
+  Divisor<uint32_t> channels, kernel_width, filter_tiles;
+  uint32_t pixels, filters, depth;
+  uint32_t steps_per_block;
+  bool backwards;
+  bool prefetches;
+};
+
+/// Copies runs of 16-bit elements, with zeros for what lies outside its line, and pads each to whole vectors.
+struct Runs {
+  void* out;
+  const void* in;
+  uint32_t vectors;  ///< In all of `out`.
+  uint32_t length, line_length;
+  uint32_t step, overhang;  ///< Run i of a line starts at `i * step - overhang`.
+  Divisor<uint32_t> vectors_per_run, runs_per_line;
+};
+
+struct RunsArguments {
+  Runs arrays[2];
+};
+
 struct ConvKernels {
-  const Kernel& (*unfold)(DType);
-  const Kernel& (*fold)(DType);  ///< Adds to the image.
+  const Kernel& (*unfold)(DType);                  ///< `PatchArguments`, for float32 and float64.
+  const Kernel& (*fold)(DType);                    ///< Likewise. Adds to the image.
+  const Kernel& (*direct)(bool lanes_along_rows);  ///< `DirectConvArguments`
+  const Kernel& (*tensor)(DType, int tile);        ///< `TensorConvArguments`; needs code for capability 8.0.
+  const Kernel& (*runs)();                         ///< `RunsArguments`
 };
 
 /// A job is one pixel of a bundle of channels, which so share the work of finding its window.

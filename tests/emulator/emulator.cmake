@@ -4,7 +4,8 @@ file(GLOB_RECURSE emulated_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kerne
 # Source properties hold for this folder alone, so nvcc still gets the same files.
 set_source_files_properties(${emulated_kernels} PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "-include;tests/emulator/device.h")
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.cu PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.cu
+                            ${PROJECT_SOURCE_DIR}/kernels/cuda/conv_tensor.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/tensor_cores.h")
 
 add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp

@@ -96,7 +96,7 @@ TEST_P(Convolutions, LargeOnesAgreeWithProductsOnEitherRoute) {
   if (is_emulated()) return expect_convolution({2, 4, 6, 5}, {6, 2, 3, 3}, 1, 1, {float32, bfloat16});
   for (const bool by_cudnn : {true, false}) {
     if (!by_cudnn && device().is_cpu()) break;
-    const Setting route(detail::dnn_is_allowed, by_cudnn);
+    const Setting route(detail::dnn_is_allowed, by_cudnn), order(detail::own_convolutions_come_first, false);
     expect_convolution({3, 40, 19, 17}, {24, 40, 3, 3}, 1, 1, {float32, float64, float16, bfloat16});
     expect_convolution({1, 3, 47, 41}, {8, 3, 7, 7}, 2, 3);
     expect_convolution({2, 330, 9, 31}, {70, 330, 1, 1}, 1, 0);
@@ -277,6 +277,7 @@ TEST_F(Tf32, TheSwitchHoldsFromTheNextOp) {
   const Tensor square = full({2048, 2048}, 1024.25, cuda), identity = eye(2048, cuda);
   const Tensor image = square.view({16, 32, 32, 256}).permute({0, 3, 1, 2});
   const Tensor filters = eye(256, cuda).view({256, 256, 1, 1});
+  const Setting order(detail::own_convolutions_come_first, false);
   const bool has_tf32 = gpu::list_cards().at(0).capability >= 80;
   for (const bool allowed : {false, true, false}) {
     set_allow_tf32(allowed);

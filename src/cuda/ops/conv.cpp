@@ -1,11 +1,15 @@
-// Convolutions: on cuDNN, or else as products with the patches of a bounded number of output pixels at a time.
+// Convolutions: in one kernel of wick's own where that is quickest, or on cuDNN, or else as products with the patches
+// of a bounded number of output pixels at a time.
 
 #include "kernels/cuda/conv.h"
+
+#include <cmath>
 
 #include "kernels/ops.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/dnn.h"
+#include "src/cuda/ops/implicit_conv.h"
 #include "src/cuda/ops/loop_plans.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/problems/conv.h"
@@ -24,17 +28,10 @@ void add_to(const View& target, const View& term) {
   cuda_backend().map(kernels::map_op<kernels::Add>, target, inputs);
 }
 
-/// `values` repeated over all but the channels of `image`.
-View per_channel(View values, const View& image) {
-  values.shape = image.shape;
-  values.strides = {0, 1, 0, 0};
-  return values;
-}
-
 /// Works on channels-last arrays in their compute type, and so on stand-ins for any others.
-class OwnConvolution {
+class PatchProducts {
  public:
-  explicit OwnConvolution(const Convolution& problem) : problem_(problem) {}
+  explicit PatchProducts(const Convolution& problem) : problem_(problem) {}
 
   void run() {
     const int64_t pixels = output_.numel() / output_.shape[1];
@@ -64,11 +61,6 @@ class OwnConvolution {
         backend_.gemm({product, transposed(outputs), patches});
         if (first > 0) add_to(weights, product);
       }
-    }
-    if (problem_.bias) {
-      View bias = problem_.bias;
-      if (bias.dtype != dtype_) backend_.copy(bias = temporary(bias.numel()), problem_.bias);
-      add_to(result, per_channel(bias, result));
     }
     if (result.data != problem_.result().data) backend_.copy(problem_.result(), result);
   }
@@ -156,17 +148,28 @@ class OwnConvolution {
 bool run_on_dnn(const Convolution& problem) {
   Launch launch(problem.input.device());
   if (!dnn_is_allowed || !launch.driver().has_vendor_libraries()) return false;
-  for (const View* array : {&problem.input, &problem.weight, &problem.output}) {
-    launch.uses(array->storage, array == &problem.result() ? Access::write : Access::read);
-  }
+  name_operands(launch, problem);
   return dnn_convolve(launch, problem);
+}
+
+/// Runs the problems for which wick's kernels are the better choice. cuDNN multiplies faster, but it is slow to open
+/// and to plan, and leaves the epilogue to a pass of its own.
+bool run_if_better_than_dnn(const Convolution& problem) {
+  const int64_t depth = problem.weight.numel() / problem.weight.shape[0];
+  const double products = static_cast<double>(problem.output.numel()) * static_cast<double>(depth);
+  const bool fusion_pays = (problem.bias || problem.residual || problem.relu) && (depth <= 1024 || products <= 0x1p34);
+  return (fusion_pays && convolve_on_tensor_cores(problem)) || convolve_directly(problem, 0x1p30);
 }
 
 }  // namespace
 
 void CudaBackend::convolve(const Convolution& problem) {
-  if (!run_on_dnn(problem)) return OwnConvolution(problem).run();
-  if (problem.bias) add_to(problem.result(), per_channel(problem.bias, problem.result()));
+  if (own_convolutions_come_first && run_if_better_than_dnn(problem)) return;
+  if (!run_on_dnn(problem)) {
+    if (convolve_on_tensor_cores(problem) || convolve_directly(problem, HUGE_VAL)) return;
+    PatchProducts(problem).run();
+  }
+  apply_epilogue(problem, problem.bias);
 }
 
 }  // namespace wick::detail

@@ -147,7 +147,8 @@ void CpuBackend::convolve(const Convolution& problem) {
   switch (problem.pass) {
     case Convolution::Pass::forward:
       passes.forward();
-      return output.write_back();
+      output.write_back();
+      return apply_epilogue(problem, {});
     case Convolution::Pass::input_gradient:
       passes.input_gradient();
       return input.write_back();

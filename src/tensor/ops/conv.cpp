@@ -8,7 +8,10 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/ops/activation.h"
+#include "src/tensor/ops/folding.h"
 #include "src/tensor/ops/image.h"
+#include "src/tensor/ops/map.h"
 
 namespace wick {
 namespace {
@@ -23,8 +26,10 @@ struct Geometry {
   int64_t groups;
   bool channels_last;
 
-  /// `first` and `second` are the other two of input, weight and output, in that order.
-  Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {}) const {
+  /// `first` and `second` are the other two of input, weight and output, in that order. A residual and ReLU are for a
+  /// forward pass whose input is not empty.
+  Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {},
+                 const Tensor& residual = {}, bool relu = false) const {
     const Shape& shape = pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight;
     Tensor result = allocate_image(shape, first.dtype(), first.device(), channels_last);
     if (result.numel() == 0) return result;
@@ -34,6 +39,7 @@ struct Geometry {
     }
     const Tensor a = laid_out(first, channels_last), b = laid_out(second, channels_last);
     const Tensor offsets = bias.defined() ? packed(bias) : bias;
+    const Tensor rest = residual.defined() ? laid_out(residual, channels_last) : residual;
     const auto operand = [this](const Tensor& image) {
       View view = reading(image);
       view.strides = image_strides(view.shape, channels_last);
@@ -50,7 +56,9 @@ struct Geometry {
                    .rows = rows,
                    .columns = columns,
                    .groups = groups,
-                   .channels_last = channels_last});
+                   .channels_last = channels_last,
+                   .residual = rest.defined() ? operand(rest) : View{},
+                   .relu = relu});
     return result;
   }
 };
@@ -66,6 +74,8 @@ struct Request {
   bool transposed;
   int64_t groups;
   AxisSettings rows, columns;
+  Tensor residual = {};  ///< Of the input's dtype. This and `relu` are as for `Geometry::compute`.
+  bool relu = false;
 
   int64_t out_channels() const { return transposed ? weight.size(1) * groups : weight.size(0); }
   bool has_batch() const { return input.dim() == spatial_rank + 2; }
@@ -109,6 +119,21 @@ void check_request(const Request& request) {
   check_same_dtype(input, impl(request.bias));
 }
 
+void check_residual(const Tensor& residual, const Shape& result, const Tensor& input) {
+  if (!residual.defined()) return;
+  WICK_CHECK(residual.shape() == result, shape, "residual ", residual.shape(), " must have the shape of the result, ",
+             result, "; to broadcast it, expand it or add it afterwards");
+  check_same_device(impl(input), impl(residual));
+}
+
+bool works_channels_last(const Tensor& input, const Tensor& weight) {
+  return is_channels_last(input) || is_channels_last(weight);
+}
+
+Tensor relu_gradient(const Tensor& gradient, const Tensor& result) {
+  return map(kernel_of<kernels::Grad<kernels::Relu>>, gradient, result);
+}
+
 ConvAxis plan_axis(const Request& request, const AxisSettings& axis, int64_t size, int64_t kernel) {
   const __int128_t wide_size = size, span = (kernel - __int128_t{1}) * axis.dilation + 1;
   const __int128_t room = wide_size + 2 * axis.padding - span;
@@ -128,21 +153,24 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
   const bool transposed = request.transposed;
   const ConvAxis rows = plan_axis(request, request.rows, input.size(2), weight.size(2));
   const ConvAxis columns = plan_axis(request, request.columns, input.size(3), weight.size(3));
-  const Geometry geometry{
-      .input = {input.size(0), weight.size(1) * request.groups, rows.in, columns.in},
-      .weight = weight.shape(),
-      .output = {input.size(0), weight.size(0), rows.out, columns.out},
-      .rows = rows,
-      .columns = columns,
-      .groups = request.groups,
-      .channels_last = request.spatial_rank == 2 && (is_channels_last(input) || is_channels_last(weight))};
-  Tensor result = transposed ? geometry.compute(Pass::input_gradient, weight, input, request.bias)
-                             : geometry.compute(Pass::forward, input, weight, request.bias);
-  if (!tracks(input, weight, request.bias)) return result;
-  attach(result, {&input, &weight, &request.bias},
-         [geometry, transposed, x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight)](
-             const Tensor& gradient, InputGradients in) {
-           const Tensor g = laid_out(gradient, geometry.channels_last);
+  const Geometry geometry{.input = {input.size(0), weight.size(1) * request.groups, rows.in, columns.in},
+                          .weight = weight.shape(),
+                          .output = {input.size(0), weight.size(0), rows.out, columns.out},
+                          .rows = rows,
+                          .columns = columns,
+                          .groups = request.groups,
+                          .channels_last = request.spatial_rank == 2 && works_channels_last(input, weight)};
+  check_residual(request.residual, sub_shape(geometry.output, request.has_batch() ? 0 : 1, 4), input);
+  const Tensor residual =
+      request.has_batch() || !request.residual.defined() ? request.residual : request.residual.unsqueeze(0);
+  const Tensor filters = tracks(weight) ? weight : kept_laid_out(weight, geometry.channels_last);
+  Tensor result = transposed ? geometry.compute(Pass::input_gradient, filters, input, request.bias)
+                             : geometry.compute(Pass::forward, input, filters, request.bias, residual, request.relu);
+  if (!tracks(input, weight, request.bias, residual)) return result;
+  attach(result, {&input, &weight, &request.bias, &residual},
+         [geometry, transposed, x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight),
+          y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
+           const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
            if (in[0].wanted) {
              in[0].value =
                  transposed ? geometry.compute(Pass::forward, g, *w) : geometry.compute(Pass::input_gradient, *w, g);
@@ -151,6 +179,7 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
              in[1].value = geometry.compute(Pass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
            }
            if (in[2].wanted) in[2].value = sum(g, {0, 2, 3});
+           if (in[3].wanted) in[3].value = g;
          });
   return result;
 }
@@ -162,6 +191,36 @@ Tensor convolve(const Request& request) {
                             ? convolve_images(request, batch, request.weight)
                             : convolve_images(request, batch.unsqueeze(2), request.weight.unsqueeze(2)).squeeze(2);
   return request.has_batch() ? result : result.squeeze(0);
+}
+
+/// The epilogue, step by step, but for the residual and ReLU, which share a pass.
+Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Tensor& residual, Activation activation) {
+  check_residual(residual, y.shape(), y);
+  if (norm) {
+    const bool has_batch = y.dim() == 4;
+    y = batch_norm(has_batch ? y : y.unsqueeze(0), norm->running_mean, norm->running_var, norm->weight, norm->bias,
+                   norm->training, norm->momentum, norm->eps);
+    if (!has_batch) y = y.squeeze(0);
+  }
+  if (residual.defined() && activation == Activation::relu) {
+    Tensor result = map_promoted(kernel_of<kernels::ReluOfSum>, {y, residual, 0});
+    if (!tracks(y, residual)) return result;
+    attach(result, {&y, &residual}, [saved = Saved(result)](const Tensor& gradient, InputGradients in) {
+      in[0].value = in[1].value = relu_gradient(gradient, *saved);
+    });
+    return result;
+  }
+  return activated(residual.defined() ? y + residual : y, activation);
+}
+
+/// The convolution, with as much of the residual and the activation as its kernel can take.
+Tensor convolve_and_finish(Request request, const Tensor& residual, Activation activation) {
+  if (request.input.numel() == 0 || (residual.defined() && residual.dtype() != request.input.dtype())) {
+    return finish(convolve(request), {}, residual, activation);
+  }
+  request.residual = residual;
+  request.relu = activation == Activation::relu;
+  return activated(convolve(request), request.relu ? Activation::none : activation);
 }
 
 }  // namespace
@@ -182,19 +241,26 @@ Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
               const Conv2dEpilogue& epilogue) {
   const Call call("conv2d");
-  if (autocasts(call)) return conv2d(lowered(input), lowered(weight), lowered(bias), options);
-  const auto& [stride, padding, dilation, groups] = options;
-  const AxisSettings rows{stride.height, padding.height, dilation.height};
-  const AxisSettings columns{stride.width, padding.width, dilation.width};
-  Tensor result = convolve({input, weight, bias, 2, /*transposed=*/false, groups, rows, columns});
-  if (const auto& norm = epilogue.norm) {
-    result = batch_norm(result, norm->running_mean, norm->running_var, norm->weight, norm->bias, norm->training,
-                        norm->momentum, norm->eps);
+  const bool lowers = autocasts(call);
+  const auto operand = [lowers](const Tensor& tensor) { return lowers ? lowered(tensor) : tensor; };
+  const Tensor x = operand(input);
+  const auto request = [&](const Tensor& w, const Tensor& b) {
+    const auto& [stride, padding, dilation, groups] = options;
+    const AxisSettings rows{stride.height, padding.height, dilation.height};
+    const AxisSettings columns{stride.width, padding.width, dilation.width};
+    return Request{x, w, b, 2, /*transposed=*/false, groups, rows, columns};
+  };
+  const auto& [norm, residual, activation] = epilogue;
+  if (!norm) return convolve_and_finish(request(operand(weight), operand(bias)), residual, activation);
+
+  // Under autocast, it is the float32 weight that is folded, so that it is rounded only once.
+  const bool dtypes_fit = weight.dtype() == x.dtype() || (lowers && weight.dtype() == float32 && x.dtype() != float64);
+  if (dtypes_fit && (x.dim() == 3 || x.dim() == 4) && can_fold(weight, bias, *norm, x.dtype())) {
+    const bool channels_last = works_channels_last(x.dim() == 4 ? x : x.unsqueeze(0), weight);
+    const Folded folded = fold(weight, bias, *norm, x.dtype(), channels_last);
+    return convolve_and_finish(request(folded.weight, folded.bias), residual, activation);
   }
-  if (epilogue.residual.defined()) result = result + epilogue.residual;
-  if (epilogue.activation == Activation::none) return result;
-  if (epilogue.activation == Activation::relu) return relu(result);
-  return gelu(result, epilogue.activation == Activation::gelu ? Approximate::none : Approximate::tanh);
+  return finish(convolve(request(operand(weight), operand(bias))), norm, residual, activation);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -2,6 +2,7 @@
 
 // The problems behind `Backend::convolve` and `Backend::pool`.
 
+#include "kernels/ops.h"
 #include "kernels/windows.h"
 #include "src/tensor/backend.h"
 
@@ -29,9 +30,27 @@ struct Convolution {
   ConvAxis rows, columns;
   int64_t groups;
   bool channels_last;
+  View residual = {};  ///< Like `output`, to which a forward pass adds it. May be left out.
+  bool relu = false;   ///< Applied last, by a forward pass.
 
   const View& result() const { return pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight; }
 };
+
+/// Applies `bias`, which may be left out, and the problem's residual and ReLU to its result, in one pass at most.
+inline void apply_epilogue(const Convolution& problem, View bias) {
+  if (!bias && !problem.residual && !problem.relu) return;
+  const View& result = problem.result();
+  bias.shape = result.shape;
+  bias.strides = {0, 1, 0, 0};
+  const Input inputs[] = {{result}, {bias, 0.0}, {problem.residual, 0.0}};
+  const bool only_bias = !problem.residual && !problem.relu;
+  using namespace kernels;
+  backend(result.device())
+      .map(only_bias      ? map_op<Add>
+           : problem.relu ? map_op<ReluOfSum>
+                          : map_op<SumOfThree>,
+           result, std::span(inputs, only_bias ? 2 : 3));
+}
 
 /// Pooling or resizing over contiguous floating-point [outer, height, width, inner] views.
 struct Pooling {

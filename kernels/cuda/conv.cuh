@@ -1,0 +1,14 @@
+#pragma once
+
+// What the files of convolution kernels export; conv.cu gathers them.
+
+#include "kernels/cuda/conv.h"
+#include "kernels/cuda/device.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+
+const Kernel& direct_conv_kernel(bool lanes_along_rows);
+const Kernel& tensor_conv_kernel(DType dtype, int tile);
+const Kernel& runs_kernel();
+
+}  // namespace wick::kernels::WICK_TARGET

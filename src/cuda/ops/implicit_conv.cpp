@@ -1,0 +1,248 @@
+#include "src/cuda/ops/implicit_conv.h"
+
+#include <cstdlib>
+
+#include "kernels/cuda/conv.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/cuda_backend.h"
+#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/ops/tensor_cores.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/problems/conv.h"
+
+namespace wick::detail {
+namespace {
+
+using kernels::PatchAxis;
+using Divisor = kernels::Divisor<uint32_t>;
+using Pass = Convolution::Pass;
+
+int knob(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : fallback;
+}
+
+constexpr uint32_t narrow(int64_t value) { return static_cast<uint32_t>(value); }
+
+/// Whether offsets and coordinates fit 32 bits, with room for the kernels' marks.
+bool is_short(const Convolution& problem) {
+  const int64_t limit = std::min<int64_t>(index_limit.load(std::memory_order_relaxed), kernels::nowhere - 1);
+  return std::max({problem.input.numel(), problem.weight.numel(), problem.output.numel()}) <= limit &&
+         std::max(problem.rows.in + 2 * problem.rows.padding, problem.columns.in + 2 * problem.columns.padding) <
+             1 << 28;
+}
+
+kernels::ConvEpilogue epilogue_of(const Convolution& problem) {
+  return {problem.bias.data, problem.residual.data, problem.relu};
+}
+
+/// Three dimensions of `other`, innermost first. One step along its height and width moves by `down` and `across` in
+/// `image`, and one along its dimension `third` moves along the image's dimension `image_third`.
+PatchAxis patch_axis(const View& other, int third, const View& image, int image_third, int64_t down, int64_t across) {
+  struct Dimension {
+    int64_t size, strides[PatchAxis::operands];
+  };
+  Dimension dims[] = {{other.shape[3], {across * image.strides[3], 0, across, other.strides[3]}},
+                      {other.shape[2], {down * image.strides[2], down, 0, other.strides[2]}},
+                      {other.shape[third], {image.strides[image_third], 0, 0, other.strides[third]}}};
+  if (image.strides[image_third] == 1) std::rotate(dims, dims + 2, dims + 3);
+  PatchAxis axis{.count = narrow(dims[0].size * dims[1].size * dims[2].size), .walk = {}};
+  axis.walk.rank = 3;
+  for (int dim = 0; dim < 3; ++dim) {
+    std::transform(dims[dim].strides, std::end(dims[dim].strides), axis.walk.strides[dim], narrow);
+    if (dim < 2) axis.walk.sizes[dim] = Divisor::of(dims[dim].size);
+  }
+  return axis;
+}
+
+/// An input gradient is the convolution of the output's gradient, with the taps mirrored. A weight gradient is a
+/// forward pass with pixels and taps exchanged.
+kernels::DirectConvArguments direct_arguments(const Convolution& problem) {
+  const ConvAxis &rows = problem.rows, &columns = problem.columns;
+  const bool mirrors = problem.pass == Pass::input_gradient, exchanges = problem.pass == Pass::weight_gradient;
+  const View &image = mirrors ? problem.output : problem.input, &other = mirrors ? problem.input : problem.output;
+  const int64_t sign = mirrors ? -1 : 1, top = -sign * rows.padding, left = -sign * columns.padding;
+  const PatchAxis pixels = patch_axis(other, 0, image, 0, rows.stride, columns.stride);
+  const PatchAxis taps =
+      patch_axis(problem.weight, mirrors ? 0 : 1, image, 1, sign * rows.dilation, sign * columns.dilation);
+  const int64_t weight_stride = problem.weight.strides[mirrors ? 1 : 0];
+  return {.out = static_cast<float*>(problem.result().data),
+          .image = static_cast<const float*>(image.data),
+          .factor = static_cast<const float*>(exchanges ? other.data : problem.weight.data),
+          .epilogue = epilogue_of(problem),
+          .rows = exchanges ? taps : pixels,
+          .depth = exchanges ? pixels : taps,
+          .origin = {narrow(top * image.strides[2] + left * image.strides[3]), narrow(top), narrow(left), 0},
+          .height = narrow(image.shape[2]),
+          .width = narrow(image.shape[3]),
+          .columns = narrow(other.shape[1]),
+          .out_column_stride = narrow(exchanges ? weight_stride : other.strides[1]),
+          .factor_column_stride = narrow(exchanges ? other.strides[1] : weight_stride),
+          .depth_per_block = 0,
+          .column_tiles = Divisor::of(divide_up(other.shape[1], kernels::direct_columns))};
+}
+
+/// The steps that each block takes, so that there are up to `wanted` blocks, and none with fewer than `least`.
+int64_t steps_per_block(int64_t steps, int64_t tiles, int64_t wanted, int64_t least) {
+  return divide_up(steps, std::max<int64_t>(1, std::min(wanted / tiles, steps / least)));
+}
+
+kernels::ShortAxis short_axis(const ConvAxis& axis) {
+  return {narrow(axis.in), narrow(axis.stride), narrow(axis.padding), narrow(axis.dilation), Divisor::of(axis.out)};
+}
+
+constexpr int64_t vector_length = 8;
+
+/// For channels that do not fill vectors, as a first layer's: makes each row of taps into the channels of one pixel,
+/// which leaves a kernel that is one tap wide.
+void gather_runs(Launch& launch, const Convolution& problem, kernels::TensorConvArguments& arguments) {
+  const ConvAxis& axis = problem.columns;
+  const int64_t channels = problem.input.shape[1], length = axis.kernel * channels;
+  const int64_t vectors_per_run = divide_up(length, vector_length);
+  const auto runs = [&](const View& array, int64_t per_line, int64_t padding) {
+    const int64_t vectors = array.shape[0] * array.shape[2] * per_line * vectors_per_run;
+    return kernels::Runs{.out = launch.scratch(vectors * kernels::vector_bytes),
+                         .in = array.data,
+                         .vectors = narrow(vectors),
+                         .length = narrow(length),
+                         .line_length = narrow(array.shape[3] * channels),
+                         .step = narrow(axis.stride * channels),
+                         .overhang = narrow(padding * channels),
+                         .vectors_per_run = Divisor::of(vectors_per_run),
+                         .runs_per_line = Divisor::of(per_line)};
+  };
+  const kernels::Runs image = runs(problem.input, axis.out, axis.padding), weight = runs(problem.weight, 1, 0);
+  launch.run(launch.kernels().conv().runs(), grid_for(image.vectors + weight.vectors),
+             kernels::RunsArguments{{image, weight}});
+  arguments.image = image.out;
+  arguments.weight = weight.out;
+  arguments.columns = short_axis({axis.out, axis.out, 1, 1, 0, 1});
+  arguments.channels = image.vectors_per_run;
+  arguments.kernel_width = Divisor::of(1);
+}
+
+int64_t tile_count(const kernels::ConvTile& tile, int64_t pixels, int64_t filters) {
+  return divide_up(pixels, tile.pixels) * divide_up(filters, tile.filters);
+}
+
+/// The largest tile that the filters fill and that gives every multiprocessor a block.
+int choose_tile(int64_t pixels, int64_t filters, const DeviceLimits& limits) {
+  for (int i = 0; i < 2; ++i) {
+    const kernels::ConvTile& tile = kernels::conv_tiles[i];
+    if (2 * filters > tile.filters && tile_count(tile, pixels, filters) >= limits.multiprocessors) {
+      return knob(i == 0 ? "WICK_TILE_L" : "WICK_TILE_M", i);
+    }
+  }
+  return knob("WICK_TILE_S", 2);
+}
+
+}  // namespace
+
+void name_operands(Launch& launch, const Convolution& problem) {
+  for (const View* array : {&problem.input, &problem.weight, &problem.output, &problem.bias, &problem.residual}) {
+    launch.uses(array->storage, array == &problem.result() ? Access::write : Access::read);
+  }
+}
+
+bool convolve_directly(const Convolution& problem, double most_products) {
+  const bool is_strided = problem.rows.stride > 1 || problem.columns.stride > 1;
+  if (problem.input.dtype != float32 || problem.groups > 1 || !is_short(problem) ||
+      (problem.pass == Pass::input_gradient && is_strided)) {
+    return false;
+  }
+  const View& result = problem.result();
+  const Device device = result.device();
+  kernels::DirectConvArguments arguments = direct_arguments(problem);
+  const int64_t tiles = divide_up(arguments.rows.count, kernels::direct_rows) * arguments.column_tiles.value;
+  const int64_t steps = divide_up(arguments.depth.count, kernels::direct_step);
+  constexpr double products_per_step = kernels::direct_rows * kernels::direct_columns * kernels::direct_step;
+  if (static_cast<double>(tiles * steps) * products_per_step > most_products) return false;
+
+  Launch launch(device);
+  const int64_t share =
+      steps_per_block(steps, tiles, knob("WICK_DIRECT_WAVES", 4) * launch.limits().multiprocessors, 4);
+  const int64_t parts = divide_up(steps, share);
+  arguments.depth_per_block = narrow(share * kernels::direct_step);
+  const bool lanes_follow_pixels = !problem.channels_last;
+  const Kernel& kernel = launch.kernels().conv().direct(lanes_follow_pixels != (problem.pass == Pass::weight_gradient));
+  const Grid grid{.blocks_x = narrow(tiles), .blocks_y = narrow(parts), .threads = kernels::direct_rows};
+  name_operands(launch, problem);
+  if (parts == 1) return launch.run(kernel, grid, arguments), true;
+
+  const Shape shape{parts, result.numel()};
+  const Ref<Storage> partials = cuda_backend().allocate(device, product(shape) * sizeof(float), {shape, float32});
+  arguments.out = reinterpret_cast<float*>(partials->data());
+  arguments.epilogue.relu = false;
+  {
+    Launch into_partials(device);
+    into_partials.uses(partials.get(), Access::write);
+    into_partials.run(kernel, grid, arguments);
+  }
+  cuda_backend().reduce(ReduceOp::sum, reshaped(result, {1, shape[1]}),
+                        reshaped({partials->data(), partials.get(), float32}, shape));
+  const Input sums[] = {{result}};
+  if (problem.relu) cuda_backend().map(kernels::map_op<kernels::Relu>, result, sums);
+  return true;
+}
+
+bool convolve_on_tensor_cores(const Convolution& problem) {
+  const View &input = problem.input, &output = problem.output;
+  const int64_t channels = input.shape[1], filters = output.shape[1], pixels = output.numel() / filters;
+  // Runs repeat each pixel once for every tap that reads it, so they are only for a few channels.
+  const bool needs_runs = channels < vector_length && problem.columns.dilation == 1 && problem.columns.kernel <= 32 &&
+                          input.shape[0] * input.shape[2] * problem.columns.out < 1 << 26;
+  const uintptr_t addresses =
+      address_of(output.data) | address_of(problem.bias.data) | address_of(problem.residual.data) | filters * 2 |
+      (needs_runs ? 0 : address_of(input.data) | address_of(problem.weight.data) | channels * 2);
+  if (problem.pass != Pass::forward || element_size(input.dtype) != 2 || !problem.channels_last || problem.groups > 1 ||
+      addresses % kernels::vector_bytes != 0 || !is_short(problem)) {
+    return false;
+  }
+  Launch launch(input.device());
+  const int choice = knob("WICK_TILE", choose_tile(pixels, filters, launch.limits()));
+  const kernels::ConvTile& tile = kernels::conv_tiles[choice];
+  const Kernel& kernel = launch.kernels().conv().tensor(input.dtype, choice);
+  if (!has_tensor_core_code(launch, kernel)) return false;
+  name_operands(launch, problem);
+
+  kernels::TensorConvArguments arguments{};
+  arguments.out = output.data;
+  arguments.image = input.data;
+  arguments.weight = problem.weight.data;
+  arguments.epilogue = epilogue_of(problem);
+  arguments.rows = short_axis(problem.rows);
+  arguments.columns = short_axis(problem.columns);
+  arguments.channels = Divisor::of(divide_up(channels, vector_length));
+  arguments.kernel_width = Divisor::of(problem.columns.kernel);
+  if (needs_runs) gather_runs(launch, problem, arguments);
+  arguments.filter_tiles = Divisor::of(divide_up(filters, tile.filters));
+  arguments.pixels = narrow(pixels);
+  arguments.filters = narrow(filters);
+  arguments.depth = narrow(problem.rows.kernel * arguments.kernel_width.value * arguments.channels.value);
+
+  const int64_t tiles = tile_count(tile, pixels, filters);
+  const int64_t steps = divide_up(arguments.depth * vector_length, kernels::tensor_conv_step);
+  const int64_t share =
+      tile.splits
+          ? steps_per_block(steps, tiles, knob("WICK_BLOCKS", launch.limits().multiprocessors), knob("WICK_LEAST", 6))
+          : steps;
+  const int64_t parts = divide_up(steps, share);
+  arguments.steps_per_block = narrow(share);
+  static thread_local bool backwards = false;
+  arguments.backwards = backwards = knob("WICK_BACKWARDS", 1) != 0 && !backwards;
+  arguments.prefetches = tile.splits && knob("WICK_PREFETCH", 1) != 0;
+  if (parts > 1) {
+    arguments.partials =
+        static_cast<float*>(launch.scratch(tiles * parts * tile.pixels * tile.filters * sizeof(float)));
+    arguments.counters = launch.counters();
+  }
+  launch.run(kernel,
+             {.blocks_x = narrow(tiles),
+              .blocks_y = narrow(parts),
+              .threads = narrow(tile.threads()),
+              .shared_bytes = narrow(std::min<int64_t>(tile.stages, share) * tile.stage_bytes())},
+             arguments);
+  return true;
+}
+
+}  // namespace wick::detail
