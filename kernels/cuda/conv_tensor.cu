@@ -56,74 +56,99 @@ struct TensorConv {
    public:
     WICK_DEVICE Copier(const Arguments& args, const Corner& corner) : args_(args), corner_(corner) {
       WICK_UNROLL
-      for (int i = 0; i < pixels / lines_at_once; ++i) {
+      for (int i = 0; i < pixel_lines; ++i) {
         const uint32_t pixel = corner.pixel + line_ + i * lines_at_once;
         const uint32_t row = args.columns.out.divide(pixel), image = args.rows.out.divide(row);
         const uint32_t y = (row - image * args.rows.out.value) * args.rows.stride - args.rows.padding;
         const uint32_t x = (pixel - row * args.columns.out.value) * args.columns.stride - args.columns.padding;
-        windows_[i] = {((image * args.rows.in + y) * args.columns.in + x) * args.channels.value,
-                       pixel < args.pixels ? y : nowhere, x};
+        Place& window = windows_[i];
+        window = {((image * args.rows.in + y) * args.columns.in + x) * args.channels.value,
+                  pixel < args.pixels ? y : nowhere, x};
+        pin(window.offset), pin(window.y), pin(window.x);  // Or else they are computed anew at each step.
       }
     }
 
-    WICK_DEVICE void start(Vector* stage, uint32_t step) const {
-      const uint32_t depth = corner_.depth + step * line_vectors + place_;
-      const uint32_t tap = args_.channels.divide(depth), tap_row = args_.kernel_width.divide(tap);
-      const uint32_t y = depth < args_.depth ? tap_row * args_.rows.dilation : nowhere;
-      const uint32_t x = (tap - tap_row * args_.kernel_width.value) * args_.columns.dilation;
-      const uint32_t offset = (y * args_.columns.in + x - tap) * args_.channels.value + depth;
+    /// A step past the last is all zeros.
+    WICK_DEVICE void aim(uint32_t step) {
+      depth_ = corner_.depth + step * line_vectors + place_;
+      const uint32_t tap = args_.channels.divide(depth_), tap_row = args_.kernel_width.divide(tap);
+      const bool exists = (depth_ < args_.depth) & (step < corner_.steps);
+      tap_.y = exists ? tap_row * args_.rows.dilation : nowhere;
+      tap_.x = (tap - tap_row * args_.kernel_width.value) * args_.columns.dilation;
+      tap_.offset = (tap_.y * args_.columns.in + tap_.x - tap) * args_.channels.value + depth_;
+      filters_left_ = exists ? static_cast<int32_t>(args_.filters - corner_.filter - line_) : 0;
+    }
+
+    /// One of `parts` parts of the step.
+    WICK_DEVICE void start(Vector* stage, int part = 0, int parts = 1) const {
+      constexpr int count = (pixels + filters) / lines_at_once;
       WICK_UNROLL
-      for (int i = 0; i < pixels / lines_at_once; ++i) {
-        const uint32_t line = line_ + i * lines_at_once;
-        const Window& window = windows_[i];
-        start_copy(stage + line * line_vectors + (place_ ^ pixel_key(line)),
-                   static_cast<const Vector*>(args_.image) + (window.offset + offset),
-                   (window.y + y < args_.rows.in) & (window.x + x < args_.columns.in));
-      }
-      WICK_UNROLL
-      for (int i = 0; i < filters / lines_at_once; ++i) {
-        const uint32_t line = line_ + i * lines_at_once, filter = corner_.filter + line;
-        start_copy(stage + (pixels + line) * line_vectors + (place_ ^ filter_key(line)),
-                   static_cast<const Vector*>(args_.weight) + (filter * args_.depth + depth),
-                   (depth < args_.depth) & (filter < args_.filters));
+      for (int i = part * count / parts; i < (part + 1) * count / parts; ++i) {
+        Vector* line = stage + (line_ + i * lines_at_once) * line_vectors;
+        if (i < pixel_lines) {
+          start_copy(line + (place_ ^ pixel_key(line_)),
+                     static_cast<const Vector*>(args_.image) + (windows_[i].offset + tap_.offset),
+                     (windows_[i].y + tap_.y < args_.rows.in) & (windows_[i].x + tap_.x < args_.columns.in));
+        } else {
+          const int32_t ahead = (i - pixel_lines) * lines_at_once;
+          start_copy(
+              line + (place_ ^ filter_key(line_) ^ filter_key(ahead)),
+              static_cast<const Vector*>(args_.weight) + ((corner_.filter + line_ + ahead) * args_.depth + depth_),
+              ahead < filters_left_);
+        }
       }
     }
 
    private:
-    /// Where a pixel's first tap lies. In the padding, these wrap around.
-    struct Window {
+    static constexpr int pixel_lines = pixels / lines_at_once;
+
+    /// An element of the image lies at the sum of its window's place and its tap's. In the padding, these wrap around.
+    struct Place {
       uint32_t offset, y, x;
     };
 
     const Arguments& args_;
     const Corner& corner_;
     const uint32_t line_ = thread_index() / line_vectors % lines_at_once, place_ = thread_index() % line_vectors;
-    Window windows_[pixels / lines_at_once];
+    Place windows_[pixel_lines], tap_ = {};
+    uint32_t depth_ = 0;
+    int32_t filters_left_ = 0;
   };
 
   WICK_DEVICE static uint32_t warp_pixel() { return thread_index() / warp_size / warps_across * bands * 16; }
   WICK_DEVICE static uint32_t warp_filter() { return thread_index() / warp_size % warps_across * groups * 32; }
 
-  WICK_DEVICE static void multiply(Sums& sums, const Vector* stage) {
+  /// A warp's part of 16 of the depth.
+  struct Factors {
+    uint32_t a[bands][4], b[groups][8];
+  };
+
+  WICK_DEVICE static void load_factors(Factors& factors, const Vector* stage, uint32_t quarter) {
     const uint32_t lane = thread_index() % warp_size, key = lane % 8;
-    const Vector* pixel_line = stage + (warp_pixel() + lane % 16) * line_vectors;
-    const Vector* filter_line = stage + (pixels + warp_filter() + key / 2 * 8 + lane / 16 * 2 + key % 2) * line_vectors;
+    const Vector* a = stage + (warp_pixel() + lane % 16) * line_vectors + ((2 * quarter + lane / 16) ^ key);
+    const Vector* b = stage + (pixels + warp_filter() + key / 2 * 8 + lane / 16 * 2 + key % 2) * line_vectors +
+                      ((2 * quarter + lane / 8 % 2) ^ key);
     WICK_UNROLL
-    for (uint32_t k = 0; k < line_vectors; k += 2) {
-      uint32_t a[bands][4], b[groups][8];
-      WICK_UNROLL
-      for (int i = 0; i < bands; ++i) {
-        load_matrices<false>(a[i], pixel_line + i * 16 * line_vectors + ((k + lane / 16) ^ key));
-      }
-      WICK_UNROLL
-      for (int i = 0; i < 2 * groups; ++i) {
-        load_matrices<false>(b[i / 2] + i % 2 * 4,
-                             filter_line + (i / 2 * 32 + i % 2 * 4) * line_vectors + ((k + lane / 8 % 2) ^ key));
-      }
+    for (int i = 0; i < bands; ++i) load_matrices<false>(factors.a[i], a + i * 16 * line_vectors);
+    WICK_UNROLL
+    for (int i = 0; i < 2 * groups; ++i) {
+      load_matrices<false>(factors.b[i / 2] + i % 2 * 4, b + (i / 2 * 32 + i % 2 * 4) * line_vectors);
+    }
+  }
+
+  /// Multiplies one step, and starts the copies of a later one in the gaps between the products.
+  WICK_DEVICE static void take_step(Sums& sums, const Vector* stage, const Copier& copier, Vector* spare) {
+    Factors factors[2];
+    load_factors(factors[0], stage, 0);
+    WICK_UNROLL
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      if (quarter < 3) load_factors(factors[(quarter + 1) % 2], stage, quarter + 1);
+      if (quarter < 3) copier.start(spare, quarter, 3);
+      const Factors& own = factors[quarter % 2];
       WICK_UNROLL
       for (int i = 0; i < bands * groups * 4; ++i) {
         const int band = i % bands, group = i / bands / 4, pair = i / bands % 4;
-        warp_product<T>(sums[band][group][pair].at, a[band], b[group] + 2 * pair);
+        warp_product<T>(sums[band][group][pair].at, own.a[band], own.b[group] + 2 * pair);
       }
     }
   }
@@ -193,24 +218,25 @@ struct TensorConv {
       return static_cast<Vector*>(dynamic_shared()) + index * (pixels + filters) * line_vectors;
     };
     const Corner corner(args);
-    const Copier copier(args, corner);
+    Copier copier(args, corner);
     WICK_NO_UNROLL
     for (uint32_t step = 0; step < stages - 1; ++step) {
-      if (step < corner.steps) copier.start(stage(step), step);
+      if (step < corner.steps) copier.aim(step), copier.start(stage(step));
       end_copy_batch();
     }
     Sums sums;
     start_sums(args, corner, sums);
     WICK_NO_UNROLL
     for (uint32_t step = 0, current = 0, spare = stages - 1; step < corner.steps; ++step) {
+      copier.aim(step + stages - 1);
       wait_for_copies<stages - 2>();
       barrier();
-      if (step + stages - 1 < corner.steps) copier.start(stage(spare), step + stages - 1);
+      take_step(sums, stage(current), copier, stage(spare));
       end_copy_batch();
-      multiply(sums, stage(current));
       spare = current;
       current = current == stages - 1 ? 0 : current + 1;
     }
+    wait_for_copies<0>();
     if constexpr (splits) {
       if (blocks_y() > 1 && !gather_sums(args, sums)) return;
     }

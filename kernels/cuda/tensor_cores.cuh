@@ -25,6 +25,10 @@ WICK_DEVICE uint32_t shared_address(const void* pointer) {
 /// A value that the whole warp agrees on, in a way that the compiler can see.
 WICK_DEVICE uint32_t warp_uniform(uint32_t value) { return __shfl_sync(0xffffffff, value, 0); }
 
+/// Keeps the compiler from moving work on a register across this point.
+WICK_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+WICK_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+
 /// Starts to fill 16 bytes of shared memory, with zeros unless `is_inside`.
 WICK_DEVICE void start_copy(void* to, const void* from, bool is_inside) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
@@ -83,10 +87,6 @@ WICK_DEVICE void warp_product(float* sums, const uint32_t* a, const uint32_t* b)
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define WICK_GROUP_PRODUCTS
-
-/// Keeps the compiler from moving work on a register across this point.
-WICK_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-WICK_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 WICK_DEVICE void begin_product_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WICK_DEVICE void end_product_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -11,6 +11,8 @@ namespace wick::kernels::emulated {
 inline std::byte* panel_memory() { return static_cast<std::byte*>(dynamic_shared()); }
 inline uint32_t warp_uniform(uint32_t value) { return value; }
 
+inline void pin(uint32_t& /*value*/) {}
+
 inline void start_copy(void* to, const void* from, bool is_inside) {
   expect_aligned(to, vector_bytes);
   expect_aligned(from, vector_bytes);

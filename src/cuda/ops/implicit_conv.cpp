@@ -240,7 +240,7 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
              {.blocks_x = narrow(tiles),
               .blocks_y = narrow(parts),
               .threads = narrow(tile.threads()),
-              .shared_bytes = narrow(std::min<int64_t>(tile.stages, share) * tile.stage_bytes())},
+              .shared_bytes = kernel.shared_limit},
              arguments);
   return true;
 }
