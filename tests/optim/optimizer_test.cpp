@@ -344,12 +344,14 @@ TEST_F(WholeSteps, ReplayAfterChangesFromOutside) {
 
 TEST_F(WholeSteps, MayBeSplitAmongGraphs) {
   Training plain, captured;
-  const auto accumulate = capture([&](const Tensor& x) { return captured.accumulate(x); });
-  const auto update = capture([&] { captured.update(); });
-  for (int step = 0; step < 12; ++step) {
+  int step = 0, last_run = 0;
+  const auto accumulate = capture([&](const Tensor& x) { return last_run = step, captured.accumulate(x); });
+  const auto update = capture([&] { last_run = step, captured.update(); });
+  for (; step < 24; ++step) {
     EXPECT_TRUE(matches(accumulate(Training::input(step)), plain.accumulate(Training::input(step)))) << step;
     if (step % 2 == 1) update(), plain.update();
   }
+  EXPECT_LT(last_run, 20) << "the later calls are replays";
   expect_same(captured, plain);
 }
 
