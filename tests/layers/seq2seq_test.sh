@@ -37,12 +37,12 @@ fi
 windows() { printf '\357\273\277' && sed 's/$/\r/' "$1"; }
 windows train.spellings.txt >source.txt
 { windows train.phones.txt && printf '\r\n\r\n'; } >target.txt
-expect 0 $'612 pairs, from 4 characters to 4 words\nepoch 1/8 .*\nsaved seq2seq.safetensors$' \
-  train --source source.txt --target target.txt --width 32 --layers 1 --dropout 0 --batch-size 32 --lr 0.02 --epochs 8
+expect 0 $'612 pairs, from 4 characters to 4 words\nepoch 1/40 .*\nsaved seq2seq.safetensors$' \
+  train --source source.txt --target target.txt --width 32 --layers 1 --dropout 0 --batch-size 32 --lr 0.02 --epochs 40
 expect 0 '^[0-2] of 34 wrong' test --source test.spellings.txt --target test.phones.txt
 expect 0 $'^FOUR THREE ONE\n\nONE TWO$' translate aéж '' ' ba '
-expect 0 '^THREE TWO$' translate --beams 1 bé
-expect 0 '^THREE TWO$' translate --beams 64 bé
+expect 0 '^ONE THREE TWO$' translate --beams 1 béa
+expect 0 '^ONE THREE TWO$' translate --beams 64 béa
 expect 0 'does not know, such as "ü": 1' translate aüb ab
 
 expect 1 '"source.txt" and "test.phones.txt" have 612 and 68 lines' train --source source.txt --target test.phones.txt
