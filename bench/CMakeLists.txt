@@ -10,7 +10,7 @@ endfunction()
 add_library(wick_heap_count OBJECT heap_count.cpp)
 wick_set_options(wick_heap_count)
 
-wick_add_benchmark(wick_benchmarks main.cpp scaling.cpp wick_cases.cpp wick_op_cases.cpp)
+wick_add_benchmark(wick_benchmarks captured.cpp main.cpp scaling.cpp wick_cases.cpp wick_op_cases.cpp)
 include(${PROJECT_SOURCE_DIR}/examples/gpt2/model.cmake)
 target_link_libraries(wick_benchmarks PRIVATE wick_gpt2_model)
 target_sources(wick_benchmarks PRIVATE gpt2_train.cpp)
@@ -18,7 +18,7 @@ target_sources(wick_benchmarks PRIVATE gpt2_generate.cpp)
 target_sources(wick_benchmarks PRIVATE update_cases.cpp)
 target_sources(wick_benchmarks PRIVATE resnet.cpp)
 # These only describe work that the library does, so they are built for a quick compile.
-set_source_files_properties(gpt2_train.cpp scaling.cpp wick_op_cases.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(captured.cpp gpt2_train.cpp scaling.cpp wick_op_cases.cpp PROPERTIES COMPILE_OPTIONS -Og)
 target_link_libraries(wick_benchmarks PRIVATE wick::wick wick_heap_count benchmark::benchmark Threads::Threads)
 
 # Debian's Google Benchmark is shared only. With a copy beside it, the folder of programs runs on any machine.

@@ -4,7 +4,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "bench/cases.h"
+
 namespace bench {
+
+inline int64_t cnn_batch(const Settings& settings) { return settings.quick ? 4 : 128; }
 
 /// Twice a 3x3 convolution, batch norm, ReLU and 2x2 max pool, then two linear layers; with one batch of 28x28 images.
 /// It is made of ops, so that both libraries run the same ones.
@@ -16,15 +20,19 @@ class CnnTraining {
   CnnTraining(const Runtime& runtime, int64_t batch)
       : runtime_(runtime), images_(runtime.randn({batch, 1, 28, 28})), labels_(runtime.labels(batch)) {}
 
-  Tensor step() {
+  const Tensor& images() const { return images_; }
+  const Tensor& labels() const { return labels_; }
+
+  Tensor step() { return step(images_, labels_); }
+
+  Tensor step(Tensor x, const Tensor& labels) {
     optimizer_.zero_grad();
-    Tensor x = images_;
     for (const Stage& stage : stages_) {
       x = Runtime::conv2d(x, stage.conv.weight, stage.conv.bias, 1);
       x = max_pool2d(relu(Runtime::batch_norm(x, stage.mean, stage.variance, stage.norm.weight, stage.norm.bias)), 2);
     }
     x = relu(linear(x.flatten(1), hidden_.weight, hidden_.bias));
-    Tensor loss = Runtime::cross_entropy(linear(x, head_.weight, head_.bias), labels_);
+    Tensor loss = Runtime::cross_entropy(linear(x, head_.weight, head_.bias), labels);
     loss.backward();
     optimizer_.step();
     return loss;

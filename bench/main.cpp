@@ -51,6 +51,7 @@ int main(int argc, char** argv) {
   bench::add_gpt2_training_cases(cases, runtime, settings);
   bench::add_update_cases(cases, runtime, settings);
   bench::add_resnet_cases(cases, runtime, settings);
+  bench::add_captured_cases(cases, runtime, settings);
   bench::add_scaling_cases(cases, settings);
   for (const bench::Case& each : settings.select(cases)) {
     benchmark::RegisterBenchmark(each.name.c_str(), run, each, settings.lines)

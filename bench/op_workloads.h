@@ -9,7 +9,7 @@ namespace bench {
 
 template <class Runtime>
 Figures cnn_step(const Runtime& runtime, const Settings& settings) {
-  CnnTraining<Runtime> training(runtime, settings.quick ? 4 : 128);
+  CnnTraining<Runtime> training(runtime, cnn_batch(settings));
   const float first_loss = training.step().template item<float>();
   const double seconds = seconds_per_call([&] { training.step(); }, [&] { runtime.synchronize(); }, settings.quick);
   // A loss that falls slowly or overshoots at first is still a sound step to time.
@@ -19,10 +19,19 @@ Figures cnn_step(const Runtime& runtime, const Settings& settings) {
   return {{"seconds", seconds}};
 }
 
+/// compare.py times the whole process.
+template <class Runtime>
+Figures two_cnn_steps(const Runtime& runtime, const Settings& settings) {
+  CnnTraining<Runtime> training(runtime, cnn_batch(settings));
+  training.step();
+  return {{"loss", training.step().template item<float>()}};
+}
+
 /// Adds to the cases of workloads.h. "All threads" are as many as the library uses when left alone.
 template <class Runtime>
 void add_op_workloads(std::vector<Case>& cases, const Runtime& runtime, const Settings& settings) {
   cases.push_back({"cnn_step", [=] { return cnn_step(runtime, settings); }});
+  cases.push_back({"two_cnn_steps", [=] { return two_cnn_steps(runtime, settings); }});
   OpCases<Runtime>::add_all(cases, runtime, settings);
   if (!settings.cpu) return;
 

@@ -20,7 +20,7 @@ from targets import GROUPS
 
 Key = tuple[str, str]  # program, case
 Runs = dict[Key, Callable[[], float]]
-MODEL_PEERS = ("gpt2.py", "resnet.py")
+MODEL_PEERS = ("gpt2.py", "mlp.py", "resnet.py")
 PEERS = ("libtorch", "pytorch", *MODEL_PEERS)
 CORES_FOR_BACKGROUND_WORK = 8
 SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
@@ -57,6 +57,7 @@ class Session:
         special: dict[str, Callable[[], None]] = {
             "start": self._start,
             "cpu_start": self._cpu_start,
+            "cnn_start": self._cnn_start,
             "compile": self._compile,
             "two_cores": self._two_cores,
             "pipeline": self._pipeline,
@@ -218,6 +219,15 @@ class Session:
             ("empty", "start/cpu"): lambda: seconds_to_run([str(folder / "empty_program")]),
         }
         self._interleave(runs, self.options.runs)
+
+    def _cnn_start(self) -> None:
+        def run(program: str) -> float:
+            command, environment = self._command(program, "benchmarks")
+            return seconds_to_run([*command, "--lines", *["--quick"] * self.options.quick, case], environment)
+
+        (case,) = self._cases_of("wick", self._group)
+        runs: Runs = {(name, case): functools.partial(run, name) for name in ("wick", "libtorch") if self._wanted(name)}
+        self._interleave(runs, min(self.options.runs, 5))
 
     @staticmethod
     def _seconds_to_compile_hello() -> float:

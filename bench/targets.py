@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import captured_targets
 import gpt2_generate_targets
 import gpt2_train_targets
 import op_targets
@@ -144,6 +145,8 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
         ),
         *(row(f"matmul {side}", "us", f"matmul/{side}") for side in (64, 256, 1024, 4096)),
     ],
+    "captured": captured_targets.captured(),
+    "cnn_start": captured_targets.cnn_start(),
     "kernels": op_targets.kernels(),
     "awkward": op_targets.awkward(),
     "others": op_targets.others(),

@@ -23,6 +23,9 @@ void add_update_cases(std::vector<Case>& cases, const Wick& runtime, const Setti
 /// ResNet-50's inference, at batch 1 and 128.
 void add_resnet_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 
+/// The MLP's and the CNN's steps under `capture`.
+void add_captured_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
+
 /// wick against itself at ten times the elements, on the CPU and, unless the settings leave it out, the GPU.
 void add_scaling_cases(std::vector<Case>& cases, const Settings& settings);
 
