@@ -42,7 +42,8 @@ class Hold {
   Hold& operator=(const Hold&) = delete;
 
   Storage& storage() const { return *storage_; }
-  bool is_abandoned() const { return tensors_on(*storage_) == 0 || storage_->history.moves != moves_; }
+  bool is_moved() const { return storage_->history.moves != moves_; }
+  bool is_abandoned() const { return tensors_on(*storage_) == 0 || is_moved(); }
 
   /// Its owners other than graphs.
   static int tensors_on(const Storage& storage) { return storage.owners() - static_cast<int>(storage.history.graphs); }
@@ -94,7 +95,7 @@ class GpuGraph {
 
   /// Whether it uses a storage that has been abandoned, and so will never fit again.
   virtual bool is_spent() const = 0;
-  /// Whether its storages are as the recording left them, as far as the host knows.
+  /// Whether no tensor on its storages has been moved, frozen or thawed, and this thread may replay it.
   virtual bool fits() const = 0;
   /// Whether it uses an older storage in a way that `access` conflicts with.
   virtual bool conflicts_with(const Storage& storage, Access access) const = 0;

@@ -214,6 +214,7 @@ void record_write(const Tensor& target, const Tensor* source, bool source_covers
 void note_moved(TensorImpl& self) noexcept {
   if (!self.autograd) return;
   self.autograd->base = Tensor();
+  self.storage->history.trainable = static_cast<bool>(self.autograd->node);
   if (!self.autograd->node) return;
   self.autograd->node->device = self.device();
   self.autograd->node->dtype = self.dtype;

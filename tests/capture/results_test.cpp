@@ -9,6 +9,7 @@ namespace {
 
 WICK_SUITE_ON_EACH_GPU(CapturedResults);
 WICK_SUITE_ON_EACH_DEVICE(CapturedCalls);
+class CapturedOnHardware : public OnRealGpu {};
 
 using Step = std::function<Tensor(const Tensor&, const Tensor&)>;
 using Trace = std::vector<Tensor>;
@@ -200,6 +201,31 @@ TEST_P(CapturedResults, StateThatIsMadeAtFirstNeedIsMadeOnce) {
     }),
           5);
   });
+}
+
+TEST_F(CapturedOnHardware, VendorLibrariesAndMixedPrecisionAreReplayed) {
+  Trace traces[2];
+  use_deterministic_algorithms(true);
+  for (const bool is_captured : {false, true}) {
+    manual_seed(1);
+    nn::Sequential net{nn::root(cuda)};
+    net.add<nn::Conv2d>(64, 64, 3).add<nn::BatchNorm>(64).add(relu).add<nn::Flatten>().add<nn::Linear>(64 * 196, 512);
+    optim::SGD optimizer(net.parameters(), {.lr = 0.01, .momentum = 0.9});
+    const auto train = [&](const Tensor& x, const Tensor& y) {
+      const Autocast mixed(bfloat16);
+      optimizer.zero_grad();
+      const Tensor loss = cross_entropy(net(x), y);
+      loss.backward();
+      optimizer.step();
+      return loss;
+    };
+    const auto captured = capture(train);
+    const Tensor x = randn({64, 64, 16, 16}, cuda), y = randint(512, {64}, cuda);
+    for (int i = 0; i < 5; ++i) traces[is_captured].push_back(is_captured ? captured(x, y) : train(x, y));
+    EXPECT_EQ(captured.graph_count(), is_captured ? 1 : 0);
+  }
+  use_deterministic_algorithms(false);
+  EXPECT_TRUE(matches(stack(traces[1]), stack(traces[0]), {1e-3}));
 }
 
 TEST_P(CapturedCalls, TakeNumbersAndGiveSeveralResults) {

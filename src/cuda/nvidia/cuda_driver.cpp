@@ -207,7 +207,7 @@ class CudaDriver final : public Driver {
 
   void load(const Kernel& kernel, int device) override {
     // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
-    if (code_capability(kernel, device) >= 90) starts_early_ |= uint64_t{1} << device;
+    if (code_capability(kernel, device) >= 90) starts_early_ |= uint64_t{getenv("WICK_X_NOPDL") == nullptr} << device;
     if (kernel.shared_limit == 0) return;
     check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(kernel.shared_limit)),

@@ -204,6 +204,7 @@ void StepGraph::settle_gradients() {
   for (auto& [leaf, gradient] : gradients_) {
     const std::lock_guard lock(gradient.leaf->mutex);
     const View now = leaf->gradient.defined() ? view_of(leaf->gradient) : View();
+    gradient.is_frozen = leaf->frozen;
     gradient.is_replaced = !gradient.is_read || !is_same_view(now, gradient.before);
     if (!gradient.is_replaced) continue;
     gradient.after = leaf->gradient;
@@ -249,12 +250,13 @@ Fit StepGraph::fit() const {
   for (const auto& [storage, read] : host_reads_) {
     const auto& [hold, bytes] = read;
     hold.storage().wait(Access::read);
-    if (hold.is_abandoned() || !std::equal(bytes.begin(), bytes.end(), storage->data())) return Fit::other_state;
+    if (!std::equal(bytes.begin(), bytes.end(), storage->data())) return Fit::other_state;
   }
   if (!std::all_of(guards_.begin(), guards_.end(), [](const auto& holds) { return holds(); })) return Fit::other_state;
 
   for (const auto& [leaf, gradient] : gradients_) {
     const std::lock_guard lock(gradient.leaf->mutex);
+    if (leaf->frozen != gradient.is_frozen) return Fit::other_state;
     const Tensor& now = leaf->gradient;
     if (gradient.is_read && !is_same_view(now.defined() ? view_of(now) : View(), gradient.before)) {
       return Fit::other_gradients;
@@ -266,7 +268,7 @@ Fit StepGraph::fit() const {
       return Fit::other_gradients;
     }
   }
-  return Fit::fits;
+  return is_spent() ? Fit::other_state : Fit::fits;
 }
 
 void StepGraph::check_aliases(StepArguments arguments) const {

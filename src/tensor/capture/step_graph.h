@@ -94,6 +94,7 @@ class StepGraph {
     Ref<Leaf> leaf;
     bool is_read = false;  ///< Whether the step depends on what it was before.
     View before = {};
+    bool is_frozen = false;
     bool is_replaced = false;
     Tensor after = {};
     int sharers = 0;  ///< The tensors on the storage of `after`, if the graph writes that afresh; else 0.
