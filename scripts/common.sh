@@ -33,7 +33,7 @@ has() {
   case $1 in
     g++) has_command "${CXX:-g++}" ;;
     ninja-build) has_command ninja ;;
-    cmake | ccache | curl | git | python3 | shellcheck | clang-*) has_command "$1" ;;
+    cmake | ccache | curl | git | python3 | shellcheck | clang | clang-*) has_command "$1" ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     libeigen3-dev) has_debian_package "$1" || has_header eigen3/Eigen/Core ;;
     zlib1g-dev) has_debian_package "$1" || has_header zlib.h ;;

@@ -1,9 +1,15 @@
 """seeds.py FOLDER: writes a few good files for each fuzz target to start from, into FOLDER/TARGET."""
 
+import gzip
+import io
+import json
 import struct
 import subprocess
 import sys
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 
 def write_binaries(folder: Path) -> None:
@@ -18,7 +24,64 @@ def write_binaries(folder: Path) -> None:
     subprocess.run(["ar", "rcs", "archive", "linked", "relocatable"], cwd=folder, check=True)
 
 
+def safetensors() -> Iterator[bytes]:
+    sizes = {"BOOL": 4, "I16": 8, "U64": 32, "BF16": 8, "F32": 16, "F8_E4M3": 4, "F8_E5M2": 4, "F4": 2, "C64": 32}
+    for dtype, size in sizes.items():
+        header = {
+            "__metadata__": {"format": "pt"},
+            "w\u00e9\U0001f600": {"dtype": dtype, "shape": [2, 2], "data_offsets": [0, size], "note": [{}, 1.5, None]},
+            "empty": {"dtype": "U8", "shape": [0], "data_offsets": [size, size]},
+        }
+        text = json.dumps(header).encode()
+        yield struct.pack("<Q", len(text)) + text + bytes(range(size))
+
+
+def npy() -> Iterator[bytes]:
+    for descr, size in [("'|b1'", 1), ("'>i2'", 2), ('u"<u8"', 8), ("'>f'", 4), ("'|O'", 1), ("[('a', '<f4')]", 4)]:
+        header = f"{{'descr': {descr}, 'fortran_order': {size == 2}, 'shape': (2L, 3), }}\n".encode()
+        length = struct.pack("<BxH", 1, len(header)) if size < 8 else struct.pack("<BxI", 3, len(header))
+        yield b"\x93NUMPY" + length + header + bytes(range(6 * size))
+
+
+def npz() -> Iterator[bytes]:
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        for zip64_from in (zipfile.ZIP64_LIMIT, 0):
+            file = io.BytesIO()
+            with mock.patch("zipfile.ZIP64_LIMIT", zip64_from), zipfile.ZipFile(file, "w") as archive:
+                for name, content in zip(["a.npy", "b", "data.pk"], npy(), strict=False):
+                    archive.writestr(zipfile.ZipInfo(name), content, method)
+            yield file.getvalue()
+
+
+def idx() -> Iterator[bytes]:
+    for code, size in [(8, 1), (9, 1), (11, 2), (12, 4), (13, 4), (14, 8)]:
+        yield struct.pack(">xxBBII", code, 2, 2, 3) + bytes(range(6 * size))
+
+
+def plain_and_gzipped(files: Iterator[bytes]) -> list[bytes]:
+    return [form for file in files for form in (file, gzip.compress(file, mtime=0))]
+
+
+def exif(order: str, mark: bytes) -> bytes:
+    return mark + struct.pack(order + "HIH" + 2 * "HHIHxx", 42, 8, 2, 0x100, 3, 1, 24, 0x112, 3, 1, 6)
+
+
+INDEX = json.dumps({"metadata": {"total_size": 8}, "weight_map": {"a": "x/1.safetensors", "b": "2.safetensors"}})
+OTHER_FILES = [b"version https://git-lfs.github.com/spec/v1\nsize 12\n", b"\xef\xbb\xbf <html>", b"\x80\x02 a pickle"]
+SEEDS = {
+    "safetensors": list(safetensors()),
+    "npy": [*plain_and_gzipped(npy()), b"".join(npy())],
+    "npz": list(npz()),
+    "idx": plain_and_gzipped(idx()) + OTHER_FILES,
+    "index": [INDEX.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")],
+    "exif": [exif("<", b"II"), exif(">", b"MM")],
+    "binary": [],
+}
+
 if __name__ == "__main__":
-    f = Path(sys.argv[1]) / "binary"
-    f.mkdir(parents=True, exist_ok=True)
-    write_binaries(f)
+    root = Path(sys.argv[1])
+    for target, seeds in SEEDS.items():
+        (root / target).mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(seeds):
+            (root / target / str(number)).write_bytes(seed)
+    write_binaries(root / "binary")
