@@ -32,8 +32,10 @@ endif()
 
 wick_add_benchmark(wick_cold_start cold_start.cpp)
 target_link_libraries(wick_cold_start PRIVATE wick::wick)
+wick_add_benchmark(wick_file_benchmarks files.cpp)
+target_link_libraries(wick_file_benchmarks PRIVATE wick::wick)
 wick_add_benchmark(empty_program peers/empty_program.cpp)
-add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start empty_program)
+add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start wick_file_benchmarks empty_program)
 
 if(WICK_HAS_CUDA)
   include(peers/bare_cuda.cmake)

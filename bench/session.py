@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
+import file_targets
 import weight_files
 from libtorch_build import PROGRAMS, Libtorch
 from processes import COMPILE, ROOT, BenchmarkError, Figures, checked, on_cores, run_cases, seconds_to_run
@@ -21,7 +22,7 @@ from targets import GROUPS
 Key = tuple[str, str]  # program, case
 Runs = dict[Key, Callable[[], float]]
 MODEL_PEERS = ("gpt2.py", "mlp.py", "resnet.py")
-PEERS = ("libtorch", "pytorch", *MODEL_PEERS)
+PEERS = ("libtorch", "pytorch", file_targets.PEER, *MODEL_PEERS)
 CORES_FOR_BACKGROUND_WORK = 8
 SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
 
@@ -64,6 +65,7 @@ class Session:
             "layers": self._layers,
             "cpu": lambda: self._cases("--cpu"),
             "scaling": self._scaling,
+            "files": self._files,
             "weights": self._weights,
             **dict.fromkeys(("gpt2_train", "gpt2_generate", "resnet"), self._models),
         }
@@ -110,7 +112,7 @@ class Session:
         name = f"{program}_{kind}"
         if program == "pytorch":
             return [sys.executable, str(ROOT / "bench/peers/pytorch.py")], {}
-        if program in MODEL_PEERS:
+        if program.endswith(".py"):
             return [sys.executable, str(ROOT / "bench/peers" / program)], {}
         if program == "libtorch":
             self._builds[name].result()
@@ -154,6 +156,28 @@ class Session:
         for name in names:
             if "/cpu/" in name:
                 self._run("wick", [name], "--cpu")
+
+    def _files(self) -> None:
+        """Each of wick's figures is the median of new processes. The peers keep no memory between their runs."""
+
+        def measure(folder: str, name: str) -> Figures:
+            runs = []
+            for _round in range(1 if self.options.quick else 7):
+                [(_, outcome)] = run_cases(
+                    [str(self.options.bin / "wick_file_benchmarks"), f"--files={folder}"], {}, [name]
+                )
+                if isinstance(outcome, str):
+                    raise BenchmarkError(outcome)
+                runs.append(outcome)
+            medians = {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
+            return {**medians, "file_bytes": Path(folder, name.partition("/")[2]).stat().st_size}
+
+        with tempfile.TemporaryDirectory() as folder:
+            file_targets.write_all(Path(folder), self.options.quick)
+            for name in self._cases_of("wick", self._group):
+                self._attempt(("wick", name), functools.partial(measure, folder, name))
+            if self._wanted(file_targets.PEER):
+                self._run(file_targets.PEER, self._cases_of(file_targets.PEER, self._group), f"--files={folder}")
 
     def _weights(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import captured_targets
+import file_targets
 import gpt2_generate_targets
 import gpt2_train_targets
 import op_targets
@@ -157,6 +158,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "cpu": op_targets.cpu(),
     "scaling": op_targets.scaling(),
     "resnet": resnet_targets.resnet(),
+    "files": file_targets.files(),
     # Last, since the system goes on writing the large file out afterwards.
     "weights": [
         row("loading 2 GB", "ms", "load_file", faster(3), peer="pytorch"),

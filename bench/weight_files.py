@@ -5,6 +5,7 @@ import math
 import random
 import struct
 from pathlib import Path
+from typing import BinaryIO
 
 Entry = tuple[str, str, list[int]]  # "param" or "buffer", dtype, shape
 ELEMENT_BYTES = {"F16": 2, "F32": 4, "I64": 8}
@@ -43,6 +44,12 @@ def transformer(blocks: int) -> list[Entry]:
     return [("param", "F16", shape) for shape in blocks * shapes]
 
 
+def write_noise(file: BinaryIO, size: int) -> None:
+    noise = random.Random(0).randbytes(1 << 22)
+    for start in range(0, size, len(noise)):
+        file.write(noise[: size - start])
+
+
 def write(path: Path, entries: list[Entry]) -> None:
     header = {}
     size = 0
@@ -53,11 +60,9 @@ def write(path: Path, entries: list[Entry]) -> None:
         size = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    noise = random.Random(0).randbytes(1 << 22)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        for start in range(0, size, len(noise)):
-            file.write(noise[: size - start])
+        write_noise(file, size)
 
 
 def write_all(folder: Path, quick: bool) -> None:
