@@ -43,8 +43,8 @@ Recomputation::Recomputation(const std::vector<Tensor>& inputs, std::function<vo
 
 std::shared_ptr<DroppedTensor> Recomputation::note_saved(const Tensor& tensor, const Saved& saved) {
   if (!is_second_run_) {
-    auto dropped = is_parameter(tensor) ? nullptr : std::make_shared<DroppedTensor>();
-    if (dropped) dropped->source = shared_from_this();
+    auto dropped =
+        is_parameter(tensor) ? nullptr : std::make_shared<DroppedTensor>(DroppedTensor{shared_from_this(), saved});
     places_.push_back({dropped, tensor.shape(), tensor.dtype()});
     return dropped;
   }
@@ -65,10 +65,8 @@ Draw Recomputation::draw(FunctionRef<Draw()> fresh) {
 
 void Recomputation::run_again() {
   const std::lock_guard lock(mutex_);
-  if (!function_) return;
+  if (!has_returned_ || !function_) return;
   const Call call(Call::Nested{}, "checkpoint");
-  WICK_CHECK(has_returned_, autograd,
-             "the function runs a backward pass through its own ops, which have saved nothing; ", "do that outside it");
   std::vector<Tensor> inputs;
   for (const Input& input : inputs_) {
     const Tensor& value = *input.value;
@@ -98,6 +96,9 @@ CheckpointScope::~CheckpointScope() {
   if (!recomputation_) return;
   current_recomputation = std::exchange(recomputation_->outer_, nullptr);
   recomputation_->has_returned_ = true;
+  for (const Recomputation::Place& place : recomputation_->places_) {
+    if (const auto dropped = place.dropped.lock()) dropped->value = Saved();
+  }
 }
 
 }  // namespace detail

@@ -1,8 +1,9 @@
 #pragma once
 
-// Activation checkpointing. The first run records its graph as ever, but each `Saved` in it holds only a place in a
-// list. When the backward pass first reads one, the function runs again, and the n-th tensor that it saves fills the
-// n-th place; its graph is thrown away. So gradients take the first graph, to whatever tensors the function used.
+// Activation checkpointing. The first run records its graph as ever, but each `Saved` in it holds a place in a list,
+// which is emptied when the function returns. When the backward pass first reads one, the function runs again, and the
+// n-th tensor that it saves fills the n-th place; its graph is thrown away. So gradients take the first graph, to
+// whatever tensors the function used.
 
 #include <memory>
 #include <mutex>
@@ -19,7 +20,7 @@ namespace wick::detail {
 
 struct DroppedTensor {
   std::shared_ptr<Recomputation> source;
-  Saved value;  ///< Filled by the second run.
+  Saved value;  ///< Empty between the two runs.
 };
 
 class Recomputation : public std::enable_shared_from_this<Recomputation> {
@@ -30,7 +31,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   std::shared_ptr<DroppedTensor> note_saved(const Tensor& tensor, const Saved& saved);
   /// `fresh()` in the first run, and the same again in the second.
   Draw draw(FunctionRef<Draw()> fresh);
-  /// Fills the stand-ins that are still alive, unless that is done.
+  /// Fills the stand-ins that are still alive, unless they are full.
   void run_again();
 
  private:

@@ -12,9 +12,10 @@ struct Block : nn::Module {
   nn::Linear mix{child("mix"), 2, 2};
   nn::Dropout drop{child("drop"), 0.3};
   nn::GRU gru{child("gru"), 2, 2};
+  nn::MultiheadAttention attention{child("attention"), 2, 1};
   Tensor operator()(const Tensor& x) const {
     const Tensor y = drop(mix(conv(x, norm, Activation::relu), Activation::gelu));
-    return x + gru(y.flatten(0, 1)).output.reshape(x.shape());
+    return x + attention(gru(y.flatten(0, 1)).output).reshape(x.shape());
   }
 };
 
@@ -67,7 +68,8 @@ TEST_P(Checkpointing, RunsAgainOnceForAnyResultsAndClosures) {
   std::vector<bool> calls;
   const auto function = [&](const Tensor& a, const Tensor& absent) {
     calls.push_back(is_recomputing());
-    return std::pair{square(a + 1) * doubled, absent};
+    const Tensor slope = grad({sum(square(a))}, {a})[0];  // It may read what it has saved.
+    return std::pair{square(a + 1) * doubled, absent.defined() ? absent : slope};
   };
   const Tensor y = sum(checkpoint(function, x, Tensor()).first);
   EXPECT_TRUE(holds(grad({y}, {w}, {.retain_graph = true})[0], {8, 18}));
@@ -75,7 +77,7 @@ TEST_P(Checkpointing, RunsAgainOnceForAnyResultsAndClosures) {
   EXPECT_TRUE(holds(x.grad(), {24, 48}));
   EXPECT_EQ(calls, (std::vector{false, true}));
   const NoGrad no_grad;
-  EXPECT_FALSE(checkpoint(function, x, x).first.requires_grad());
+  EXPECT_FALSE(checkpoint(square, x).requires_grad());
 }
 
 TEST_P(Checkpointing, RefusesWhatChangedBeforeTheBackwardPass) {
@@ -91,8 +93,6 @@ TEST_P(Checkpointing, RefusesWhatChangedBeforeTheBackwardPass) {
   const Tensor y = checkpoint(function, x);
   layer.eval();
   EXPECT_TRUE(throws(ErrorKind::autograd, {"checkpoint", "something else"}, [&] { y.backward(); }));
-  EXPECT_TRUE(throws(ErrorKind::autograd, {"checkpoint", "its own ops"},
-                     [&] { checkpoint([&](const Tensor& a) { function(a).backward(); }, x); }));
   EXPECT_FALSE(is_recomputing());
   EXPECT_FALSE(x.grad().defined());
 }
