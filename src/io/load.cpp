@@ -1,9 +1,10 @@
 // From a catalog's entries to tensors.
 
+#include "src/io/load.h"
+
 #include <wick/create.h>
 #include <wick/io.h>
 
-#include "src/io/catalog.h"
 #include "src/io/pieces.h"
 
 namespace wick {
@@ -36,16 +37,6 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   return result;
 }
 
-Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
-  const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
-  check_loadable(*file, entry);
-  if (entry.extent.packing != Packing::none || entry.extent.crc || entry.is_column_major) {
-    return load_in_order(*file, entry, device);
-  }
-  const auto read = [&](size_t offset, std::span<std::byte> piece) { read_piece(*file, entry, offset, piece); };
-  return from_reader(entry.shape, read, {.dtype = entry.type->dtype, .device = device});
-}
-
 std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device) {
   for (const Entry& entry : catalog.entries()) {
     if (entry.type == nullptr) check_loadable(*catalog.file_of(entry), entry);
@@ -74,6 +65,17 @@ std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device
 }
 
 }  // namespace
+
+Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
+  const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
+  check_loadable(*file, entry);
+  if (entry.extent.packing != Packing::none || entry.extent.crc || entry.is_column_major) {
+    return load_in_order(*file, entry, device);
+  }
+  const auto read = [&](size_t offset, std::span<std::byte> piece) { read_piece(*file, entry, offset, piece); };
+  return from_reader(entry.shape, read, {.dtype = entry.type->dtype, .device = device});
+}
+
 }  // namespace io
 
 std::map<std::string, Tensor> load_tensors(const std::string& path, Device device) {

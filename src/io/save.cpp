@@ -1,5 +1,7 @@
 // From tensors to files.
 
+#include "src/io/save.h"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -80,11 +82,14 @@ struct Save {
   const std::map<std::string, Tensor>& tensors;
   const SaveOptions& options;
   Place place;
+  bool ignores_extension = false;
+
+  bool is_named(std::string_view suffix) const { return !ignores_extension && path.ends_with(suffix); }
 
   void run() const {
-    const bool is_npy = path.ends_with(npy_suffix), is_npz = path.ends_with(".npz");
-    const bool is_sharded = path.ends_with(index_suffix), is_numpy = is_npy || is_npz;
-    if (!is_numpy && !is_sharded && !path.ends_with(".safetensors")) {
+    const bool is_npy = is_named(npy_suffix), is_npz = is_named(".npz");
+    const bool is_sharded = is_named(index_suffix), is_numpy = is_npy || is_npz;
+    if (!is_numpy && !is_sharded && !ignores_extension && !path.ends_with(".safetensors")) {
       refuse_path(
           op, path,
           "must end in .safetensors, " + std::string(index_suffix) + ", .npz or .npy, since that chooses the format");
@@ -234,6 +239,12 @@ struct Save {
 };
 
 }  // namespace
+
+void save_safetensors(const char* op, const std::string& path, const std::map<std::string, Tensor>& tensors,
+                      const Metadata& metadata, Place place) {
+  Save{op, path, tensors, {.metadata = metadata}, place, /*ignores_extension=*/true}.run();
+}
+
 }  // namespace wick::io
 
 void wick::save_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors,

@@ -21,6 +21,21 @@ void check_option(bool holds, const char* op, const char* name, double value, co
               std::string(op) + ": " + name + " is " + number_text(value) + ", but must be " + rule + ".");
 }
 
+void Mismatches::add(const std::string& problem) {
+  list_ += "\n  ";
+  unsigned char previous = 0;
+  for (const unsigned char byte : problem) {
+    // In UTF-8, the second block of control characters follows 0xc2.
+    const bool is_late_control = std::exchange(previous, byte) == 0xc2 && byte >= 0x80 && byte < 0xa0;
+    if (is_late_control) list_.pop_back();
+    if (is_late_control || byte < ' ' || byte == 0x7f) {
+      list_ += {'\\', 'x', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    } else {
+      list_ += static_cast<char>(byte);
+    }
+  }
+}
+
 bool Mismatches::check_shape(const std::string& name, const Tensor& given, const Shape& wanted) {
   if (!given.defined()) {
     add("\"" + name + "\" is an undefined tensor");

@@ -22,7 +22,8 @@ class Mismatches {
  public:
   void missing(const std::string& name) { add("\"" + name + "\" is missing"); }
   void unexpected(const std::string& name) { add("\"" + name + "\" is not expected"); }
-  void add(const std::string& problem) { list_ += "\n  " + problem; }
+  /// Names come from files, so control characters are shown as escapes.
+  void add(const std::string& problem);
   /// Whether `given` is defined and has that shape. If not, that is noted.
   bool check_shape(const std::string& name, const Tensor& given, const Shape& wanted);
   void throw_if_any(const char* target) const;

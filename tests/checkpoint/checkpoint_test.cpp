@@ -1,0 +1,297 @@
+// Checkpoints, and the states behind them: the loader's, the generator's and a module's.
+
+#include <unistd.h>
+
+#include "tests/io/files.h"
+
+namespace wick::test {
+namespace {
+
+using State = Stateful::State;
+using Numbers = std::vector<double>;
+
+/// Sample `i` is two random numbers, as an augmentation would draw them, and `i`.
+struct Noisy {
+  int64_t samples = 10;
+
+  int64_t size() const { return samples; }
+  std::pair<Tensor, Tensor> operator[](int64_t i) const { return {rand({2}), tensor({static_cast<float>(i)})}; }
+};
+
+struct Net : nn::Module {
+  int64_t width;
+  nn::Linear first{child("first"), 2, width};
+  nn::BatchNorm norm{child("norm"), width};
+  nn::Dropout drop{child("drop"), 0.25};
+  nn::Linear head{child("head"), width, 1};
+
+  Tensor operator()(const Tensor& x) const { return head(drop(norm(tanh(first(x))))); }
+};
+
+/// A run with every kind of part. Its schedule counts epochs, so it matters that the code after a loop runs once.
+struct Training {
+  Training(Device device, uint64_t seed, int workers = 2, int64_t width = 3)
+      : net{(manual_seed(seed), nn::root(device)), width},
+        loader(Noisy{}, {.batch_size = 4, .shuffle = true, .seed = seed, .device = device, .num_workers = workers}),
+        total(zeros({}, device)) {}
+
+  /// Trains for three epochs in all, or until the count of steps is `stop`.
+  void run(int64_t stop = -1) {
+    while (loader.epoch() < 3) {
+      for (auto [x, target] : loader) {
+        step(x, target);
+        if (++steps == stop) return;
+      }
+      schedule.step();
+    }
+  }
+
+  /// Copies of all that the run holds.
+  State snapshot() const {
+    State all = {{"steps", tensor(steps)}, {"total", total.clone()}, {"draws", tensor<double>(get_rng_state().draws)}};
+    int part = 0;
+    for (const State& state :
+         {net.state_dict(), optimizer.state_dict(), schedule.state_dict(), scaler.state_dict(), loader.state_dict()}) {
+      ++part;
+      for (const auto& [name, value] : state) all[std::to_string(part) + " " + name] = value.clone();
+    }
+    return all;
+  }
+
+  Net net;
+  DataLoader<2> loader;
+  Tensor total;
+  int64_t steps = 0;
+  optim::AdamW optimizer{net.parameters(), {.lr = 0.05}};
+  optim::Schedule schedule{optimizer, optim::step_decay(1, 0.5)};
+  optim::GradScaler scaler{{.init_scale = 4, .growth_interval = 3}};
+  Captured<void(const Tensor&, const Tensor&)> step{[this](const Tensor& x, const Tensor& target) {
+    optimizer.zero_grad();
+    const Tensor loss = mse_loss(net(x), target);
+    scaler.scale(loss).backward();
+    scaler.step(optimizer);
+    scaler.update();
+    total += loss.detach();
+  }};
+  Checkpoint parts{net, &optimizer, &schedule, &scaler, &loader, {{"steps", &steps}, {"total", &total}}};
+};
+
+void expect_same(const State& actual, const State& expected, Tolerance tolerance = {}) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (const auto& [name, value] : expected) EXPECT_TRUE(matches(actual.at(name), value, tolerance)) << name;
+}
+
+State unbroken(Device device) {
+  Training training(device, 1);
+  training.run();
+  return training.snapshot();
+}
+
+std::string saved_after(int64_t steps, Device device, const Folder& folder) {
+  Training training(device, 1);
+  if (steps != 0) training.run(steps);
+  save_checkpoint(folder.path("run.ckpt"), training.parts);
+  return folder.path("run.ckpt");
+}
+
+WICK_SUITE_ON_EACH_DEVICE(Checkpoints);
+
+TEST_P(Checkpoints, ResumeBitForBitFromAnyStep) {
+  const Folder folder;
+  const State expected = unbroken(device());
+  for (const int steps : {0, 2, 3, 7}) {
+    SCOPED_TRACE(steps);
+    const std::string path = saved_after(steps, device(), folder);
+    Training resumed(device(), 99, /*workers=*/steps);
+    load_checkpoint(path, resumed.parts);
+    resumed.run();
+    expect_same(resumed.snapshot(), expected);
+  }
+}
+
+TEST_P(Checkpoints, TakeBackARunWhoseStepIsCapturedAlready) {
+  const Folder folder;
+  const std::string path = saved_after(4, device(), folder);
+  Training training(device(), 1);
+  training.run();
+  const State expected = training.snapshot();
+  load_checkpoint(path, training.parts);
+  training.run();
+  expect_same(training.snapshot(), expected);
+}
+
+class CheckpointsAcrossDevices : public OnGpu {};
+
+TEST_F(CheckpointsAcrossDevices, ResumeWithinRounding) {
+  const Folder folder;
+  const State expected = unbroken(cpu);
+  for (const auto& [from, to] : {std::pair<Device, Device>(cpu, cuda), std::pair<Device, Device>(cuda, cpu)}) {
+    const std::string path = saved_after(4, from, folder);
+    Training resumed(to, 99);
+    load_checkpoint(path, resumed.parts);
+    resumed.run();
+    EXPECT_EQ(resumed.optimizer.state_dict().at("0.exp_avg").device().is_cpu(), to.is_cpu());
+    expect_same(resumed.snapshot(), expected, {1e-3, 1e-4});
+  }
+}
+
+TEST_P(Checkpoints, ChangeNothingIfAnyPartFails) {
+  const Folder folder;
+  const std::string path = saved_after(4, device(), folder), spoiled = folder.path("spoiled.safetensors");
+  const TensorFile file(path);
+  Training training(device(), 5);
+  training.run(2);
+  const State before = training.snapshot();
+  for (const char* name : {"optimizer.lr", "schedule.step", "scaler.scale", "loader.seed", "extras.steps.value",
+                           "rng.seed", "model.head.bias"}) {
+    State tensors = file.load_all();
+    tensors.at(name) = zeros({7});
+    save_tensors(spoiled, tensors, {.metadata = file.metadata()});
+    EXPECT_THROW(load_checkpoint(spoiled, training.parts), Error) << name;
+    expect_same(training.snapshot(), before);
+  }
+  training.loader.begin();
+  EXPECT_EQ(training.loader.epoch(), 1);
+}
+
+TEST(CheckpointFiles, SayWhyTheyCannotBeLoaded) {
+  const Folder folder;
+  const std::string path = saved_after(1, cpu, folder), other = folder.path("other.safetensors");
+  Training training(cpu, 2), wider(cpu, 2, 1, 5);
+  const auto refuses = [&](const char* cause) {
+    return throws(ErrorKind::io, {"load_checkpoint", other, cause}, [&] { load_checkpoint(other, training.parts); });
+  };
+  EXPECT_TRUE(refuses("No such file"));
+  save_tensors(other, load_tensors(path));
+  EXPECT_TRUE(refuses("is no checkpoint"));
+  save_tensors(other, load_tensors(path), {.metadata = {{"wick_checkpoint", "2"}}});
+  EXPECT_TRUE(refuses("of version 2, but this wick reads only up to version 1"));
+  save_tensors(other, load_tensors(path), {.metadata = {{"wick_checkpoint", "1x"}}});
+  EXPECT_TRUE(refuses("its checkpoint version is \"1x\""));
+  save_checkpoint(other, {.model = training.net});
+  EXPECT_TRUE(refuses("saved with no \"optimizer\""));
+  ASSERT_EQ(truncate(other.c_str(), 100), 0);
+  EXPECT_TRUE(refuses("cut off"));
+  EXPECT_TRUE(
+      throws(ErrorKind::shape, {path, "first.weight", "head.weight"}, [&] { load_checkpoint(path, {wider.net}); }));
+  EXPECT_TRUE(throws(ErrorKind::value, {"a.b", "dot"}, [&] {
+    save_checkpoint(other, {.extras = {{"a.b", wider.net}}});
+  }));
+}
+
+TEST(CheckpointFiles, HoldExtrasAndLoadInPart) {
+  const Folder folder;
+  const std::string path = folder.path("run");
+  const Net average{nn::root(), 2}, other{nn::root(), 2};
+  double best = 0.1;
+  Tensor history = arange(3), unset;
+  optim::GradScaler* no_scaler = nullptr;
+  save_checkpoint(path, {.scaler = no_scaler,
+                         .extras = {{"average", average}, {"best", &best}, {"history", &history}, {"unset", &unset}}});
+  best = 5;
+  history = zeros({0});
+  manual_seed(77);
+  load_checkpoint(path, {.extras = {{"average", other}, {"history", &history}, {"unset", &unset}}, .rng = false});
+  expect_same(other.state_dict(), average.state_dict());
+  EXPECT_TRUE(matches(history, arange(3)));
+  EXPECT_EQ(get_rng_state(), RngState{77});
+  EXPECT_EQ(best, 5);
+  load_checkpoint(path, {.extras = {{"best", &best}}});
+  EXPECT_EQ(best, 0.1);
+}
+
+// The file was written by `saved_after(4, cpu, ...)` in release 0.1. Neither it nor these numbers may ever change.
+TEST(CheckpointFiles, OfVersion1StillResume) {
+  const std::string path = WICK_CHECKPOINT_TESTS "/version_1.safetensors";
+  if (access(WICK_CHECKPOINT_TESTS, F_OK) != 0) GTEST_SKIP() << "the sources are no longer in " WICK_CHECKPOINT_TESTS;
+  Training training(cpu, 99);
+  load_checkpoint(path, training.parts);
+  EXPECT_EQ(training.loader.epoch(), 1);
+  EXPECT_EQ(training.loader.position(), 4);
+  EXPECT_EQ(training.optimizer.lr(), 0.025);
+  EXPECT_EQ(training.scaler.get_scale(), 8);
+  training.run();
+  EXPECT_EQ(training.steps, 9);
+  EXPECT_TRUE(holds(training.total, {226.2242}, {1e-4}));
+  EXPECT_TRUE(holds(training.net.head.weight, {0.3766346, 0.05109862, -0.4386933}, {.absolute = 1e-4}));
+}
+
+/// Every number of the next loop, sample by sample.
+Numbers loop_of(DataLoader<2>& loader) {
+  Numbers all;
+  for (auto [x, target] : loader) {
+    for (const double number : cat({x, target}, 1).to_vector<double>()) all.push_back(number);
+  }
+  return all;
+}
+
+TEST(LoaderState, GoesOnAtAnotherBatchSizeWithTheSameRandomNumbers) {
+  DataLoader whole(Noisy{}, {.batch_size = 10, .shuffle = true, .seed = UINT64_MAX, .num_workers = 0}), first = whole;
+  manual_seed(3);
+  const Numbers epoch_0 = loop_of(whole), epoch_1 = loop_of(whole);
+  EXPECT_EQ(get_rng_state(), RngState{3});
+  EXPECT_EQ(std::count(epoch_1.begin(), epoch_1.end(), epoch_0[0]), 0);
+  EXPECT_NE(epoch_0[0], epoch_0[3]);
+
+  DataLoader stopped(Noisy{}, {.batch_size = 3, .shuffle = true, .seed = UINT64_MAX, .num_workers = 3});
+  stopped.begin();
+  EXPECT_EQ(stopped.position(), 3);
+  DataLoader resumed(Noisy{}, {.batch_size = 2, .shuffle = true});
+  resumed.load_state_dict(stopped.state_dict());
+  resumed.set_epoch(0);
+  EXPECT_EQ(loop_of(resumed), Numbers(epoch_0.begin() + 9, epoch_0.end()));
+  EXPECT_EQ(resumed.epoch(), 1);
+  EXPECT_EQ(loop_of(resumed), epoch_1);
+  EXPECT_EQ(first.epoch(), 0);
+}
+
+TEST(LoaderState, NeedsTheSameDataOnlyWithinAnEpoch) {
+  DataLoader loader(Noisy{}), larger(Noisy{11});
+  loop_of(loader);
+  larger.load_state_dict(loader.state_dict());
+  EXPECT_EQ(larger.epoch(), 1);
+  loader.begin();
+  State state = loader.state_dict();
+  EXPECT_TRUE(throws(ErrorKind::value, {"10 samples", "11 samples"}, [&] { larger.load_state_dict(state); }));
+  state["position"] = tensor(-1);
+  EXPECT_TRUE(throws(ErrorKind::value, {"position -1"}, [&] { loader.load_state_dict(state); }));
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"seed\" is missing"}, [&] { loader.load_state_dict({}); }));
+}
+
+TEST(RandomState, IsRestoredAndCanBeLocal) {
+  const RngState start = get_rng_state();
+  const Tensor first = rand({4}), second = rand({4});
+  set_rng_state(start);
+  {
+    const LocalRng local(start);
+    EXPECT_TRUE(matches(rand({4}), first));
+    EXPECT_TRUE(matches(rand({4}), second));
+    manual_seed(5);
+  }
+  EXPECT_TRUE(matches(rand({4}), first));
+}
+
+TEST(ModuleState, LoadsRenamedAndInPart) {
+  const Net source{nn::root(), 2}, net{nn::root(), 2};
+  State published = {{"module.mask", ones({9})}};
+  for (const auto& [name, value] : source.state_dict()) published["module." + name] = value;
+  published.erase("module.norm.num_batches_tracked");
+  const auto strip = [](const std::string& name) { return name.ends_with("mask") ? "" : name.substr(7); };
+  net.load_state_dict(published, {.rename = strip});
+  expect_same(net.state_dict(), source.state_dict());
+
+  published["module.head.bias"] = ones({1000});
+  const auto body = [&](const std::string& name) { return name.starts_with("module.head") ? "" : name.substr(7); };
+  const nn::LoadResult result = net.load_state_dict(published, {.strict = false, .rename = body});
+  EXPECT_EQ(result.missing_keys, (std::vector<std::string>{"head.weight", "head.bias"}));
+  EXPECT_EQ(result.unexpected_keys, std::vector<std::string>{"mask"});
+
+  const nn::LoadOptions collide{.strict = false, .rename = [](const std::string&) { return "same"; }};
+  EXPECT_TRUE(throws(ErrorKind::value, {"renamed to \"same\""}, [&] { net.load_state_dict(published, collide); }));
+  EXPECT_TRUE(throws(ErrorKind::value, {"\\x1b[2J\\x9bé"}, [&] {
+    net.load_state_dict({{"\x1b[2J\u009bé", ones({1})}});
+  }));
+}
+
+}  // namespace
+}  // namespace wick::test
