@@ -1,4 +1,4 @@
-add_library(wick_example_support STATIC command_line.cpp common_flags.cpp progress_bar.cpp text_file.cpp)
+add_library(wick_example_support STATIC command_line.cpp common_flags.cpp curves.cpp progress_bar.cpp text_file.cpp)
 wick_set_options(wick_example_support)
 target_link_libraries(wick_example_support PUBLIC wick::wick)
 

@@ -2,17 +2,18 @@
 
 #include <atomic>
 #include <csignal>
+#include <ctime>
 
 namespace example {
 
 /// While one lives, Ctrl-C or a scheduler's SIGTERM only sets a flag, so that the program can stop between two steps
-/// and save. A second signal of the same kind ends it at once.
+/// and save. Another signal some seconds later ends it at once; launchers often send two together.
 class Interrupt {
  public:
   Interrupt() {
     struct sigaction action = {};
-    action.sa_handler = [](int signal) { signal_ = signal; };
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    action.sa_handler = note;
+    action.sa_flags = SA_RESTART;
     sigaction(SIGINT, &action, &on_interrupt_);
     sigaction(SIGTERM, &action, &on_terminate_);
   }
@@ -24,8 +25,22 @@ class Interrupt {
   Interrupt& operator=(const Interrupt&) = delete;
 
   bool requested() const { return signal_ != 0; }
+  /// What a shell reports for a program that the signal ended.
+  int exit_status() const { return 128 + signal_; }
 
  private:
+  static void note(int signal) {
+    const std::time_t now = std::time(nullptr);
+    if (signal_ == 0) {
+      first_time_ = now;
+      signal_ = signal;
+    } else if (now > first_time_ + 2) {
+      std::signal(signal, SIG_DFL);
+      std::raise(signal);
+    }
+  }
+
+  static inline std::atomic<std::time_t> first_time_ = 0;
   static inline std::atomic<int> signal_ = 0;
   struct sigaction on_interrupt_ = {}, on_terminate_ = {};
 };

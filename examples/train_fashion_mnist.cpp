@@ -2,24 +2,25 @@
 
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdio>
-#include <numbers>
+#include <cstdlib>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
 #include <wick/wick.h>
 
-#include "examples/command_line.h"
+#include "examples/common_flags.h"
+#include "examples/curves.h"
+#include "examples/interrupt.h"
+#include "examples/progress_bar.h"
 #include "examples/stopwatch.h"
 
 using namespace wick;
-using example::Stopwatch;
 
 namespace {
 
 constexpr int64_t side = 28, pixels = side * side, classes = 10, batch_size = 128;
-constexpr double peak_lr = 2e-3;
 
 struct Mlp : nn::Module {
   nn::Linear first{child("first"), pixels, 512};
@@ -27,7 +28,31 @@ struct Mlp : nn::Module {
   nn::Linear head{child("head"), 256, classes};
 
   /// The images come as bytes, a quarter of their size as floats, and are scaled on the device.
-  Tensor operator()(const Tensor& images) const { return head(relu(second(relu(first(images.flatten(1) / 255))))); }
+  Tensor operator()(const Tensor& images) const {
+    return head(second(first(images.flatten(1) / 255, Activation::relu), Activation::relu));
+  }
+};
+
+/// Halves the height and the width.
+struct ConvBlock : nn::Module {
+  int64_t in, out;
+  nn::Conv2d conv{child("conv"), in, out, 3, {.padding = 1, .bias = false}};
+  nn::BatchNorm norm{child("norm"), out};
+
+  Tensor operator()(const Tensor& x) const { return max_pool2d(conv(x, norm, Activation::relu), 2); }
+};
+
+struct Cnn : nn::Module {
+  ConvBlock first{child("first"), 1, 32};
+  ConvBlock second{child("second"), 32, 64};
+  nn::Dropout drop{child("drop"), 0.25};
+  nn::Linear hidden{child("hidden"), 64 * pixels / 16, 128};
+  nn::Linear head{child("head"), 128, classes};
+
+  Tensor operator()(const Tensor& images) const {
+    const Tensor features = second(first(images.unsqueeze(1) / 255)).flatten(1);
+    return head(hidden(drop(features), Activation::relu));
+  }
 };
 
 struct Split {
@@ -64,113 +89,117 @@ Split load_split(const std::string& folder, const std::string& name) {
   return {images, labels.to(int64)};
 }
 
-/// One epoch's bar, redrawn ten times a second on a terminal and left out anywhere else.
-class ProgressBar {
- public:
-  ProgressBar(std::string title, int64_t steps) : title_(std::move(title)), steps_(steps) {}
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() {
-    if (is_shown_) std::printf("\r\033[K");
-  }
-
-  void update(int64_t step, const Tensor& loss) {
-    if (!is_shown_ || clock_.seconds() < next_draw_) return;
-    // `item()` alone would stall the GPU. Start a download, and read it in whichever later step finds it done.
-    if (!download_.defined()) download_ = loss.detach().to(cpu);
-    if (!download_.ready()) return;
-    constexpr int width = 24;
-    const double seconds = clock_.seconds();
-    std::printf("\r%s  [%-*s]  loss %.4f  %.0f images/s\033[K", title_.c_str(), width,
-                std::string(width * step / steps_, '#').c_str(), download_.item<double>(),
-                static_cast<double>(step * batch_size) / seconds);
-    std::fflush(stdout);
-    download_ = Tensor();
-    next_draw_ = seconds + 0.1;
-  }
-
- private:
-  std::string title_;
-  int64_t steps_;
-  bool is_shown_ = isatty(STDOUT_FILENO) == 1;
-  Stopwatch clock_;
-  double next_draw_ = 0;
-  Tensor download_;
-};
-
-/// Trains for one epoch, counted from 0, and returns its mean loss. The rate falls along a cosine over all `epochs`.
-double train_epoch(const Mlp& model, optim::Optimizer& optimizer, DataLoader<2>& loader, int64_t epoch, int64_t epochs,
-                   const std::string& title) {
-  model.train();
-  ProgressBar bar(title, loader.size());
-  Tensor total_loss = zeros({}, model.placement().device);
-  const auto steps = static_cast<double>(loader.size());
-  int64_t step = 0;
+/// The mean loss and the accuracy.
+template <class Model>
+Tensor evaluate(const Model& model, const Split& split) {
+  const NoGrad no_grad;
+  model.eval();
+  const Device device = model.placement().device;
+  Tensor loss = zeros({}, device), correct = zeros({}, device);
+  // At the training batch's size the products need no kernel that is not loaded already.
+  DataLoader loader({split.images, split.labels}, {.batch_size = batch_size, .device = device});
   for (auto [images, labels] : loader) {
-    const double progress = (epoch + step / steps) / epochs;
-    optimizer.set_lr(peak_lr * (1 + std::cos(std::numbers::pi * progress)) / 2);
+    const Tensor logits = model(images);
+    loss += cross_entropy(logits, labels) * labels.numel();
+    correct += sum(argmax(logits, 1) == labels);
+  }
+  return stack({loss, correct}).to(cpu) / split.labels.numel();
+}
+
+/// `history` has a row for each epoch. A folder that cannot be written is an error only if the user chose it.
+void write_curves(const example::Flags& flags, const std::string& model_name, const Tensor& history) {
+  const auto column = [&](int64_t index) { return history.select(1, index).to_vector<double>(); };
+  try {
+    example::write_curves(flags.text("curves", "fashion_mnist_" + model_name),
+                          {{"train_loss", column(0)}, {"test_loss", column(1)}, {"test_accuracy", column(2)}});
+  } catch (const std::runtime_error& error) {
+    if (flags.has("curves")) throw;
+    std::fprintf(stderr, "No curves: %s Name another place with --curves.\n", error.what());
+  }
+}
+
+template <class Model>
+void train(const example::Flags& flags, const std::string& model_name) {
+  const int64_t epochs = flags.integer("epochs", 10, 1, 1'000'000);
+  const auto seed = static_cast<uint64_t>(flags.integer("seed", 0, 0, INT64_MAX));
+  const std::string folder = flags.text("data", "/usr/share/datasets/fashion-mnist");
+  const std::string path = flags.text("checkpoint", "");
+  const Device device = example::choose_device(flags);  // The GPU starts while the files are unpacked.
+  const Split training = load_split(folder, "train"), test = load_split(folder, "t10k");
+
+  use_deterministic_algorithms(true);
+  manual_seed(seed);
+  const Model model{nn::root(device)};
+  DataLoader loader({training.images, training.labels},
+                    {.batch_size = batch_size, .shuffle = true, .seed = seed, .device = device, .prefetch_factor = 8});
+  optim::AdamW optimizer(model.parameters(), {.lr = 2e-3});
+  optim::Schedule schedule(optimizer, optim::cosine(epochs * loader.size()));
+  Tensor total_loss = zeros({}, device), history = zeros({0, 3});
+  const auto step = capture([&](const Tensor& images, const Tensor& labels) {
     optimizer.zero_grad();
     const Tensor loss = cross_entropy(model(images), labels);
     loss.backward();
     optimizer.step();
+    schedule.step();
     total_loss += loss.detach();
-    bar.update(++step, loss);
+    return loss;
+  });
+
+  const Checkpoint state{.model = model,
+                         .optimizer = &optimizer,
+                         .schedule = &schedule,
+                         .loader = &loader,
+                         .extras = {{"total_loss", &total_loss}, {"history", &history}}};
+  std::optional<example::Interrupt> interrupt;
+  if (flags.has("checkpoint")) {
+    interrupt.emplace();
+    if (access(path.c_str(), F_OK) == 0) {
+      load_checkpoint(path, state);
+      std::printf("Resuming %s after step %s\n", path.c_str(), std::to_string(schedule.step_count()).c_str());
+    } else {
+      save_checkpoint(path, state);  // A path that cannot be written fails now, before there is work to lose.
+    }
   }
-  return total_loss.item<double>() / steps;
-}
-
-double accuracy_on(const Split& split, const Mlp& model) {
-  const NoGrad no_grad;
-  model.eval();
-  const Device device = model.placement().device;
-  Tensor correct = zeros({}, {.dtype = int64, .device = device});
-  // At the training batch's size the products need no kernel that is not loaded already.
-  DataLoader loader({split.images, split.labels}, {.batch_size = batch_size, .device = device});
-  for (auto [images, labels] : loader) correct += sum(argmax(model(images), 1) == labels);
-  return correct.item<double>() / static_cast<double>(split.labels.numel());
-}
-
-Device choose_device(const example::Flags& flags) {
-  const Device device = flags.has("device") ? Device::parse(flags.text("device", "")) : best_device();
-  if (device.is_cuda()) {
-    const gpu::Diagnosis diagnosis = gpu::diagnose(device);
-    if (!diagnosis.usable()) throw std::runtime_error("cannot use " + to_string(device) + ". " + diagnosis.summary());
-    gpu::warm_up({.device = device});  // The GPU starts while the files are unpacked.
-  } else if (!flags.has("device")) {
-    std::printf("No GPU: %s\n", gpu::diagnose().summary().c_str());
-  }
-  return device;
-}
-
-void train(const example::Flags& flags) {
-  const std::string model_name = flags.choice("model", {"mlp"});
-  const int64_t epochs = flags.integer("epochs", 10, 1, 1'000'000);
-  const auto seed = static_cast<uint64_t>(flags.integer("seed", 0, 0, INT64_MAX));
-  const std::string folder = flags.text("data", "/usr/share/datasets/fashion-mnist");
-  const Device device = choose_device(flags);
-
-  const Split training = load_split(folder, "train"), test = load_split(folder, "t10k");
-  const int64_t count = training.labels.numel();
+  const auto must_stop = [&] { return interrupt && interrupt->requested(); };
   std::printf("Training the %s on %s with %s images\n", model_name.c_str(), to_string(device).c_str(),
-              std::to_string(count).c_str());
+              std::to_string(training.labels.numel()).c_str());
+  std::fflush(stdout);
 
-  manual_seed(seed);
-  const Mlp model{nn::root(device)};
-  optim::AdamW optimizer(model.parameters(), {.lr = peak_lr});
-  DataLoader loader({training.images, training.labels},
-                    {.batch_size = batch_size, .shuffle = true, .seed = seed, .device = device, .prefetch_factor = 8});
-
-  double accuracy = 0;
-  for (int64_t epoch = 0; epoch < epochs; ++epoch) {
-    const std::string title = "epoch " + std::to_string(epoch + 1) + "/" + std::to_string(epochs);
-    const Stopwatch clock;
-    const double loss = train_epoch(model, optimizer, loader, epoch, epochs, title);
-    const double seconds = clock.seconds();
-    accuracy = accuracy_on(test, model);
-    std::printf("%-11s  loss %.4f  accuracy %.4f  %.0f images/s\n", title.c_str(), loss, accuracy, count / seconds);
-    std::fflush(stdout);
+  while (loader.epoch() < epochs) {
+    const std::string title = "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs);
+    const int64_t samples_left = training.labels.numel() - loader.position();
+    const example::Stopwatch clock;
+    example::ProgressBar bar(title, loader.size(), loader.position() / batch_size);
+    model.train();
+    for (auto [images, labels] : loader) {
+      bar.advance(step(images, labels));
+      if (must_stop()) break;
+    }
+    bar.clear();
+    // Unless the loop was left early, the loader is at the start of the next epoch.
+    if (loader.position() == 0) {
+      const float loss = total_loss.item<float>() / static_cast<float>(loader.size());
+      const double rate = static_cast<double>(samples_left) / clock.seconds();
+      history = cat({history, cat({tensor({loss}), evaluate(model, test)}).unsqueeze(0)});
+      total_loss.zero_();
+      std::printf("%-11s  loss %.4f  accuracy %.4f  %.0f images/s\n", title.c_str(), loss,
+                  history[{-1, 2}].item<double>(), rate);
+      std::fflush(stdout);
+    }
+    if (interrupt) save_checkpoint(path, state);
+    if (history.numel() != 0) write_curves(flags, model_name, history);
+    if (must_stop() && loader.epoch() < epochs) {
+      std::printf("Saved %s after step %s; the same command goes on from there\n", path.c_str(),
+                  std::to_string(schedule.step_count()).c_str());
+      std::exit(interrupt->exit_status());
+    }
   }
-  std::printf("test accuracy %.4f\n", accuracy);
+  std::printf("test accuracy %.4f\n", evaluate(model, test)[1].template item<double>());
+}
+
+void train_chosen(const example::Flags& flags) {
+  const std::string model_name = flags.choice("model", {"mlp", "cnn"});
+  model_name == "mlp" ? train<Mlp>(flags, model_name) : train<Cnn>(flags, model_name);
 }
 
 }  // namespace
@@ -179,11 +208,13 @@ int main(int argc, char** argv) {
   return example::run(
       {"train_fashion_mnist",
        "Trains a classifier on Fashion-MNIST. Each epoch prints its mean loss and the accuracy on the test images.",
-       {{"device", "D", "cpu, cuda or cuda:N. Default: a GPU where there is one."},
-        {"model", "mlp", "The network. The only one is mlp, with layers of 784, 512, 256 and 10."},
+       {example::device_flag,
+        {"model", "mlp|cnn", "Three linear layers, or two convolutions and then two. Default: mlp."},
         {"epochs", "N", "Passes over the training images. Default: 10."},
-        {"seed", "N", "Fixes the first weights and the order of the images. Default: 0."},
-        {"data", "DIR", "The folder with the four IDX files. Default: /usr/share/datasets/fashion-mnist."}},
-       train},
+        {"seed", "N", "Fixes the first weights, the dropout and the order of the images. Default: 0."},
+        {"data", "DIR", "The folder with the four IDX files. Default: /usr/share/datasets/fashion-mnist."},
+        {"checkpoint", "FILE", "Saves the run there after each epoch and on Ctrl-C, and resumes it if it exists."},
+        {"curves", "STEM", "Writes the losses and accuracy to STEM.csv and STEM.svg. Default: fashion_mnist_MODEL."}},
+       train_chosen},
       argc, argv);
 }

@@ -42,7 +42,7 @@ done
 
 expect 0 'first sum.*cpu .*(No GPU: |cuda:0 ).*\) = -?[0-9]' hello
 
-train=(train_fashion_mnist --data "$data")
+train=(train_fashion_mnist --data "$data" --curves "$data/curves")
 expect 1 "no \"$data/train-images.*--data" "${train[@]}"
 images >"$data/train-images-idx3-ubyte"
 labels | gzip >"$data/train-labels-idx1-ubyte.gz"
@@ -50,7 +50,34 @@ images | gzip >"$data/t10k-images-idx3-ubyte.gz"
 labels >"$data/t10k-labels.idx1-ubyte"
 expect 0 $'\nepoch 3/3 +loss 0\\.[0-9]{4} +accuracy 1.0000 +[0-9]+ images/s\ntest accuracy 1.0000$' \
   "${train[@]}" --epochs=3 --seed 5 --model mlp
-expect 2 '--model is "cnn", but must be mlp' "${train[@]}" --model cnn
+expect 2 '--model is "rnn", but must be mlp or cnn' "${train[@]}" --model rnn
+
+# holds DESCRIPTION COMMAND...
+holds() {
+  "${@:2}" && return
+  printf 'FAILED: %s\n\n' "$1"
+  failures=$((failures + 1))
+}
+holds 'the CSV has the last epoch' grep -q '^3,[0-9.e-]*,[0-9.e-]*,1$' "$data/curves.csv"
+holds 'the SVG has three curves' test "$(grep -c '<polyline' "$data/curves.svg")" = 3
+
+cnn=("${train[@]}" --model cnn --epochs 4)
+expect 0 'test accuracy' "${cnn[@]}" --checkpoint "$data/unbroken"
+# A pipe that nobody reads yet holds the run at its first curves, so the signal always comes in time.
+mkfifo "$data/held.csv"
+"$bin/train_fashion_mnist" "${cnn[@]:1}" --checkpoint "$data/resumed" --curves "$data/held" >"$data/output" 2>&1 &
+while kill -0 $! && ! grep -q '^epoch 1/' "$data/output"; do sleep 0.05; done
+kill -INT $!
+exec 3<>"$data/held.csv"
+status=0
+wait $! || status=$?
+holds 'Ctrl-C ends the run with 130' test "$status" = 130
+expect 0 'Resuming .* after step 2.*epoch 2/4' "${cnn[@]}" --checkpoint "$data/resumed"
+holds 'a resumed run equals an unbroken one' cmp "$data/unbroken" "$data/resumed"
+expect 0 $'after step 8\n[^\n]*\ntest accuracy [.0-9]+$' "${cnn[@]}" --checkpoint "$data/resumed"
+expect 1 'resumed.*does not fit' "${train[@]}" --checkpoint "$data/resumed"
+expect 1 'no/folder.*cannot be written' "${train[@]}" --checkpoint "$data/no/folder"
+
 expect 2 '--epochs is "0"' "${train[@]}" --epochs 0
 expect 2 '--seed is "1x"' "${train[@]}" --seed 1x
 expect 2 '--epochs needs a value' "${train[@]}" --epochs
