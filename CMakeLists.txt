@@ -3,6 +3,8 @@ project(wick VERSION 0.1.0 DESCRIPTION "A small tensor runtime for C++ and CUDA"
 
 set(WICK_CUDA AUTO CACHE STRING "Build the GPU back end: AUTO, ON or OFF")
 set_property(CACHE WICK_CUDA PROPERTY STRINGS AUTO ON OFF)
+set(WICK_IMAGE AUTO CACHE STRING "Build wick::image, which needs libjpeg and libpng: AUTO, ON or OFF")
+set_property(CACHE WICK_IMAGE PROPERTY STRINGS AUTO ON OFF)
 option(WICK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -47,6 +49,7 @@ endfunction()
 
 wick_add_library(wick)
 add_library(wick::wick ALIAS wick)
+add_subdirectory(src/image)
 
 if(WICK_BUILD_CLI)
   add_subdirectory(src/cli)

@@ -37,6 +37,12 @@ target_link_libraries(wick_file_benchmarks PRIVATE wick::wick)
 wick_add_benchmark(empty_program peers/empty_program.cpp)
 add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start wick_file_benchmarks empty_program)
 
+if(TARGET wick::image)
+  wick_add_benchmark(image_benchmarks image_folder.cpp)
+  target_link_libraries(image_benchmarks PRIVATE wick::image)
+  add_dependencies(benchmarks image_benchmarks)
+endif()
+
 if(WICK_HAS_CUDA)
   include(peers/bare_cuda.cmake)
   wick_add_benchmark(bare_benchmarks peers/bare_benchmarks.cpp)

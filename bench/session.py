@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import file_targets
+import image_targets
 import weight_files
 from libtorch_build import PROGRAMS, Libtorch
 from processes import COMPILE, ROOT, BenchmarkError, Figures, checked, on_cores, run_cases, seconds_to_run
@@ -22,7 +23,7 @@ from targets import GROUPS
 Key = tuple[str, str]  # program, case
 Runs = dict[Key, Callable[[], float]]
 MODEL_PEERS = ("gpt2.py", "mlp.py", "resnet.py")
-PEERS = ("libtorch", "pytorch", file_targets.PEER, *MODEL_PEERS)
+PEERS = ("libtorch", "pytorch", file_targets.PEER, "image_folder.py", *MODEL_PEERS)
 CORES_FOR_BACKGROUND_WORK = 8
 SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
 
@@ -66,6 +67,7 @@ class Session:
             "cpu": lambda: self._cases("--cpu"),
             "scaling": self._scaling,
             "files": self._files,
+            "images": self._images,
             "weights": self._weights,
             **dict.fromkeys(("gpt2_train", "gpt2_generate", "resnet"), self._models),
         }
@@ -131,7 +133,7 @@ class Session:
 
     def _cases(self, *flags: str) -> None:
         """Runs the cases that the group's rows name, in one new process per program."""
-        for program in filter(self._wanted, ("wick", "bare", *PEERS)):
+        for program in filter(self._wanted, ("wick", "bare", "image", *PEERS)):
             if names := self._cases_of(program, self._group):
                 self._run(program, names, *flags)
 
@@ -140,6 +142,11 @@ class Session:
         for program in filter(self._wanted, ("wick", *MODEL_PEERS)):
             for name in self._cases_of(program, self._group):
                 self._run(program, [name])
+
+    def _images(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            image_targets.write_folder(Path(folder), self.options.quick)
+            self._cases(f"--files={folder}")
 
     def _two_cores(self) -> None:
         with on_cores(2):

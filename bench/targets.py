@@ -6,6 +6,7 @@ import captured_targets
 import file_targets
 import gpt2_generate_targets
 import gpt2_train_targets
+import image_targets
 import op_targets
 import resnet_targets
 from rows import (
@@ -159,6 +160,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "scaling": op_targets.scaling(),
     "resnet": resnet_targets.resnet(),
     "files": file_targets.files(),
+    "images": image_targets.rows(),
     # Last, since the system goes on writing the large file out afterwards.
     "weights": [
         row("loading 2 GB", "ms", "load_file", faster(3), peer="pytorch"),

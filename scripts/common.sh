@@ -41,6 +41,8 @@ has() {
     nlohmann-json3-dev) has_debian_package "$1" || has_header nlohmann/json.hpp ;;
     libcli11-dev) has_debian_package "$1" || has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_debian_package "$1" || has_header pcre2.h ;;
+    libjpeg-dev) has_debian_package "$1" || has_header jpeglib.h ;;
+    libpng-dev) has_debian_package "$1" || has_header png.h ;;
     libgtest-dev) has_debian_package "$1" || has_header gtest/gtest.h ;;
     libbenchmark-dev) has_debian_package "$1" || has_header benchmark/benchmark.h ;;
     *) has_debian_package "$1" ;;

@@ -48,6 +48,9 @@ std::string broken_rule(std::string_view file, std::string_view header) {
   if (takes({"Eigen/", "unsupported/Eigen/", "eigen3/"}) && !is_in({"kernels/cpu/"})) {
     return "Eigen stays in the CPU kernels";
   }
+  if (takes({"jpeglib.h", "png.h", "wick/image.h", "src/image/"}) && !is_in({"src/image/", "examples/"})) {
+    return "the core library does not need the image component";
+  }
   if (is_in({"include/"})) {
     if (header.find_first_of("./") != std::string_view::npos && !takes({"wick/"})) {
       return "public headers need only each other and the C++ library";
@@ -60,6 +63,10 @@ std::string broken_rule(std::string_view file, std::string_view header) {
   if (is_in({"src/nn/", "src/io/", "src/conformance/", "examples/"})) {
     const std::string_view folder = file.substr(0, file.find('/', 4) + 1);
     return is_internal && !takes({folder}) ? "nn, io, conformance and examples use only the public API" : "";
+  }
+  if (is_in({"src/image/"})) {
+    const bool is_allowed = !is_internal || takes({"src/image/", "src/io/file.h", "src/io/foreign.h"});
+    return is_allowed ? "" : "the image component uses only the public API and the file helpers";
   }
   if (is_in({"src/cli/"})) return takes({"tests/"}) ? "the product needs nothing from its tests" : "";
 

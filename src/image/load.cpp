@@ -1,0 +1,145 @@
+// From the bytes of a file to an upright image with the channels and dtype that were asked for.
+
+#include <algorithm>
+
+#include <wick/create.h>
+
+#include "src/image/decoder.h"
+#include "src/io/foreign.h"
+
+namespace wick {
+namespace image {
+
+void Encoded::refuse(const std::string& problem) const { throw Error(ErrorKind::io, subject + " " + problem + "."); }
+
+void Encoded::check_size(int64_t height, int64_t width) const {
+  if (height * width <= options.max_pixels) return;
+  refuse("is " + std::to_string(width) + " pixels wide and " + std::to_string(height) + " high, past the limit of " +
+         std::to_string(options.max_pixels) + " pixels; if you trust it, raise max_pixels");
+}
+
+void Trap::refuse(const Encoded& file, const char* format) const {
+  const std::string image = std::string(format) + " image";
+  if (ran_out) {
+    file.refuse("is cut off: its " + std::to_string(file.bytes.size()) + " bytes end inside the " + image +
+                "; download or copy it again");
+  }
+  file.refuse("is a damaged or unsupported " + image + ": " + reason);
+}
+
+namespace {
+
+using Decoder = Decoded (*)(const Encoded&);
+
+constexpr size_t magic_bytes = 3;
+
+/// Null for any other format.
+Decoder decoder_for(std::string_view start) {
+  return start.starts_with("\xff\xd8\xff") ? decode_jpeg : start.starts_with("\x89PN") ? decode_png : nullptr;
+}
+
+/// Stored rows as [height, width, channels, bytes] of the upright image. Strides may be negative.
+struct Upright {
+  const uint8_t* first;
+  int64_t height, width, channels, depth;
+  int64_t down, across;
+
+  Upright(const Tensor& rows, int orientation)
+      : first(rows.data<const uint8_t>()),
+        height(rows.size(0)),
+        width(rows.size(1)),
+        channels(rows.size(2)),
+        depth(rows.size(3)),
+        down(width * channels * depth),
+        across(channels * depth) {
+    const auto reverse = [&](int64_t size, int64_t& stride) {
+      first += (size - 1) * stride;
+      stride = -stride;
+    };
+    if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) reverse(width, across);
+    if (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) reverse(height, down);
+    if (orientation < 5) return;
+    std::swap(height, width);
+    std::swap(down, across);
+  }
+};
+
+/// Writes contiguous pixels of that many channels. Bytes keep the high half of 16 bits, and gray is Pillow's.
+template <class T>
+void convert_pixels(T* out, int64_t channels, const Upright in) {
+  const bool is_deep = in.depth == 2 && std::is_same_v<T, float>;
+  const uint32_t opaque = is_deep ? 0xffff : 0xff;
+  const int64_t colour_step = in.channels >= 3 ? in.depth : 0;
+  const auto read = [&](const uint8_t* at) -> uint32_t { return is_deep ? at[0] << 8 | at[1] : at[0]; };
+  const auto write = [&](uint32_t value) {
+    if constexpr (std::is_same_v<T, float>) {
+      *out++ = static_cast<float>(value) / static_cast<float>(opaque);
+    } else {
+      *out++ = static_cast<T>(value);
+    }
+  };
+  for (int64_t y = 0; y < in.height; ++y) {
+    for (int64_t x = 0; x < in.width; ++x) {
+      const uint8_t* pixel = in.first + y * in.down + x * in.across;
+      const uint32_t red = read(pixel), green = read(pixel + colour_step), blue = read(pixel + 2 * colour_step);
+      if (channels >= 3) {
+        write(red);
+        write(green);
+        write(blue);
+      } else {
+        write((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16);
+      }
+      if (channels % 2 == 0) write(in.channels % 2 == 0 ? read(pixel + (in.channels - 1) * in.depth) : opaque);
+    }
+  }
+}
+
+Tensor decode(Decoder decoder, const Encoded& file) {
+  const ImageOptions& options = file.options;
+  if (options.dtype != uint8 && options.dtype != float32) {
+    throw Error(ErrorKind::dtype, file.subject + " cannot be given as " + to_string(options.dtype) +
+                                      "; ask for uint8 or float32, and convert that.");
+  }
+  const Decoded image = decoder(file);
+  const int orientation = options.apply_exif_orientation ? image.orientation : 1;
+  const Upright upright(image.rows, orientation);
+  static_assert(static_cast<int>(ImageMode::gray) == 1 && static_cast<int>(ImageMode::rgb_alpha) == 4);
+  const int64_t channels = options.mode == ImageMode::unchanged ? upright.channels : static_cast<int64_t>(options.mode);
+  if (orientation == 1 && channels == upright.channels && upright.depth == 1 && options.dtype == uint8) {
+    return image.rows.squeeze(3).permute({2, 0, 1});
+  }
+  const Tensor pixels = empty({upright.height, upright.width, channels}, options.dtype);
+  if (options.dtype == uint8) {
+    convert_pixels(pixels.data<uint8_t>(), channels, upright);
+  } else {
+    convert_pixels(pixels.data<float>(), channels, upright);
+  }
+  return pixels.permute({2, 0, 1});
+}
+
+}  // namespace
+}  // namespace image
+
+Tensor load_image(const std::string& path, const ImageOptions& options) {
+  const io::InputFile file("load_image", path);
+  const image::Decoder decoder =
+      image::decoder_for(file.read_text(0, std::min<uint64_t>(file.size(), image::magic_bytes)));
+  if (decoder == nullptr) io::refuse_foreign(file, "a JPEG or PNG image");
+  const Tensor content = empty({static_cast<int64_t>(file.size())}, uint8);
+  const std::span bytes(content.data<uint8_t>(), file.size());
+  file.read(0, std::as_writable_bytes(bytes));
+  return image::decode(decoder, {bytes, options, "load_image: " + io::quoted_path(path)});
+}
+
+Tensor decode_image(std::span<const std::byte> bytes, const ImageOptions& options) {
+  const image::Encoded file{
+      {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}, options, "decode_image: the data"};
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const image::Decoder decoder = image::decoder_for(text);
+  if (bytes.empty()) file.refuse("is empty");
+  if (decoder == nullptr)
+    file.refuse("is not a JPEG or PNG image: it starts with " + io::quoted_text(text.substr(0, 24)));
+  return image::decode(decoder, file);
+}
+
+}  // namespace wick

@@ -1,0 +1,129 @@
+// torchvision's transforms, composed from tensor ops.
+
+#include <algorithm>
+
+#include <wick/create.h>
+#include <wick/image.h>
+#include <wick/ops/arrange.h>
+#include <wick/ops/elementwise.h>
+
+namespace wick::transforms {
+namespace {
+
+/// Far above any image, and low enough that no sum or product of two sides overflows.
+constexpr int64_t longest_side = int64_t{1} << 30;
+
+[[noreturn]] void refuse(ErrorKind kind, const char* op, const std::string& problem) {
+  throw Error(kind, std::string(op) + ": " + problem + ".");
+}
+
+Size2d size_of(const char* op, const Tensor& image) {
+  if (!image.defined()) refuse(ErrorKind::value, op, "the image is an undefined tensor");
+  if ((image.dim() != 3 && image.dim() != 4) || image.size(-3) == 0 || image.size(-2) == 0 || image.size(-1) == 0) {
+    refuse(ErrorKind::shape, op,
+           "the image is " + to_string(image.shape()) +
+               ", but must be [channels, height, width] or a batch of those, with none of the three 0");
+  }
+  return {image.size(-2), image.size(-1)};
+}
+
+void check_range(const char* op, const char* name, int64_t value, int64_t least = 1) {
+  if (value >= least && value <= longest_side) return;
+  refuse(ErrorKind::value, op,
+         std::string(name) + " is " + std::to_string(value) + ", but must be from " + std::to_string(least) + " to " +
+             std::to_string(longest_side));
+}
+
+void check_size(const char* op, Size2d size) {
+  check_range(op, "the height", size.height);
+  check_range(op, "the width", size.width);
+}
+
+void check_dtype(const char* op, const Tensor& image) {
+  if (image.dtype() == uint8 || is_floating_point(image.dtype())) return;
+  refuse(ErrorKind::dtype, op, "the image is " + to_string(image.dtype()) + ", but must be uint8 or floating point");
+}
+
+/// Where `part` starts in the middle of `whole`. Halves round as they do in torchvision.
+int64_t centred(int64_t part, int64_t whole) {
+  const int64_t spare = whole - part, half = spare / 2;
+  return spare > 0 && spare % 2 == 1 ? half + half % 2 : half;
+}
+
+}  // namespace
+
+Tensor resize(const Tensor& image, Size2d size, Interpolation interpolation) {
+  size_of("resize", image);
+  check_size("resize", size);
+  const DType dtype = image.dtype();
+  if (interpolation == Interpolation::nearest && !is_floating_point(dtype)) {
+    // Masks of class numbers come in any dtype.
+    return interpolate(image.to(element_size(dtype) == 1 ? float32 : float64), size).to(dtype);
+  }
+  check_dtype("resize", image);
+  return interpolate(image, size, {.mode = interpolation, .antialias = interpolation != Interpolation::nearest});
+}
+
+Tensor resize(const Tensor& image, int64_t shorter_side, Interpolation interpolation) {
+  const auto [height, width] = size_of("resize", image);
+  check_range("resize", "the shorter side", shorter_side);
+  check_size("resize", {height, width});
+  const int64_t shorter = std::min(height, width);
+  return resize(image, {shorter_side * height / shorter, shorter_side * width / shorter}, interpolation);
+}
+
+Tensor crop(const Tensor& image, int64_t top, int64_t left, int64_t height, int64_t width) {
+  const Size2d size = size_of("crop", image);
+  check_size("crop", {height, width});
+  check_range("crop", "top", top, -longest_side);
+  check_range("crop", "left", left, -longest_side);
+  const auto overlap = [](int64_t start, int64_t length) {
+    return std::pair(std::max<int64_t>(start, 0), std::max<int64_t>(start + length, 0));
+  };
+  const auto [first_row, end_row] = overlap(top, height);
+  const auto [first_column, end_column] = overlap(left, width);
+  const Tensor inside = image.slice(-2, first_row, end_row).slice(-1, first_column, end_column);
+  if (top >= 0 && left >= 0 && end_row <= size.height && end_column <= size.width) return inside;
+  const int64_t above = std::min(first_row - top, height), before = std::min(first_column - left, width);
+  return pad(inside, {before, width - before - inside.size(-1), above, height - above - inside.size(-2)});
+}
+
+Tensor center_crop(const Tensor& image, Size2d size) {
+  const auto [height, width] = size_of("center_crop", image);
+  check_size("center_crop", size);
+  return crop(image, centred(size.height, height), centred(size.width, width), size.height, size.width);
+}
+
+Tensor hflip(const Tensor& image) {
+  size_of("hflip", image);
+  return flip(image, -1);
+}
+
+Tensor vflip(const Tensor& image) {
+  size_of("vflip", image);
+  return flip(image, -2);
+}
+
+Tensor normalize(const Tensor& image, const std::vector<double>& mean, const std::vector<double>& stddev) {
+  size_of("normalize", image);
+  check_dtype("normalize", image);
+  const bool is_bytes = image.dtype() == uint8;
+  const auto per_channel = [&](const char* name, std::vector<double> values) {
+    if (values.size() != 1 && std::ssize(values) != image.size(-3)) {
+      refuse(ErrorKind::shape, "normalize",
+             std::string(name) + " has " + std::to_string(values.size()) + " values, but the image " +
+                 to_string(image.shape()) + " needs one for each channel, or one for all");
+    }
+    for (double& value : values) value *= is_bytes ? 255 : 1;
+    return tensor(values, {.dtype = image.dtype() == float64 ? float64 : float32, .device = image.device()})
+        .view({-1, 1, 1});
+  };
+  if (std::find(stddev.begin(), stddev.end(), 0.0) != stddev.end()) {
+    refuse(ErrorKind::value, "normalize", "a value of stddev is 0, which nothing can be divided by");
+  }
+  const Tensor shift = per_channel("mean", mean), divisor = per_channel("stddev", stddev);
+  // Bytes are the cheapest to put in planes, along which the arithmetic then runs.
+  return is_bytes ? (image.contiguous() - shift).div_(divisor) : ((image - shift) / divisor).to(image.dtype());
+}
+
+}  // namespace wick::transforms

@@ -1,0 +1,214 @@
+// Image files and folders. pillow_test.py has every colour type, depth and orientation.
+
+#include <cstdio>
+#include <filesystem>
+
+#include <jpeglib.h>
+
+#include <wick/image.h>
+
+#include "tests/io/files.h"
+
+namespace wick::test {
+namespace {
+
+struct JpegSettings {
+  J_COLOR_SPACE stored = JCS_YCbCr;
+  bool progressive = false;
+  std::string exif = {};
+};
+
+/// `image` has 1 channel, 3, or 4 of CMYK as Adobe stores it.
+std::string jpeg_of(const Tensor& image, const JpegSettings& settings = {}) {
+  const Tensor rows = image.to(uint8).permute({1, 2, 0}).contiguous();
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct state{};
+  state.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&state);
+  unsigned char* bytes = nullptr;
+  unsigned long count = 0;
+  jpeg_mem_dest(&state, &bytes, &count);
+  state.image_height = rows.size(0);
+  state.image_width = rows.size(1);
+  state.input_components = static_cast<int>(rows.size(2));
+  state.in_color_space = rows.size(2) == 1 ? JCS_GRAYSCALE : rows.size(2) == 3 ? JCS_RGB : JCS_CMYK;
+  jpeg_set_defaults(&state);
+  jpeg_set_colorspace(&state, settings.stored);
+  jpeg_set_quality(&state, 98, TRUE);
+  if (settings.progressive) jpeg_simple_progression(&state);
+  jpeg_start_compress(&state, TRUE);
+  jpeg_write_marker(&state, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(settings.exif.data()), settings.exif.size());
+  for (int64_t y = 0; y < rows.size(0); ++y) {
+    JSAMPROW row = rows[y].data<uint8_t>();
+    jpeg_write_scanlines(&state, &row, 1);
+  }
+  jpeg_finish_compress(&state);
+  jpeg_destroy_compress(&state);
+  std::string file(bytes, bytes + count);
+  std::free(bytes);
+  return file;
+}
+
+Tensor decoded(const std::string& file, const ImageOptions& options = {}) {
+  return decode_image(std::as_bytes(std::span(file)), options);
+}
+
+Tensor solid(const std::vector<uint8_t>& colour, int64_t height = 8, int64_t width = 8) {
+  return tensor(colour).view({-1, 1, 1}).expand({-1, height, width});
+}
+
+Tensor noise(int64_t channels = 3) { return randint(256, {channels, 20, 30}, uint8); }
+
+std::string png_of(const Tensor& image) {
+  const Folder folder;
+  save_image(folder.path("image.png"), image);
+  return bytes_in(folder.path("image.png"));
+}
+
+const std::string turned_exif = "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0"s;
+
+TEST(Jpeg, GivesRgbFromCmykAndGray) {
+  const Tensor red = solid({255, 0, 0}), inks = solid({255, 0, 0, 255});
+  for (const std::string& file :
+       {jpeg_of(red), jpeg_of(red, {JCS_RGB}), jpeg_of(inks, {JCS_CMYK}), jpeg_of(inks, {JCS_YCCK})}) {
+    EXPECT_TRUE(matches(decoded(file), red, {.absolute = 2}));
+  }
+  EXPECT_TRUE(matches(decoded(jpeg_of(solid({128}), {JCS_GRAYSCALE})), solid({128, 128, 128}), {.absolute = 1}));
+}
+
+TEST(Jpeg, IsTurnedAsAViewerShowsIt) {
+  const Tensor stored = cat({solid({255, 0, 0}, 16, 8), solid({0, 0, 255}, 16, 16)}, 2);
+  const Tensor shown = cat({solid({255, 0, 0}, 8, 16), solid({0, 0, 255}, 16, 16)}, 1);
+  const std::string file = jpeg_of(stored, {.stored = JCS_RGB, .exif = turned_exif});
+  EXPECT_TRUE(matches(decoded(file), shown, {.absolute = 2}));
+  EXPECT_TRUE(matches(decoded(file, {.apply_exif_orientation = false}), stored, {.absolute = 2}));
+  for (size_t length = 0; length < 26; ++length) {
+    EXPECT_EQ(decoded(jpeg_of(stored, {.exif = turned_exif.substr(0, length)})).shape(), stored.shape());
+  }
+}
+
+TEST(Jpeg, ToleratesWhatLosesNoPixel) {
+  const std::string file = jpeg_of(noise());
+  const size_t tables = file.find("\xff\xdb");
+  for (const std::string& odd :
+       {file + "a trailer", file.substr(0, file.size() - 2), file.substr(0, tables) + "pad" + file.substr(tables)}) {
+    EXPECT_TRUE(matches(decoded(odd), decoded(file)));
+  }
+}
+
+TEST(BadImages, AreCutOffWhereverTheyEnd) {
+  for (const std::string& file : {jpeg_of(noise()), jpeg_of(noise(), {.progressive = true}), png_of(noise())}) {
+    for (size_t length = 3; length < file.size() - 3; ++length) {
+      ASSERT_TRUE(throws(ErrorKind::io, {"decode_image", "is cut off"}, [&] { decoded(file.substr(0, length)); }))
+          << length;
+    }
+  }
+}
+
+TEST(BadImages, ThrowOrDecodeWhicheverByteIsDamaged) {
+  for (const std::string& file : {jpeg_of(noise(), {.progressive = true, .exif = turned_exif}), png_of(noise(4))}) {
+    size_t refused = 0;
+    for (size_t place = 0; place < file.size(); ++place) {
+      std::string damaged = file;
+      damaged[place] = static_cast<char>(~damaged[place]);
+      try {
+        EXPECT_EQ(decoded(damaged, {.max_pixels = 1 << 16}).size(0), 3);
+      } catch (const Error& error) {
+        EXPECT_EQ(error.kind(), ErrorKind::io);
+        ++refused;
+      }
+    }
+    EXPECT_GT(refused, 100U);
+  }
+}
+
+TEST(BadImages, SayWhatIsWrongWithTheFile) {
+  const Folder folder;
+  const auto refuses = [&](const std::string& content, const char* cause, const ImageOptions& options = {}) {
+    const std::string path = folder.write(content, "photo.jpg");
+    return throws(ErrorKind::io, {"load_image", path, cause}, [&] { load_image(path, options); });
+  };
+  std::string jpeg = jpeg_of(noise()), png = png_of(noise());
+  EXPECT_TRUE(refuses("", "empty"));
+  EXPECT_TRUE(refuses("<!DOCTYPE html><html>Not found</html>", "HTML"));
+  EXPECT_TRUE(refuses("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS"));
+  EXPECT_TRUE(refuses("GIF89a and the rest of it", "GIF"));
+  EXPECT_TRUE(refuses(png, "30 pixels wide and 20 high, past the limit of 599", {.max_pixels = 599}));
+  EXPECT_TRUE(refuses(jpeg.substr(0, jpeg.size() - 200) + "\xff\xd9", "damaged"));
+  png[png.size() / 2] ^= 1;
+  EXPECT_TRUE(refuses(png, "damaged"));
+  EXPECT_TRUE(refuses(jpeg.replace(jpeg.find("\xff\xc0") + 5, 4, "\xf0\0\xf0\0"s), "raise max_pixels"));
+
+  std::string scans = jpeg_of(solid({9}), {.stored = JCS_GRAYSCALE, .progressive = true});
+  const size_t last_scan = scans.rfind("\xff\xda");
+  const std::string scan = scans.substr(last_scan, scans.size() - 2 - last_scan);
+  for (int i = 0; i < 500; ++i) scans.insert(last_scan, scan);
+  EXPECT_TRUE(refuses(scans, "more than 500 scans"));
+
+  EXPECT_TRUE(throws(ErrorKind::io, {"absent.png", "No such file"}, [&] { load_image(folder.path("absent.png")); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"is empty"}, [] { decoded(""); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"not a JPEG or PNG", "<html>"}, [] { decoded("<html>"); }));
+  EXPECT_TRUE(throws(ErrorKind::dtype, {"int64", "uint8 or float32"}, [&] { decoded(png, {.dtype = int64}); }));
+}
+
+WICK_SUITE_ON_EACH_DEVICE(SavedImages);
+
+TEST_P(SavedImages, ComeBackAsTheyWere) {
+  for (int64_t channels = 1; channels <= 4; ++channels) {
+    const Tensor image = noise(channels).transpose(1, 2);
+    EXPECT_TRUE(matches(decoded(png_of(image.to(device())), {.mode = ImageMode::unchanged}), image));
+  }
+  const Tensor floats = tensor({-1.f, 0.25f, 1.f, 7.f}, device()).view({2, 2}).requires_grad_();
+  EXPECT_TRUE(holds(decoded(png_of(floats), {.mode = ImageMode::gray}), {0, 64, 255, 255}));
+}
+
+TEST_P(SavedImages, LeaveTheOldFileAfterAFailure) {
+  const Folder folder;
+  const std::string path = folder.write("old", "old.png");
+  const Tensor image = noise().to(device());
+  EXPECT_TRUE(throws(ErrorKind::shape, {path, "[20, 30, 3]"}, [&] { save_image(path, image.permute({1, 2, 0})); }));
+  EXPECT_TRUE(throws(ErrorKind::dtype, {path, "int64"}, [&] { save_image(path, image.to(int64)); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"a.jpg", "only PNG"}, [&] { save_image(folder.path("a.jpg"), image); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.png"}, [&] { save_image(folder.path("no/a.png"), image); }));
+  EXPECT_EQ(bytes_in(folder.path("old.png")), "old");
+}
+
+struct Tree : Folder {
+  ~Tree() { std::filesystem::remove_all(path("")); }
+};
+
+TEST(ImageFolders, LabelImagesByTheirSortedFolders) {
+  const Tree folder;
+  for (const char* name : {"dog/puppies", "cat", ".cache"}) std::filesystem::create_directories(folder.path(name));
+  folder.write(png_of(solid({3}, 5, 9)), "dog/puppies/a.png");
+  folder.write(png_of(solid({2, 2, 2, 0})), "dog/z.JPEG");
+  folder.write(jpeg_of(solid({1}, 30, 11), {JCS_GRAYSCALE}), "cat/b.jpg");
+  for (const char* name : {"cat/._b.jpg", "cat/notes.txt", "README"}) folder.write("no image", name);
+
+  const ImageFolder images(folder.path(""), [](const Tensor& image) { return transforms::resize(image, {4, 4}); });
+  EXPECT_EQ(images.classes(), (std::vector<std::string>{"cat", "dog"}));
+  ASSERT_EQ(images.size(), 3);
+  EXPECT_EQ(images.samples()[2].path, folder.path("dog/puppies/a.png"));
+  DataLoader loader(images, {.batch_size = 3});
+  const auto [batch, labels] = *loader.begin();
+  EXPECT_TRUE(matches(batch, arange(1, 4, uint8).view({3, 1, 1, 1}).expand({3, 3, 4, 4})));
+  EXPECT_TRUE(holds(labels, {0, 1, 1}));
+
+  EXPECT_TRUE(throws(ErrorKind::index, {"index 3", "3 images"}, [&] { images[3]; }));
+  folder.write("", "cat/b.jpg");
+  EXPECT_TRUE(throws(ErrorKind::io, {"cat/b.jpg", "empty"}, [&] { loader.begin(); }));
+}
+
+TEST(ImageFolders, SayWhatIsWrongWithTheLayout) {
+  const Tree folder;
+  const auto list = [&] { ImageFolder(folder.path("")).size(); };
+  EXPECT_TRUE(throws(ErrorKind::io, {"absent", "No such file"}, [&] { ImageFolder(folder.path("absent")).size(); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"has no folders"}, list));
+  std::filesystem::create_directory(folder.path("cat"));
+  EXPECT_TRUE(throws(ErrorKind::io, {"cat", "no .jpg"}, list));
+  std::filesystem::create_directory_symlink(".", folder.path("cat/again"));
+  EXPECT_TRUE(throws(ErrorKind::io, {"loop of links"}, list));
+}
+
+}  // namespace
+}  // namespace wick::test
