@@ -55,7 +55,20 @@ def files() -> list[Row]:
     few = Source("wick", "load/10000.safetensors")
     return [
         row("reading 500 MB of safetensors", "ms", ALL.case, faster(1), peer=PEER),
-        Row("  beside safetensors.numpy", "ms", faster(1), ALL, peer=Source(PEER, "read_all_numpy/model.safetensors")),
+        Row(
+            "  peer: safetensors.numpy (a copy)",
+            "ms",
+            faster(1),
+            ALL,
+            peer=Source(PEER, "read_all_numpy/model.safetensors"),
+        ),
+        Row(
+            "  mapped, as safetensors.torch is",
+            "ms",
+            faster(1),
+            Source("wick", "map_all/model.safetensors"),
+            peer=Source(PEER, ALL.case),
+        ),
         peak(ALL.case),
         row("reading 500 MB of npy", "ms", "read_all/array.npy", faster(1), peer=PEER),
         peak("read_all/array.npy"),

@@ -22,8 +22,10 @@ Tensors act(const std::string& action, const std::string& path) {
     tensors = load_tensors(path);
   } else if (const TensorFile file(path); action == "read_one") {
     tensors["last"] = file.load(file.tensors().back().name);
+  } else if (action == "map_all") {
+    for (const TensorInfo& info : file.tensors()) tensors[info.name] = file.map(info.name);
   } else if (action != "list") {
-    throw std::invalid_argument("the actions are load, read_all, read_one and list");
+    throw std::invalid_argument("the actions are load, read_all, map_all, read_one and list");
   }
   for (const auto& [name, tensor] : tensors) sum(tensor).item<double>();
   return tensors;

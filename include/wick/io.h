@@ -49,6 +49,11 @@ class TensorFile {
   Tensor load(const std::string& name, Device device = cpu) const;
   std::map<std::string, Tensor> load_all(Device device = cpu) const;
 
+  /// A CPU tensor that aliases the file, whose pages are read at first use; so it may be larger than memory. Writes to
+  /// it stay its own. A tensor that is small, misaligned or in need of any conversion is loaded instead. While it
+  /// lives, no program may write into the file: shortening it ends this process with SIGBUS. wick's saves are safe.
+  Tensor map(const std::string& name) const;
+
  private:
   std::shared_ptr<const detail::TensorCatalog> catalog_;
 };

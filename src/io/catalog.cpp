@@ -89,10 +89,22 @@ void Catalog::sort_names() {
   }
 }
 
+const Entry* Catalog::nearest(const std::string& name) const {
+  if (by_name_.empty()) return nullptr;
+  const auto is_before = [&](uint32_t position) { return entries()[position].name < name; };
+  return &entries()[*std::partition_point(by_name_.begin(), by_name_.end() - 1, is_before)];
+}
+
 const Entry* Catalog::find(const std::string& name) const {
-  const auto found = std::partition_point(by_name_.begin(), by_name_.end(),
-                                          [&](uint32_t position) { return entries()[position].name < name; });
-  return found != by_name_.end() && entries()[*found].name == name ? &entries()[*found] : nullptr;
+  const Entry* entry = nearest(name);
+  return entry != nullptr && entry->name == name ? entry : nullptr;
+}
+
+const Entry& Catalog::at(const std::string& name) const {
+  const Entry* entry = nearest(name);
+  if (entry != nullptr && entry->name == name) return *entry;
+  main_file_->refuse("has no tensor " + quoted_text(name) + " among its " + std::to_string(entries().size()) +
+                     (entry != nullptr ? ", such as " + quoted_text(entry->name) : ""));
 }
 
 std::shared_ptr<const InputFile> Catalog::file_of(const Entry& entry) const {

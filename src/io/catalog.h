@@ -18,6 +18,7 @@ class Catalog {
   const Metadata& metadata() const { return listing_.metadata; }
   /// Null if there is none.
   const Entry* find(const std::string& name) const;
+  const Entry& at(const std::string& name) const;
 
   /// The file that the path names or was found to mean, which may be an index.
   const InputFile& main_file() const { return *main_file_; }
@@ -32,6 +33,8 @@ class Catalog {
 
   void add_shards();
   void sort_names();
+  /// The first entry whose name is not before `name`, or else the last. Null if there are none.
+  const Entry* nearest(const std::string& name) const;
 
   const char* op_;
   std::shared_ptr<const InputFile> main_file_;

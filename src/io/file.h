@@ -33,6 +33,7 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
 
   const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   uint64_t size() const { return size_; }
   int64_t modified() const { return modified_; }  ///< In nanoseconds.
 

@@ -77,9 +77,10 @@ void refuse_foreign(const InputFile& file, const std::string& wanted) {
     file.refuse(std::string("is ") + kind.what + ", not " + wanted + "; " + kind.remedy);
   }
   refuse_if_text(file, start, wanted);
+  // The PROTO opcode and a version; not the start of a safetensors header's length, which a zero follows.
+  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0)
+    refuse_torch_pickle(file);
   if (start.size() <= 8) file.refuse_as_cut_off("it holds only " + std::to_string(start.size()) + " bytes");
-  // The PROTO opcode, and the version.
-  if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0) refuse_torch_pickle(file);
   std::string hex;
   for (const unsigned char byte : start.substr(0, 12)) {
     hex += {' ', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};

@@ -2,6 +2,9 @@
 
 #include "src/io/load.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <wick/create.h>
 #include <wick/io.h>
 
@@ -17,10 +20,14 @@ struct detail::TensorCatalog : io::Catalog {
 namespace io {
 namespace {
 
-/// Below this size, queuing a copy costs more than its bytes do, so such tensors cross the bus in groups.
+/// Below this size, a copy or a mapping of its own costs more than its bytes do. Such tensors cross the bus in groups.
 constexpr size_t small_tensor_bytes = 64 << 10;
 
-/// For elements that must be unpacked, checked or reordered.
+/// Whether the elements need no unpacking, checksum or reordering, so that any part can be read alone.
+bool is_plain(const Entry& entry) {
+  return entry.extent.packing == Packing::none && !entry.extent.crc && !entry.is_column_major;
+}
+
 Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   Tensor result = empty(entry.shape, {.dtype = entry.type->dtype, .device = device});
   Dims reversed;
@@ -35,6 +42,28 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
                  });
   reader.finish();
   return result;
+}
+
+/// Loads what it cannot map, also where the file system or the process's count of mappings is in the way.
+Tensor map_entry(const Catalog& catalog, const Entry& entry) {
+  const uint64_t start = entry.extent.offset + entry.header_bytes;
+  if (entry.type == nullptr || !entry.is_native() || !is_plain(entry) || start % element_size(entry.type->dtype) != 0) {
+    return load_entry(catalog, entry, cpu);
+  }
+  const uint64_t lead = start % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  const size_t bytes = entry.data_bytes().value_or(0), length = lead + bytes;
+  void* pages = bytes < small_tensor_bytes
+                    ? MAP_FAILED
+                    : mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                           catalog.file_of(entry)->descriptor(), static_cast<off_t>(start - lead));
+  if (pages == MAP_FAILED) return load_entry(catalog, entry, cpu);
+  try {
+    return from_blob(static_cast<std::byte*>(pages) + lead, entry.shape, entry.type->dtype,
+                     {.deleter = [pages, length](void*) { munmap(pages, length); }});
+  } catch (...) {
+    munmap(pages, length);
+    throw;
+  }
 }
 
 std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device) {
@@ -69,9 +98,7 @@ std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device
 Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
   const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
   check_loadable(*file, entry);
-  if (entry.extent.packing != Packing::none || entry.extent.crc || entry.is_column_major) {
-    return load_in_order(*file, entry, device);
-  }
+  if (!is_plain(entry)) return load_in_order(*file, entry, device);
   const auto read = [&](size_t offset, std::span<std::byte> piece) { read_piece(*file, entry, offset, piece); };
   return from_reader(entry.shape, read, {.dtype = entry.type->dtype, .device = device});
 }
@@ -110,14 +137,10 @@ bool TensorFile::contains(const std::string& name) const { return catalog_->find
 const std::map<std::string, std::string>& TensorFile::metadata() const { return catalog_->metadata(); }
 
 Tensor TensorFile::load(const std::string& name, Device device) const {
-  if (const io::Entry* entry = catalog_->find(name)) return io::load_entry(*catalog_, *entry, device);
-  // The name that sorts next is often the one that was meant.
-  const auto next = std::partition_point(tensors().begin(), tensors().end(),
-                                         [&](const TensorInfo& info) { return info.name < name; });
-  catalog_->main_file().refuse(
-      "has no tensor " + io::quoted_text(name) + " among its " + std::to_string(tensors().size()) +
-      (tensors().empty() ? "" : ", such as " + io::quoted_text((next == tensors().end() ? next - 1 : next)->name)));
+  return io::load_entry(*catalog_, catalog_->at(name), device);
 }
+
+Tensor TensorFile::map(const std::string& name) const { return io::map_entry(*catalog_, catalog_->at(name)); }
 
 std::map<std::string, Tensor> TensorFile::load_all(Device device) const { return io::load_entries(*catalog_, device); }
 

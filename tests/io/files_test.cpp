@@ -151,6 +151,23 @@ TEST_P(Safetensors, AreListedAndReadInPartsWithTheirMetadata) {
                      [&] { file.load("c\x1b\u009b\"é\xff"); }));
 }
 
+TEST(Mapping, AliasesTheFileButKeepsItsWritesAndOutlivesASave) {
+  const Folder folder;
+  const Tensors saved = {{"large", arange(50'000, int32)}, {"small", ones({2})}, {"none", zeros({0})}};
+  save_tensors(folder.path(), saved);
+  const Tensor mapped = TensorFile(folder.path()).map("large");
+  TensorFile(folder.path()).map("large").zero_();
+  for (const auto& [name, value] : saved) EXPECT_TRUE(matches(TensorFile(folder.path()).map(name), value));
+  EXPECT_NE(bytes_in("/proc/self/maps").find(folder.path()), std::string::npos);
+  save_tensors(folder.path(), {});
+  EXPECT_TRUE(matches(mapped, saved.at("large")));
+
+  const std::string misaligned = "{" + entry("a", "I32", "[50000]", "[0,200000]") + "}";
+  const Tensor copied = TensorFile(folder.write(safetensors(misaligned, std::string(200'000, '\1')))).map("a");
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(copied.data<const int32_t>()) % 4, 0U);
+  EXPECT_TRUE(matches(copied, full({50'000}, 0x01010101, int32)));
+}
+
 TEST_P(Safetensors, GiveTheirOtherTensorsWhereOneCannotBeLoaded) {
   const std::string header = "{" + entry("a", "C64", "[1]", "[0,8]") + "," + entry("b", "I8", "[]", "[8,9]") + "}";
   const TensorFile file(Folder().write(safetensors(header, "12345678\xff")));
