@@ -1,4 +1,4 @@
-"""classify_test.py PROGRAM: holds `classify` to timm, on the published weights and scikit-image's photographs.
+"""published_test.py PROGRAM: holds `classify` to timm, on the published weights and scikit-image's photographs.
 
 Exits with 77, which CTest reports as skipped, if a package is missing, or the weights of scripts/get_weights.sh.
 """
