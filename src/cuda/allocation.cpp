@@ -31,6 +31,7 @@ BlockCache::Block* device_block(Queue& queue, size_t bytes, Purpose purpose) {
   Context& context = queue.context();
   context.runtime().loans().return_finished();
   BlockCache::Block* block = context.cache().allocate(bytes, &queue);
+  if (block == nullptr && drop_idle_graphs()) block = context.cache().allocate(bytes, &queue);
   if (block == nullptr) fail_on_device(context, bytes, purpose);
   return block;
 }
@@ -63,6 +64,7 @@ Ref<Storage> allocate_on_queue(Queue& queue, size_t bytes, Purpose purpose) {
   if (graph == nullptr || bytes == 0) return device_storage(queue, device_block(queue, bytes, purpose), bytes);
   graph->branch(queue);
   Ref<Storage> storage = graph->allocate(bytes);
+  if (!storage && drop_idle_graphs()) storage = graph->allocate(bytes);
   if (!storage) fail_on_device(queue.context(), bytes, purpose);
   return storage;
 }

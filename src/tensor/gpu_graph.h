@@ -105,4 +105,8 @@ class GpuGraph {
   virtual void replay(std::span<const Words> words, std::span<const Port> inputs, std::span<const Port> outputs) = 0;
 };
 
+/// For when memory runs out: drops the graphs of all steps that are not being called. False if there were none. Defined
+/// in the front end.
+bool drop_idle_graphs();
+
 }  // namespace wick::detail

@@ -164,6 +164,15 @@ TEST(CapturedOnAFake, GraphsSettleInTheOrdinaryCallsMemoryAndGiveItBack) {
   EXPECT_LE(gpu::memory_stats().device.reserved(), 2 * mib);
 }
 
+TEST(CapturedOnAFake, GraphsGiveWayWhenMemoryRunsOut) {
+  const ScopedFake fake({.device_memory = 500 * mib});
+  const auto step = capture([](const Tensor& x) { return empty({100 * mib}, cuda)[0].fill_(1) + x; });
+  for (const int64_t size : {1, 1, 1, 2, 2, 1}) EXPECT_TRUE(is_all(step(ones({size}, cuda)), 2));
+  EXPECT_EQ(step.graph_count(), 2);
+  EXPECT_NO_THROW(empty({110 * mib}, cuda));
+  EXPECT_EQ(step.graph_count(), 0);
+}
+
 TEST(CapturedOnAFake, AnyDriverFailureIsAnErrorThatLeavesTheStepUsable) {
   for (int nth = 1;; ++nth) {
     const ScopedFake fake;

@@ -351,7 +351,7 @@ TEST_F(WholeSteps, MayBeSplitAmongGraphs) {
     EXPECT_TRUE(matches(accumulate(Training::input(step)), plain.accumulate(Training::input(step)))) << step;
     if (step % 2 == 1) update(), plain.update();
   }
-  EXPECT_LT(last_run, 20) << "the later calls are replays";
+  EXPECT_LT(last_run, 4) << "the later calls are replays";
   expect_same(captured, plain);
 }
 

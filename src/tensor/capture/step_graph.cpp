@@ -208,7 +208,7 @@ void StepGraph::settle_gradients() {
     gradient.is_replaced = !gradient.is_read || !is_same_view(now, gradient.before);
     if (!gradient.is_replaced) continue;
     gradient.after = leaf->gradient;
-    if (now && now.storage->history.made_in_capture == capture_serial) gradient.sharers = now.storage->owners();
+    gradient.is_made_here = now && now.storage->history.made_in_capture == capture_serial;
   }
 }
 
@@ -221,16 +221,19 @@ StepGraph::Leftovers StepGraph::finish() {
   } catch (...) {
     for (const auto& [leaf, gradient] : gradients_) {
       const std::lock_guard lock(gradient.leaf->mutex);
-      if (gradient.sharers != 0) gradient.leaf->gradient = Tensor();  // Nothing will compute it.
+      if (gradient.is_made_here) gradient.leaf->gradient = Tensor();  // Nothing will compute it.
     }
     throw;
   }
   rng_.end = get_rng_state();
 
   std::set<const Storage*> of_gradients;
-  for (const auto& [leaf, gradient] : gradients_) {
+  for (auto& [leaf, gradient] : gradients_) {
     of_gradients.insert(gradient.before.storage);
-    if (gradient.after.defined()) of_gradients.insert(impl(gradient.after).storage.get());
+    if (!gradient.is_made_here) continue;
+    const Storage& storage = *impl(gradient.after).storage;
+    of_gradients.insert(&storage);
+    gradient.sharers = Hold::tensors_on(storage);
   }
   Leftovers leftovers{.evicts_others = ending.evicts_others};
   for (const Storage* storage : ending.survivors) leftovers.keeps_tensors |= !of_gradients.contains(storage);
@@ -261,7 +264,7 @@ Fit StepGraph::fit() const {
     if (gradient.is_read && !is_same_view(now.defined() ? view_of(now) : View(), gradient.before)) {
       return Fit::other_gradients;
     }
-    if (gradient.sharers == 0) continue;
+    if (!gradient.is_made_here) continue;
     // A replay would overwrite a gradient that the program has kept from an earlier one.
     const TensorImpl& after = impl(gradient.after);
     if (after.owners() > (now.is_same(gradient.after) ? 2 : 1) || Hold::tensors_on(*after.storage) > gradient.sharers) {

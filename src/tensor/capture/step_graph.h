@@ -97,7 +97,8 @@ class StepGraph {
     bool is_frozen = false;
     bool is_replaced = false;
     Tensor after = {};
-    int sharers = 0;  ///< The tensors on the storage of `after`, if the graph writes that afresh; else 0.
+    bool is_made_here = false;  ///< Whether each replay writes `after` afresh.
+    int sharers = 0;            ///< If so, how many tensors were on its storage.
   };
 
   /// The default generator, as the step saw it.

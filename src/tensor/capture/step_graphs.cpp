@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <list>
+#include <mutex>
 
 #include <wick/autocast.h>
 #include <wick/numerics.h>
@@ -20,6 +21,7 @@ constexpr size_t remembered_keys = 4096;
 
 /// All that tells graphs apart before their guards are asked.
 using Key = std::vector<int64_t>;
+using Body = StepGraphs::Body;
 
 /// Where numbers become tensors.
 Device device_beside(StepArguments arguments) {
@@ -61,7 +63,7 @@ Key key_of(StepArguments arguments, Device beside) {
   return key;
 }
 
-std::vector<Tensor> run_ordinarily(const StepGraphs::Body& body, StepArguments arguments, Device beside) {
+std::vector<Tensor> run_ordinarily(const Body& body, StepArguments arguments, Device beside) {
   std::vector<Tensor> tensors;
   for (const auto& [value, as_tensor] : arguments) {
     tensors.push_back(value.tensor() != nullptr ? *value.tensor()
@@ -71,9 +73,8 @@ std::vector<Tensor> run_ordinarily(const StepGraphs::Body& body, StepArguments a
   return run_step(body, tensors);
 }
 
-}  // namespace
-
-struct StepGraphs::State {
+/// The graphs of one step.
+struct Shelf {
   struct Entry {
     Key key;
     std::unique_ptr<StepGraph> graph;
@@ -98,23 +99,61 @@ struct StepGraphs::State {
     wasted = entry->replays >= replays_to_pay_off ? 0 : wasted + 1;
     graphs.erase(entry);
     if (wasted <= tolerated_waste || std::exchange(has_warned, true)) return;
-    notice(
-        message("a captured step keeps losing its graphs before they pay off, so more of its calls are now ordinary ",
-                "ones. It may meet more than max_graphs (", max_graphs, ") shapes, or tensors that it uses may keep ",
-                "being replaced"));
+    notice(message("a captured step keeps losing its graphs before they pay off, so more of its calls are now ",
+                   "ordinary ones. It may meet more than max_graphs (", max_graphs, ") shapes, tensors that it uses ",
+                   "may keep being replaced, or memory may be short"));
   }
 
-  std::vector<Tensor> record(Key key, const Body& body, StepArguments arguments, Device beside);
+  /// Nothing was wrong with them, so they need no ordinary call before they are recorded again.
+  void drop_all() {
+    for (; !graphs.empty(); drop(graphs.begin())) ++tallies[graphs.front().key].ordinary_calls;
+  }
+
+  /// Nothing if the call is to be an ordinary one.
+  std::optional<std::vector<Tensor>> replay_or_record(const Key& key, const Body& body, StepArguments arguments,
+                                                      Device beside);
+  std::vector<Tensor> record(const Key& key, const Body& body, StepArguments arguments, Device beside);
 
   size_t max_graphs = 0;
-  std::mutex mutex;
+  std::recursive_mutex mutex;
+  bool is_in_use = false;   ///< Tells the thread that has the lock that it is in the middle of a call.
   std::list<Entry> graphs;  ///< The last used comes first.
   std::map<Key, Tally> tallies;
   std::weak_ptr<GraphMemory> memory;
   bool has_warned = false;
 };
 
-std::vector<Tensor> StepGraphs::State::record(Key key, const Body& body, StepArguments arguments, Device beside) {
+/// One thread's use of a shelf.
+class Turn {
+ public:
+  explicit Turn(Shelf& shelf) : lock_(shelf.mutex), is_in_use_(shelf.is_in_use) {
+    WICK_CHECK(!is_in_use_, capture, "it was called by one of its own actions or guards");
+    is_in_use_ = true;
+  }
+  ~Turn() { is_in_use_ = false; }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+ private:
+  std::lock_guard<std::recursive_mutex> lock_;
+  bool& is_in_use_;
+};
+
+/// Every step's shelf, after adding `added` unless that is null.
+std::vector<std::shared_ptr<Shelf>> all_shelves(const std::shared_ptr<Shelf>& added = nullptr) {
+  static std::mutex mutex;
+  static auto& known = *new std::vector<std::weak_ptr<Shelf>>;
+  std::vector<std::shared_ptr<Shelf>> shelves;
+  const std::lock_guard lock(mutex);
+  if (added != nullptr) known.push_back(added);
+  for (const std::weak_ptr<Shelf>& entry : known) {
+    if (std::shared_ptr<Shelf> shelf = entry.lock()) shelves.push_back(std::move(shelf));
+  }
+  known.assign(shelves.begin(), shelves.end());
+  return shelves;
+}
+
+std::vector<Tensor> Shelf::record(const Key& key, const Body& body, StepArguments arguments, Device beside) {
   if (graphs.size() == max_graphs) drop(std::prev(graphs.end()));
   Tally& tally = tallies[key];
   auto graph = std::make_unique<StepGraph>(cuda(tally.gpu), memory);
@@ -130,7 +169,7 @@ std::vector<Tensor> StepGraphs::State::record(Key key, const Body& body, StepArg
   std::vector<Tensor> results;
   try {
     leftovers = graph->finish();
-    while (leftovers.evicts_others && !graphs.empty()) drop(graphs.begin());
+    if (leftovers.evicts_others) drop_all();
     results = graph->launch(arguments);
   } catch (...) {
     graphs.clear();
@@ -147,20 +186,61 @@ std::vector<Tensor> StepGraphs::State::record(Key key, const Body& body, StepArg
              "the old one again. Write it in place with copy_, or pass it in and return it");
   tally.kept_tensors = false;
   tally.ordinary_calls = 0;
-  graphs.push_front({std::move(key), std::move(graph)});
+  graphs.push_front({key, std::move(graph)});
   return results;
+}
+
+std::optional<std::vector<Tensor>> Shelf::replay_or_record(const Key& key, const Body& body, StepArguments arguments,
+                                                           Device beside) {
+  const Turn turn(*this);
+  bool is_warm = false;  // Whether the same work has run before, so that it needs no ordinary call first.
+  for (auto entry = graphs.begin(); entry != graphs.end(); ++entry) {
+    if (entry->key != key) continue;
+    const Fit fit = entry->graph->fit();
+    is_warm |= fit == Fit::other_gradients;
+    if (fit != Fit::fits) continue;
+    graphs.splice(graphs.begin(), graphs, entry);
+    ++entry->replays;
+    return entry->graph->replay(arguments);
+  }
+
+  if (tallies.size() > remembered_keys) tallies.clear();
+  for (auto entry = graphs.begin(); entry != graphs.end();) {
+    if (const auto checked = entry++; checked->graph->is_spent()) drop(checked);
+  }
+  if (!tallies[key].is_due(is_warm)) return std::nullopt;
+  return record(key, body, arguments, beside);
+}
+
+}  // namespace
+
+struct StepGraphs::State {
+  Shelf shelf;
+};
+
+bool drop_idle_graphs() {
+  const Uncaptured now;
+  bool has_dropped = false;
+  for (const std::shared_ptr<Shelf>& shelf : all_shelves()) {
+    const std::unique_lock lock(shelf->mutex, std::try_to_lock);
+    if (!lock || shelf->is_in_use) continue;
+    has_dropped |= !shelf->graphs.empty();
+    shelf->drop_all();
+  }
+  return has_dropped;
 }
 
 StepGraphs::StepGraphs(const CaptureOptions& options) : state_(std::make_shared<State>()) {
   const Call call("capture");
   WICK_CHECK(options.max_graphs >= 1, value, "max_graphs is ", options.max_graphs, ", but it must be at least 1");
-  state_->max_graphs = options.max_graphs;
+  state_->shelf.max_graphs = options.max_graphs;
+  all_shelves({state_, &state_->shelf});
 }
 
 int StepGraphs::count() const {
   if (state_ == nullptr) return 0;
-  const std::lock_guard lock(state_->mutex);
-  return static_cast<int>(state_->graphs.size());
+  const std::lock_guard lock(state_->shelf.mutex);
+  return static_cast<int>(state_->shelf.graphs.size());
 }
 
 std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, const Body& body, Place place) const {
@@ -170,31 +250,14 @@ std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, 
   const Device beside = device_beside(arguments);
   if (StepGraph::open() != nullptr) return run_ordinarily(body, arguments, beside);
 
-  Key key = key_of(arguments, beside);
-  State& state = *state_;
-  std::unique_lock lock(state.mutex);
-  bool is_warm = false;  // Whether the same work has run before, so that it needs no ordinary call first.
-  for (auto entry = state.graphs.begin(); entry != state.graphs.end(); ++entry) {
-    if (entry->key != key) continue;
-    const Fit fit = entry->graph->fit();
-    is_warm |= fit == Fit::other_gradients;
-    if (fit != Fit::fits) continue;
-    state.graphs.splice(state.graphs.begin(), state.graphs, entry);
-    ++entry->replays;
-    return entry->graph->replay(arguments);
-  }
+  const Key key = key_of(arguments, beside);
+  Shelf& shelf = state_->shelf;
+  if (auto results = shelf.replay_or_record(key, body, arguments, beside)) return std::move(*results);
 
-  if (state.tallies.size() > remembered_keys) state.tallies.clear();
-  for (auto entry = state.graphs.begin(); entry != state.graphs.end();) {
-    if (const auto checked = entry++; checked->graph->is_spent()) state.drop(checked);
-  }
-  if (state.tallies[key].is_due(is_warm)) return state.record(std::move(key), body, arguments, beside);
-
-  lock.unlock();
   const int outer_gpu = std::exchange(last_launched_gpu, -1);
   std::vector<Tensor> results = run_ordinarily(body, arguments, beside);
-  lock.lock();
-  State::Tally& tally = state.tallies[key];
+  const Turn turn(shelf);
+  Shelf::Tally& tally = shelf.tallies[key];
   tally.gpu = last_launched_gpu;
   tally.ordinary_calls = tally.gpu < 0 ? 0 : tally.ordinary_calls + 1;
   if (last_launched_gpu < 0) last_launched_gpu = outer_gpu;
