@@ -1,7 +1,8 @@
 // Decoding and resizing a folder of JPEGs, with a worker for each core, as bench/peers/image_folder.py does.
 
+#include <sched.h>
+
 #include <wick/data.h>
-#include <wick/device.h>
 #include <wick/image.h>
 
 #include "bench/cases.h"
@@ -12,7 +13,9 @@ bench::Figures load_folder(const std::string& root) {
   const wick::ImageFolder images(root, [](const wick::Tensor& image) {
     return wick::transforms::center_crop(wick::transforms::resize(image, 256), 224);
   });
-  wick::DataLoader loader(images, {.batch_size = 32, .shuffle = true, .num_workers = wick::num_threads()});
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  wick::DataLoader loader(images, {.batch_size = 32, .shuffle = true, .num_workers = CPU_COUNT(&cores)});
   const auto epoch = [&] {
     return bench::seconds_of([&] {
       for ([[maybe_unused]] const auto& batch : loader) continue;

@@ -38,6 +38,17 @@ void move_row(T* __restrict out, int64_t out_stride, const T* __restrict in, int
   }
 }
 
+/// From RGB pixels to planes. Compilers vectorise a stride that they know.
+template <class T>
+void split_triples(T* __restrict first, T* __restrict second, T* __restrict third, const T* __restrict in,
+                   int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    first[i] = in[3 * i];
+    second[i] = in[3 * i + 1];
+    third[i] = in[3 * i + 2];
+  }
+}
+
 template <class T>
 void move(const Plane& out, const Plane& in, Extent extent) {
   constexpr int side = 16 / sizeof(T);
@@ -53,6 +64,11 @@ void move(const Plane& out, const Plane& in, Extent extent) {
 
   const int64_t out_stride = out.row_stride, in_stride = in.column_stride;
   const bool transposes = out.column_stride == 1 && in.row_stride == 1 && in_stride > 1;
+  if constexpr (sizeof(T) == 1) {
+    if (transposes && rows == 3 && in_stride == 3) {
+      return split_triples(to, to + out_stride, to + 2 * out_stride, from, columns);
+    }
+  }
   const int64_t square_rows = transposes ? rows / side * side : 0, square_columns = columns / side * side;
   for (int64_t row = 0; row < square_rows; row += side) {
     for (int64_t column = 0; column < square_columns; column += side) {

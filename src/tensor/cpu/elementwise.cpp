@@ -119,7 +119,8 @@ void CpuBackend::copy(const View& out, const View& in) {
   const simd::CopyKernels& kernels = table().copy;
   Tiles<2> tiles({&out, &in});
   if (out.dtype == in.dtype) {
-    const Extent tile = tiles.find_transpose() ? tiles.tile(4096, 64) : tiles.tile(2 * cheap_grain);
+    const bool transposes = tiles.find_transpose();
+    const Extent tile = transposes ? tiles.tile(4096, tiles.rows() <= 4 ? 1024 : 64) : tiles.tile(2 * cheap_grain);
     return tiles.for_each(tile, 2 * cheap_grain, [&](const auto& planes, Extent extent) {
       kernels.move[out.dtype](planes[0], planes[1], extent);
     });

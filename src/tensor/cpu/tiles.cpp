@@ -6,6 +6,8 @@ void prefetch_beside(const Plane& tile, Extent extent, DType dtype) {
   const bool by_rows = tile.column_stride == 1;
   if (!by_rows && tile.row_stride != 1) return;
   const auto item_bytes = static_cast<int64_t>(element_size(dtype));
+  // Runs that share their lines are one stream, which the processor follows by itself.
+  if (!by_rows && tile.column_stride * item_bytes < simd::line_bytes) return;
   const int64_t runs = by_rows ? extent.rows : extent.columns,
                 run_bytes = (by_rows ? extent.columns : extent.rows) * item_bytes;
   uintptr_t run = reinterpret_cast<uintptr_t>(tile.data) + extent.columns * tile.column_stride * item_bytes;

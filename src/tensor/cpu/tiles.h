@@ -70,6 +70,7 @@ class Tiles {
     for (auto& strides : loop_.strides) strides[1] = 0;
   }
 
+  int64_t rows() const { return loop_.sizes[1]; }
   int64_t columns() const { return loop_.sizes[0]; }
   int64_t column_stride(int operand) const { return loop_.strides[operand][0]; }
 
