@@ -17,6 +17,9 @@ namespace wick {
 namespace image {
 namespace {
 
+/// The most that deflate can reach, so a file that claims more lacks pixels, and no memory need be taken for them.
+constexpr size_t max_expansion = 1032;
+
 struct Reader {
   std::span<const uint8_t> unread;
   png_structp png = nullptr;
@@ -66,6 +69,8 @@ Decoded decode_png(const Encoded& file) {
   });
   const int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
   file.check_size(height, width);
+  trap.ran_out = png_get_rowbytes(png, info) > file.bytes.size() * max_expansion / static_cast<size_t>(height);
+  if (trap.ran_out) trap.refuse(file, "PNG");
 
   int passes = 0;
   trap.run(file, "PNG", [&] {

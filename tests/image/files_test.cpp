@@ -15,6 +15,7 @@ namespace {
 struct JpegSettings {
   J_COLOR_SPACE stored = JCS_YCbCr;
   bool progressive = false;
+  bool arithmetic = false;
   std::string exif = {};
 };
 
@@ -36,6 +37,7 @@ std::string jpeg_of(const Tensor& image, const JpegSettings& settings = {}) {
   jpeg_set_colorspace(&state, settings.stored);
   jpeg_set_quality(&state, 98, TRUE);
   if (settings.progressive) jpeg_simple_progression(&state);
+  state.arith_code = settings.arithmetic;
   jpeg_start_compress(&state, TRUE);
   jpeg_write_marker(&state, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(settings.exif.data()), settings.exif.size());
   for (int64_t y = 0; y < rows.size(0); ++y) {
@@ -76,6 +78,12 @@ TEST(Jpeg, GivesRgbFromCmykAndGray) {
   EXPECT_TRUE(matches(decoded(jpeg_of(solid({128}), {JCS_GRAYSCALE})), solid({128, 128, 128}), {.absolute = 1}));
 }
 
+TEST(Jpeg, GivesTheSamePixelsFromEveryCoding) {
+  const Tensor image = noise(), expected = decoded(jpeg_of(image));
+  EXPECT_TRUE(matches(decoded(jpeg_of(image, {.progressive = true})), expected));
+  EXPECT_TRUE(matches(decoded(jpeg_of(image, {.arithmetic = true})), expected));
+}
+
 TEST(Jpeg, IsTurnedAsAViewerShowsIt) {
   const Tensor stored = cat({solid({255, 0, 0}, 16, 8), solid({0, 0, 255}, 16, 16)}, 2);
   const Tensor shown = cat({solid({255, 0, 0}, 8, 16), solid({0, 0, 255}, 16, 16)}, 1);
@@ -103,6 +111,14 @@ TEST(BadImages, AreCutOffWhereverTheyEnd) {
           << length;
     }
   }
+}
+
+TEST(BadImages, TakeNoMemoryForMorePixelsThanTheirBytesCanHold) {
+  std::string file = png_of(noise()).replace(16, 8, "\x7f\0\0\0\x7f\0\0\0"s);
+  const uLong checksum = crc32(0, reinterpret_cast<const Bytef*>(&file[12]), 17);
+  for (int i = 0; i < 4; ++i) file[29 + i] = static_cast<char>(checksum >> (24 - 8 * i));
+  EXPECT_TRUE(throws(ErrorKind::io, {"is cut off"}, [&] { decoded(file, {.max_pixels = INT64_MAX}); }));
+  EXPECT_EQ(decoded(png_of(zeros({2000, 2000}, uint8))).size(2), 2000);
 }
 
 TEST(BadImages, ThrowOrDecodeWhicheverByteIsDamaged) {
