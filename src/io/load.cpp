@@ -33,13 +33,13 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   Dims reversed;
   for (int dim = result.dim() - 1; dim >= 0; --dim) reversed.push_back(dim);
   ElementReader reader(file, entry);
-  for_each_piece(entry.is_column_major && result.dim() > 1 ? result.permute(reversed) : result,
-                 [&](const Tensor& piece) {
-                   const bool is_direct = device.is_cpu() && piece.is_contiguous();
-                   const Tensor landing = is_direct ? piece : empty(piece.shape(), piece.dtype());
-                   reader.read(static_cast<std::byte*>(landing.data<void>()), static_cast<size_t>(piece.numel()));
-                   if (!is_direct) piece.copy_(landing);
-                 });
+  const Tensor in_file_order = entry.is_column_major && result.dim() > 1 ? result.permute(reversed) : result;
+  for_each_piece(in_file_order, [&](const Tensor& piece) {
+    const bool is_direct = device.is_cpu() && piece.is_contiguous();
+    const Tensor landing = is_direct ? piece : empty(piece.shape(), piece.dtype());
+    reader.read(static_cast<std::byte*>(landing.data<void>()), static_cast<size_t>(piece.numel()));
+    if (!is_direct) piece.copy_(landing);
+  });
   reader.finish();
   return result;
 }

@@ -99,7 +99,7 @@ void swap_bytes(const std::byte* from, std::byte* to, size_t count) {
   }
 }
 
-/// For an entry that is not native. It may overwrite `stored`.
+/// For an entry that is not native. It may overwrite `stored`, which is `to` or lies apart from it.
 void decode(const InputFile& file, const Entry& entry, std::byte* stored, std::byte* to, size_t count) {
   const StoredType& type = *entry.type;
   if (entry.is_big_endian) {
@@ -184,6 +184,10 @@ void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::s
   const uint64_t start = entry.extent.offset + entry.header_bytes;
   if (entry.is_native()) return file.read(start + offset, piece);
   const size_t size = element_size(entry.type->dtype);
+  if (entry.type->bits == 8 * size && offset % size == 0 && piece.size() % size == 0) {
+    file.read(start + offset, piece);
+    return decode(file, entry, piece.data(), piece.data(), piece.size() / size);
+  }
   std::byte stored[block * widest], loaded[block * widest];
   while (!piece.empty()) {
     // From an even element, since two may share a byte.
