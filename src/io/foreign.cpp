@@ -74,6 +74,7 @@ void refuse_foreign(const InputFile& file, const std::string& wanted) {
   const std::string start = file.read_text(0, std::min<uint64_t>(file.size(), sniffed_bytes));
   for (const Kind& kind : kinds) {
     if (kind.offset >= start.size() || start.compare(kind.offset, kind.magic.size(), kind.magic) != 0) continue;
+    if (kind.magic == "BM" && start.find('\0') == start.npos) continue;  // Text can start so too.
     file.refuse(std::string("is ") + kind.what + ", not " + wanted + "; " + kind.remedy);
   }
   refuse_if_text(file, start, wanted);

@@ -21,7 +21,7 @@ std::string foreign_name(std::string_view code) {
   }
   uint16_t bytes = 0;
   if (code.size() > 1) std::from_chars(code.data() + 1, code.data() + code.size(), bytes);
-  if (bytes == 0 || (code[0] != 'c' && code[0] != 'f')) return std::string(code);
+  if (bytes == 0 || (code[0] != 'c' && code[0] != 'f')) return std::string(code.substr(0, 32));
   return (code[0] == 'c' ? "complex" : "float") + std::to_string(bytes * 8);
 }
 
@@ -191,12 +191,13 @@ Listing list_npz(const InputFile& file) {
   for (const ZipMember& member : members) {
     const bool has_suffix = member.name.ends_with(npy_suffix);
     std::string name = member.name.substr(0, member.name.size() - (has_suffix ? npy_suffix.size() : 0));
-    if (std::optional<Entry> entry = read_array(file, member.extent, std::move(name))) {
-      check_length(file, *entry, member.unpacked_bytes);
-      listing.entries.push_back(std::move(*entry));
-    } else if (has_suffix && !member.name.starts_with("__MACOSX/")) {
+    std::optional<Entry> entry = read_array(file, member.extent, std::move(name));
+    if (!entry && (!has_suffix || member.name.starts_with("__MACOSX/"))) continue;
+    if (!entry || entry->header_bytes > member.unpacked_bytes) {
       file.refuse_as_corrupt("its member " + quoted_text(member.name) + " is not an npy array");
     }
+    check_length(file, *entry, member.unpacked_bytes);
+    listing.entries.push_back(std::move(*entry));
   }
   if (listing.entries.empty() && !members.empty()) {
     file.refuse("is a zip archive with no npy array in it, but files such as " + quoted_text(members.back().name) +

@@ -146,9 +146,13 @@ void check_tensor_count(const InputFile& file, uint64_t count) {
 }
 
 void check_expansion(const InputFile& file, uint64_t unpacked_bytes) {
-  if (unpacked_bytes <= max_bytes_at_any_expansion || unpacked_bytes / max_expansion <= file.size()) return;
-  file.refuse("would unpack from " + std::to_string(file.size()) + " bytes to " + std::to_string(unpacked_bytes) +
-              " or more, past the limit of 2 GiB or " + std::to_string(max_expansion) +
+  constexpr uint64_t best_deflate_ratio = 1032;
+  const bool is_allowed = unpacked_bytes <= max_bytes_at_any_expansion || unpacked_bytes / max_expansion <= file.size();
+  if (is_allowed && unpacked_bytes / best_deflate_ratio <= file.size()) return;
+  const std::string claim =
+      "unpack from " + std::to_string(file.size()) + " bytes to " + std::to_string(unpacked_bytes);
+  if (is_allowed) file.refuse_as_cut_off("it claims to " + claim + ", which no compression can");
+  file.refuse("would " + claim + " or more, past the limit of 2 GiB or " + std::to_string(max_expansion) +
               " times its size; if you trust it, unpack it first");
 }
 

@@ -241,6 +241,16 @@ TEST_P(Safetensors, AreRefusedWithTheFlawInTheirHeader) {
   EXPECT_TRUE(is_refused(folder.write(std::string(8, '\x7f') + "{" + good + "}"), device(), "allows 100000000"));
 }
 
+TEST(Limits, RefuseTooManyTensorsAtOnce) {
+  // By a zip64 record, which gives the count before any entry is read.
+  const auto bytes = [](uint64_t number) { return std::string(reinterpret_cast<char*>(&number), sizeof number); };
+  const std::string count = bytes(1'000'001), zero = bytes(0);
+  const std::string record = "PK\x06\x06" + bytes(44) + "\x2d\0\x2d\0"s + zero + count + count + zero + bytes(4);
+  const std::string locator = "PK\x06\x07\0\0\0\0"s + bytes(4) + "\x01\0\0\0"s;
+  const std::string archive = "PK\x03\x04" + record + locator + "PK\x05\x06" + zero + zero + "\0\0"s;
+  EXPECT_TRUE(is_refused(Folder().write(archive), cpu, "limit of 1000000"));
+}
+
 TEST_P(Safetensors, CarryACheckpointOfAModelAndItsOptimizer) {
   const Folder folder;
   const nn::Linear model{nn::root(device()), 3, 2}, resumed{nn::root(device()), 3, 2};
@@ -353,7 +363,8 @@ TEST_P(Idx, IsRefusedWithItsFlaw) {
       {idx_cube() + "x", "holds more"},
       {"\0\0\x08\x09"s + std::string(36, '\x01'), "8 dimensions"},
       {"\0\0\x08\x03"s + std::string(12, '\xff'), "too large"},
-      {"\0\0\x08\x02\0\0\xff\xff\0\0\0\xff\x01"s, "but it holds 1"},
+      {"\0\0\x08\x02\0\0\0\xff\0\0\0\x0f\x01"s, "but it holds 1"},
+      {"\0\0\x08\x01\x7f\0\0\0\x01"s, "cut off"},
   };
   for (const auto& [bytes, reason] : cases) {
     EXPECT_TRUE(is_refused(folder.write(bytes), device(), reason));

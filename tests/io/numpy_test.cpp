@@ -161,6 +161,7 @@ TEST_P(Npz, IsRefusedWithItsFlaw) {
       {zip64({{"a.npy", first}, {"a", first}}), "\"a\" comes twice"},
       {zip64({{"a.npy", first, true, uint64_t{3} << 30}}), "limit of 2 GiB"},
       {zip64({{"a.npy", first + "more", true, first.size()}}), "holds more"},
+      {zip64({{"a.npy", first, true, 1 << 30}}), "no compression can"},
       {overlapping, "overlaps"},
   };
   const Folder folder;
