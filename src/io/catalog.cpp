@@ -81,8 +81,9 @@ void Catalog::sort_names() {
   const auto is_before = [&](uint32_t a, uint32_t b) { return name(a) < name(b); };
   by_name_.resize(entries().size());
   std::iota(by_name_.begin(), by_name_.end(), 0);
-  if (!std::is_sorted(by_name_.begin(), by_name_.end(), is_before))
+  if (!std::is_sorted(by_name_.begin(), by_name_.end(), is_before)) {
     std::stable_sort(by_name_.begin(), by_name_.end(), is_before);
+  }
   for (size_t i = 1; i < by_name_.size(); ++i) {
     if (name(by_name_[i - 1]) != name(by_name_[i])) continue;
     main_file_->refuse("is malformed: the name " + quoted_text(name(by_name_[i])) + " comes twice");

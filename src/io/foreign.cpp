@@ -79,8 +79,9 @@ void refuse_foreign(const InputFile& file, const std::string& wanted) {
   }
   refuse_if_text(file, start, wanted);
   // The PROTO opcode and a version; not the start of a safetensors header's length, which a zero follows.
-  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0)
+  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0) {
     refuse_torch_pickle(file);
+  }
   if (start.size() <= 8) file.refuse_as_cut_off("it holds only " + std::to_string(start.size()) + " bytes");
   std::string hex;
   for (const unsigned char byte : start.substr(0, 12)) {

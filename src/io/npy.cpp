@@ -50,8 +50,9 @@ class DictReader {
     read_items("{", "}", [&] {
       const std::string_view key = read_string();
       const auto index = std::find(keys, keys + 3, key) - keys;
-      if (index == 3 || std::exchange(has[index], true))
+      if (index == 3 || std::exchange(has[index], true)) {
         malformed("the key " + quoted_text(key) + " is unknown or comes twice");
+      }
       expect(":");
       index == 0 ? read_type() : index == 1 ? read_order() : read_items("(", ")", [&] { read_size(); });
     });

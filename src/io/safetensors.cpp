@@ -107,8 +107,9 @@ void check_ranges(const InputFile& file, std::span<const Entry> entries, uint64_
                                  std::to_string(begin) + " to " + std::to_string(end) + ", " + problem);
     };
     const std::optional<uint64_t> needed = entry.type != nullptr ? entry.data_bytes() : end - begin;
-    if (needed != end - begin)
+    if (needed != end - begin) {
       refuse(needed ? "but needs " + std::to_string(*needed) : "but is too large for any file");
+    }
     // An empty tensor overlaps nothing, wherever in the data it claims to be.
     if (begin == end && end <= covered) continue;
     if (begin < covered) refuse("which overlaps the tensor that ends at " + std::to_string(covered));
@@ -152,8 +153,9 @@ Listing list_safetensors(const InputFile& file) {
   const auto lies_before = [](const Entry& a, const Entry& b) {
     return std::pair(a.extent.offset, a.extent.size) < std::pair(b.extent.offset, b.extent.size);
   };
-  if (!std::is_sorted(entries.begin(), entries.end(), lies_before))
+  if (!std::is_sorted(entries.begin(), entries.end(), lies_before)) {
     std::sort(entries.begin(), entries.end(), lies_before);
+  }
   check_ranges(file, entries, file.size() - data_start);
   for (Entry& entry : entries) entry.extent.offset += data_start;
   return std::move(reader.listing);

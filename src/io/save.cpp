@@ -94,8 +94,9 @@ struct Save {
           op, path,
           "must end in .safetensors, " + std::string(index_suffix) + ", .npz or .npy, since that chooses the format");
     }
-    if (is_npy && tensors.size() != 1)
+    if (is_npy && tensors.size() != 1) {
       refuse("npy holds one tensor, not " + std::to_string(tensors.size()) + "; use npz");
+    }
     if (is_numpy && !options.metadata.empty()) refuse("NumPy's formats have no place for metadata; use safetensors");
     if (options.max_shard_bytes && !is_sharded) {
       refuse("max_shard_bytes needs a path that ends in " + std::string(index_suffix));

@@ -48,8 +48,9 @@ bool starts_like_index(std::string_view start) {
 }
 
 WeightMap read_index(const InputFile& file) {
-  if (file.size() > max_json_bytes)
+  if (file.size() > max_json_bytes) {
     file.refuse("is larger than the limit of " + std::to_string(max_json_bytes) + " bytes for a shard index");
+  }
   const auto malformed = [&](const std::string& problem) { file.refuse("has a malformed shard index: " + problem); };
   WeightMap weights;
   bool has_map = false;

@@ -107,8 +107,9 @@ void locate(const InputFile& file, ZipMember& member, uint64_t header, std::stri
 
 void check_members(const InputFile& file, std::vector<ZipMember>& members) {
   const auto lies_before = [](const ZipMember& a, const ZipMember& b) { return a.extent.offset < b.extent.offset; };
-  if (!std::is_sorted(members.begin(), members.end(), lies_before))
+  if (!std::is_sorted(members.begin(), members.end(), lies_before)) {
     std::sort(members.begin(), members.end(), lies_before);
+  }
   uint64_t covered = 0, unpacked = 0;
   for (const ZipMember& member : members) {
     const Extent& extent = member.extent;

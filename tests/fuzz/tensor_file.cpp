@@ -73,8 +73,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     } catch (const wick::Error& error) {
       // Whatever the file holds, the message is one line of text.
       const std::string_view text = error.what();
-      if (!is_utf8(text) || std::any_of(text.begin(), text.end(), [](unsigned char byte) { return byte < ' '; }))
+      if (!is_utf8(text) || std::any_of(text.begin(), text.end(), [](unsigned char byte) { return byte < ' '; })) {
         std::abort();
+      }
       throw;
     }
   });
