@@ -13,7 +13,8 @@ struct AttentionOptions {
   std::optional<double> scale = {};  ///< Unset: one over the square root of the queries' width.
 };
 
-/// The operands are [..., length, width]. A query whose keys are all masked gives zeros, and zero gradients.
+/// The operands are [..., length, width]. A query whose keys are all masked gives zeros, and zero gradients. The
+/// result is new, and on a GPU its dimensions may lie in memory in the order of the query's. Does not wait.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
