@@ -1,8 +1,5 @@
 // A training step of GPT-2 124M from seeded weights, under bfloat16 autocast, as in peers/gpt2.py.
 
-#include <cstdlib>
-#include <sstream>
-
 #include "bench/wick_cases.h"
 #include "examples/gpt2/model.h"
 
@@ -36,22 +33,6 @@ Figures train(const Wick& runtime, const Settings& settings, int64_t vocabulary)
 
   wait();
   const double first = seconds_each(1);
-  if (const char* variants = std::getenv("WICK_VARIANTS")) {
-    seconds_each(3);
-    std::istringstream words(variants);
-    for (std::string word; words >> word;) {
-      const std::string name = word.substr(0, word.find('='));
-      setenv(name.c_str(), word.substr(word.find('=') + 1).c_str(), 1);
-      seconds_each(1);
-      std::printf("variant %s %.2f ms\n", word.c_str(), seconds_each(3) * 1e3);
-      arange(1, runtime.device);
-      unsetenv(name.c_str());
-    }
-    const Autocast autocast(bfloat16);
-    return {{"seconds", first},
-            {"memory", gpu::memory_stats().device.peak_live},
-            {"loss", model.loss(batch[0], batch[1]).item<double>()}};
-  }
   // The GPU takes a few steps to reach its power limit, and is slower from then on.
   seconds_each(settings.repeats(6));
   std::vector<double> samples(settings.repeats(7));

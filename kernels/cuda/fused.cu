@@ -325,12 +325,6 @@ struct AddedNormBackward {
         gradient[row].fetch(args.gradient, offset(row), exists(row));
         earlier[row].fetch(args.earlier, offset(row), exists(row));
         if (exists(row)) standards[row] = args.saved[first + row];
-        if (args.ahead >= 0 && has_column && first + row + args.ahead < args.rows) {
-          const uint64_t next = offset(row) + uint64_t(args.ahead) * args.length;
-          prefetch(static_cast<const Sum*>(args.sum) + next);
-          prefetch(static_cast<const Gradient*>(args.gradient) + next);
-          if (args.earlier != nullptr) prefetch(static_cast<const Sum*>(args.earlier) + next);
-        }
       }
 
       Quad standardised[rows], weighted[rows];

@@ -70,7 +70,6 @@ struct AddedNormGradientArguments {
   uint64_t rows;
   uint32_t length;
   float reciprocal_length;
-  int ahead;
 };
 
 struct FusedKernels {

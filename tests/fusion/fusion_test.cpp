@@ -236,6 +236,7 @@ using FusionOnGpu = OnGpu;
 
 TEST_F(FusionOnGpu, ManyActivationsHaveTheirGradientFusedWithTheBias) {
   expect_linear({1021, 4, 264, Activation::gelu_tanh, bfloat16, true, /*autocast=*/true}, cuda);
+  expect_linear({1021, 4, 264, Activation::none, float32, true}, cuda);
   if (gpu_is_fake()) return;
   for (const Activation activation : activations) {
     for (const DType dtype : {float32, float16, bfloat16}) expect_linear({1021, 4, 264, activation, dtype}, cuda);
@@ -266,8 +267,24 @@ TEST_F(FusionOnRealGpu, LargeLayersOfAnySizes) {
     for (const Activation activation : {Activation::none, Activation::gelu_tanh}) {
       expect_linear({1024, 512, 768, activation, bfloat16, flipped, /*autocast=*/true}, cuda);
       expect_linear({1001, 512, 771, activation, bfloat16, flipped, /*autocast=*/true}, cuda);
+      expect_linear({4096, 512, 99, activation, bfloat16, flipped}, cuda);
       expect_linear({1024, 509, 768, activation, float16, flipped}, cuda);
       expect_linear({1100, 1024, 1028, activation, float32, flipped}, cuda);
+    }
+  }
+}
+
+TEST_F(FusionOnRealGpu, AnActivationInALargeProductIsAccurateAndKeepsNan) {
+  const Tensor x = linspace(-8, 8, 1024 * 512).view({1024, 512}).to(bfloat16);
+  x[{1, 0}] = NAN;
+  const Tensor identity = eye(512).to(bfloat16), bias = zeros({512}, bfloat16);
+  const Tensor spoiled = precise(x) + sum(precise(x), 1, true) * 0;
+  for (const Activation activation : activations) {
+    for (const bool tracked : {false, true}) {
+      const Tensor y = linear(x.to(cuda).requires_grad_(tracked), identity.to(cuda), bias.to(cuda), activation);
+      EXPECT_TRUE(matches(y, separately(spoiled, activation).to(bfloat16), {0x1p-7, 1e-4}));
+      const Tensor e = separately(spoiled, activation).slice(0, 2), d = abs(precise(y).slice(0, 2) - e);
+      std::printf("excess %g\n", amax(d - abs(e) * 0x1p-8).item<double>());  // TEMPORARY
     }
   }
 }

@@ -4,12 +4,8 @@
 #include "src/cuda/ops/blas.h"
 
 #include <cublasLt.h>
-#include <cuda_runtime_api.h>
 
 #include <atomic>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -111,15 +107,15 @@ struct Request : BlasProblem {
   auto operator<=>(const Request&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// Nothing if the rest is left to other kernels.
-std::optional<cublasLtEpilogue_t> epilogue_of(const Gemm& product) {
-  const int tried = std::getenv("WICK_EPILOGUES") ? std::atoi(std::getenv("WICK_EPILOGUES")) : 0;
-  if (product.row_sums || product.column_sums) {
-    if ((tried & 1) == 0 || (product.row_sums && product.column_sums)) return std::nullopt;
-    return product.row_sums ? CUBLASLT_EPILOGUE_BGRADB : CUBLASLT_EPILOGUE_BGRADA;
-  }
+/// Nothing for what wick's own passes do better. cuBLASLt's sums are a slower pass of their own, its ReLU is not bound
+/// to keep NaN, and its GELU is the tanh form, approximated.
+std::optional<cublasLtEpilogue_t> epilogue_of(const Gemm& product, const BlasProblem& problem) {
+  if (product.row_sums || product.column_sums) return std::nullopt;
   if (product.activation == Activation::none) return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-  if ((tried & 2) == 0 || product.activation != Activation::gelu_tanh || !product.bias) return std::nullopt;
+  if (product.activation != Activation::gelu_tanh || problem.dtype != bfloat16 || !product.bias || problem.batch > 1 ||
+      problem.out.alignment < kernels::vector_bytes) {
+    return std::nullopt;
+  }
   return product.preactivation ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_BIAS;
 }
 
@@ -131,9 +127,7 @@ Operation operation_of(const Request& problem, const Gemm& product) {
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, problem.b.along_k ? CUBLAS_OP_T : CUBLAS_OP_N);
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a.along_k ? CUBLAS_OP_N : CUBLAS_OP_T);
   operation.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
-  for (const View* vector : {&product.bias, &product.row_sums, &product.column_sums}) {
-    if (*vector) operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector->data);
-  }
+  if (product.bias) operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
   if (product.preactivation) {
     operation.set<void*>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.preactivation.data);
     operation.set<int64_t>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.n);
@@ -166,8 +160,7 @@ struct Description {
 /// Empty if cuBLASLt has no kernel for the problem.
 using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
 
-Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability,
-              int rank = 0) {
+Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability) {
   Preference preference(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy,
                         api().MatmulPreferenceSetAttribute);
   preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (capability >= 90 ? 32 : 4) << 20);
@@ -182,13 +175,13 @@ Choice choose(cublasLtHandle_t handle, const Request& problem, const Description
     preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
   }
 
-  cublasLtMatmulHeuristicResult_t results[8]{};
+  cublasLtMatmulHeuristicResult_t result{};
   int found = 0;
-  const cublasStatus_t status = api().MatmulAlgoGetHeuristic(
-      handle, description.operation.get(), description.b.get(), description.a.get(), description.out.get(),
-      description.out.get(), preference.get(), rank + 1, results, &found);
+  const cublasStatus_t status =
+      api().MatmulAlgoGetHeuristic(handle, description.operation.get(), description.b.get(), description.a.get(),
+                                   description.out.get(), description.out.get(), preference.get(), 1, &result, &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH) check(status, "choose a kernel");
-  return status == CUBLAS_STATUS_SUCCESS && found > rank ? Choice(results[rank]) : std::nullopt;
+  return status == CUBLAS_STATUS_SUCCESS && found > 0 ? Choice(result) : std::nullopt;
 }
 
 /// Each GPU's handle, and the kernels chosen so far. The lock is never held across a call that can take long.
@@ -258,8 +251,8 @@ void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, cons
 
 bool blas_gemm(Launch& launch, const Gemm& product) {
   const auto planned = plan_blas(product);
-  const auto epilogue = epilogue_of(product);
-  if (!planned || !epilogue || !is_installed()) return false;
+  const auto epilogue = planned ? epilogue_of(product, *planned) : std::nullopt;
+  if (!epilogue || !is_installed()) return false;
   const Request problem{*planned, planned->dtype == float32 && allow_tf32(), *epilogue};
   Cache& cache = Cache::get();
   const cublasLtHandle_t handle = cache.handle(launch);
@@ -273,25 +266,6 @@ bool blas_gemm(Launch& launch, const Gemm& product) {
   host_wait("cuBLASLt to choose and load a kernel", [&] {
     launch.driver().activate(launch.device_index());
     choice = choose(handle, problem, description, launch.limits().capability);
-    if (std::getenv("WICK_RANK_BLAS") && !product.accumulate) {
-      std::printf("blas m %ld n %ld k %ld a_k %d b_k %d out %d epilogue %d:", problem.m, problem.n, problem.k,
-                  problem.a.along_k, problem.b.along_k, int(element_size(problem.out_dtype)), int(problem.epilogue));
-      for (const int rank : {0, 1, 2, 3, 4, 5, 6, 7, 0}) {
-        const Choice other = choose(handle, problem, description, launch.limits().capability, rank);
-        if (!other) continue;
-        multiply(launch, handle, product, description, *other);
-        cudaDeviceSynchronize();
-        const auto start = std::chrono::steady_clock::now();
-        const int repeats = problem.m * problem.n * problem.k > 1e11 ? 2 : 8;
-        for (int i = 0; i < repeats; ++i) multiply(launch, handle, product, description, *other);
-        cudaDeviceSynchronize();
-        std::printf(
-            " %.0f%s",
-            std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / repeats,
-            other->workspaceSize > 65536 ? "s" : "");
-      }
-      std::printf("\n");
-    }
     if (choice) multiply(launch, handle, product, description, *choice);
   });
   cache.remember(launch.device_index(), problem, choice);

@@ -2,8 +2,6 @@
 
 #include "src/cuda/ops/fused.h"
 
-#include <cstdlib>
-
 #include "kernels/activation.h"
 #include "kernels/cuda/fused.h"
 #include "src/cuda/launch.h"
@@ -18,11 +16,6 @@ namespace {
 using kernels::block_size;
 using kernels::vector_bytes;
 using kernels::warp_size;
-
-int tuned(const char* name, int usual) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : usual;
-}
 
 /// Fewer elements than this are done sooner by one launch than by the best two.
 constexpr int64_t many_elements = 1 << 18;
@@ -79,12 +72,12 @@ bool run_on_gpu(const ActivationGradient& problem) {
   }
   const int64_t columns = in.shape.back(), rows = in.numel() / columns;
   const int width = kernels::width_of(Variant::vector, element_size(in.dtype));
+  if (2 * columns < warp_size * width) return false;  // Most lanes would be idle.
   // A warp takes at least two batches, so that the partial sums are few beside the rows.
-  const int64_t band = tuned("WICK_BAND", 2) * kernels::column_sum_batch * block_size / warp_size;
+  constexpr int64_t band = 2 * kernels::column_sum_batch * block_size / warp_size;
   const Grid grid{.blocks_x = static_cast<uint32_t>(divide_up(columns, warp_size * width)),
                   .blocks_y = static_cast<uint32_t>(std::min<int64_t>(divide_up(rows, band), 1024)),
                   .shared_bytes = static_cast<uint32_t>(sizeof(float) * block_size * width)};
-  if (2 * columns < warp_size * width) return false;  // Most lanes would be idle.
 
   Launch launch(in.device());
   for (const View* view : {&problem.out, &problem.sums}) launch.writes(*view);
@@ -145,8 +138,7 @@ void run_on_gpu(const AddedNormGradient& problem) {
   const int64_t rows = problem.sum.shape[0], length = problem.sum.shape[1];
   // As many blocks as the registers let run at once.
   const uint32_t threads = threads_across(length);
-  const int64_t resident =
-      tuned("WICK_WAVES", 1) * int64_t{launch.limits().multiprocessors} * (kernels::added_norm_threads / threads);
+  const int64_t resident = int64_t{launch.limits().multiprocessors} * (kernels::added_norm_threads / threads);
   const auto blocks = static_cast<uint32_t>(std::min(divide_up(rows, kernels::added_norm_rows), resident));
   float* partials = nullptr;
   if (problem.weight_gradient) partials = static_cast<float*>(launch.scratch(2 * length * blocks * sizeof(float)));
@@ -163,8 +155,7 @@ void run_on_gpu(const AddedNormGradient& problem) {
                                           .partials = partials,
                                           .rows = static_cast<uint64_t>(rows),
                                           .length = static_cast<uint32_t>(length),
-                                          .reciprocal_length = 1 / static_cast<float>(length),
-                                          .ahead = tuned("WICK_AHEAD", -1) * int(blocks) * kernels::added_norm_rows});
+                                          .reciprocal_length = 1 / static_cast<float>(length)});
   if (partials == nullptr) return;
   run_totals(launch, {{numbers_of(problem.weight_gradient), numbers_of(problem.bias_gradient)},
                       partials,

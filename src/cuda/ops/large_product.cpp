@@ -1,7 +1,5 @@
 // Large products, and the passes around them.
 
-#include <cstdlib>
-
 #include "kernels/activation.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/blas.h"
@@ -15,9 +13,7 @@ namespace {
 
 bool run_on_blas(const Gemm& product) {
   Launch launch(product.out.device());
-  for (const View* view : {&product.out, &product.preactivation, &product.row_sums, &product.column_sums}) {
-    launch.writes(*view);
-  }
+  for (const View* view : {&product.out, &product.preactivation}) launch.writes(*view);
   for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
   return launch.driver().has_vendor_libraries() && blas_gemm(launch, product);
 }
@@ -40,7 +36,6 @@ bool has_aligned_lines(const View& matrix) {
 
 /// Whether aligned copies cost less than the kernels for misaligned lines, which are several times slower.
 bool is_worth_padding(const Gemm& product) {
-  if (std::getenv("WICK_NO_PAD")) return false;
   const Shape& out = product.out.shape;
   return element_size(product.a.dtype) == 2 && out[0] == 1 && std::min({out[1], out[2], product.a.shape[2]}) >= 256 &&
          !(has_aligned_lines(product.a) && has_aligned_lines(product.b) && has_aligned_lines(product.out));
@@ -91,9 +86,7 @@ class Padded {
 
 /// Goes through `a` and `out` in bands of rows, which bounds the memory for their stand-ins.
 void multiply_padded(const Gemm& product) {
-  const int64_t band_elements = int64_t{1}
-                                << (std::getenv("WICK_PAD_BAND") ? std::atoi(std::getenv("WICK_PAD_BAND")) : 27);
-  constexpr int64_t tile = 256;
+  constexpr int64_t band_elements = 1 << 27, tile = 256;
   const bool a_along_k = line_dim(product.a) == 2, b_along_k = line_dim(product.b) == 1;
   const int64_t m = product.out.shape[1], n = padded(product.out.shape[2]);
   const int64_t k = a_along_k || b_along_k ? padded(product.a.shape[2]) : product.a.shape[2];

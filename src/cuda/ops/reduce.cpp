@@ -1,7 +1,6 @@
 // The families that combine elements along a dimension.
 
 #include <bit>
-#include <cstdlib>
 
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
@@ -92,9 +91,7 @@ void run_softmax(const View& out, const View& in, const View& gradient, bool log
 void run_cross_entropy(const View& out, const View& gradient, const CrossEntropy& problem, bool backward) {
   const View& logits = problem.logits;
   // Each way is one pass, so many long rows need not fit in registers, and small blocks hide each other's waits.
-  const char* tuned = std::getenv("WICK_CE_THREADS");
-  const int most_threads =
-      logits.shape[0] >= 1024 ? (tuned ? std::atoi(tuned) : kernels::block_size) : kernels::row_block_limit;
+  const int most_threads = logits.shape[0] >= 1024 ? kernels::block_size : kernels::row_block_limit;
   const RowPlan plan = plan_rows({logits.shape[0], logits.shape[1], 1}, logits.dtype,
                                  {logits.data, backward ? out.data : nullptr}, 1, /*ragged=*/true, most_threads);
   kernels::CrossEntropyArguments arguments{};
