@@ -97,11 +97,11 @@ struct Update {
 
 /// Calls `work.take<Width>(address)` on this thread's parts of the block's share: vectors, and then what is left over.
 template <class T, class Work>
-WICK_DEVICE void walk_share(const ArrayList::Slot& slot, Work& work) {
+WICK_DEVICE void walk_share(const ArrayList::Slot& slot, uint32_t share, Work& work) {
   constexpr int width = width_of(Variant::vector, sizeof(T));
-  const uint64_t begin = uint64_t{block_x() - slot.first_block} * list_block_elements;
+  const uint64_t begin = uint64_t{block_x() - slot.first_block} * share;
   T* data = static_cast<T*>(slot.data) + begin;
-  const auto count = static_cast<uint32_t>(lesser<uint64_t>(slot.count - begin, list_block_elements));
+  const auto count = static_cast<uint32_t>(lesser<uint64_t>(slot.count - begin, share));
   const uint32_t whole = is_aligned(data, vector_bytes) ? count - count % width : 0;
   WICK_NO_UNROLL
   for (uint32_t i = thread_index() * width; i < whole; i += block_size * width) work.template take<width>(data + i);
@@ -112,10 +112,10 @@ WICK_DEVICE void walk_share(const ArrayList::Slot& slot, Work& work) {
 template <class Work>
 WICK_DEVICE void walk_share(const ArrayList& list, Work& work) {
   const ArrayList::Slot& slot = own_slot(list);
-  if (slot.dtype == float32) return walk_share<float>(slot, work);
-  if (slot.dtype == float16) return walk_share<Float16>(slot, work);
-  if (slot.dtype == bfloat16) return walk_share<BFloat16>(slot, work);
-  walk_share<double>(slot, work);
+  if (slot.dtype == float32) return walk_share<float>(slot, list.share, work);
+  if (slot.dtype == float16) return walk_share<Float16>(slot, list.share, work);
+  if (slot.dtype == bfloat16) return walk_share<BFloat16>(slot, list.share, work);
+  walk_share<double>(slot, list.share, work);
 }
 
 /// A thread adds one vector's squares in its own type, and keeps its running sum in double.

@@ -31,9 +31,6 @@ struct UpdateArguments {
   UpdateArrays slots[Slots];
 };
 
-/// A block's share of an array: enough that its part in the sum over the grid costs little.
-inline constexpr int list_block_elements = 32 * block_size;
-
 struct ArrayList {
   static constexpr int capacity = 168;
 
@@ -44,6 +41,7 @@ struct ArrayList {
     DType dtype;
   };
 
+  uint32_t share;  ///< How many elements of one array a block takes: whole vectors of any dtype.
   int32_t used;
   Slot slots[capacity];
 };

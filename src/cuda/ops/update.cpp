@@ -64,13 +64,22 @@ auto* runner_for(size_t slots, DType dtype) {
   return dtype == float64 ? runner_for<Rule<double>>(slots) : runner_for<Rule<float>>(slots);
 }
 
+/// Small arrays are spread thin. Large ones get a few waves of blocks, and no more, since one block adds up their sums.
+kernels::ArrayList list_for(std::span<const View> arrays) {
+  constexpr int64_t granule = 8 * kernels::block_size, longest = int64_t{1} << 30;
+  static const int64_t blocks = getenv("WICK_OPTIM_BLOCKS") ? atoi(getenv("WICK_OPTIM_BLOCKS")) : 4096;
+  int64_t elements = 0;
+  for (const View& array : arrays) elements += array.numel();
+  return {static_cast<uint32_t>(std::min(divide_up(elements, blocks * granule) * granule, longest)), 0, {}};
+}
+
 /// Moves as many of `arrays` into `list` as it holds, and returns their grid.
 Grid take_arrays(kernels::ArrayList& list, std::span<const View>& arrays) {
   uint32_t blocks = 0;
   for (list.used = 0; list.used < kernels::ArrayList::capacity && !arrays.empty(); arrays = arrays.subspan(1)) {
     const View& array = arrays.front();
     list.slots[list.used++] = {array.data, static_cast<uint64_t>(array.numel()), blocks, array.dtype};
-    blocks += divide_up(array.numel(), kernels::list_block_elements);
+    blocks += divide_up(array.numel(), list.share);
   }
   return {.blocks_x = blocks, .threads = kernels::block_size};
 }
@@ -98,13 +107,14 @@ void CudaBackend::update(Device device, DType dtype, std::span<const UpdateSlot>
 void CudaBackend::total_norm(const View& out, std::span<const View> arrays) {
   Launch launch(out.device());
   launch.writes(out);
+  const kernels::ArrayList list = list_for(arrays);
   int64_t blocks = 0;
   for (const View& array : arrays) {
     launch.reads(array);
-    blocks += divide_up(array.numel(), kernels::list_block_elements);
+    blocks += divide_up(array.numel(), list.share);
   }
   auto* sums = static_cast<double*>(launch.scratch((1 + blocks) * sizeof(double)));
-  kernels::TotalNormArguments arguments{out.data, sums, sums + 1, launch.counters(), true, out.dtype == float64, {}};
+  kernels::TotalNormArguments arguments{out.data, sums, sums + 1, launch.counters(), true, out.dtype == float64, list};
   for (; !arrays.empty(); arguments.is_first = false) {
     const Grid grid = take_arrays(arguments.arrays, arrays);
     launch.run(launch.kernels().update().total_norm(), grid, arguments);
@@ -116,11 +126,9 @@ void CudaBackend::rescale(const Rescaling& problem) {
   launch.reads(problem.number);
   launch.writes(problem.found_inf);
   for (const View& array : problem.arrays) launch.writes(array);
-  kernels::RescaleArguments arguments{problem.number.data,
-                                      problem.max_norm,
-                                      static_cast<float*>(problem.found_inf.data),
-                                      problem.number.dtype == float64,
-                                      {}};
+  kernels::RescaleArguments arguments{problem.number.data, problem.max_norm,
+                                      static_cast<float*>(problem.found_inf.data), problem.number.dtype == float64,
+                                      list_for(problem.arrays)};
   for (std::span<const View> arrays = problem.arrays; !arrays.empty();) {
     const Grid grid = take_arrays(arguments.arrays, arrays);
     launch.run(launch.kernels().update().rescale(), grid, arguments);
