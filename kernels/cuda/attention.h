@@ -50,42 +50,21 @@ enum Statistic : uint8_t {
 
 enum class TiledPass : uint8_t { forward, query_gradient, key_gradients };
 
-/// The side of the square of scores that a group of threads works on, and of the panels that operands are cut into.
+/// The side of the square of scores that a block works on, and of the panels that operands are cut into.
 inline constexpr int attention_tile = 64;
 inline constexpr int group_size = 4 * warp_size;
 inline constexpr int panel_bytes = attention_tile * attention_tile * 2;
 
-#ifndef F_CFG
-#define F_CFG 2, 2, 3, 1, 0, 0
-#endif
-#ifndef Q_CFG
-#define Q_CFG 2, 2, 3, 0, 0, 0
-#endif
-#ifndef K_CFG
-#define K_CFG 1, 3, 3, 0, 0, 0
-#endif
-/// A block keeps a tile of rows for each of its groups, and the other side's tiles pass through a ring of `stages`.
-struct Tiling {
-  int groups, min_blocks, stages;
-  int defer, hold, extra;
-};
-
-/// As many groups as a multiprocessor has registers for, within the 99 KiB that every GPU since Ampere gives a block.
-constexpr Tiling tiling_of(TiledPass pass, int panels) {
-  if (panels == 2) return pass == TiledPass::forward ? Tiling{2, 1, 2, 0, 0, 0} : Tiling{1, 2, 2, 0, 0, 0};
-  return pass == TiledPass::forward ? Tiling{F_CFG} : pass == TiledPass::query_gradient ? Tiling{Q_CFG} : Tiling{K_CFG};
-}
-
+/// A block keeps one or two tiles of its own rows, and has two stages for the pairs of tiles that pass by. The most is
+/// within the 99 KiB that every GPU since Ampere gives a block.
 constexpr uint32_t tiled_shared_bytes(TiledPass pass, int panels) {
-  const Tiling tiling = tiling_of(pass, panels);
-  const int tiles = tiling.groups * (pass == TiledPass::forward ? 1 : 2) + 2 * tiling.stages;
-  const int statistics = pass == TiledPass::key_gradients ? tiling.stages * 2 * attention_tile : 0;
-  return tiles * panels * panel_bytes + statistics * sizeof(float);
+  const int statistics = pass == TiledPass::key_gradients ? 4 * attention_tile : 0;
+  return (pass == TiledPass::forward ? 5 : 6) * panels * panel_bytes + statistics * sizeof(float);
 }
 
 inline constexpr int decode_parts = 16;  ///< The most warps in a block, and the most blocks for a query.
 inline constexpr int decode_threads = decode_parts * warp_size;
-inline constexpr int decode_batch = 8;  ///< Keys that a thread has in flight at once.
+inline constexpr int decode_batch = 4;  ///< Keys that a thread has in flight at once.
 /// The numbers that sum up some keys for one query: a weighted sum of values, the total weight, and the top score.
 constexpr int decode_partial(size_t element_bytes) { return warp_size * width_of(Variant::vector, element_bytes) + 2; }
 

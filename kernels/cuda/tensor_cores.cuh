@@ -22,9 +22,6 @@ WICK_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// A value that the whole warp agrees on, in a way that the compiler can see.
-WICK_DEVICE uint32_t warp_uniform(uint32_t value) { return __shfl_sync(0xffffffff, value, 0); }
-
 /// Keeps the compiler from moving work on a register across this point.
 WICK_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 WICK_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
@@ -39,7 +36,7 @@ WICK_DEVICE void end_copy_batch() { asm volatile("cp.async.commit_group;" ::: "m
 template <int Pending>
 WICK_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && !defined(NO_FENCE)
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
@@ -117,6 +114,7 @@ WICK_DEVICE uint64_t describe(const void* panel, uint32_t offset) {
   }
 
 /// Four warps start the product of a 64 by 16 and a 16 by 64 matrix. `a` is in registers, or described as `b` is.
+/// Do not keep it in registers from one turn of a loop to the next: CUDA 13.0's assembler then overwrites them.
 template <class T, bool BAlongN>
 WICK_DEVICE void group_product(float* sums, const uint32_t* a, uint64_t b, bool adds) {
   WICK_MULTIPLY("{%35,%36,%37,%38}, %33, adds, 1, 1, %34", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))

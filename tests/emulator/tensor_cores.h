@@ -9,7 +9,6 @@
 namespace wick::kernels::emulated {
 
 inline std::byte* panel_memory() { return static_cast<std::byte*>(dynamic_shared()); }
-inline uint32_t warp_uniform(uint32_t value) { return value; }
 
 inline void pin(uint32_t& /*value*/) {}
 

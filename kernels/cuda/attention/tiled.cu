@@ -1,12 +1,18 @@
 // Attention a tile of scores at a time, none of which reaches memory (Dao and others, FlashAttention, 2022).
 //
-// A group of four warps owns 64 rows, and sweeps over the tiles of the other side. Forward, and for the queries'
+// A block owns 64 rows, and sweeps over the tiles of the other side. Forward, and for the queries'
 // gradient, the rows are queries; for the gradients of keys and values they are keys. Backward so computes the scores
 // twice, but every sum has one owner: there are no atomics, and results repeat.
 
 #include "kernels/cuda/attention/head.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 
+#ifndef LAZY
+#define LAZY 0
+#endif
+#ifndef FB
+#define FB 4
+#endif
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
@@ -18,126 +24,86 @@ WICK_DEVICE uint32_t scramble(uint32_t word) {
   return word ^ word >> 16;
 }
 
-/// What the passes share: where a group's rows are, the ring of tiles, and the masks.
+/// What the passes share: where a block's rows are, the tiles that pass by them, and the masks.
 template <class T, int Panels, TiledPass Pass>
 struct Sweep {
   static constexpr bool owns_keys = Pass == TiledPass::key_gradients;
-  static constexpr Tiling tiling = tiling_of(Pass, Panels);
   static constexpr int tile_bytes = Panels * panel_bytes;
   static constexpr int own_tiles = Pass == TiledPass::forward ? 1 : 2;
-  static constexpr int block_rows = tiling.groups * attention_tile;
-  static constexpr int ahead = tiling.stages - 1 - tiling.defer;
-  static constexpr int copiers = tiling.groups == 3 ? 256 : tiling.groups * group_size;
 
   const AttentionArguments& args;
-  const uint32_t head_index;
-  const Head head;
-  const uint32_t group = tiling.groups == 1 ? 0 : warp_uniform(thread_index() / group_size);
-  uint32_t first_row;   ///< Of the group.
-  uint32_t begin, end;  ///< The columns that the block sweeps over.
-  const TileCopier<T, Panels, copiers> passing_rows[2] = {
-      {head.row<const T>(passing_operand(0), 0), passing_operand(0)},
-      {head.row<const T>(passing_operand(1), 0), passing_operand(1)}};
+  const uint32_t head_index, first_row;
+  const Head head{args, head_index};
+  /// The columns to sweep over.
+  const uint32_t begin = owns_keys && args.is_causal ? first_row : 0;
+  const uint32_t end =
+      !owns_keys && args.is_causal ? lesser(args.key.rows, first_row + attention_tile) : operand_of(!owns_keys, 0).rows;
+  const TileCopier<T, Panels> passing_copiers[2] = {copier_of(!owns_keys, 0), copier_of(!owns_keys, 1)};
 
   WICK_DEVICE Sweep(const AttentionArguments& args, uint32_t head_index, uint32_t turn)
-      : args(args), head_index(head_index), head(args, head_index) {
-    const uint32_t first = (owns_keys ? turn : (args.query.rows - 1) / block_rows - turn) * block_rows;
-    first_row = first + group * attention_tile;
-    begin = owns_keys && args.is_causal ? first : 0;
-    end = !owns_keys && args.is_causal ? lesser(args.key.rows, first + block_rows) : passing_operand(0).rows;
+      : args(args), head_index(head_index), first_row(attention_tile * (owns_keys ? turn : last_query_tile() - turn)) {
     WICK_UNROLL
-    for (int side = 0; side < own_tiles; ++side) {
-      const AttentionOperand& operand = operand_of(owns_keys, side);
-      TileCopier<T, Panels, group_size>(head.row<const T>(operand, 0), operand).start(own(side), first_row);
-    }
-    WICK_UNROLL
-    for (int stage = 0; stage < ahead; ++stage) fetch(begin + stage * attention_tile, stage);
+    for (int side = 0; side < own_tiles; ++side) copier_of(owns_keys, side).start(own(side), first_row);
+    fetch(begin);
   }
+
+  WICK_DEVICE uint32_t last_query_tile() const { return (args.query.rows - 1) / attention_tile; }
 
   /// Side 0 makes the scores, and side 1 their gradients.
   WICK_DEVICE const AttentionOperand& operand_of(bool keys, int side) const {
     return side == 0 ? (keys ? args.key : args.query) : keys ? args.value : args.out_gradient;
   }
-  WICK_DEVICE const AttentionOperand& passing_operand(int side) const { return operand_of(!owns_keys, side); }
-
-  WICK_DEVICE std::byte* own(int side) const { return panel_memory() + (group * own_tiles + side) * tile_bytes; }
-  WICK_DEVICE static std::byte* passing(uint32_t stage, int side) {
-    return panel_memory() + (tiling.groups * own_tiles + 2 * stage + side) * tile_bytes;
-  }
-  WICK_DEVICE static float* passing_statistic(uint32_t stage, int which) {
-    return reinterpret_cast<float*>(passing(tiling.stages, 0)) + (2 * stage + which) * attention_tile;
+  WICK_DEVICE TileCopier<T, Panels> copier_of(bool keys, int side) const {
+    return {head.row<const T>(operand_of(keys, side), 0), operand_of(keys, side)};
   }
 
-  WICK_DEVICE uint32_t padded_queries() const { return ((args.query.rows - 1) | (attention_tile - 1)) + 1; }
+  WICK_DEVICE static uint32_t stage_of(uint32_t column) { return column / attention_tile % 2; }
+  WICK_DEVICE static std::byte* own(int side) { return panel_memory() + side * tile_bytes; }
+  WICK_DEVICE static std::byte* passing(uint32_t column, int side) {
+    return own(own_tiles) + (2 * stage_of(column) + side) * tile_bytes;
+  }
+  WICK_DEVICE static float* passing_statistic(uint32_t column, int which) {
+    return reinterpret_cast<float*>(own(own_tiles + 4)) + (2 * stage_of(column) + which) * attention_tile;
+  }
   WICK_DEVICE float* statistic(int which) const {
-    return args.statistics + (uint64_t{head_index} * statistic_count + which) * padded_queries();
+    return args.statistics +
+           (uint64_t{head_index} * statistic_count + which) * (last_query_tile() + 1) * attention_tile;
   }
 
   WICK_DEVICE uint32_t row(int half) const { return first_row + own_row() + 8 * half; }
-  /// Whether this thread writes its rows' statistics.
-  WICK_DEVICE bool keeps_statistics() const { return own_column() == 0 && first_row < args.query.rows; }
 
-  WICK_DEVICE void fetch(uint32_t column, uint32_t stage) const {
-    if (column < end && (tiling.groups != 3 || group < 2)) {
+  WICK_DEVICE void fetch(uint32_t column) const {
+    if (column < end) {
       WICK_UNROLL
-      for (int side = 0; side < 2; ++side) {
-        passing_rows[side].start(passing(stage, side), column);
-      }
+      for (int side = 0; side < 2; ++side) passing_copiers[side].start(passing(column, side), column);
       if (owns_keys && thread_index() < warp_size) {
         const uint32_t which = lane() / 16, at = lane() % 16 * 4;
-        start_copy(passing_statistic(stage, which) + at, statistic(which) + column + at, true);
+        start_copy(passing_statistic(column, which) + at, statistic(which) + column + at, true);
       }
     }
     end_copy_batch();
   }
 
-  /// Waits for the tile at `column`, and starts to fetch a later one. False if the group sees none of it.
-  WICK_DEVICE bool arrive(uint32_t column, uint32_t stage) const {
-    wait_for_copies<ahead - 1>();
-    barrier();
-    fetch(column + ahead * attention_tile,
-          stage + ahead < tiling.stages ? stage + ahead : stage + ahead - tiling.stages);
-    if (owns_keys && column >= end) return false;
-    return tiling.groups == 1 || !args.is_causal || (owns_keys ? column >= first_row : column <= first_row);
-  }
-
-  /// False at the end.
-  WICK_DEVICE bool advance(uint32_t& column, uint32_t& stage) const {
-    stage = stage + 1 == tiling.stages ? 0 : stage + 1;
-    return (column += attention_tile) < end;
-  }
-
-  /// Ends the sweep, after which the group's own panels are free.
-  WICK_DEVICE static void leave() {
-    finish_products<0>();
+  /// Waits until the tiles that were fetched are there, and all warps are done with the others.
+  WICK_DEVICE static void arrive() {
     wait_for_copies<0>();
     barrier();
   }
 
-  Factor held[2];
-  WICK_DEVICE void hold() {
-    if constexpr (tiling.hold > 0) {
-      wait_for_copies<ahead - 1>();
-      barrier();
-      WICK_UNROLL
-      for (int side = 0; side < tiling.hold; ++side) held[side] = load_factor(own(side));
-    }
-  }
-
-  /// Starts on the dot products of the group's rows with those of the passing tile.
-  WICK_DEVICE void start_dots(Tile& dots, uint32_t stage, int side) {
-    if (side < tiling.hold) return start_product<T, false>(dots, held[side], passing(stage, side), false);
+  /// Starts on the dot products of the block's rows with those of the passing tile.
+  WICK_DEVICE static void start_dots(Tile& dots, uint32_t column, int side) {
     WICK_UNROLL
     for (int panel = 0; panel < Panels; ++panel) {
-      start_product<T>(dots, own(side) + panel * panel_bytes, passing(stage, side) + panel * panel_bytes, panel > 0);
+      start_product<T>(dots, own(side) + panel * panel_bytes, passing(column, side) + panel * panel_bytes, panel > 0);
     }
   }
 
   /// Starts to add the passing tile's rows, so weighted, to `sums`.
-  WICK_DEVICE static void start_blend(Tile (&sums)[Panels], Factor& weights, uint32_t stage, int side) {
+  WICK_DEVICE static void start_blend(Tile (&sums)[Panels], Factor& weights, uint32_t column, int side) {
     WICK_UNROLL
     for (int panel = 0; panel < Panels; ++panel) {
-      start_product<T, true>(sums[panel], weights, passing(stage, side) + panel * panel_bytes, true);
+      settle(sums[panel]);
+      start_product<T, true>(sums[panel], weights, passing(column, side) + panel * panel_bytes, true);
     }
   }
 
@@ -179,6 +145,7 @@ struct Sweep {
 
   /// Bit i says whether dropout keeps element i. A hash of the place, unlike Philox, is as cheap by rows as by columns.
   WICK_DEVICE uint32_t kept(uint32_t first_column) const {
+    if (!has_dropout()) return ~0u;
     const uint64_t secret = args.dropout_keys[head_index];
     uint32_t bits = 0;
     WICK_NO_UNROLL
@@ -194,11 +161,15 @@ struct Sweep {
     return bits;
   }
 
-  WICK_DEVICE static void drop(Factor& weights, uint32_t kept) {
+  /// The probabilities as a factor, less those that dropout takes.
+  WICK_DEVICE Factor weights_of(const Tile& probabilities, uint32_t kept) const {
+    Factor weights = rounded<T>(probabilities);
+    if (!has_dropout()) return weights;
     WICK_UNROLL
     for (int i = 0; i < tile_share; i += 2) {
       weights.at[i / 2] &= ((kept >> i & 1) != 0 ? 0xffff : 0) | ((kept >> i & 2) != 0 ? 0xffff0000 : 0);
     }
+    return weights;
   }
 
   WICK_DEVICE void write(Tile (&tiles)[Panels], float upper_scale, float lower_scale, int side,
@@ -209,18 +180,21 @@ struct Sweep {
 
 template <class T, int Panels>
 WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
-  constexpr Tiling tiling = tiling_of(TiledPass::forward, Panels);
   const AttentionArguments& args = sweep.args;
   const float unit = sweep.unit();
   Tile sums[Panels] = {};
   float peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {};
-  sweep.hold();
-  uint32_t column = 0, stage = 0;
   WICK_NO_UNROLL
-  do {
-    if (!sweep.arrive(column, stage)) continue;
+  for (uint32_t column = 0; column < sweep.end; column += attention_tile) {
+    sweep.arrive();
+#ifdef EARLY
+    sweep.fetch(column + attention_tile);
+#endif
     Tile scores;
-    sweep.start_dots(scores, stage, 0);
+    sweep.start_dots(scores, column, 0);
+#ifndef EARLY
+    sweep.fetch(column + attention_tile);
+#endif
     finish_products<0>();
     settle(scores);
     WICK_UNROLL
@@ -230,7 +204,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
     float highest[2] = {peaks[0], peaks[1]};
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores.at[i]);
-    if (tiling.extra == 0 || ballot(fmaxf(highest[0] - peaks[0], highest[1] - peaks[1]) * unit > 8) != 0) {
+    if (!LAZY || ballot(fmaxf(highest[0] - peaks[0], highest[1] - peaks[1]) * unit > 8) != 0) {
       float fading[2];
       WICK_UNROLL
       for (int half = 0; half < 2; ++half) {
@@ -250,21 +224,18 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], unit, -unit * finite_peak(peaks[half_of(i)])));
       totals[half_of(i)] += scores.at[i];
     }
-    Factor weights = rounded<T>(scores);
-    if (sweep.has_dropout()) sweep.drop(weights, sweep.kept(column));
-    WICK_UNROLL
-    for (Tile& tile : sums) settle(tile);
-    sweep.start_blend(sums, weights, stage, 1);
-    if (!tiling.defer) finish_products<0>();
-  } while (sweep.advance(column, stage));
-  sweep.leave();
+    Factor weights = sweep.weights_of(scores, sweep.kept(column));
+    sweep.start_blend(sums, weights, column, 1);
+    finish_products<0>();
+  }
+  sweep.arrive();
 
   float scales[2];
   WICK_UNROLL
   for (int half = 0; half < 2; ++half) {
     const float total = across_row(totals[half], Plus{}), top = finite_peak(peaks[half]) * unit;
     scales[half] = total == 0 ? 0 : args.kept_scale / total;
-    if (args.statistics == nullptr || !sweep.keeps_statistics()) continue;
+    if (args.statistics == nullptr || own_column() != 0) continue;
     const float logarithm = total == 0 ? 0 : fast_log(total) * log2_e;
     sweep.statistic(log_total)[sweep.row(half)] = sweep.has_mask() ? logarithm : logarithm + top;
     if (sweep.has_mask()) sweep.statistic(peak)[sweep.row(half)] = top;
@@ -292,35 +263,38 @@ WICK_DEVICE float expected_gradient_of(const AttentionArguments& args, const Hea
 template <class T, int Panels, TiledPass Pass>
 WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
   constexpr bool owns_keys = Pass == TiledPass::key_gradients;
-  constexpr Tiling tiling = tiling_of(Pass, Panels);
   const AttentionArguments& args = sweep.args;
   const float unit = sweep.unit();
   float own_statistics[2][2] = {};
   if constexpr (!owns_keys) {
     WICK_UNROLL
     for (int half = 0; half < 2; ++half) {
-      own_statistics[log_total][half] = sweep.statistic(log_total)[lesser(sweep.row(half), args.query.rows - 1)];
+      own_statistics[log_total][half] = sweep.statistic(log_total)[sweep.row(half)];
       own_statistics[expected_gradient][half] = expected_gradient_of<T, Panels>(args, sweep.head, sweep.row(half));
     }
     WICK_UNROLL
-    for (int half = 0; half < 2 && sweep.keeps_statistics(); ++half) {
+    for (int half = 0; half < 2 && own_column() == 0; ++half) {
       sweep.statistic(expected_gradient)[sweep.row(half)] = own_statistics[expected_gradient][half];
     }
   }
 
   Tile gradients[Panels] = {}, value_gradients[Panels] = {};
-  sweep.hold();
-  uint32_t column = sweep.begin, stage = 0;
   WICK_NO_UNROLL
-  do {
-    if (!sweep.arrive(column, stage)) continue;
+  for (uint32_t column = sweep.begin; column < sweep.end; column += attention_tile) {
+    sweep.arrive();
+#ifdef EARLY
+    sweep.fetch(column + attention_tile);
+#endif
     const auto statistic = [&](Statistic which, int i) {
       if constexpr (!owns_keys) return own_statistics[which][half_of(i)];
-      return load<2>(sweep.passing_statistic(stage, which) + own_column() + column_step(i & ~1)).at[i % 2];
+      return load<2>(sweep.passing_statistic(column, which) + own_column() + column_step(i & ~1)).at[i % 2];
     };
     Tile scores, slopes;  // The latter are the gradients of the probabilities, and then of the scores.
-    sweep.start_dots(scores, stage, 0);
-    sweep.start_dots(slopes, stage, 1);
+    sweep.start_dots(scores, column, 0);
+    sweep.start_dots(slopes, column, 1);
+#ifndef EARLY
+    sweep.fetch(column + attention_tile);
+#endif
     finish_products<Panels>();
     settle(scores);
     sweep.mask(scores, column);
@@ -328,15 +302,8 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
     for (int i = 0; i < tile_share; ++i) scores.at[i] = fast_exp2(fmaf(scores.at[i], unit, -statistic(log_total, i)));
     settle(scores);
 
-    const uint32_t kept = sweep.has_dropout() ? sweep.kept(column) : 0;
-    Factor weights;
-    constexpr bool early = owns_keys && tiling.extra == 1;
-    if constexpr (early) {
-      weights = rounded<T>(scores);
-      if (sweep.has_dropout()) sweep.drop(weights, kept);
-      sweep.start_blend(value_gradients, weights, stage, 1);
-    }
-    finish_products<early ? Panels : 0>();
+    const uint32_t kept = sweep.kept(column);
+    finish_products<0>();
     settle(slopes);
     if (sweep.has_dropout()) {
       WICK_UNROLL
@@ -345,15 +312,14 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) slopes.at[i] = scores.at[i] * (slopes.at[i] - statistic(expected_gradient, i));
     Factor rounded_slopes = rounded<T>(slopes);
-    sweep.start_blend(gradients, rounded_slopes, stage, 0);
-    if constexpr (owns_keys && !early) {
-      weights = rounded<T>(scores);
-      if (sweep.has_dropout()) sweep.drop(weights, kept);
-      sweep.start_blend(value_gradients, weights, stage, 1);
+    sweep.start_blend(gradients, rounded_slopes, column, 0);
+    if constexpr (owns_keys) {
+      Factor weights = sweep.weights_of(scores, kept);
+      sweep.start_blend(value_gradients, weights, column, 1);
     }
-    if (!tiling.defer) finish_products<0>();
-  } while (sweep.advance(column, stage));
-  sweep.leave();
+    finish_products<0>();
+  }
+  sweep.arrive();
   sweep.write(gradients, args.scale, args.scale, 0, owns_keys ? args.key_gradient : args.query_gradient);
   if constexpr (owns_keys) sweep.write(value_gradients, args.kept_scale, args.kept_scale, 1, args.value_gradient);
 }
@@ -366,8 +332,12 @@ struct Tiled {
   static constexpr const char* name = Pass == TiledPass::forward          ? "attention"
                                       : Pass == TiledPass::query_gradient ? "attention_query_gradient"
                                                                           : "attention_key_gradients";
-  static constexpr int max_threads = tiling_of(Pass, Panels).groups * group_size;
-  static constexpr int min_blocks = tiling_of(Pass, Panels).min_blocks;
+  static constexpr int max_threads = group_size;
+  /// One block's powers overlap another's products, so as many as there are registers and shared memory for.
+  static constexpr int min_blocks = Panels == 2                        ? 2
+                                    : Pass == TiledPass::key_gradients ? 3
+                                    : Pass == TiledPass::forward       ? FB
+                                                                       : 4;
   static constexpr uint32_t shared_limit = tiled_shared_bytes(Pass, Panels);
 
   WICK_DEVICE static void run([[maybe_unused]] const Arguments& args) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Products of 64 by 64 tiles by a group of four warps: on Hopper by the group at once, and elsewhere warp by warp.
+// Products of 64 by 64 tiles by a block of four warps: on Hopper by all at once, and elsewhere warp by warp.
 //
 // In shared memory, such a tile of 16-bit floats is a panel: its rows are 128 bytes, whose 16-byte chunks are swizzled
 // so that a column of them covers every bank. In registers, each warp has 16 rows, and a thread has two rows' elements
@@ -22,7 +22,7 @@ using Tile = Pack<float, tile_share>;
 using Factor = Pack<uint32_t, tile_share / 2>;
 
 WICK_DEVICE uint32_t lane() { return thread_index() % warp_size; }
-WICK_DEVICE uint32_t first_row_of_warp() { return thread_index() % group_size / warp_size * 16; }
+WICK_DEVICE uint32_t first_row_of_warp() { return thread_index() / warp_size * 16; }
 
 // Element i of a thread's share is at `own_row() + 8 * half_of(i)` and `own_column() + column_step(i)`.
 WICK_DEVICE uint32_t own_row() { return first_row_of_warp() + lane() / 4; }
@@ -46,16 +46,6 @@ WICK_DEVICE Factor rounded(const Tile& tile) {
   Factor factor;
   WICK_UNROLL
   for (int i = 0; i < tile_share; i += 2) factor.at[i / 2] = rounded_pair<T>(tile.at[i], tile.at[i + 1]);
-  return factor;
-}
-
-WICK_DEVICE Factor load_factor(const std::byte* panel) {
-  Factor factor;
-  WICK_UNROLL
-  for (int step = 0; step < 4; ++step) {
-    load_matrices<false>(factor.at + 4 * step,
-                         panel + chunk_offset(first_row_of_warp() + lane() % 16, 2 * step + lane() / 16));
-  }
   return factor;
 }
 
@@ -118,7 +108,13 @@ WICK_DEVICE void start_product(Tile& sums, const Factor& a, const std::byte* b, 
 
 template <class T>
 WICK_DEVICE void start_product(Tile& sums, const std::byte* a, const std::byte* b, bool adds) {
-  start_product<T, false>(sums, load_factor(a), b, adds);
+  Factor factor;
+  WICK_UNROLL
+  for (int step = 0; step < 4; ++step) {
+    load_matrices<false>(factor.at + 4 * step,
+                         a + chunk_offset(first_row_of_warp() + lane() % 16, 2 * step + lane() / 16));
+  }
+  start_product<T, false>(sums, factor, b, adds);
 }
 
 WICK_DEVICE void settle(Tile& /*tile*/) {}
@@ -128,8 +124,8 @@ WICK_DEVICE void finish_products() {}
 
 #endif
 
-/// A thread's part in the copies that `Threads` threads make of an operand's tiles.
-template <class T, int Panels, int Threads>
+/// A thread's part in copying an operand's tiles.
+template <class T, int Panels>
 class TileCopier {
  public:
   WICK_DEVICE TileCopier(const T* matrix, const AttentionOperand& operand)
@@ -144,7 +140,7 @@ class TileCopier {
   /// Starts to copy the tile that begins at row `first`. What lies outside the operand is 0.
   WICK_DEVICE void start(std::byte* panels, uint32_t first) const {
     WICK_UNROLL
-    for (int down = 0; down < attention_tile; down += Threads / row_chunks) {
+    for (int down = 0; down < attention_tile; down += group_size / row_chunks) {
       WICK_UNROLL
       for (int panel = 0; panel < Panels; ++panel) {
         start_copy(panels + chunk_offset(row(), chunk()) + panel * panel_bytes + down * row_chunks * vector_bytes,
@@ -155,7 +151,7 @@ class TileCopier {
   }
 
  private:
-  WICK_DEVICE static uint32_t row() { return thread_index() % Threads / row_chunks; }
+  WICK_DEVICE static uint32_t row() { return thread_index() / row_chunks; }
   WICK_DEVICE static uint32_t chunk() { return thread_index() % row_chunks; }
 
   const T* from_;

@@ -75,20 +75,19 @@ AttentionArguments arguments_of(const Attention& problem) {
 
 void run_tiled(Launch& launch, const Attention& problem, TiledPass pass) {
   AttentionArguments args = arguments_of(problem);
-  const int panels = panels_of(problem), groups = tiling_of(pass, panels).groups;
+  const int panels = panels_of(problem);
   const bool owns_keys = pass == TiledPass::key_gradients;
   const int64_t own_rows = owns_keys ? args.key.rows : args.query.rows;
   const int64_t passing_rows = owns_keys ? args.query.rows : args.key.rows;
   const int64_t head_bytes = 2 * divide_up(passing_rows, attention_tile) * panels * panel_bytes;
   const int64_t sets = std::min<int64_t>(divide_up(args.heads, divide_up(set_bytes, head_bytes)), 65535);
   args.heads_per_set = Divisor<uint32_t>::of(divide_up(args.heads, sets));
-  launch.run(
-      launch.kernels().attention().tiled(pass, problem.query.dtype, panels),
-      {.blocks_x = static_cast<uint32_t>(args.heads_per_set.value * divide_up(own_rows, groups * attention_tile)),
-       .blocks_y = static_cast<uint32_t>(sets),
-       .threads = static_cast<uint32_t>(groups * group_size),
-       .shared_bytes = tiled_shared_bytes(pass, panels)},
-      args);
+  launch.run(launch.kernels().attention().tiled(pass, problem.query.dtype, panels),
+             {.blocks_x = static_cast<uint32_t>(args.heads_per_set.value * divide_up(own_rows, attention_tile)),
+              .blocks_y = static_cast<uint32_t>(sets),
+              .threads = group_size,
+              .shared_bytes = tiled_shared_bytes(pass, panels)},
+             args);
 }
 
 void run_decode(Launch& launch, const Attention& problem) {
