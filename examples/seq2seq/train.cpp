@@ -80,7 +80,7 @@ void train(const Translator& translator, const Corpus& corpus, const TrainingOpt
   optim::AdamW optimizer(parameters, {.lr = options.lr, .weight_decay = 0.05});
   const int64_t steps = options.epochs * batches, rising = steps / 20;
   optim::Schedule schedule(optimizer, optim::warm_up(rising, optim::cosine(steps - rising)));
-  const auto eager = 
+  const auto step = capture(
       [&](const Tensor& rows) {
         const int64_t length = rows.size(1) / 2;
         const Tensor columns = rows.t().contiguous();
@@ -92,8 +92,8 @@ void train(const Translator& translator, const Corpus& corpus, const TrainingOpt
         optimizer.step();
         schedule.step();
         return loss;
-      };
-  const auto step = capture(eager, {.max_graphs = static_cast<int>(buckets.size())});
+      },
+      {.max_graphs = static_cast<int>(buckets.size())});
 
   for (int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
     const std::string title = "epoch " + std::to_string(epoch) + "/" + std::to_string(options.epochs);
@@ -101,7 +101,7 @@ void train(const Translator& translator, const Corpus& corpus, const TrainingOpt
     example::ProgressBar bar(title, batches);
     Tensor total = zeros({}, network.placement().device);
     for (const Tensor& rows : shuffled_batches(buckets)) {
-      const Tensor loss = getenv("S2S_EAGER") ? eager(rows) : step(rows);
+      const Tensor loss = step(rows);
       total += loss;
       bar.advance(loss);
     }
