@@ -5,16 +5,8 @@ set -euo pipefail
 bin=$1
 data=$(mktemp -d)
 trap 'rm -rf "$data"' EXIT
-failures=0
-
-# expect STATUS PATTERN PROGRAM [ARGUMENT...]: the pattern is a regular expression over all that the program prints.
-expect() {
-  local status=0 output
-  output=$("$bin/$3" "${@:4}" 2>&1) || status=$?
-  if ((status == $1)) && [[ $output =~ $2 ]]; then return; fi
-  printf 'FAILED: %s\nwanted status %s and /%s/, got status %s and:\n%s\n\n' "${*:3}" "$1" "$2" "$status" "$output"
-  failures=$((failures + 1))
-}
+# shellcheck source=tests/support/expect.sh
+source "$(dirname "$0")/../support/expect.sh"
 
 # repeat COUNT OCTAL_BYTE
 repeat() { head -c "$1" /dev/zero | tr '\0' "\\$2"; }

@@ -169,8 +169,8 @@ class Layer {
     WICK_CHECK(given.shape() == shape, shape, name, " has shape ", given.shape(), ", but an input of shape ",
                input_.shape, " and a hidden size of ", hidden_, " need ", shape);
     check_same_device(input_, impl(given));
-    if (!autocasts_ || !is_floating_point(given.dtype()) || given.dtype() == float64)
-      check_same_dtype(input_, impl(given));
+    const bool may_differ = autocasts_ && is_floating_point(given.dtype()) && given.dtype() != float64;
+    if (!may_differ) check_same_dtype(input_, impl(given));
     return given.to(wide());
   }
 
