@@ -187,6 +187,36 @@ struct Gemm {
     }
   }
 
+  /// Whether `write_quads` can do all that is asked for the tile, as it can for most layers.
+  WICK_DEVICE static bool takes_quads(const Arguments& args) {
+    return blocks_y() == 1 && args.n % 4 == 0 && is_aligned(args.out, 4 * sizeof(T)) && !args.accumulate &&
+           args.preactivation == nullptr &&
+           (args.activation == Activation::none || args.activation == Activation::relu);
+  }
+
+  WICK_DEVICE static void write_quads(const Arguments& args, const Tile& tile, const Sum* areas, const Sum* biases) {
+    const auto threads = static_cast<int>(thread_count());
+    T* corner = static_cast<T*>(args.out) + (tile.entry * args.m + tile.row) * args.n + tile.column;
+    WICK_NO_UNROLL
+    for (int first = 4 * static_cast<int>(thread_index()); first < tile.height * columns; first += 4 * threads) {
+      if (first % columns >= tile.width) continue;
+      Pack<Sum, 4> sums = {};
+      WICK_UNROLL
+      for (int warp = 0; warp < max_threads / warp_size; ++warp) {
+        if (warp * warp_size >= threads) continue;
+        const auto part = load<4>(areas + warp * warp_area + first);
+        WICK_UNROLL
+        for (int i = 0; i < 4; ++i) sums.at[i] += part.at[i];
+      }
+      WICK_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const Sum sum = sums.at[i] + biases[first % columns + i];
+        sums.at[i] = args.activation == Activation::relu ? Relu::value(sum) : sum;
+      }
+      store(corner + first / columns * args.n + first % columns, sums);
+    }
+  }
+
   WICK_DEVICE static void run(const Arguments& args) {
     const Tile tile = own_tile(args);
     const auto thread = static_cast<int>(thread_index()), threads = static_cast<int>(thread_count());
@@ -197,7 +227,18 @@ struct Gemm {
 
     Sum* areas = static_cast<Sum*>(dynamic_shared());
     run_warp(args, tile, areas + thread / warp_size * warp_area);
-    barrier();
+    int written = 0;
+    if constexpr (std::is_same_v<T, float>) {
+      Sum* biases = shared_array<Sum, columns>();
+      if (thread < columns) biases[thread] = bias;
+      barrier();
+      if (takes_quads(args)) {
+        write_quads(args, tile, areas, biases);
+        written = rows * columns;
+      }
+    } else {
+      barrier();
+    }
 
     const uint32_t splits = blocks_y();
     const int wanted = tile.sums_rows ? results : tile.height * columns;
@@ -205,7 +246,7 @@ struct Gemm {
       return static_cast<Sum*>(args.partials)[(block_x() * splits + split) * results + result];
     };
     WICK_NO_UNROLL
-    for (int result = thread; result < wanted; result += threads) {
+    for (int result = written + thread; result < wanted; result += threads) {
       Sum sum = 0;
       WICK_UNROLL
       for (int warp = 0; warp < max_threads / warp_size; ++warp) {

@@ -12,8 +12,16 @@
 #include "src/cuda/profile/recording.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
+#include "src/tensor/sideline.h"
 
 namespace wick::detail {
+namespace {
+
+constexpr int64_t sideline_elements = int64_t{1} << 22;
+// What the sideline's lagging behind may keep from being reused.
+constexpr size_t sideline_memory = size_t{16} << 20;
+
+}  // namespace
 
 class GraphMemory {
  public:
@@ -40,10 +48,16 @@ class GraphMemory {
   std::set<size_t> surviving_sizes;
 };
 
-/// The live storages of a recording. Any thread may drop one.
+/// The storages that a recording has made. Any thread may drop one.
 struct CudaGraph::Temporaries {
+  struct Entry {
+    BlockCache::Block* block;
+    Epochs aside = {};  ///< Its uses off the first branch, in whose order memory is reused.
+  };
+
   std::mutex mutex;
-  std::map<Storage*, BlockCache::Block*> blocks;
+  std::map<Storage*, Entry> live;
+  std::vector<Entry> parked;  ///< Dropped, but with uses aside.
 };
 
 class CudaGraph::Temporary final : public TrackedStorage {
@@ -53,13 +67,15 @@ class CudaGraph::Temporary final : public TrackedStorage {
         cache_(context.cache()),
         all_(std::move(all)) {
     const std::lock_guard lock(all_->mutex);
-    all_->blocks[this] = block;
+    all_->live[this] = {block};
   }
 
   ~Temporary() override {
     if (is_forked_child()) return;
     const std::lock_guard lock(all_->mutex);
-    cache_.release(all_->blocks.extract(this).mapped(), conflicts(Access::write));
+    Temporaries::Entry entry = std::move(all_->live.extract(this).mapped());
+    entry.aside.empty() ? cache_.release(entry.block, conflicts(Access::write))
+                        : all_->parked.push_back(std::move(entry));
   }
 
  private:
@@ -78,10 +94,16 @@ uint64_t Branch::record(EventHandle event) {
 void Branch::wait(EventHandle event, const Branch& other, uint64_t epoch) {
   queue_.context().driver().wait(stream_, event);
   followed_[&other] = std::max(followed_[&other], epoch);
+  note_work();
+}
+
+bool Branch::follows(const Branch& other, uint64_t epoch) const {
+  const auto followed = followed_.find(&other);
+  return &other == this || (followed != followed_.end() && followed->second >= epoch);
 }
 
 void Branch::follow(Branch& other, uint64_t epoch) {
-  if (&other == this || followed_[&other] >= epoch) return;
+  if (follows(other, epoch)) return;
   const EventHandle event = queue_.context().take_timed_event();
   wait(event, other, other.record(event));
   queue_.context().return_timed_event(event);
@@ -119,46 +141,74 @@ CudaGraph::~CudaGraph() {
 }
 
 Branch& CudaGraph::branch(Queue& queue) {
+  if (is_sidelined_ && &queue == &origin()) return *sideline_;
   for (Branch& branch : branches_) {
     if (&branch.queue() == &queue) return branch;
   }
   WICK_CHECK(&queue.context() == &context_, capture, "a captured step cannot use both ", context_.device(), " and ",
              queue.context().device(), "; capture each GPU's part by itself");
-  Branch& fork = branches_.emplace_back(queue);
+  return fork(queue);
+}
+
+Branch& CudaGraph::fork(Queue& queue) {
+  Branch& branch = branches_.emplace_back(queue);
   try {
-    fork.follow(branches_.front(), branches_.front().now());
+    branch.follow(branches_.front(), branches_.front().last_work());
   } catch (...) {
     branches_.pop_back();
     throw;
   }
-  return fork;
+  return branch;
+}
+
+bool CudaGraph::enter_sideline() {
+  if (is_sidelined_) return false;
+  if (sideline_ == nullptr) sideline_ = &fork(origin());
+  if (release_followed() > sideline_memory) branches_.front().follow(*sideline_, sideline_->last_work());
+  return is_sidelined_ = true;
+}
+
+size_t CudaGraph::release_followed() {
+  const auto is_followed = [&](const auto& use) { return branches_.front().follows(*use.first, use.second); };
+  size_t parked_bytes = 0;
+  const std::lock_guard lock(temporaries_->mutex);
+  std::erase_if(temporaries_->parked, [&](const Temporaries::Entry& entry) {
+    const bool is_free = std::all_of(entry.aside.begin(), entry.aside.end(), is_followed);
+    is_free ? context_.cache().release(entry.block, {}) : void(parked_bytes += entry.block->size);
+    return is_free;
+  });
+  return parked_bytes;
 }
 
 void CudaGraph::use(Branch& branch, Storage& storage, Access access) {
+  Usage& usage = usage_[&storage];
+  for (const auto& [other, epoch] : access == Access::read ? usage.written : usage.used) branch.follow(*other, epoch);
+  const uint64_t epoch = usage.used[&branch] = branch.note_work();
+  if (access == Access::write) {
+    usage.written[&branch] = epoch;
+    usage.is_written = true;
+  }
+
   const bool is_new = storage.history.made_in_capture == capture_serial;
   if (is_new && storage.device().is_cuda() && !storage.is_borrowed()) {
-    if (&branch != &branches_.front()) used_aside_.push_back(Ref<Storage>::share(storage));
+    const std::lock_guard lock(temporaries_->mutex);
+    const auto entry = temporaries_->live.find(&storage);
+    if (&branch != &branches_.front() && entry != temporaries_->live.end()) entry->second.aside[&branch] = epoch;
   } else {
     const auto [held, is_first_use] = held_.try_emplace(&storage, storage);
     if (is_first_use && is_new) lasting_.push_back(Ref<Storage>::share(storage));
     if (access == Access::write) held->second.access = access;
   }
-
-  Usage& usage = usage_[&storage];
-  for (const auto& [other, epoch] : access == Access::read ? usage.written : usage.used) branch.follow(*other, epoch);
-  usage.used[&branch] = branch.now();
-  if (access == Access::read) return;
-  usage.written[&branch] = branch.now();
-  usage.is_written = true;
 }
 
 Ref<Storage> CudaGraph::allocate(size_t bytes) {
+  release_followed();
   BlockCache::Pool& pool = memory_->surviving_sizes.contains(bytes) ? own_pool_ : memory_->pool;
   BlockCache::Block* block = context_.cache().borrow(pool, bytes);
   if (block == nullptr) return {};
   Ref<Storage> storage(new Temporary(context_, block, bytes, temporaries_));
   Branch& first = branches_.front();  // The block's last owner may still have work there.
-  usage_[storage.get()] = {{{&first, first.now()}}, {{&first, first.now()}}};
+  usage_[storage.get()] = {{{&first, first.last_work()}}, {{&first, first.last_work()}}};
   return storage;
 }
 
@@ -193,14 +243,16 @@ bool CudaGraph::has_written(const Storage& storage) const {
 }
 
 GpuGraph::Ending CudaGraph::settle_storages(uint64_t serial) {
-  used_aside_.clear();
   usage_.clear();
   Ending ending;
   for (const auto& [storage, held] : held_) {
     if (held.is_abandoned()) ending.abandoned.push_back(&held.storage());
   }
   const std::lock_guard lock(temporaries_->mutex);
-  for (const auto& [storage, block] : temporaries_->blocks) {
+  for (const auto& entry : std::exchange(temporaries_->parked, {})) context_.cache().release(entry.block, {});
+  for (auto& [storage, entry] : temporaries_->live) {
+    BlockCache::Block* block = entry.block;
+    entry.aside.clear();
     ending.survivors.push_back(storage);
     ending.evicts_others |= block->pool == &memory_->pool;
     memory_->surviving_sizes.insert(storage->bytes());
@@ -223,7 +275,7 @@ GpuGraph::Ending CudaGraph::finish() {
   branches.swap(branches_);
   std::exception_ptr failure;
   try {
-    for (Branch& branch : branches) branches.front().follow(branch, branch.now());
+    for (Branch& branch : branches) branches.front().follow(branch, branch.note_work());
   } catch (const Error&) {
     failure = std::current_exception();
   }
@@ -281,11 +333,7 @@ void CudaGraph::replay(std::span<const Words> words, std::span<const Port> input
     launch.uses(outside.storage, Access::read);
     copies.push_back({inside, outside.data, outside.bytes});
   }
-  static const int x_skip = getenv("WICK_X_SKIP") ? atoi(getenv("WICK_X_SKIP")) : 0;
-  static int x_calls = 0;
-  const int x = ++x_calls > 20 ? x_skip : 0;
-  if (!(x & 1))
-    words_ride ? copy_many(launch, copies, words[0].storage->data(), words[0].values) : copy_many(launch, copies);
+  words_ride ? copy_many(launch, copies, words[0].storage->data(), words[0].values) : copy_many(launch, copies);
 
   launch.run_external([&](StreamHandle stream) { context_.driver().replay(handle_, stream); });
 
@@ -294,7 +342,15 @@ void CudaGraph::replay(std::span<const Words> words, std::span<const Port> input
     launch.uses(outside.storage, Access::write);
     copies.push_back({outside.data, inside, outside.bytes});
   }
-  if (!(x & 2)) copy_many(launch, copies);
+  copy_many(launch, copies);
+}
+
+Sideline::Sideline(int64_t elements)
+    : is_taken_(capture_serial != 0 && !getenv("WICK_X_NOSIDE") && elements <= sideline_elements &&
+                CudaGraph::recording()->enter_sideline()) {}
+
+Sideline::~Sideline() {
+  if (is_taken_) CudaGraph::recording()->leave_sideline();
 }
 
 void refuse_under_capture(const char* what) {

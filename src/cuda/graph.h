@@ -25,14 +25,16 @@ class Branch {
 
   Queue& queue() const { return queue_; }
   StreamHandle stream() const { return stream_; }
-  /// As `Queue::now`.
-  uint64_t now() const { return epoch_; }
+  /// Says that work is about to be queued, and returns its epoch, as `Queue::now` does.
+  uint64_t note_work() { return last_work_ = epoch_; }
+  uint64_t last_work() const { return last_work_; }
 
   /// Returns the epoch that this closes.
   uint64_t record(EventHandle event);
   /// For an event that closed `epoch` of `other`.
   void wait(EventHandle event, const Branch& other, uint64_t epoch);
   void follow(Branch& other, uint64_t epoch);
+  bool follows(const Branch& other, uint64_t epoch) const;
 
   uint32_t* counters = nullptr;
 
@@ -40,6 +42,7 @@ class Branch {
   Queue& queue_;
   StreamHandle stream_;
   uint64_t epoch_ = 1;
+  uint64_t last_work_ = 1;
   std::map<const Branch*, uint64_t> followed_;
 };
 
@@ -56,6 +59,9 @@ class CudaGraph final : public GpuGraph {
   Queue& origin() const { return branches_.front().queue(); }
   /// Forks one at first use. All are joined at the end.
   Branch& branch(Queue& queue);
+  /// Sends the first branch's work to one of the graph's own, until `leave_sideline`. False if it goes there already.
+  bool enter_sideline();
+  void leave_sideline() { is_sidelined_ = false; }
   void use(Branch& branch, Storage& storage, Access access);
   /// Null if there is no room.
   Ref<Storage> allocate(size_t bytes);
@@ -87,12 +93,17 @@ class CudaGraph final : public GpuGraph {
     bool trainable = false;
   };
 
-  /// For each branch, the epochs in which it last wrote a storage and last used it.
+  /// For each branch, the last epoch in which it did something.
+  using Epochs = std::map<Branch*, uint64_t>;
+
   struct Usage {
-    std::map<Branch*, uint64_t> written, used;
+    Epochs written, used;
     bool is_written = false;
   };
 
+  Branch& fork(Queue& queue);
+  /// Frees the dropped blocks whose work on other branches the first one follows. Returns the bytes of the rest.
+  size_t release_followed();
   Ending settle_storages(uint64_t serial);
 
   static inline constinit thread_local CudaGraph* open_ = nullptr;
@@ -110,7 +121,8 @@ class CudaGraph final : public GpuGraph {
   std::deque<Branch> branches_;
   std::unordered_map<const Storage*, Usage> usage_;
   std::shared_ptr<Temporaries> temporaries_;
-  std::vector<Ref<Storage>> used_aside_;  ///< Memory is reused in the first branch's order, so these are not reused.
+  Branch* sideline_ = nullptr;
+  bool is_sidelined_ = false;
 };
 
 /// Throws under capture. `what` completes "a captured step cannot ...".

@@ -60,7 +60,8 @@ Device Stream::device() const { return named_by(queue_).context().device(); }
 void* Stream::native() const {
   const Call call("Stream::native");
   CudaGraph* graph = CudaGraph::recording();
-  return (graph != nullptr ? graph->branch(named_by(queue_)).stream() : named_by(queue_).stream()).native;
+  if (graph == nullptr) return named_by(queue_).stream().native;
+  return graph->branch(named_by(queue_)).stream().native;
 }
 
 bool Stream::ready() const {

@@ -280,8 +280,10 @@ GemmPlan plan_gemm(const Gemm& product, const DeviceLimits& limits) {
   const int64_t slices = divide_up(a.k, kernels::gemm_slice);
   const size_t sum_bytes = std::max<size_t>(element_size(product.a.dtype), 4);
 
-  // Warps split k until each multiprocessor has about 16. Eight-byte sums leave shared memory for only half a block.
-  int64_t warps = std::min<int64_t>(block_size / warp_size * 4 / sum_bytes, power_above(slices));
+  // Warps split k until each multiprocessor has about 16, and a few with no share of k still help to write. Eight-byte
+  // sums leave shared memory for only half a block.
+  int64_t warps = std::min<int64_t>(block_size / warp_size * 4 / sum_bytes,
+                                    power_above(std::max<int64_t>(slices, x_env("WICK_X_MIN", 4))));
   while (warps > 1 && tiles * warps > x_env("WICK_X_WARPS", 16) * limits.multiprocessors) warps /= 2;
   // Blocks split it too, but combining their results costs about as much as four slices.
   const int64_t room = std::min(x_env("WICK_X_ROOM", 1) * limits.multiprocessors, Launch::counter_count) / tiles;

@@ -12,6 +12,7 @@
 #include "src/tensor/ops/folding.h"
 #include "src/tensor/ops/image.h"
 #include "src/tensor/ops/map.h"
+#include "src/tensor/sideline.h"
 
 namespace wick {
 namespace {
@@ -171,14 +172,19 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
          [geometry, transposed, x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight),
           y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
            const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
+           if (in[2].wanted) {
+             const Sideline aside(g.numel());
+             in[2].value = sum(g, {0, 2, 3});
+           }
+           if (in[1].wanted) {
+             std::optional<Sideline> aside;
+             if (in[0].wanted) aside.emplace(g.numel() + (*x).numel());
+             in[1].value = geometry.compute(Pass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
+           }
            if (in[0].wanted) {
              in[0].value =
                  transposed ? geometry.compute(Pass::forward, g, *w) : geometry.compute(Pass::input_gradient, *w, g);
            }
-           if (in[1].wanted) {
-             in[1].value = geometry.compute(Pass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
-           }
-           if (in[2].wanted) in[2].value = sum(g, {0, 2, 3});
            if (in[3].wanted) in[3].value = g;
          });
   return result;

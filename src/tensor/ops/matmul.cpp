@@ -10,6 +10,7 @@
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/activation.h"
+#include "src/tensor/sideline.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -108,6 +109,8 @@ struct AffineGradients {
     if (activation != Activation::none) rows = through_activation(rows, sums);
     const Matrices g(rows);
     if (in[1].wanted) {
+      std::optional<Sideline> aside;
+      if (in[0].wanted) aside.emplace(rows.numel() + (*input).numel() + (*weight).numel());
       weight_gradient(g, in[1].value, sums);
     } else if (sums.defined()) {
       in[2].value = rows;  // The engine adds them up.
