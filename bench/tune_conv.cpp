@@ -6,6 +6,8 @@
 #include "bench/timing.h"
 #include "examples/classify/resnet.h"
 #include "src/cuda/ops/dnn.h"
+#include "src/tensor/problems/conv.h"
+#include "src/tensor/tensor_impl.h"
 
 using namespace wick;
 
@@ -61,6 +63,45 @@ int main(int argc, char** argv) {
         const auto step = capture([&](const Tensor& in) { return net(in); });
         printf("net %d %s: %.1f\n", int(batch), argv[i], best_us([&] { step(x); }, batch > 8 ? 4 : 30));
       }
+      continue;
+    }
+    if (std::string(argv[at]) == "direct") {
+      const int shapes[][5] = {{128, 1, 32, 3, 28},  {128, 32, 64, 3, 14}, {32, 3, 32, 3, 32},
+                               {16, 64, 128, 3, 16}, {1, 256, 256, 3, 14}, {1, 64, 256, 1, 56}};
+      for (int i = at + 2; i < end; ++i) printf(" %s", argv[i]);
+      puts("");
+      for (const auto& [n, in, out, kernel, side] : shapes) {
+        for (int pass = 0; pass < (n == 1 ? 1 : 3); ++pass) {
+          printf("%3d %3d>%3d k%d @%2d pass %d:", n, in, out, kernel, side, pass);
+          const Tensor x = randn({n, in, side, side}, cuda), w = randn({out, in, kernel, kernel}, cuda),
+                       g = randn({n, out, side, side}, cuda);
+          Tensor result = (pass == 0 ? g : pass == 1 ? x : w).clone();
+          using namespace detail;
+          const ConvAxis axis{side, side, kernel, 1, kernel / 2, 1};
+          const Convolution problem{Convolution::Pass(pass),
+                                    view_of(pass == 1 ? result : x),
+                                    view_of(pass == 2 ? result : w),
+                                    view_of(pass == 0 ? result : g),
+                                    {},
+                                    axis,
+                                    axis,
+                                    1,
+                                    false};
+          Tensor first;
+          for (int i = at + 2; i < end; ++i) {
+            const Env env(argv[i]);
+            own_convolutions_come_first = std::string(argv[i]) != "dnn";
+            const auto step = capture([&] {
+              for (int r = 0; r < 10; ++r) cuda_backend().convolve(problem);
+            });
+            const double us = best_us([&] { step(); }, 2) / 10;
+            if (!first.defined()) first = result.clone();
+            printf(" %5.1f%s", us, amax(abs(result - first)).item<float>() < 0.05 ? "" : "!");
+          }
+          puts("");
+        }
+      }
+      detail::own_convolutions_come_first = true;
       continue;
     }
     const int layers[][7] = {// in, out, kernel, stride, side, residual, count

@@ -7,7 +7,7 @@
 
 namespace wick::kernels::WICK_TARGET {
 
-const Kernel& direct_conv_kernel(bool lanes_along_rows);
+const Kernel& direct_conv_kernel(int tile, bool along_rows);
 const Kernel& tensor_conv_kernel(DType dtype, int tile);
 const Kernel& runs_kernel();
 

@@ -39,7 +39,12 @@ struct PatchAxis {
   Walk<uint32_t, operands, 3> walk;
 };
 
-inline constexpr int direct_rows = 128, direct_columns = 32, direct_step = 16;
+struct DirectTile {
+  int rows, columns;
+};
+
+inline constexpr DirectTile direct_tiles[] = {{128, 32}, {32, 32}, {128, 64}, {64, 64}, {64, 32}};
+inline constexpr int direct_threads = 128, direct_step = 16;
 
 /// Any pass in float32, as `out[row, column] = sum of image[row, depth] * factor[depth, column]`. An element of the
 /// image lies at the sum of the places of its row and its depth, one of which is a pixel and the other a tap. An x
@@ -71,11 +76,8 @@ struct ConvTile {
 };
 
 inline constexpr int tensor_conv_step = 64;
-inline constexpr ConvTile conv_tiles[] = {{128, 128, 2, 2, 3, 2, false}, {128, 64, 4, 1, 3, 3, false},
-                                          {64, 32, 4, 1, 6, 1, true},    {256, 64, 4, 1, 2, 2, false},
-                                          {128, 128, 4, 2, 3, 2, false}, {256, 128, 4, 2, 3, 1, false},
-                                          {64, 64, 2, 2, 4, 3, true},    {128, 64, 2, 2, 2, 4, false},
-                                          {32, 32, 2, 1, 8, 1, true},    {64, 128, 2, 2, 3, 3, false}};
+inline constexpr ConvTile conv_tiles[] = {
+    {128, 128, 2, 2, 3, 2, false}, {128, 64, 4, 1, 3, 3, false}, {64, 64, 2, 2, 4, 3, true}};
 
 /// A `ConvAxis` in 32 bits.
 struct ShortAxis {
@@ -96,8 +98,6 @@ struct TensorConvArguments {
   Divisor<uint32_t> channels, kernel_width, filter_tiles;
   uint32_t pixels, filters, depth;
   uint32_t steps_per_block;
-  bool backwards;
-  bool prefetches;
 };
 
 /// Copies runs of 16-bit elements, with zeros for what lies outside its line, and pads each to whole vectors.
@@ -115,11 +115,11 @@ struct RunsArguments {
 };
 
 struct ConvKernels {
-  const Kernel& (*unfold)(DType);                  ///< `PatchArguments`, for float32 and float64.
-  const Kernel& (*fold)(DType);                    ///< Likewise. Adds to the image.
-  const Kernel& (*direct)(bool lanes_along_rows);  ///< `DirectConvArguments`
-  const Kernel& (*tensor)(DType, int tile);        ///< `TensorConvArguments`; needs code for capability 8.0.
-  const Kernel& (*runs)();                         ///< `RunsArguments`
+  const Kernel& (*unfold)(DType);                      ///< `PatchArguments`, for float32 and float64.
+  const Kernel& (*fold)(DType);                        ///< Likewise. Adds to the image.
+  const Kernel& (*direct)(int tile, bool along_rows);  ///< `DirectConvArguments`
+  const Kernel& (*tensor)(DType, int tile);            ///< `TensorConvArguments`; needs code for capability 8.0.
+  const Kernel& (*runs)();                             ///< `RunsArguments`
 };
 
 /// A job is one pixel of a bundle of channels, which so share the work of finding its window.
@@ -143,11 +143,21 @@ struct PoolArguments {
   Divisor<uint64_t> width, height;  ///< Of `out`.
 };
 
+/// The gradient of a maximum over planes, whose windows cover each pixel once. A thread writes one window.
+struct UnpoolArguments {
+  void* out;
+  const void* in;
+  const uint32_t* winners;
+  uint32_t windows, window_height, window_width;
+  Divisor<uint32_t> width, height;  ///< Of `in`.
+};
+
 /// The vector variant takes aligned channels-last images of any float but float64.
 struct PoolKernels {
   const Kernel& (*max)(DType, Variant);
   const Kernel& (*max_backward)(DType, Variant);
   const Kernel& (*blend)(DType, Variant);  ///< Every other kind, in both directions.
+  const Kernel& (*unpool)(size_t item_bytes);
 };
 
 }  // namespace wick::kernels

@@ -38,10 +38,9 @@ struct TensorConv {
     uint32_t pixel, filter, depth, steps;
 
     WICK_DEVICE explicit Corner(const Arguments& args) {
-      const uint32_t block = args.backwards ? blocks_x() - 1 - block_x() : block_x();
-      const uint32_t down = args.filter_tiles.divide(block);
+      const uint32_t down = args.filter_tiles.divide(block_x());
       pixel = down * pixels;
-      filter = (block - down * args.filter_tiles.value) * filters;
+      filter = (block_x() - down * args.filter_tiles.value) * filters;
       depth = splits ? block_y() * args.steps_per_block * line_vectors : 0;
       steps = lesser(args.steps_per_block, (args.depth - depth + line_vectors - 1) / line_vectors);
     }
@@ -200,19 +199,6 @@ struct TensorConv {
     return true;
   }
 
-  /// A block of a small problem waits mostly for its filters, which no earlier kernel has read.
-  WICK_DEVICE static void prepare(const Arguments& args) {
-    if constexpr (splits) {
-      if (!args.prefetches) return;
-      const Corner corner(args);
-      const uint32_t filter = lesser(corner.filter + thread_index() % filters, args.filters - 1);
-      WICK_NO_UNROLL
-      for (uint32_t step = thread_index() / filters; step < corner.steps; step += max_threads / filters) {
-        prefetch(static_cast<const Vector*>(args.weight) + (filter * args.depth + corner.depth + step * line_vectors));
-      }
-    }
-  }
-
   WICK_DEVICE static void run(const Arguments& args) {
     const auto stage = [](uint32_t index) {
       return static_cast<Vector*>(dynamic_shared()) + index * (pixels + filters) * line_vectors;
@@ -280,18 +266,15 @@ struct GatherRuns {
   }
 };
 
-template <class T, int Choice>
+template <class T>
 const Kernel& lookup(int tile) {
-  if constexpr (Choice > 0) {
-    if (tile < Choice) return lookup<T, Choice - 1>(tile);
-  }
-  return kernel<TensorConv<T, Choice>>();
+  return tile == 0 ? kernel<TensorConv<T, 0>>() : tile == 1 ? kernel<TensorConv<T, 1>>() : kernel<TensorConv<T, 2>>();
 }
 
 }  // namespace
 
 const Kernel& tensor_conv_kernel(DType dtype, int tile) {
-  return dtype == float16 ? lookup<Float16, 9>(tile) : lookup<BFloat16, 2>(tile);
+  return dtype == float16 ? lookup<Float16>(tile) : lookup<BFloat16>(tile);
 }
 
 const Kernel& runs_kernel() { return kernel<GatherRuns>(); }

@@ -176,6 +176,34 @@ struct MaxBackward : PoolKernel<T, Form> {
   }
 };
 
+template <class Item>
+struct Unpool {
+  using Arguments = UnpoolArguments;
+  static constexpr const char* name = "unpool";
+  static constexpr int max_threads = block_size;
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const auto window = static_cast<uint32_t>(global_thread());
+    if (window >= args.windows) return;
+    const uint32_t line = args.width.divide(window), pitch = args.width.value * args.window_width;
+    const uint32_t plane = args.height.divide(line) * args.height.value * args.window_height * pitch;
+    const uint32_t corner = line * args.window_height * pitch + (window - line * args.width.value) * args.window_width;
+    const uint32_t winner = plane + args.winners[window];
+    const Item gradient = static_cast<const Item*>(args.in)[window];
+    WICK_NO_UNROLL
+    for (uint32_t y = 0; y < args.window_height; ++y) {
+      WICK_NO_UNROLL
+      for (uint32_t x = 0, pixel = corner + y * pitch; x < args.window_width; ++x, ++pixel) {
+        static_cast<Item*>(args.out)[pixel] = pixel == winner ? gradient : 0;
+      }
+    }
+  }
+};
+
+const Kernel& unpool_kernel(size_t item_bytes) {
+  return with_bits<8>(item_bytes, []<class Item>() -> const Kernel& { return kernel<Unpool<Item>>(); });
+}
+
 /// The window of an output or, backward, of an input, whose readers then give the weights.
 template <class Real>
 WICK_DEVICE Window<Real> window_of(const PoolAxis& axis, int32_t place, bool backward) {
@@ -235,7 +263,8 @@ const Kernel& lookup(DType dtype, Variant variant) {
 }  // namespace
 
 const PoolKernels& pool_kernels() {
-  static constexpr PoolKernels lookups{.max = lookup<Max>, .max_backward = lookup<MaxBackward>, .blend = lookup<Blend>};
+  static constexpr PoolKernels lookups{
+      .max = lookup<Max>, .max_backward = lookup<MaxBackward>, .blend = lookup<Blend>, .unpool = unpool_kernel};
   return lookups;
 }
 

@@ -106,6 +106,12 @@ TEST_P(Convolutions, LargeOnesAgreeWithProductsOnEitherRoute) {
   }
 }
 
+TEST_P(Convolutions, SmallOnesAgreeInEveryTile) {
+  expect_convolution({3, 5, 9, 8}, {7, 5, 3, 3}, 1, 1);
+  expect_convolution({2, 34, 5, 4}, {70, 34, 2, 3}, 1, 2);
+  expect_convolution({5, 1, 11, 9}, {33, 1, 3, 3}, 2, 0);
+}
+
 TEST_P(Convolutions, Float32IsNotRoundedToTf32) {
   const int64_t channels = is_emulated() ? 8 : 256;
   const Tensor x = full({is_emulated() ? 1 : 16, channels, 8, 8}, 1024.5, device());
@@ -232,6 +238,11 @@ TEST_P(Pools, EveryLayoutAndSizeOfWindowAgrees) {
     expect_alike(op, op, {coarse({2, is_emulated() ? 8 : 24, 8, 11})}, {float32, bfloat16});
     expect_alike(op, op, {coarse({1, 5, 8, 11})}, {float64});
   }
+}
+
+TEST_P(Pools, WindowsThatCoverEachPixelOnceAgree) {
+  const Op op = [](const Tensors& x) { return max_pool2d(x[0], {2, 3}); };
+  expect_alike(op, op, {coarse({2, 3, 8, 9})}, {float64, float32, float16});
 }
 
 class HugeImages : public OnRealGpu {};

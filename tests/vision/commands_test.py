@@ -1,4 +1,4 @@
-"""commands_test.py PROGRAM: runs `classify` as a user would, on a ResNet-18 whose weights are all 0 but the last bias."""
+"""commands_test.py PROGRAM: runs `classify` on a ResNet-18 whose weights are all 0 but the last bias."""
 
 import json
 import math

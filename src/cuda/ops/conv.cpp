@@ -157,7 +157,9 @@ bool run_on_dnn(const Convolution& problem) {
 bool run_if_better_than_dnn(const Convolution& problem) {
   const int64_t depth = problem.weight.numel() / problem.weight.shape[0];
   const double products = static_cast<double>(problem.output.numel()) * static_cast<double>(depth);
-  const bool fusion_pays = (problem.bias || problem.residual || problem.relu) && (depth <= 1024 || products <= 0x1p34);
+  const bool has_more_than_bias = problem.residual || problem.relu;
+  const bool fusion_pays =
+      (problem.bias || has_more_than_bias) && (depth <= 1024 || products <= (has_more_than_bias ? 0x1p34 : 0x1p31));
   return (fusion_pays && convolve_on_tensor_cores(problem)) || convolve_directly(problem, 0x1p30);
 }
 

@@ -79,7 +79,7 @@ kernels::DirectConvArguments direct_arguments(const Convolution& problem) {
           .out_column_stride = narrow(exchanges ? weight_stride : other.strides[1]),
           .factor_column_stride = narrow(exchanges ? other.strides[1] : weight_stride),
           .depth_per_block = 0,
-          .column_tiles = Divisor::of(divide_up(other.shape[1], kernels::direct_columns))};
+          .column_tiles = {}};
 }
 
 /// The steps that each block takes, so that there are up to `wanted` blocks, and none with fewer than `least`.
@@ -98,7 +98,7 @@ constexpr int64_t vector_length = 8;
 void gather_runs(Launch& launch, const Convolution& problem, kernels::TensorConvArguments& arguments) {
   const ConvAxis& axis = problem.columns;
   const int64_t channels = problem.input.shape[1], length = axis.kernel * channels;
-  const int64_t vectors_per_run = divide_up(length, vector_length);
+  const int64_t vectors_per_run = divide_up(length, vector_length * knob("WICK_RUN", 1)) * knob("WICK_RUN", 1);
   const auto runs = [&](const View& array, int64_t per_line, int64_t padding) {
     const int64_t vectors = array.shape[0] * array.shape[2] * per_line * vectors_per_run;
     return kernels::Runs{.out = launch.scratch(vectors * kernels::vector_bytes),
@@ -125,15 +125,12 @@ int64_t tile_count(const kernels::ConvTile& tile, int64_t pixels, int64_t filter
   return divide_up(pixels, tile.pixels) * divide_up(filters, tile.filters);
 }
 
-/// The largest tile that the filters fill and that gives every multiprocessor a block.
+/// The largest tile that the filters fill and that leaves no multiprocessor short of blocks.
 int choose_tile(int64_t pixels, int64_t filters, const DeviceLimits& limits) {
-  for (int i = 0; i < 2; ++i) {
-    const kernels::ConvTile& tile = kernels::conv_tiles[i];
-    if (2 * filters > tile.filters && tile_count(tile, pixels, filters) >= limits.multiprocessors) {
-      return knob(i == 0 ? "WICK_TILE_L" : "WICK_TILE_M", i);
-    }
-  }
-  return knob("WICK_TILE_S", 2);
+  const auto is_plenty = [&](int tile, int64_t each) {
+    return tile_count(kernels::conv_tiles[tile], pixels, filters) >= each * limits.multiprocessors;
+  };
+  return filters > kernels::conv_tiles[1].filters && is_plenty(0, 2) ? 0 : is_plenty(1, knob("WICK_EACH", 1)) ? 1 : 2;
 }
 
 }  // namespace
@@ -153,19 +150,22 @@ bool convolve_directly(const Convolution& problem, double most_products) {
   const View& result = problem.result();
   const Device device = result.device();
   kernels::DirectConvArguments arguments = direct_arguments(problem);
-  const int64_t tiles = divide_up(arguments.rows.count, kernels::direct_rows) * arguments.column_tiles.value;
+  const int choice = knob("WICK_DIRECT", arguments.rows.count <= 32 ? 1 : arguments.columns > 32 ? 3 : 0);
+  const kernels::DirectTile& tile = kernels::direct_tiles[choice];
+  arguments.column_tiles = Divisor::of(divide_up(arguments.columns, tile.columns));
+  const int64_t tiles = divide_up(arguments.rows.count, tile.rows) * arguments.column_tiles.value;
   const int64_t steps = divide_up(arguments.depth.count, kernels::direct_step);
-  constexpr double products_per_step = kernels::direct_rows * kernels::direct_columns * kernels::direct_step;
+  const double products_per_step = tile.rows * tile.columns * kernels::direct_step;
   if (static_cast<double>(tiles * steps) * products_per_step > most_products) return false;
 
   Launch launch(device);
-  const int64_t share =
-      steps_per_block(steps, tiles, knob("WICK_DIRECT_WAVES", 4) * launch.limits().multiprocessors, 4);
+  const int64_t share = steps_per_block(steps, tiles, knob("WICK_WAVES", 4) * launch.limits().multiprocessors, 4);
   const int64_t parts = divide_up(steps, share);
   arguments.depth_per_block = narrow(share * kernels::direct_step);
   const bool lanes_follow_pixels = !problem.channels_last;
-  const Kernel& kernel = launch.kernels().conv().direct(lanes_follow_pixels != (problem.pass == Pass::weight_gradient));
-  const Grid grid{.blocks_x = narrow(tiles), .blocks_y = narrow(parts), .threads = kernels::direct_rows};
+  const Kernel& kernel =
+      launch.kernels().conv().direct(choice, lanes_follow_pixels != (problem.pass == Pass::weight_gradient));
+  const Grid grid{.blocks_x = narrow(tiles), .blocks_y = narrow(parts), .threads = kernels::direct_threads};
   name_operands(launch, problem);
   if (parts == 1) return launch.run(kernel, grid, arguments), true;
 
@@ -228,9 +228,6 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
           : steps;
   const int64_t parts = divide_up(steps, share);
   arguments.steps_per_block = narrow(share);
-  static thread_local bool backwards = false;
-  arguments.backwards = backwards = knob("WICK_BACKWARDS", 1) != 0 && !backwards;
-  arguments.prefetches = tile.splits && knob("WICK_PREFETCH", 1) != 0;
   if (parts > 1) {
     arguments.partials =
         static_cast<float*>(launch.scratch(tiles * parts * tile.pixels * tile.filters * sizeof(float)));

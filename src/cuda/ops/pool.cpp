@@ -33,6 +33,29 @@ void share_windows(kernels::PoolArguments& arguments, int64_t jobs, const Device
   }
 }
 
+/// Whether `UnpoolArguments` can describe the problem, with windows small enough for one thread.
+bool is_unpooling(const Pooling& problem) {
+  const auto is_tiled = [](const PoolAxis& axis) {
+    return axis.kind == PoolKind::max && axis.span == axis.stride && axis.span <= 4 && axis.padding == 0 &&
+           axis.in == int64_t{axis.out} * axis.span;
+  };
+  return problem.backward && problem.out.shape[3] == 1 && is_tiled(problem.rows) && is_tiled(problem.columns) &&
+         problem.out.numel() <= index_limit.load(std::memory_order_relaxed);
+}
+
+void unpool(Launch& launch, const Pooling& problem) {
+  const View& in = problem.in;
+  launch.run(launch.kernels().pool().unpool(element_size(in.dtype)), grid_for(in.numel()),
+             kernels::UnpoolArguments{.out = problem.out.data,
+                                      .in = in.data,
+                                      .winners = static_cast<const uint32_t*>(problem.winners.data),
+                                      .windows = static_cast<uint32_t>(in.numel()),
+                                      .window_height = static_cast<uint32_t>(problem.rows.span),
+                                      .window_width = static_cast<uint32_t>(problem.columns.span),
+                                      .width = kernels::Divisor<uint32_t>::of(in.shape[2]),
+                                      .height = kernels::Divisor<uint32_t>::of(in.shape[1])});
+}
+
 }  // namespace
 
 void CudaBackend::pool(const Pooling& problem) {
@@ -41,6 +64,7 @@ void CudaBackend::pool(const Pooling& problem) {
   launch.writes(out);
   launch.reads(in);
   launch.uses(problem.winners.storage, problem.backward ? Access::read : Access::write);
+  if (is_unpooling(problem)) return unpool(launch, problem);
 
   const int64_t inner = out.shape[3], channels = inner == 1 ? out.shape[0] : inner;
   kernels::PoolArguments arguments{};
