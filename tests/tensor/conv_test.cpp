@@ -109,7 +109,7 @@ TEST_P(Convolutions, LargeOnesAgreeWithProductsOnEitherRoute) {
 TEST_P(Convolutions, SmallOnesAgreeInEveryTile) {
   expect_convolution({3, 5, 9, 8}, {7, 5, 3, 3}, 1, 1);
   expect_convolution({2, 34, 5, 4}, {70, 34, 2, 3}, 1, 2);
-  expect_convolution({5, 1, 11, 9}, {33, 1, 3, 3}, 2, 0);
+  expect_convolution({5, 2, 11, 9}, {33, 2, 3, 3}, 2, 0);
 }
 
 TEST_P(Convolutions, Float32IsNotRoundedToTf32) {
