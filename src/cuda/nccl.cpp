@@ -1,0 +1,237 @@
+#include "src/cuda/nccl.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+
+#include "src/cuda/host_wait.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/library.h"
+#include "src/cuda/runtime.h"
+#include "src/tensor/check.h"
+
+namespace wick::detail {
+namespace {
+
+using distributed::ReduceOp;
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+/// The part of NCCL 2 that wick uses, so that building needs none of its files. The numbers are those of nccl.h.
+struct Nccl {
+  using Ring = void*;
+  using Reduce = int(const void* from, void* to, size_t count, int type, int op, Ring, void* stream);
+  static constexpr int bytes_type = 1, in_progress = 7;
+
+  const SharedLibrary& file = require_library(Vendor::nccl);
+  int (*make_id)(Communicator::Id*) = file.symbol<int(Communicator::Id*)>("ncclGetUniqueId");
+  int (*join)(Ring*, int, Communicator::Id, int) = file.symbol<int(Ring*, int, Communicator::Id, int)>("ncclCommInitRank");
+  int (*destroy)(Ring) = file.symbol<int(Ring)>("ncclCommDestroy");
+  int (*abort)(Ring) = file.symbol<int(Ring)>("ncclCommAbort");
+  int (*late_error)(Ring, int*) = file.symbol<int(Ring, int*)>("ncclCommGetAsyncError");
+  const char* (*error_text)(int) = file.symbol<const char*(int)>("ncclGetErrorString");
+  Reduce* all_reduce = file.symbol<Reduce>("ncclAllReduce");
+  Reduce* reduce_scatter = file.symbol<Reduce>("ncclReduceScatter");
+  Reduce* broadcast = file.symbol<Reduce>("ncclBroadcast");  // With the source's rank in place of the op.
+  using Gather = int(const void* from, void* to, size_t count, int type, Ring, void* stream);
+  Gather* all_gather = file.symbol<Gather>("ncclAllGather");
+
+  static const Nccl& get() {
+    static const Nccl nccl;
+    return nccl;
+  }
+
+  std::string describe(int status) const {
+    return message("NCCL reports \"", error_text(status), "\" (NCCL_DEBUG=WARN shows more)");
+  }
+  void check(int status) const { WICK_CHECK(status == 0, distributed, describe(status)); }
+
+  static int type_of(DType dtype) {
+    switch (dtype) {
+      case DType::float64:
+        return 8;
+      case DType::float32:
+        return 7;
+      case DType::float16:
+        return 6;
+      case DType::bfloat16:
+        return 9;
+      case DType::int64:
+        return 4;
+      case DType::int32:
+        return 2;
+      default:
+        return bytes_type;
+    }
+  }
+  static int op_of(ReduceOp op) {
+    return op == ReduceOp::sum ? 0 : op == ReduceOp::prod ? 1 : op == ReduceOp::max ? 2 : op == ReduceOp::min ? 3 : 4;
+  }
+};
+
+size_t bytes_of(const View& view) { return view.numel() * element_size(view.dtype); }
+
+}  // namespace
+
+std::string gpu_identity(Device device) {
+  const SharedLibrary driver("libcuda.so.1");
+  const auto get = driver ? driver.find<int(int*, int)>("cuDeviceGet") : nullptr;
+  const auto get_uuid = driver ? driver.find<int(unsigned char*, int)>("cuDeviceGetUuid_v2") : nullptr;
+  int handle = 0;
+  unsigned char uuid[16];
+  if (get == nullptr || get_uuid == nullptr || get(&handle, device.index()) != 0 || get_uuid(uuid, handle) != 0) {
+    return to_string(device);
+  }
+  std::string identity;
+  for (const int byte : uuid) identity += {static_cast<char>('a' + byte / 16), static_cast<char>('a' + byte % 16)};
+  return identity;
+}
+
+struct Communicator::Shared {
+  const Nccl& nccl = Nccl::get();
+  Context* context = nullptr;
+  Nccl::Ring ring = nullptr;
+  double timeout = 0;
+  bool is_in_a_graph = false;
+  std::timed_mutex in_use;  ///< Held during a call on `ring`.
+
+  std::mutex mutex;  ///< Guards what follows.
+  std::condition_variable changed;
+  Clock::time_point last_work = {};
+  std::string problem;
+  bool is_closing = false;
+
+  template <class Queue>
+  void queue(const View& out, const View& in, const Queue& queue_work) {
+    Launch launch(context->device());
+    launch.reads(in);
+    launch.writes(out);
+    is_in_a_graph |= capture_serial != 0;
+    const std::lock_guard use(in_use);
+    {
+      const std::lock_guard lock(mutex);
+      WICK_CHECK(problem.empty(), distributed, problem);
+      last_work = Clock::now();
+    }
+    launch.run_external([&](StreamHandle stream) { nccl.check(queue_work(stream.native)); });
+  }
+
+  /// Returns when there is a problem, or when the communicator closes.
+  void watch() {
+    constexpr auto tick = 100ms;
+    std::optional<Uses> watched;
+    Clock::time_point since = Clock::now();
+    std::unique_lock lock(mutex);
+    while (!changed.wait_for(lock, tick, [&] { return is_closing || !problem.empty(); })) {
+      // Work is queued some time after it is announced, so the GPU is watched for a little longer.
+      const bool expects_work = last_work + 1s > since;
+      lock.unlock();
+      std::string found;
+      if (!watched && expects_work) {
+        since = Clock::now();
+        watched = context->all_work();
+      }
+      int status = 0;
+      if (nccl.late_error(ring, &status) == 0 && status != 0 && status != Nccl::in_progress) {
+        found = nccl.describe(status);
+      } else if (watched && are_done(*watched)) {
+        watched.reset();
+      } else if (watched && Clock::now() - since > std::chrono::duration<double>(timeout)) {
+        found = message("the GPU's collectives timed out after ", timeout, " s");
+      }
+      if (!found.empty()) notice(found + ", so they are aborted, and what they computed is undefined");
+      lock.lock();
+      if (problem.empty()) problem = found;
+    }
+  }
+
+  void watch_and_abort() noexcept {
+    try {
+      watch();
+    } catch (const std::exception& error) {
+      const std::lock_guard lock(mutex);
+      problem = error.what();
+    }
+    if (const std::lock_guard lock(mutex); problem.empty()) return;
+    // A call that does not return is waiting for a lost rank too, and aborting ends it.
+    const std::unique_lock use(in_use, 1s);
+    nccl.abort(ring);
+  }
+};
+
+Communicator::Id Communicator::make_id() {
+  Id id{};
+  Nccl::get().check(Nccl::get().make_id(&id));
+  return id;
+}
+
+Communicator::Communicator(Device device, const Id& id, int rank, int size, double timeout_seconds)
+    : shared_(std::make_shared<Shared>()) {
+  Shared& own = *shared_;
+  own.context = &Runtime::get().context(device);
+  own.timeout = timeout_seconds;
+  WICK_CHECK(own.context->driver().has_vendor_libraries(), gpu, "NCCL cannot use this driver");
+  own.context->driver().activate(device.index());
+  host_wait("NCCL to connect the GPUs", [&] { own.nccl.check(own.nccl.join(&own.ring, size, id, rank)); });
+  watcher_ = std::thread([shared = shared_] { shared->watch_and_abort(); });
+}
+
+// NCCL's own ending waits until no graph uses the ring. The graphs may outlive this, so such a ring is left to the exit.
+Communicator::~Communicator() {
+  std::unique_lock lock(shared_->mutex);
+  shared_->is_closing = true;
+  const bool is_aborted = !shared_->problem.empty();
+  lock.unlock();
+  shared_->changed.notify_all();
+  if (is_aborted && shared_->is_in_a_graph) {
+    watcher_.detach();
+    return;
+  }
+  watcher_.join();
+  if (shared_->problem.empty() && !shared_->is_in_a_graph) shared_->nccl.destroy(shared_->ring);
+}
+
+void Communicator::all_reduce(const View& data, ReduceOp op) {
+  shared_->queue(data, data, [&](void* stream) {
+    return shared_->nccl.all_reduce(data.data, data.data, data.numel(), Nccl::type_of(data.dtype), Nccl::op_of(op),
+                                    shared_->ring, stream);
+  });
+}
+
+void Communicator::broadcast(const View& data, int source) {
+  shared_->queue(data, data, [&](void* stream) {
+    return shared_->nccl.broadcast(data.data, data.data, bytes_of(data), Nccl::bytes_type, source, shared_->ring, stream);
+  });
+}
+
+void Communicator::all_gather(const View& all, const View& own) {
+  shared_->queue(all, own, [&](void* stream) {
+    return shared_->nccl.all_gather(own.data, all.data, bytes_of(own), Nccl::bytes_type, shared_->ring, stream);
+  });
+}
+
+void Communicator::reduce_scatter(const View& own, const View& all, ReduceOp op) {
+  shared_->queue(own, all, [&](void* stream) {
+    return shared_->nccl.reduce_scatter(all.data, own.data, own.numel(), Nccl::type_of(own.dtype), Nccl::op_of(op),
+                                        shared_->ring, stream);
+  });
+}
+
+void Communicator::expect_work() {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->last_work = Clock::now();
+}
+
+std::string Communicator::problem() const {
+  const std::lock_guard lock(shared_->mutex);
+  return shared_->problem;
+}
+
+void Communicator::abort(const std::string& problem) {
+  const std::lock_guard lock(shared_->mutex);
+  if (shared_->problem.empty()) shared_->problem = problem;
+  shared_->changed.notify_all();
+}
+
+}  // namespace wick::detail

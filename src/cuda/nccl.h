@@ -1,0 +1,54 @@
+#pragma once
+
+// NCCL, opened at first need.
+
+#include <array>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include <wick/distributed.h>
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// Equal for two processes exactly if they mean the same GPU of one machine, whichever GPUs each of them sees.
+std::string gpu_identity(Device device);
+
+/// One rank's end of a ring of GPUs. The collectives take contiguous views, and are queued on the current stream.
+///
+/// A kernel that waits for a lost rank would hold the GPU for good. So a thread watches the GPU while collectives are
+/// under way, and past the timeout aborts them: their results are then undefined, and `problem()` says why.
+class Communicator {
+ public:
+  using Id = std::array<char, 128>;
+  /// One rank makes it, and all ranks are given it.
+  static Id make_id();
+
+  /// Waits for all ranks.
+  Communicator(Device device, const Id& id, int rank, int size, double timeout_seconds);
+  ~Communicator();
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+
+  void all_reduce(const View& data, distributed::ReduceOp op);
+  void broadcast(const View& data, int source);
+  void all_gather(const View& all, const View& own);
+  void reduce_scatter(const View& own, const View& all, distributed::ReduceOp op);
+
+  /// Says that collectives are about to be queued, as by a graph's replay.
+  void expect_work();
+  /// Empty unless it has been aborted.
+  std::string problem() const;
+  /// Stops the collectives under way, since their peers may never come.
+  void abort(const std::string& problem);
+
+ private:
+  struct Shared;
+
+  std::shared_ptr<Shared> shared_;
+  std::thread watcher_;
+};
+
+}  // namespace wick::detail

@@ -1,0 +1,210 @@
+#include "src/distributed/group.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <wick/capture.h>
+#include <wick/create.h>
+
+#include "src/cuda/host_wait.h"
+#include "src/tensor/capture/hooks.h"
+#include "src/tensor/write.h"
+
+namespace wick::detail {
+namespace {
+
+using distributed::ReduceOp;
+
+size_t bytes_of(const Tensor& tensor) { return tensor.numel() * element_size(tensor.dtype()); }
+
+/// Booleans are bytes of 0 and 1, and must stay so.
+ReduceOp op_for(DType dtype, ReduceOp op) {
+  if (dtype != boolean) return op;
+  return op == ReduceOp::sum ? ReduceOp::max : op == ReduceOp::prod ? ReduceOp::min : op;
+}
+
+/// MPI has no 16-bit floats.
+DType summed_as(DType dtype) { return dtype == float16 || dtype == bfloat16 ? float32 : dtype; }
+
+/// Host memory for MPI to fill, and then to copy into `target`: `target` itself where it can be.
+Tensor landing_for(const Tensor& target, DType dtype) {
+  if (target.device().is_cpu() && target.dtype() == dtype) return target;
+  return empty(target.shape(), {.dtype = dtype, .pinned = target.device().is_cuda()});
+}
+
+void write_back(const Tensor& target, const Tensor& host) {
+  if (!host.is_same(target)) write_elements(target, host);
+}
+
+}  // namespace
+
+std::string layout_text(const Tensor& tensor) {
+  return message(tensor.dtype(), tensor.shape(), tensor.device().is_cpu() ? " on the CPU" : " on a GPU");
+}
+
+void Group::by_mpi(std::initializer_list<Tensor> buffers, const std::function<void()>& exchange) {
+  if (!transport_) return;
+  const AllowHostWait allowed;  // A rank that refused would leave the others waiting.
+  try {
+    host_wait("the other ranks", exchange);
+  } catch (const Error& error) {
+    static auto& abandoned = *new std::vector<Tensor>;  // MPI may still reach them.
+    abandoned.insert(abandoned.end(), buffers);
+    if (nccl_) nccl_->abort(error.what());
+    throw Error(error.kind(), in_current_call(error.what()));
+  }
+}
+
+std::vector<std::string> Group::gather_lines(const std::string& own) {
+  if (!transport_) return {own};
+  const Tensor line = zeros({line_bytes}, uint8), all = empty({size(), line_bytes}, uint8);
+  own.copy(static_cast<char*>(line.data<void>()), line_bytes - 1);
+  by_mpi({line, all}, [&] { transport_->all_gather(line.data<const void>(), all.data<void>(), line_bytes); });
+  std::vector<std::string> lines(size());
+  const auto* text = static_cast<const char*>(all.data<const void>());
+  for (int other = 0; other < size(); ++other) lines[other] = text + other * line_bytes;
+  return lines;
+}
+
+void Group::agree(const std::string& call) {
+  if (std::this_thread::get_id() != worker_.get_id()) finish_jobs();
+  if (const std::string problem = nccl_ ? nccl_->problem() : ""; !problem.empty()) {
+    by_mpi({}, [&] { transport_->find_stalled_ranks(problem); });
+    fail(ErrorKind::distributed, problem, "; if the GPU is only busy, raise WICK_TIMEOUT");
+  }
+  if (!transport_) return;
+  std::string line = call;
+  if (line.size() >= line_bytes) {
+    line = message(call.substr(0, line_bytes - 32), "... #", std::to_string(std::hash<std::string>()(call)));
+  }
+  const std::vector<std::string> lines = gather_lines(line);
+  const auto other = std::find_if(lines.begin(), lines.end(), [&](const auto& said) { return said != lines[0]; });
+  WICK_CHECK(other == lines.end(), distributed, "the ranks differ: rank 0 is at ", lines[0], ", but rank ",
+             other - lines.begin(), " at ", *other, ". All must have the same model, and make the same calls in order");
+}
+
+void Group::admit(const Tensor& tensor) const {
+  WICK_CHECK(tensor.device().is_cpu() || tensor.device() == device_ || size() == 1, device, "a tensor is on ",
+             tensor.device(), ", but this rank's device is ", device_, "; move it to group.device()");
+  if (!transport_ || uses_nccl(tensor.device())) return;
+  WICK_CHECK(!is_capturing(), capture, "MPI carries this tensor through the host, which a graph cannot do; make ",
+             "this call in each of the step's calls, or outside the step");
+  step_needs_host = "MPI carries its tensors through the host";
+}
+
+void Group::check_on_replay(const std::function<void(Group&)>& check) {
+  const std::weak_ptr<Group> group = weak_from_this();
+  replay_only_while([group] { return !group.expired(); });
+  repeat_on_replay([group, check] {
+    const std::shared_ptr<Group> alive = group.lock();
+    check(*alive);
+    if (alive->nccl_) alive->nccl_->expect_work();
+  });
+}
+
+void Group::announce(const std::string& call, const Tensor& tensor) {
+  admit(tensor);
+  std::string line = call + " of " + layout_text(tensor);
+  if (buckets_under_way > 0) line += message(" after ", buckets_under_way, " buckets of gradients");
+  check_on_replay([line](Group& group) { group.agree(line); });
+}
+
+void Group::all_reduce(const Tensor& data, ReduceOp op) {
+  if (data.numel() == 0) return;
+  op = op_for(data.dtype(), op);
+  if (uses_nccl(data.device())) return nccl_->all_reduce(writing(data), op);
+  if (!transport_) return;
+  const Tensor host = data.to(cpu).to(summed_as(data.dtype()));
+  void* elements = writing(host).data;
+  by_mpi({host}, [&] {
+    transport_->all_reduce(elements, host.numel(), host.dtype(), op == ReduceOp::mean ? ReduceOp::sum : op);
+  });
+  // Dividing comes before rounding to 16 bits, where a sum could overflow.
+  const bool divides_on_host = host.dtype() != data.dtype();
+  if (op == ReduceOp::mean && divides_on_host) host.div_(size());
+  write_back(data, host);
+  if (op == ReduceOp::mean && !divides_on_host) data.div_(size());
+}
+
+void Group::broadcast(const Tensor& data, int source) {
+  if (data.numel() == 0) return;
+  if (uses_nccl(data.device())) return nccl_->broadcast(writing(data), source);
+  if (!transport_) return;
+  const Tensor host = rank() == source ? data.to(cpu) : landing_for(data, data.dtype());
+  void* elements = writing(host).data;
+  by_mpi({host}, [&] { transport_->broadcast(elements, bytes_of(host), source); });
+  if (rank() != source) write_back(data, host);
+}
+
+void Group::all_gather(const Tensor& all, const Tensor& own) {
+  if (own.numel() == 0) return;
+  if (uses_nccl(own.device())) return nccl_->all_gather(writing(all), reading(own));
+  if (!transport_) return write_elements(all, own);
+  const Tensor from = own.to(cpu), to = landing_for(all, all.dtype());
+  const View source = reading(from), target = writing(to);
+  by_mpi({from, to}, [&] { transport_->all_gather(source.data, target.data, bytes_of(from)); });
+  write_back(all, to);
+}
+
+void Group::reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
+  if (own.numel() == 0) return;
+  op = op_for(own.dtype(), op);
+  if (uses_nccl(own.device())) return nccl_->reduce_scatter(writing(own), reading(all), op);
+  if (!transport_) return write_elements(own, all);
+  const Tensor from = all.to(cpu).to(summed_as(all.dtype())), to = landing_for(own, from.dtype());
+  const View source = reading(from), target = writing(to);
+  by_mpi({from, to}, [&] {
+    transport_->reduce_scatter(source.data, target.data, to.numel(), to.dtype(), op == ReduceOp::mean ? ReduceOp::sum : op);
+  });
+  if (op == ReduceOp::mean) to.div_(size());
+  write_back(own, to);
+}
+
+void Group::post(std::function<void()> job) {
+  const std::lock_guard lock(mutex_);
+  if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
+  jobs_.push_back(std::move(job));
+  changed_.notify_all();
+}
+
+void Group::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return is_closing_ || !jobs_.empty(); });
+    if (jobs_.empty()) return;
+    std::exception_ptr error = job_error_;
+    std::function<void()> job = std::move(jobs_.front());
+    lock.unlock();
+    try {
+      if (!error) job();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    job = nullptr;
+    lock.lock();
+    job_error_ = error;
+    jobs_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+void Group::finish_jobs() {
+  std::unique_lock lock(mutex_);
+  if (!jobs_.empty()) {
+    const AllowHostWait allowed;
+    host_wait("the other ranks' gradients", [&] { changed_.wait(lock, [&] { return jobs_.empty(); }); });
+  }
+  if (job_error_) std::rethrow_exception(std::exchange(job_error_, nullptr));
+}
+
+void Group::give_up(const std::string& reason) noexcept {
+  if (!transport_) return;
+  try {
+    finish_jobs();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the reason that is given came first.
+  }
+  transport_->give_up(reason);
+  if (nccl_) nccl_->abort(message("rank ", rank(), " ", reason));
+}
+
+}  // namespace wick::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+// One rank's end of a process group.
+//
+// Before any data moves, the ranks `agree`: each says in words what it is about to do, and all compare. That is what
+// turns a mismatch into an error, and what finds a missing rank before a GPU starts to wait for it.
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include <wick/distributed.h>
+
+#include "src/cuda/nccl.h"
+#include "src/distributed/transport.h"
+
+namespace wick::detail {
+
+class Group : public std::enable_shared_from_this<Group> {
+ public:
+  using ReduceOp = distributed::ReduceOp;
+
+  Group(const distributed::GroupOptions& options, distributed::ProcessGroup::Connect connect);
+  ~Group();
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+
+  int rank() const { return transport_ ? transport_->rank() : 0; }
+  int size() const { return transport_ ? transport_->size() : 1; }
+  int local_rank() const { return local_rank_; }
+  Device device() const { return device_; }
+  /// False for a group of one that was not told to use a transport.
+  bool communicates() const { return transport_ || nccl_; }
+  bool uses_nccl(Device device) const { return nccl_ && device.is_cuda(); }
+  static Group& of(const distributed::ProcessGroup& group) { return *group.group_; }
+
+  /// Throws unless all ranks say the same.
+  void agree(const std::string& call);
+  /// Agrees on a collective on `tensor`, now and before each replay of a captured step.
+  void announce(const std::string& call, const Tensor& tensor);
+  /// Throws for a tensor that is on another GPU. Keeps a captured step ordinary if the host has to carry it.
+  void admit(const Tensor& tensor) const;
+  /// Calls `check` now and, for as long as the group lives, before each replay of a captured step.
+  void check_on_replay(const std::function<void(Group&)>& check);
+
+  // These move data on which the ranks have agreed. Tensors are contiguous, and need no gradient.
+
+  void all_reduce(const Tensor& data, ReduceOp op);
+  void broadcast(const Tensor& data, int source);
+  void all_gather(const Tensor& all, const Tensor& own);
+  void reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op);
+  /// Each rank's text, cut to `line_bytes`.
+  std::vector<std::string> gather_lines(const std::string& own);
+  static constexpr size_t line_bytes = 256;
+
+  /// Runs `job` on another thread, after those posted earlier.
+  void post(std::function<void()> job);
+  /// Waits for all jobs, and throws the first one's error.
+  void finish_jobs();
+  /// Makes every later call throw, here and on the other ranks.
+  void give_up(const std::string& reason) noexcept;
+
+  /// Collectives queued on NCCL since the last agreement that covered them. Ranks must agree on this too.
+  int buckets_under_way = 0;
+
+ private:
+  void place(const distributed::GroupOptions& options);
+  void start_nccl(double timeout_seconds);
+  /// Runs `exchange` on `buffers` as a recorded wait.
+  void by_mpi(std::initializer_list<Tensor> buffers, const std::function<void()>& exchange);
+  void leave() noexcept;
+  void work();
+
+  std::unique_ptr<Transport> transport_;  ///< Null in a group of one.
+  std::unique_ptr<Communicator> nccl_;
+  Device device_;
+  int local_rank_ = 0;
+  int exceptions_at_first_ = std::uncaught_exceptions();
+
+  std::mutex mutex_;  ///< Guards what follows.
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> jobs_;  ///< The front one is running.
+  std::exception_ptr job_error_;
+  bool is_closing_ = false;
+  std::thread worker_;
+};
+
+/// As in "float32[3, 4] on a GPU": what must be the same on all ranks.
+std::string layout_text(const Tensor& tensor);
+
+}  // namespace wick::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+// Hands leaves' gradients out of a backward pass as soon as each is whole, so that they can travel while it still runs.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "src/tensor/function_ref.h"
+#include "src/tensor/graph.h"
+
+namespace wick::detail {
+
+class GradientSink {
+ public:
+  /// Its part in one pass, for which it is in charge of its parameters' `grad()`. If the pass throws, it is destroyed
+  /// with no `finish`.
+  class Intake {
+   public:
+    virtual ~Intake() = default;
+    /// `gradient` is contiguous and has no other owner, or is undefined for zeros.
+    virtual void take(int parameter, Tensor gradient) = 0;
+    virtual void finish() = 0;
+  };
+
+  virtual ~GradientSink() = default;
+  virtual std::vector<Tensor> parameters() const = 0;
+  /// `order` has the positions in `parameters` of those that the pass reaches, as they will be taken. Null leaves them
+  /// to the pass. `is_alone` says that no other sink takes part.
+  virtual std::unique_ptr<Intake> begin(std::vector<Tensor> parameters, std::span<const int> order, bool is_alone) = 0;
+
+  /// Every pass, on any thread, looks for the sink's parameters for as long as it lives.
+  static void add(const std::shared_ptr<GradientSink>& sink);
+};
+
+/// The sinks of one pass. With none, it costs one load.
+class Deliveries {
+ public:
+  explicit Deliveries(Node& root);
+
+  /// Delivers the leaves that no node with this sequence number or a lower one leads to.
+  void deliver_above(uint64_t sequence, FunctionRef<Tensor(const Node&)> withdraw);
+  void finish();
+
+ private:
+  struct Due {
+    uint64_t last_user;  ///< The sequence number of the last node to send it a gradient.
+    const Node* leaf;
+    GradientSink::Intake* intake;
+    int parameter;
+  };
+
+  std::vector<std::unique_ptr<GradientSink::Intake>> intakes_;
+  std::vector<Due> due_;  ///< The next comes last.
+};
+
+}  // namespace wick::detail
