@@ -13,8 +13,14 @@
 
 namespace WICK_API wick {
 
+/// One of several processes that split each batch between them; see distributed.h.
+struct Shard {
+  int rank = 0;
+  int size = 1;
+};
+
 struct DataLoaderOptions {
-  int64_t batch_size = 1;
+  int64_t batch_size = 1;  ///< Of all shards together.
   bool shuffle = false;
   bool drop_last = false;  ///< Leave out a last batch that is short.
   /// With the epoch, it fixes the order and the random numbers that a dataset draws; `manual_seed` plays no part.
@@ -22,6 +28,8 @@ struct DataLoaderOptions {
   Device device = cpu;      ///< Where the batches arrive.
   int num_workers = 1;      ///< Threads that make batches; with 0 the loop's own thread does. The order is the same.
   int prefetch_factor = 4;  ///< The most batches that are ahead of the loop, per worker.
+  /// This loader gives only that part of each batch. Parts differ by at most one sample, and may have none.
+  Shard shard = {};
 };
 
 namespace detail {
@@ -36,6 +44,7 @@ using SampleReader = std::function<void(int64_t index, std::span<Tensor> fields)
 struct LoaderPlace {
   int64_t epoch = 0;
   int64_t position = 0;
+  int64_t latest_batch = 0;
 };
 
 /// All of `DataLoader` that does not depend on the number of fields.
@@ -53,6 +62,8 @@ class Loader {
   int64_t epoch() const { return place().epoch; }
   /// How many samples of that epoch have been handed out.
   int64_t position() const { return place().position; }
+  /// How many samples the latest batch has, in all shards together.
+  int64_t joined_batch_size() const { return place().latest_batch; }
   /// Makes the next loop this epoch. A position in it that was just loaded is kept.
   void set_epoch(int64_t epoch);
 

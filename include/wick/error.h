@@ -22,6 +22,7 @@ enum class ErrorKind {
   gpu,              ///< The driver or a vendor library reported a failure.
   host_wait,        ///< A call had to wait for the GPU under a `NoHostWait` guard.
   capture,          ///< A captured step did something that a graph cannot repeat.
+  distributed,      ///< Another rank is gone, stalled, or doing something else.
 };
 
 /// Every failure in wick. `what()` names the op, the offending values and, where there is one, the remedy.

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include <wick/gpu.h>
 #include <wick/io.h>
 
 #include "src/distributed/group.h"

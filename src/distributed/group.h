@@ -63,6 +63,7 @@ class Group : public std::enable_shared_from_this<Group> {
 
   /// Collectives queued on NCCL since the last agreement that covered them. Ranks must agree on this too.
   int buckets_under_way = 0;
+  int models = 0;  ///< How many `DataParallel` it has had, which numbers them.
 
  private:
   void place(const distributed::GroupOptions& options);

@@ -48,6 +48,9 @@ const DataLoaderOptions& checked(const DataLoaderOptions& options) {
   check_option(options.num_workers >= 0 && options.num_workers <= max_workers, op, "num_workers", options.num_workers,
                "from 0 to 1024");
   check_option(options.prefetch_factor >= 1, op, "prefetch_factor", options.prefetch_factor, "at least 1");
+  check_option(options.shard.size >= 1, op, "the shard's size", options.shard.size, "at least 1");
+  check_option(options.shard.rank >= 0 && options.shard.rank < options.shard.size, op, "the shard's rank",
+               options.shard.rank, "from 0 to below its size");
   return options;
 }
 
@@ -96,7 +99,8 @@ class Epoch {
       return {};
     }
     std::vector<Tensor> batch = take();
-    place_->position = start_.position + (taken_ - 1) * options_.batch_size + batch.front().size(0);
+    place_->latest_batch = std::ssize(samples_in(taken_ - 1));
+    place_->position = start_.position + (taken_ - 1) * options_.batch_size + place_->latest_batch;
     return batch;
   }
 
@@ -124,13 +128,24 @@ class Epoch {
     bool is_done() const { return !fields.empty() || error; }
   };
 
+  std::span<const int64_t> samples_in(int64_t batch) const {
+    const auto rest = std::span(order_).subspan(static_cast<size_t>(start_.position + batch * options_.batch_size));
+    return rest.first(std::min(rest.size(), static_cast<size_t>(options_.batch_size)));
+  }
+
   std::vector<Tensor> make(int64_t batch) const {
     const NoGrad no_grad;
-    const auto rest = std::span(order_).subspan(static_cast<size_t>(start_.position + batch * options_.batch_size));
+    const std::span<const int64_t> joined = samples_in(batch);
+    const size_t rank = options_.shard.rank, each = joined.size() / options_.shard.size;
+    const size_t extra = joined.size() % options_.shard.size;
+    const auto own = joined.subspan(rank * each + std::min(rank, extra), each + (rank < extra ? 1 : 0));
     // Inverted, so that the samples' numbers have nothing to do with those of the order.
     const uint64_t seed = ~seed_of_part(options_.seed, start_.epoch);
-    return source_->gather(rest.first(std::min(rest.size(), static_cast<size_t>(options_.batch_size))), seed,
-                           options_.device);
+    if (!own.empty()) return source_->gather(own, seed, options_.device);
+    // Only a sample can tell the shapes of an empty batch.
+    std::vector<Tensor> fields = source_->gather(joined.first(1), seed, options_.device);
+    for (Tensor& field : fields) field = field.narrow(0, 0, 0);
+    return fields;
   }
 
   void work() {

@@ -8,6 +8,7 @@
 #include <wick/ops.h>
 
 #include "src/tensor/capture/hooks.h"
+#include "src/tensor/gradient_sink.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
@@ -19,6 +20,12 @@ using namespace detail;
 using NodeSet = std::unordered_set<const Node*>;
 
 Tensor owned(Tensor gradient) { return claim(gradient) ? std::move(gradient) : gradient.clone(); }
+
+/// A leaf's gradient as an optimizer reads it.
+Tensor kept(Tensor gradient) {
+  gradient = gradient.contiguous();
+  return owned(std::move(gradient));
+}
 
 /// Undoes what the op did to its input: broadcasting, promotion and a change of device.
 Tensor fitted(Tensor gradient, const Node& input) {
@@ -110,11 +117,16 @@ class Pass {
     }
   }
 
-  /// Runs the graph, and returns the whole gradient of each node that `is_goal` picks.
+  /// Runs the graph, and returns the whole gradient of each node that `is_goal` picks and no sink has taken.
   template <class Predicate>
-  std::vector<Arrival> run(const Predicate& is_goal) {
+  std::vector<Arrival> run(const Predicate& is_goal, Deliveries* deliveries = nullptr) {
     std::vector<Arrival> reached;
-    while (!pending_.empty()) {
+    while (true) {
+      if (deliveries != nullptr) {
+        deliveries->deliver_above(pending_.empty() ? 0 : pending_.begin()->first,
+                                  [&](const Node& leaf) { return withdraw_whole(leaf); });
+      }
+      if (pending_.empty()) break;
       Arrival next = std::move(pending_.extract(pending_.begin()).mapped());
       settle(next);
       if (is_goal(*next.node)) reached.push_back(next);
@@ -162,6 +174,13 @@ class Pass {
     if (sent == pending_.end() || !sent->second.gradient.defined()) return {};
     if (!sent->second.gradient.is_contiguous() || !claim(sent->second.gradient)) return {};
     return std::move(pending_.extract(sent).mapped().gradient);
+  }
+
+  Tensor withdraw_whole(const Node& leaf) {
+    auto sent = pending_.extract(leaf.sequence);
+    if (!sent) return {};
+    settle(sent.mapped());
+    return kept(std::move(sent.mapped().gradient));
   }
 
   void propagate(Arrival arrival) {
@@ -259,11 +278,10 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   Pass pass(retain_graph);
   pass.send(*root, root->implies_one && !gradient.defined() ? Tensor() : seed(*this, gradient));
   // The leaves come last, so a pass that throws changes none of them.
-  auto leaves = pass.run([](const Node& node) { return node.leaf && !node.leaf->frozen; });
-  for (Pass::Arrival& arrival : leaves) {
-    arrival.gradient = arrival.gradient.contiguous();  // As an optimizer reads it.
-    arrival.gradient = owned(std::move(arrival.gradient));
-  }
+  Deliveries deliveries(*root);
+  auto leaves = pass.run([](const Node& node) { return node.leaf && !node.leaf->frozen; }, &deliveries);
+  for (Pass::Arrival& arrival : leaves) arrival.gradient = kept(std::move(arrival.gradient));
+  deliveries.finish();
   for (Pass::Arrival& arrival : leaves) accumulate(*arrival.node->leaf, std::move(arrival.gradient));
 }
 

@@ -38,7 +38,7 @@ class Deliveries {
  public:
   explicit Deliveries(Node& root);
 
-  /// Delivers the leaves that no node with this sequence number or a lower one leads to.
+  /// Delivers the leaves that are inputs only of nodes with higher sequence numbers than this.
   void deliver_above(uint64_t sequence, FunctionRef<Tensor(const Node&)> withdraw);
   void finish();
 

@@ -7,6 +7,7 @@
 #include <wick/autocast.h>
 #include <wick/numerics.h>
 
+#include "src/tensor/capture/hooks.h"
 #include "src/tensor/capture/step_graph.h"
 
 namespace wick::detail {
@@ -255,10 +256,15 @@ std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, 
   if (auto results = shelf.replay_or_record(key, body, arguments, beside)) return std::move(*results);
 
   const int outer_gpu = std::exchange(last_launched_gpu, -1);
+  const char* outer_need = std::exchange(step_needs_host, nullptr);
   std::vector<Tensor> results = run_ordinarily(body, arguments, beside);
   const Turn turn(shelf);
   Shelf::Tally& tally = shelf.tallies[key];
-  tally.gpu = last_launched_gpu;
+  tally.gpu = step_needs_host == nullptr ? last_launched_gpu : -1;
+  if (tally.gpu != last_launched_gpu && !std::exchange(shelf.has_warned, true)) {
+    notice(message("a captured step runs without a graph, since ", step_needs_host));
+  }
+  if (step_needs_host == nullptr) step_needs_host = outer_need;
   tally.ordinary_calls = tally.gpu < 0 ? 0 : tally.ordinary_calls + 1;
   if (last_launched_gpu < 0) last_launched_gpu = outer_gpu;
   return results;
