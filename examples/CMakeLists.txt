@@ -12,7 +12,7 @@ endfunction()
 
 wick_add_example(hello)
 
-wick_add_example(train_fashion_mnist)
+wick_add_example(train_fashion_mnist wick::distributed)
 
 wick_add_example(pipeline)
 
@@ -25,7 +25,7 @@ if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
   add_executable(gpt2 gpt2/folder.cpp gpt2/generate.cpp gpt2/main.cpp gpt2/tokenizer.cpp gpt2/train.cpp)
   wick_set_options(gpt2)
   target_include_directories(gpt2 SYSTEM PRIVATE ${WICK_PCRE2_INCLUDE_DIR})
-  target_link_libraries(gpt2 PRIVATE wick_example_support wick_gpt2_model nlohmann_json::nlohmann_json
+  target_link_libraries(gpt2 PRIVATE wick_example_support wick_gpt2_model wick::distributed nlohmann_json::nlohmann_json
                                      ${WICK_PCRE2_LIBRARY})
 else()
   message(STATUS "wick: leaving out the gpt2 example, whose tokenizer needs PCRE2 (libpcre2-dev)")

@@ -9,15 +9,25 @@
 
 namespace example {
 
-wick::Device choose_device(const Flags& flags) {
+wick::Device requested_device(const Flags& flags) {
   const wick::Device device = flags.has("device") ? wick::Device::parse(flags.text("device", "")) : wick::best_device();
+  if (device.is_cpu()) return device;
+  const wick::gpu::Diagnosis diagnosis = wick::gpu::diagnose(device);
+  if (!diagnosis.usable()) throw std::runtime_error("cannot use " + to_string(device) + ". " + diagnosis.summary());
+  return device;
+}
+
+void start_device(const Flags& flags, wick::Device device) {
   if (device.is_cuda()) {
-    const wick::gpu::Diagnosis diagnosis = wick::gpu::diagnose(device);
-    if (!diagnosis.usable()) throw std::runtime_error("cannot use " + to_string(device) + ". " + diagnosis.summary());
     wick::gpu::warm_up({.device = device});
   } else if (!flags.has("device")) {
     std::fprintf(stderr, "No GPU: %s\n", wick::gpu::diagnose().summary().c_str());
   }
+}
+
+wick::Device choose_device(const Flags& flags) {
+  const wick::Device device = requested_device(flags);
+  start_device(flags, device);
   return device;
 }
 

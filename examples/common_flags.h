@@ -14,6 +14,9 @@ inline constexpr Flag device_flag{"device", "D", "cpu, cuda or cuda:N. Default: 
 
 /// The device of `device_flag`. A GPU starts in the background; the lack of one is explained on standard error.
 wick::Device choose_device(const Flags& flags);
+/// Its two halves.
+wick::Device requested_device(const Flags& flags);
+void start_device(const Flags& flags, wick::Device device);
 
 /// `model` if that is a folder, and else where scripts/get_weights.sh keeps the model of that name. Throws, with the
 /// remedy, if neither exists.

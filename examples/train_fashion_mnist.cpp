@@ -1,4 +1,5 @@
 // Trains a small network on Fashion-MNIST. The host waits for the GPU once per epoch, to print the figures.
+// Under mpirun the ranks split each batch.
 
 #include <unistd.h>
 
@@ -10,10 +11,10 @@
 
 #include <wick/wick.h>
 
-#include "examples/common_flags.h"
 #include "examples/curves.h"
 #include "examples/interrupt.h"
 #include "examples/progress_bar.h"
+#include "examples/ranks.h"
 #include "examples/stopwatch.h"
 
 using namespace wick;
@@ -91,19 +92,21 @@ Split load_split(const std::string& folder, const std::string& name) {
 
 /// The mean loss and the accuracy.
 template <class Model>
-Tensor evaluate(const Model& model, const Split& split) {
+Tensor evaluate(const Model& model, const Split& split, const distributed::ProcessGroup& group) {
   const NoGrad no_grad;
   model.eval();
-  const Device device = model.placement().device;
+  const Device device = group.device();
   Tensor loss = zeros({}, device), correct = zeros({}, device);
   // At the training batch's size the products need no kernel that is not loaded already.
-  DataLoader loader({split.images, split.labels}, {.batch_size = batch_size, .device = device});
+  DataLoader loader({split.images, split.labels}, {.batch_size = batch_size, .device = device, .shard = group.shard()});
   for (auto [images, labels] : loader) {
     const Tensor logits = model(images);
-    loss += cross_entropy(logits, labels) * labels.numel();
+    loss += cross_entropy(logits, labels, {.reduction = Reduction::sum});
     correct += sum(argmax(logits, 1) == labels);
   }
-  return stack({loss, correct}).to(cpu) / split.labels.numel();
+  const Tensor sums = stack({loss, correct});
+  group.all_reduce(sums);
+  return sums.to(cpu) / split.labels.numel();
 }
 
 /// `history` has a row for each epoch. A folder that cannot be written is an error only if the user chose it.
@@ -118,26 +121,35 @@ void write_curves(const example::Flags& flags, const std::string& model_name, co
   }
 }
 
+/// Returns the exit status.
 template <class Model>
-void train(const example::Flags& flags, const std::string& model_name) {
+int train(const example::Flags& flags, const std::string& model_name) {
   const int64_t epochs = flags.integer("epochs", 10, 1, 1'000'000);
   const auto seed = static_cast<uint64_t>(flags.integer("seed", 0, 0, INT64_MAX));
   const std::string folder = flags.text("data", "/usr/share/datasets/fashion-mnist");
   const std::string path = flags.text("checkpoint", "");
-  const Device device = example::choose_device(flags);  // The GPU starts while the files are unpacked.
+  const distributed::ProcessGroup group = example::join_group(flags);  // The GPU starts while the files are unpacked.
+  const Device device = group.device();
   const Split training = load_split(folder, "train"), test = load_split(folder, "t10k");
 
   use_deterministic_algorithms(true);
-  manual_seed(seed);
+  manual_seed(seed + group.rank());
   const Model model{nn::root(device)};
-  DataLoader loader({training.images, training.labels},
-                    {.batch_size = batch_size, .shuffle = true, .seed = seed, .device = device, .prefetch_factor = 8});
+  const distributed::DataParallel parallel(model, group);
+  DataLoader loader({training.images, training.labels}, {.batch_size = batch_size,
+                                                         .shuffle = true,
+                                                         .seed = seed,
+                                                         .device = device,
+                                                         .prefetch_factor = 8,
+                                                         .shard = group.shard()});
   optim::AdamW optimizer(model.parameters(), {.lr = 2e-3});
   optim::Schedule schedule(optimizer, optim::cosine(epochs * loader.size()));
   Tensor total_loss = zeros({}, device), history = zeros({0, 3});
-  const auto step = capture([&](const Tensor& images, const Tensor& labels) {
+  const auto step = capture([&](const Tensor& images, const Tensor& labels, int64_t joined_batch_size) {
     optimizer.zero_grad();
-    const Tensor loss = cross_entropy(model(images), labels);
+    // The mean of this over the ranks is the mean over the joined batch, however unevenly that is split.
+    const double share = static_cast<double>(joined_batch_size) / group.size();
+    const Tensor loss = cross_entropy(model(images), labels, {.reduction = Reduction::sum}) / share;
     loss.backward();
     optimizer.step();
     schedule.step();
@@ -154,15 +166,16 @@ void train(const example::Flags& flags, const std::string& model_name) {
   if (flags.has("checkpoint")) {
     interrupt.emplace();
     if (access(path.c_str(), F_OK) == 0) {
-      load_checkpoint(path, state);
+      load_checkpoint(group, path, state);
       std::printf("Resuming %s after step %s\n", path.c_str(), std::to_string(schedule.step_count()).c_str());
     } else {
-      save_checkpoint(path, state);  // A path that cannot be written fails now, before there is work to lose.
+      save_checkpoint(group, path, state);  // A path that cannot be written fails now, before there is work to lose.
     }
   }
-  const auto must_stop = [&] { return interrupt && interrupt->requested(); };
-  std::printf("Training the %s on %s with %s images\n", model_name.c_str(), to_string(device).c_str(),
-              std::to_string(training.labels.numel()).c_str());
+  const auto must_stop = [&] { return interrupt && example::holds_on_any_rank(group, interrupt->requested()); };
+  std::printf("Training the %s on %s with %s images%s\n", model_name.c_str(), to_string(device).c_str(),
+              std::to_string(training.labels.numel()).c_str(),
+              group.size() > 1 ? (", on " + std::to_string(group.size()) + " ranks").c_str() : "");
   std::fflush(stdout);
 
   while (loader.epoch() < epochs) {
@@ -172,34 +185,37 @@ void train(const example::Flags& flags, const std::string& model_name) {
     example::ProgressBar bar(title, loader.size(), loader.position() / batch_size);
     model.train();
     for (auto [images, labels] : loader) {
-      bar.advance(step(images, labels));
+      bar.advance(step(images, labels, loader.joined_batch_size()));
       if (must_stop()) break;
     }
     bar.clear();
+    group.all_reduce(total_loss, distributed::ReduceOp::mean);
     // Unless the loop was left early, the loader is at the start of the next epoch.
     if (loader.position() == 0) {
       const float loss = total_loss.item<float>() / static_cast<float>(loader.size());
       const double rate = static_cast<double>(samples_left) / clock.seconds();
-      history = cat({history, cat({tensor({loss}), evaluate(model, test)}).unsqueeze(0)});
+      history = cat({history, cat({tensor({loss}), evaluate(model, test, group)}).unsqueeze(0)});
       total_loss.zero_();
       std::printf("%-11s  loss %.4f  accuracy %.4f  %.0f images/s\n", title.c_str(), loss,
                   history[{-1, 2}].item<double>(), rate);
       std::fflush(stdout);
     }
-    if (interrupt) save_checkpoint(path, state);
-    if (history.numel() != 0) write_curves(flags, model_name, history);
+    if (interrupt) save_checkpoint(group, path, state);
+    if (history.numel() != 0 && group.rank() == 0) write_curves(flags, model_name, history);
     if (must_stop() && loader.epoch() < epochs) {
       std::printf("Saved %s after step %s; the same command goes on from there\n", path.c_str(),
                   std::to_string(schedule.step_count()).c_str());
-      std::exit(interrupt->exit_status());
+      return interrupt->exit_status();
     }
   }
-  std::printf("test accuracy %.4f\n", evaluate(model, test)[1].template item<double>());
+  std::printf("test accuracy %.4f\n", evaluate(model, test, group)[1].template item<double>());
+  return 0;
 }
 
 void train_chosen(const example::Flags& flags) {
   const std::string model_name = flags.choice("model", {"mlp", "cnn"});
-  model_name == "mlp" ? train<Mlp>(flags, model_name) : train<Cnn>(flags, model_name);
+  const int status = model_name == "mlp" ? train<Mlp>(flags, model_name) : train<Cnn>(flags, model_name);
+  if (status != 0) std::exit(status);
 }
 
 }  // namespace

@@ -2,11 +2,11 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "examples/common_flags.h"
 #include "examples/gpt2/commands.h"
 #include "examples/gpt2/folder.h"
 #include "examples/interrupt.h"
 #include "examples/progress_bar.h"
+#include "examples/ranks.h"
 #include "examples/text_file.h"
 
 using namespace wick;
@@ -15,9 +15,9 @@ namespace gpt2 {
 namespace {
 
 struct Settings {
-  explicit Settings(const example::Flags& flags)
+  Settings(const example::Flags& flags, int ranks)
       : steps(flags.integer("steps", 100, 1, INT32_MAX)),
-        batch(flags.integer("batch", 4, 1, 1 << 16)),
+        batch(flags.integer("batch", int64_t{4} * ranks, 1, 1 << 20)),
         context(flags.integer("context", 256, 1, 1 << 20)),
         warm_up(flags.integer("warm-up", steps / 20, 0, steps - 1)),
         report_every(flags.integer("report-every", std::max<int64_t>(1, steps / 20), 1, INT32_MAX)),
@@ -26,7 +26,11 @@ struct Settings {
         lr(flags.number("lr", 1e-4, 0, 1)),
         dropout(flags.number("dropout", 0, 0, 0.9)),
         checkpoint(flags.text("checkpoint", "")),
-        out(flags.text("out", "gpt2-tuned")) {}
+        out(flags.text("out", "gpt2-tuned")) {
+    if (batch % ranks == 0) return;
+    throw example::UsageError("--batch is " + std::to_string(batch) + ", but must be a multiple of the " +
+                              std::to_string(ranks) + " ranks.");
+  }
 
   int64_t steps, batch, context, warm_up, report_every, save_every;
   uint64_t seed;
@@ -69,14 +73,19 @@ optim::AdamW make_optimizer(const Model& model, double lr) {
 /// Prints the mean loss and the speed since it last did, which is the only time that the host waits for the GPU.
 class Reporter {
  public:
-  Reporter(const Settings& settings, int64_t done, Device device)
-      : settings_(settings), bar_("training", settings.steps, done), total_(zeros({}, device)), reported_(done) {}
+  Reporter(const Settings& settings, int64_t done, const distributed::ProcessGroup& group)
+      : settings_(settings),
+        group_(group),
+        bar_("training", settings.steps, done),
+        total_(zeros({}, group.device())),
+        reported_(done) {}
 
   void add(int64_t step, const Tensor& loss) {
     total_ += loss;
     bar_.advance(loss);
     if (step % settings_.report_every != 0 && step != settings_.steps) return;
     const auto steps = static_cast<double>(step - reported_);
+    group_.all_reduce(total_, distributed::ReduceOp::mean);
     const double mean = total_.item<double>() / steps;
     bar_.clear();
     std::printf("step %s  loss %.5f  %.0f tokens/s\n", std::to_string(step).c_str(), mean,
@@ -89,6 +98,7 @@ class Reporter {
 
  private:
   const Settings& settings_;
+  distributed::ProcessGroup group_;
   example::ProgressBar bar_;
   example::Stopwatch clock_;
   Tensor total_;
@@ -96,16 +106,17 @@ class Reporter {
 };
 
 void train(const example::Flags& flags) {
-  Settings settings(flags);
   const std::string path = text_path(flags);
-  const Device device = example::choose_device(flags);
+  const distributed::ProcessGroup group = example::join_group(flags);
+  const Device device = group.device();
+  Settings settings(flags, group.size());
   const DType dtype = choose_dtype(flags, device.is_cuda() ? bfloat16 : float32);
   Source source(flags);
   source.config.dropout = settings.dropout;
   if (!flags.has("context")) settings.context = std::min(settings.context, source.config.positions);
   const auto [inputs, targets] = read_windows(path, source, settings);
 
-  manual_seed(settings.seed);
+  manual_seed(settings.seed + group.rank());
   const Model model(nn::root(device), source.config);
   optim::AdamW optimizer = make_optimizer(model, settings.lr);
   optim::Schedule schedule(optimizer,
@@ -115,19 +126,21 @@ void train(const example::Flags& flags) {
                                         .shuffle = !flags.has("in-order"),
                                         .drop_last = true,
                                         .seed = settings.seed,
-                                        .device = device});
+                                        .device = device,
+                                        .shard = group.shard()});
   const Checkpoint state{
       .model = model, .optimizer = &optimizer, .schedule = &schedule, .scaler = &scaler, .loader = &loader};
   const bool keeps_state = !settings.checkpoint.empty();
   if (keeps_state && std::filesystem::exists(settings.checkpoint)) {
-    load_checkpoint(settings.checkpoint, state);
+    load_checkpoint(group, settings.checkpoint, state);
     std::printf("Resuming after step %s\n", std::to_string(schedule.step_count()).c_str());
   } else {
     if (!flags.has("from-scratch")) load_weights(model, source.folder);
     // A path that cannot be written shows now, not after hours.
-    if (keeps_state) save_checkpoint(settings.checkpoint, state);
+    if (keeps_state) save_checkpoint(group, settings.checkpoint, state);
   }
-  prepare_folder(settings.out, source.folder);
+  const distributed::DataParallel parallel(model, group);
+  if (group.rank() == 0) prepare_folder(settings.out, source.folder);
 
   const auto step = capture([&](const Tensor& tokens, const Tensor& following) {
     optimizer.zero_grad();
@@ -143,17 +156,20 @@ void train(const example::Flags& flags) {
   });
 
   const example::Interrupt interrupt;
-  const auto is_over = [&] { return schedule.step_count() >= settings.steps || interrupt.requested(); };
-  for (Reporter reporter(settings, schedule.step_count(), device); !is_over();) {
+  const auto is_over = [&] {
+    return schedule.step_count() >= settings.steps || example::holds_on_any_rank(group, interrupt.requested());
+  };
+  for (Reporter reporter(settings, schedule.step_count(), group); !is_over();) {
     for (auto [tokens, following] : loader) {
       const Tensor loss = step(tokens, following);
       reporter.add(schedule.step_count(), loss);
       if (is_over()) break;
-      if (keeps_state && schedule.step_count() % settings.save_every == 0) save_checkpoint(settings.checkpoint, state);
+      if (keeps_state && schedule.step_count() % settings.save_every == 0)
+        save_checkpoint(group, settings.checkpoint, state);
     }
   }
-  if (keeps_state) save_checkpoint(settings.checkpoint, state);
-  save_weights(model, settings.out);
+  if (keeps_state) save_checkpoint(group, settings.checkpoint, state);
+  if (group.rank() == 0) save_weights(model, settings.out);
   std::printf("Saved the model after step %s in %s\n", std::to_string(schedule.step_count()).c_str(),
               settings.out.c_str());
 }
@@ -170,7 +186,7 @@ example::Program train_command() {
            {"checkpoint", "FILE", "Keeps the whole run there, and resumes from it if it exists."},
            {"save-every", "N", "Steps between checkpoints. Default: 1000."},
            {"steps", "N", "Default: 100."},
-           {"batch", "N", "Windows of text in a step. Default: 4."},
+           {"batch", "N", "Windows of text in a step, over all ranks. Default: 4 for each."},
            {"context", "N", "Tokens in a window. Default: 256."},
            {"lr", "RATE", "The peak learning rate, which falls to a tenth along a cosine. Default: 1e-4."},
            {"warm-up", "N", "Steps in which it rises to that peak. Default: 5% of them."},

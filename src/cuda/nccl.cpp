@@ -14,7 +14,6 @@
 namespace wick::detail {
 namespace {
 
-using distributed::ReduceOp;
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
@@ -26,7 +25,8 @@ struct Nccl {
 
   const SharedLibrary& file = require_library(Vendor::nccl);
   int (*make_id)(Communicator::Id*) = file.symbol<int(Communicator::Id*)>("ncclGetUniqueId");
-  int (*join)(Ring*, int, Communicator::Id, int) = file.symbol<int(Ring*, int, Communicator::Id, int)>("ncclCommInitRank");
+  int (*join)(Ring*, int, Communicator::Id,
+              int) = file.symbol<int(Ring*, int, Communicator::Id, int)>("ncclCommInitRank");
   int (*destroy)(Ring) = file.symbol<int(Ring)>("ncclCommDestroy");
   int (*abort)(Ring) = file.symbol<int(Ring)>("ncclCommAbort");
   int (*late_error)(Ring, int*) = file.symbol<int(Ring, int*)>("ncclCommGetAsyncError");
@@ -64,9 +64,6 @@ struct Nccl {
       default:
         return bytes_type;
     }
-  }
-  static int op_of(ReduceOp op) {
-    return op == ReduceOp::sum ? 0 : op == ReduceOp::prod ? 1 : op == ReduceOp::max ? 2 : op == ReduceOp::min ? 3 : 4;
   }
 };
 
@@ -177,7 +174,8 @@ Communicator::Communicator(Device device, const Id& id, int rank, int size, doub
   watcher_ = std::thread([shared = shared_] { shared->watch_and_abort(); });
 }
 
-// NCCL's own ending waits until no graph uses the ring. The graphs may outlive this, so such a ring is left to the exit.
+// NCCL's own ending waits until no graph uses the ring. The graphs may outlive this, so such a ring is left to the
+// exit.
 Communicator::~Communicator() {
   std::unique_lock lock(shared_->mutex);
   shared_->is_closing = true;
@@ -192,16 +190,17 @@ Communicator::~Communicator() {
   if (shared_->problem.empty() && !shared_->is_in_a_graph) shared_->nccl.destroy(shared_->ring);
 }
 
-void Communicator::all_reduce(const View& data, ReduceOp op) {
+void Communicator::all_reduce(const View& data, Op op) {
   shared_->queue(data, data, [&](void* stream) {
-    return shared_->nccl.all_reduce(data.data, data.data, data.numel(), Nccl::type_of(data.dtype), Nccl::op_of(op),
+    return shared_->nccl.all_reduce(data.data, data.data, data.numel(), Nccl::type_of(data.dtype), static_cast<int>(op),
                                     shared_->ring, stream);
   });
 }
 
 void Communicator::broadcast(const View& data, int source) {
   shared_->queue(data, data, [&](void* stream) {
-    return shared_->nccl.broadcast(data.data, data.data, bytes_of(data), Nccl::bytes_type, source, shared_->ring, stream);
+    return shared_->nccl.broadcast(data.data, data.data, bytes_of(data), Nccl::bytes_type, source, shared_->ring,
+                                   stream);
   });
 }
 
@@ -211,9 +210,9 @@ void Communicator::all_gather(const View& all, const View& own) {
   });
 }
 
-void Communicator::reduce_scatter(const View& own, const View& all, ReduceOp op) {
+void Communicator::reduce_scatter(const View& own, const View& all, Op op) {
   shared_->queue(own, all, [&](void* stream) {
-    return shared_->nccl.reduce_scatter(all.data, own.data, own.numel(), Nccl::type_of(own.dtype), Nccl::op_of(op),
+    return shared_->nccl.reduce_scatter(all.data, own.data, own.numel(), Nccl::type_of(own.dtype), static_cast<int>(op),
                                         shared_->ring, stream);
   });
 }

@@ -7,8 +7,6 @@
 #include <string>
 #include <thread>
 
-#include <wick/distributed.h>
-
 #include "src/tensor/backend.h"
 
 namespace wick::detail {
@@ -22,6 +20,7 @@ std::string gpu_identity(Device device);
 /// under way, and past the timeout aborts them: their results are then undefined, and `problem()` says why.
 class Communicator {
  public:
+  enum class Op { sum, prod, max, min, mean };  ///< As NCCL numbers them.
   using Id = std::array<char, 128>;
   /// One rank makes it, and all ranks are given it.
   static Id make_id();
@@ -32,10 +31,10 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  void all_reduce(const View& data, distributed::ReduceOp op);
+  void all_reduce(const View& data, Op op);
   void broadcast(const View& data, int source);
   void all_gather(const View& all, const View& own);
-  void reduce_scatter(const View& own, const View& all, distributed::ReduceOp op);
+  void reduce_scatter(const View& own, const View& all, Op op);
 
   /// Says that collectives are about to be queued, as by a graph's replay.
   void expect_work();

@@ -49,7 +49,8 @@ Tensor join(std::vector<Tensor>& tensors, Bucket bucket) {
   const Tensor first = tensors[bucket[0]];
   if (bucket.size() == 1) return first;
   // Those that leave the next one aligned for vector loads come first.
-  std::stable_partition(bucket.begin(), bucket.end(), [&](int position) { return bytes_of(tensors[position]) % 16 == 0; });
+  std::stable_partition(bucket.begin(), bucket.end(),
+                        [&](int position) { return bytes_of(tensors[position]) % 16 == 0; });
   int64_t count = 0;
   for (const int position : bucket) count += tensors[position].numel();
   Tensor whole = allocate({count}, first.dtype(), first.device());
@@ -176,7 +177,8 @@ class Reducer::Pass final : public Intake {
  private:
   void send_full_buckets() {
     const auto is_awaited = [&](int position) { return is_awaited_[position]; };
-    for (; sent_ < buckets_.size() && std::none_of(buckets_[sent_].begin(), buckets_[sent_].end(), is_awaited); ++sent_) {
+    for (; sent_ < buckets_.size() && std::none_of(buckets_[sent_].begin(), buckets_[sent_].end(), is_awaited);
+         ++sent_) {
       send(buckets_[sent_]);
     }
   }

@@ -23,6 +23,12 @@ ReduceOp op_for(DType dtype, ReduceOp op) {
   return op == ReduceOp::sum ? ReduceOp::max : op == ReduceOp::prod ? ReduceOp::min : op;
 }
 
+Communicator::Op nccl_op(ReduceOp op) {
+  using Op = Communicator::Op;
+  static constexpr Op ops[] = {Op::sum, Op::mean, Op::prod, Op::min, Op::max};
+  return ops[static_cast<int>(op)];
+}
+
 /// MPI has no 16-bit floats.
 DType summed_as(DType dtype) { return dtype == float16 || dtype == bfloat16 ? float32 : dtype; }
 
@@ -112,7 +118,7 @@ void Group::announce(const std::string& call, const Tensor& tensor) {
 void Group::all_reduce(const Tensor& data, ReduceOp op) {
   if (data.numel() == 0) return;
   op = op_for(data.dtype(), op);
-  if (uses_nccl(data.device())) return nccl_->all_reduce(writing(data), op);
+  if (uses_nccl(data.device())) return nccl_->all_reduce(writing(data), nccl_op(op));
   if (!transport_) return;
   const Tensor host = data.to(cpu).to(summed_as(data.dtype()));
   void* elements = writing(host).data;
@@ -149,12 +155,13 @@ void Group::all_gather(const Tensor& all, const Tensor& own) {
 void Group::reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
   if (own.numel() == 0) return;
   op = op_for(own.dtype(), op);
-  if (uses_nccl(own.device())) return nccl_->reduce_scatter(writing(own), reading(all), op);
+  if (uses_nccl(own.device())) return nccl_->reduce_scatter(writing(own), reading(all), nccl_op(op));
   if (!transport_) return write_elements(own, all);
   const Tensor from = all.to(cpu).to(summed_as(all.dtype())), to = landing_for(own, from.dtype());
   const View source = reading(from), target = writing(to);
   by_mpi({from, to}, [&] {
-    transport_->reduce_scatter(source.data, target.data, to.numel(), to.dtype(), op == ReduceOp::mean ? ReduceOp::sum : op);
+    transport_->reduce_scatter(source.data, target.data, to.numel(), to.dtype(),
+                               op == ReduceOp::mean ? ReduceOp::sum : op);
   });
   if (op == ReduceOp::mean) to.div_(size());
   write_back(own, to);

@@ -38,7 +38,8 @@ double timeout_of(const GroupOptions& options) {
 std::optional<GpuTransport> transport_of(const GroupOptions& options) {
   const std::string text = environment("WICK_GPU_TRANSPORT").value_or("");
   if (options.gpu_transport || text.empty()) return options.gpu_transport;
-  WICK_CHECK(text == "nccl" || text == "mpi", value, "WICK_GPU_TRANSPORT is \"", text, "\", but it must be nccl or mpi");
+  WICK_CHECK(text == "nccl" || text == "mpi", value, "WICK_GPU_TRANSPORT is \"", text,
+             "\", but it must be nccl or mpi");
   return text == "nccl" ? GpuTransport::nccl : GpuTransport::mpi;
 }
 
@@ -106,7 +107,8 @@ void Group::place(const GroupOptions& options) {
   for (int second = 0; second < size(); ++second) {
     const auto first = static_cast<int>(std::find(gpus.begin(), gpus.end(), gpus[second]) - gpus.begin());
     WICK_CHECK(first == second, distributed, "there are more ranks than GPUs on ", hosts[first], ": ranks ", first,
-               " and ", second, " would share one, which NCCL refuses. Start one rank per GPU; or let them share, with ",
+               " and ", second,
+               " would share one, which NCCL refuses. Start one rank per GPU; or let them share, with ",
                "MPI carrying the tensors through pinned memory (WICK_GPU_TRANSPORT=mpi); or use the CPU");
   }
 }

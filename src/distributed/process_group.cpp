@@ -13,8 +13,8 @@ using namespace detail;
 std::string call_text(const char* call, ReduceOp op, DType dtype) {
   static constexpr const char* names[] = {"sum", "mean", "prod", "min", "max"};
   WICK_CHECK(op >= ReduceOp::sum && op <= ReduceOp::max, value, static_cast<int>(op), " is no ReduceOp");
-  WICK_CHECK(op != ReduceOp::mean || is_floating_point(dtype), dtype, "a mean needs a floating-point tensor, not ", dtype,
-             "; convert it, or take the sum");
+  WICK_CHECK(op != ReduceOp::mean || is_floating_point(dtype), dtype, "a mean needs a floating-point tensor, not ",
+             dtype, "; convert it, or take the sum");
   return message(call, " (", names[static_cast<int>(op)], ")");
 }
 

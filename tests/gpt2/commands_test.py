@@ -19,16 +19,21 @@ CONFIG = {"model_type": "gpt2", "vocab_size": len(TOKENS), "n_positions": 48, "n
 TRAIN = ["train", "--model", "tiny", "--from-scratch", "--batch", "4", "--lr", "0.01", "--dtype", "float32"]
 
 
+def write_tiny_model(folder):
+    """A model's folder with no weights, and a text for it."""
+    (folder / "tiny").mkdir()
+    (folder / "tiny/config.json").write_text(json.dumps(CONFIG))
+    (folder / "tiny/vocab.json").write_text(json.dumps(VOCABULARY))
+    (folder / "tiny/merges.txt").write_text("\n".join(["#version: 0.2", *MERGES]), encoding="utf-8")
+    (folder / "verse.txt").write_text(VERSE * 200, encoding="utf-8")
+
+
 class Commands(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
-        (self.folder / "tiny").mkdir()
-        self.write("tiny/config.json", json.dumps(CONFIG))
-        self.write("tiny/vocab.json", json.dumps(VOCABULARY))
-        self.write("tiny/merges.txt", "\n".join(["#version: 0.2", *MERGES]))
-        self.write("verse.txt", VERSE * 200)
+        write_tiny_model(self.folder)
 
     def write(self, name, text, encoding="utf-8"):
         (self.folder / name).write_bytes(text.encode(encoding))

@@ -68,9 +68,14 @@ std::string broken_rule(std::string_view file, std::string_view header) {
     const bool is_allowed = !is_internal || takes({"src/image/", "src/io/file.h", "src/io/foreign.h"});
     return is_allowed ? "" : "the image component uses only the public API and the file helpers";
   }
+  if (is_in({"src/distributed/"})) {
+    if (header == "mpi.h" && !is_in({"src/distributed/mpi/"})) return "MPI stays in the optional component";
+    const bool is_allowed = !is_internal || takes({"src/distributed/", "src/tensor/", "src/cuda/"});
+    return is_allowed ? "" : "of nn and io, groups use only the public API";
+  }
   if (is_in({"src/cli/"})) return takes({"tests/"}) ? "the product needs nothing from its tests" : "";
 
-  if (takes({"wick/nn/", "src/nn/", "src/io/", "src/cli/", "src/conformance/", "bench/", "tests/", "examples/"}) ||
+  if (takes({"wick/distributed.h", "src/distributed/", "wick/nn/", "src/nn/", "src/io/", "src/cli/", "src/conformance/", "bench/", "tests/", "examples/"}) ||
       is_any(header, {"wick/wick.h", "wick/nn.h", "wick/optim.h", "wick/data.h", "wick/io.h"})) {
     return "the core knows nothing that is built on it";
   }

@@ -132,7 +132,8 @@ class MpiTransport final : public Transport {
     const size_t most = piece_bytes / item_bytes;
     for (size_t done = 0; done < count; done += most) {
       std::byte* piece = static_cast<std::byte*>(data) + done * item_bytes;
-      complete([&](MPI_Request* request) { return start(piece, static_cast<int>(std::min(most, count - done)), request); });
+      complete(
+          [&](MPI_Request* request) { return start(piece, static_cast<int>(std::min(most, count - done)), request); });
     }
   }
 
@@ -201,7 +202,8 @@ class MpiTransport final : public Transport {
         std::this_thread::sleep_for(1ms);
       }
     }
-    if (silent.empty()) fail(problem + ", though all ranks answer; check the GPUs and the network, or raise WICK_TIMEOUT");
+    if (silent.empty())
+      fail(problem + ", though all ranks answer; check the GPUs and the network, or raise WICK_TIMEOUT");
     constexpr size_t most_named = 8;
     std::string names = name_of(silent[0]);
     for (size_t i = 1; i < std::min(silent.size(), most_named); ++i) names += ", " + name_of(silent[i]);

@@ -76,7 +76,8 @@ bool enter_world(double timeout_seconds) {
   if (is_initialized == 0) {
     if (launched_processes() <= 1) return false;
     if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) {
-      throw_group_error("several processes were launched with no way to find each other; use srun --mpi=pmix, or mpirun");
+      throw_group_error(
+          "several processes were launched with no way to find each other; use srun --mpi=pmix, or mpirun");
     }
     start_mpi(timeout_seconds);
   }
