@@ -15,7 +15,6 @@ namespace detail {
 namespace {
 
 using distributed::DataParallelOptions;
-using distributed::ReduceOp;
 
 /// Positions in a list of tensors that share a dtype and a device.
 using Bucket = std::vector<int>;
@@ -200,14 +199,14 @@ class Reducer::Pass final : public Intake {
     const Tensor whole = join(gradients_, bucket);
     if (group_.uses_nccl(device)) {
       ++group_.buckets_under_way;
-      return group_.all_reduce(whole, ReduceOp::mean);
+      return group_.all_reduce(whole, Group::ReduceOp::mean);
     }
     group_.post([&group = group_, whole, stream = device.is_cuda() ? side : std::nullopt, number = sent_] {
       const Call call("all_reduce");
       std::optional<gpu::StreamGuard> guard;
       if (stream) guard.emplace(*stream);
       group.agree(message("bucket ", number, " of the gradients"));
-      group.all_reduce(whole, ReduceOp::mean);
+      group.all_reduce(whole, Group::ReduceOp::mean);
     });
   }
 
@@ -237,7 +236,7 @@ std::vector<int> Reducer::settle_order(const std::vector<Tensor>& parameters, st
   group_->check_on_replay([line, own_turns, settled](Group& group) {
     group.agree(line);
     const Tensor shared = tensor(own_turns);
-    group.all_reduce(shared, ReduceOp::max);
+    group.all_reduce(shared, Group::ReduceOp::max);
     std::vector<int32_t> turns = shared.to_vector<int32_t>();
     WICK_CHECK(settled->empty() || *settled == turns, capture, "another rank now uses other parameters than when ",
                "this step was recorded; do not capture a step whose parameters depend on the rank's data");
