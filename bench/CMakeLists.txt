@@ -37,6 +37,11 @@ target_link_libraries(wick_file_benchmarks PRIVATE wick::wick)
 wick_add_benchmark(empty_program peers/empty_program.cpp)
 add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start wick_file_benchmarks empty_program)
 
+wick_add_benchmark(distributed_benchmarks distributed.cpp)
+target_compile_options(distributed_benchmarks PRIVATE -Og)
+target_link_libraries(distributed_benchmarks PRIVATE wick::distributed wick_gpt2_model)
+add_dependencies(benchmarks distributed_benchmarks)
+
 if(TARGET wick::image)
   wick_add_benchmark(image_benchmarks image_folder.cpp)
   target_link_libraries(image_benchmarks PRIVATE wick::image)

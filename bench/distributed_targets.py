@@ -32,8 +32,20 @@ def distributed() -> list[Row]:
     scales = Target(">= 1.6x one rank", lambda wick, limit, _: limit / wick, least=1.6)
     overlaps = Target("> 0", lambda wick, *_: wick, "{:.0%}", least=0.01)
     return [
-        Row("GPT-2 step, NCCL at one rank", "ms", within(1.03, "plain"), figure("overhead"), figure("overhead", "plain_seconds")),
-        Row("  extra memory", "MB", within(1, "gradients"), figure("overhead", "extra_memory"), figure("overhead", "gradient_bytes")),
+        Row(
+            "GPT-2 step, NCCL at one rank",
+            "ms",
+            within(1.03, "plain"),
+            figure("overhead"),
+            figure("overhead", "plain_seconds"),
+        ),
+        Row(
+            "  extra memory",
+            "MB",
+            within(1, "gradients"),
+            figure("overhead", "extra_memory"),
+            figure("overhead", "gradient_bytes"),
+        ),
         Row("  backward pass", "ms", SPEED, figure("overhead", "backward_seconds")),
         Row("  buckets", "", SPEED, figure("overhead", "buckets")),
         *(Row(f"  estimate: {name}", "", SPEED, figure("overhead", name)) for name in CLUSTERS),

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
+import distributed_targets
 import file_targets
 import image_targets
 import weight_files
@@ -67,6 +68,7 @@ class Session:
             "cpu": lambda: self._cases("--cpu"),
             "scaling": self._scaling,
             "files": self._files,
+            "distributed": self._distributed,
             "images": self._images,
             "weights": self._weights,
             **dict.fromkeys(("gpt2_train", "gpt2_generate", "resnet"), self._models),
@@ -147,6 +149,15 @@ class Session:
         with tempfile.TemporaryDirectory() as folder:
             image_targets.write_folder(Path(folder), self.options.quick)
             self._cases(f"--files={folder}")
+
+    def _distributed(self) -> None:
+        program = self.options.bin / "distributed_benchmarks"
+        with tempfile.TemporaryDirectory() as folder:
+            for name in self._cases_of("distributed", self._group):
+                measure = functools.partial(
+                    distributed_targets.measure, program, name, Path(folder), self.options.quick
+                )
+                self._attempt(("distributed", name), measure)
 
     def _two_cores(self) -> None:
         with on_cores(2):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import captured_targets
+import distributed_targets
 import file_targets
 import gpt2_generate_targets
 import gpt2_train_targets
@@ -157,6 +158,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "gpt2_train": gpt2_train_targets.gpt2_train(),
     "gpt2_generate": gpt2_generate_targets.gpt2_generate(),
     "cpu": op_targets.cpu(),
+    "distributed": distributed_targets.distributed(),
     "scaling": op_targets.scaling(),
     "resnet": resnet_targets.resnet(),
     "files": file_targets.files(),

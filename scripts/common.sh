@@ -7,6 +7,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Tools that come from outside the system's packages are kept here, for every checkout.
 cache=${XDG_CACHE_HOME:-${HOME:-$PWD}/.cache}/wick
 
+# For the tests, the benchmarks, the optional components and the examples that use them.
+# shellcheck disable=SC2034
+optional_packages=(libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev libopenmpi-dev openmpi-bin)
+
 say() { printf '==> %s\n' "$*"; }
 
 die() {
@@ -43,6 +47,8 @@ has() {
     libpcre2-dev) has_debian_package "$1" || has_header pcre2.h ;;
     libjpeg-dev) has_debian_package "$1" || has_header jpeglib.h ;;
     libpng-dev) has_debian_package "$1" || has_header png.h ;;
+    libopenmpi-dev) has_debian_package "$1" || has_command mpicxx ;;
+    openmpi-bin) has_command mpirun ;;
     libgtest-dev) has_debian_package "$1" || has_header gtest/gtest.h ;;
     libbenchmark-dev) has_debian_package "$1" || has_header benchmark/benchmark.h ;;
     *) has_debian_package "$1" ;;

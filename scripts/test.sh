@@ -9,7 +9,7 @@ if [[ ${WICK_CONFORMANCE:-} == [!/]* ]]; then export WICK_CONFORMANCE=$PWD/$WICK
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 [[ -d ${WICK_CONFORMANCE:-.} ]] || die "WICK_CONFORMANCE names $WICK_CONFORMANCE, which is not a folder"
-require_build_tools libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev
+require_build_tools "${optional_packages[@]}"
 configure
 build_targets
 run_tests "$@"

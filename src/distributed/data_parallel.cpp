@@ -183,7 +183,7 @@ class Reducer::Pass final : public Intake {
   }
 
   void send(const Bucket& bucket) {
-    const Call call(Call::Nested{}, "all_reduce");
+    const Call call(Call::Nested{}, "gradient bucket");
     for (const int position : bucket) {
       const Tensor& parameter = parameters_[position];
       Tensor& gradient = gradients_[position];
@@ -198,6 +198,7 @@ class Reducer::Pass final : public Intake {
     if (device.is_cuda()) guard.emplace(*side);
     const Tensor whole = join(gradients_, bucket);
     if (group_.uses_nccl(device)) {
+      const Call reducing(Call::Nested{}, "all_reduce");
       ++group_.buckets_under_way;
       return group_.all_reduce(whole, Group::ReduceOp::mean);
     }

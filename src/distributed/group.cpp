@@ -85,7 +85,8 @@ void Group::agree(const std::string& call) {
   }
   const std::vector<std::string> lines = gather_lines(line);
   const auto other = std::find_if(lines.begin(), lines.end(), [&](const auto& said) { return said != lines[0]; });
-  WICK_CHECK(other == lines.end(), distributed, "the ranks differ: rank 0 is at ", lines[0], ", but rank ",
+  has_met_a_mismatch_ = other != lines.end();
+  WICK_CHECK(!has_met_a_mismatch_, distributed, "the ranks differ: rank 0 is at ", lines[0], ", but rank ",
              other - lines.begin(), " at ", *other, ". All must have the same model, and make the same calls in order");
 }
 

@@ -77,6 +77,7 @@ class Group : public std::enable_shared_from_this<Group> {
   std::unique_ptr<Communicator> nccl_;
   Device device_;
   int local_rank_ = 0;
+  bool has_met_a_mismatch_ = false;  ///< In its last agreement, whose error names the rank to look at.
   int exceptions_at_first_ = std::uncaught_exceptions();
 
   std::mutex mutex_;  ///< Guards what follows.

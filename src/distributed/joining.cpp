@@ -143,7 +143,8 @@ void Group::leave() noexcept {
   try {
     if (transport_ && !transport_->has_failed()) {
       if (has_error) transport_->set_timeout(parting_seconds);
-      if (has_error) notice(message("rank ", rank(), " of ", size(), " on ", host_name(), " stops with an error"));
+      if (has_error && !has_met_a_mismatch_)
+        notice(message("rank ", rank(), " of ", size(), " on ", host_name(), " stops with an error"));
       if (nccl_ && !has_error) gpu::synchronize(device_);
       agree("the end of its group");
       return;
