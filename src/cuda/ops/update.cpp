@@ -66,8 +66,7 @@ auto* runner_for(size_t slots, DType dtype) {
 
 /// Small arrays are spread thin. Large ones get a few waves of blocks, and no more, since one block adds up their sums.
 kernels::ArrayList list_for(std::span<const View> arrays) {
-  constexpr int64_t granule = 8 * kernels::block_size, longest = int64_t{1} << 30;
-  static const int64_t blocks = getenv("WICK_OPTIM_BLOCKS") ? atoi(getenv("WICK_OPTIM_BLOCKS")) : 4096;
+  constexpr int64_t blocks = 2000, granule = 8 * kernels::block_size, longest = int64_t{1} << 30;
   int64_t elements = 0;
   for (const View& array : arrays) elements += array.numel();
   return {static_cast<uint32_t>(std::min(divide_up(elements, blocks * granule) * granule, longest)), 0, {}};
