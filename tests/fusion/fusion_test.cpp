@@ -282,9 +282,7 @@ TEST_F(FusionOnRealGpu, AnActivationInALargeProductIsAccurateAndKeepsNan) {
   for (const Activation activation : activations) {
     for (const bool tracked : {false, true}) {
       const Tensor y = linear(x.to(cuda).requires_grad_(tracked), identity.to(cuda), bias.to(cuda), activation);
-      EXPECT_TRUE(matches(y, separately(spoiled, activation).to(bfloat16), {0x1p-7, 1e-4}));
-      const Tensor e = separately(spoiled, activation).slice(0, 2), d = abs(precise(y).slice(0, 2) - e);
-      std::printf("excess %g\n", amax(d - abs(e) * 0x1p-8).item<double>());  // TEMPORARY
+      EXPECT_TRUE(matches(y, separately(spoiled, activation).to(bfloat16), {0x1p-7, 1e-5}));
     }
   }
 }
