@@ -64,7 +64,7 @@ constexpr uint32_t tiled_shared_bytes(TiledPass pass, int panels) {
 
 inline constexpr int decode_parts = 16;  ///< The most warps in a block, and the most blocks for a query.
 inline constexpr int decode_threads = decode_parts * warp_size;
-inline constexpr int decode_batch = 4;  ///< Keys that a thread has in flight at once.
+inline constexpr int decode_batch = 8;  ///< Keys that a thread has in flight at once.
 /// The numbers that sum up some keys for one query: a weighted sum of values, the total weight, and the top score.
 constexpr int decode_partial(size_t element_bytes) { return warp_size * width_of(Variant::vector, element_bytes) + 2; }
 

@@ -87,6 +87,19 @@ TEST_P(FusedAttention, TakesLongSequencesAndManyHeads) {
   }
 }
 
+TEST_P(FusedAttention, FollowsScoresThatRiseAndKeepsTheFutureOut) {
+  manual_seed(10);
+  const Tensors in = operands({{}, 140, 140, 8}, float16, false);
+  in[1].mul_(arange(140, {.dtype = float16, .device = device()}).unsqueeze(1) / 16);
+  check(in, {.is_causal = true});
+  const auto early_results = [&] {
+    return scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true}).slice(0, 0, 131);
+  };
+  const Tensor before = early_results();
+  for (const Tensor& operand : in) operand.slice(0, 131).mul_(-9);
+  EXPECT_TRUE(matches(early_results(), before));
+}
+
 TEST_P(FusedAttention, TakesMasksOfEachKindAndShape) {
   manual_seed(3);
   const Tensor visible = rand({2, 1, 20, 70}, device()) < 0.5;

@@ -7,12 +7,6 @@
 #include "kernels/cuda/attention/head.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 
-#ifndef LAZY
-#define LAZY 0
-#endif
-#ifndef FB
-#define FB 4
-#endif
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
@@ -187,14 +181,9 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
   WICK_NO_UNROLL
   for (uint32_t column = 0; column < sweep.end; column += attention_tile) {
     sweep.arrive();
-#ifdef EARLY
     sweep.fetch(column + attention_tile);
-#endif
     Tile scores;
     sweep.start_dots(scores, column, 0);
-#ifndef EARLY
-    sweep.fetch(column + attention_tile);
-#endif
     finish_products<0>();
     settle(scores);
     WICK_UNROLL
@@ -204,11 +193,14 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
     float highest[2] = {peaks[0], peaks[1]};
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores.at[i]);
-    if (!LAZY || ballot(fmaxf(highest[0] - peaks[0], highest[1] - peaks[1]) * unit > 8) != 0) {
+    // A row's peak follows only a rise of over 2^8, which even float16 has room for, so sums are seldom scaled again.
+    const auto has_risen = [&](float score, int half) { return (score - peaks[half]) * unit > 8; };
+    if (ballot(has_risen(highest[0], 0) || has_risen(highest[1], 1)) != 0) {
       float fading[2];
       WICK_UNROLL
       for (int half = 0; half < 2; ++half) {
-        const float peak = across_row(highest[half], [](float a, float b) { return fmaxf(a, b); });
+        const float top = across_row(highest[half], [](float a, float b) { return fmaxf(a, b); });
+        const float peak = has_risen(top, half) ? top : peaks[half];
         fading[half] = fast_exp2((peaks[half] - finite_peak(peak)) * unit);
         totals[half] *= fading[half];
         peaks[half] = peak;
@@ -282,9 +274,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
   WICK_NO_UNROLL
   for (uint32_t column = sweep.begin; column < sweep.end; column += attention_tile) {
     sweep.arrive();
-#ifdef EARLY
     sweep.fetch(column + attention_tile);
-#endif
     const auto statistic = [&](Statistic which, int i) {
       if constexpr (!owns_keys) return own_statistics[which][half_of(i)];
       return load<2>(sweep.passing_statistic(column, which) + own_column() + column_step(i & ~1)).at[i % 2];
@@ -292,9 +282,6 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
     Tile scores, slopes;  // The latter are the gradients of the probabilities, and then of the scores.
     sweep.start_dots(scores, column, 0);
     sweep.start_dots(slopes, column, 1);
-#ifndef EARLY
-    sweep.fetch(column + attention_tile);
-#endif
     finish_products<Panels>();
     settle(scores);
     sweep.mask(scores, column);
@@ -334,10 +321,7 @@ struct Tiled {
                                                                           : "attention_key_gradients";
   static constexpr int max_threads = group_size;
   /// One block's powers overlap another's products, so as many as there are registers and shared memory for.
-  static constexpr int min_blocks = Panels == 2                        ? 2
-                                    : Pass == TiledPass::key_gradients ? 3
-                                    : Pass == TiledPass::forward       ? FB
-                                                                       : 4;
+  static constexpr int min_blocks = Panels == 2 ? 2 : Pass == TiledPass::key_gradients ? 3 : 4;
   static constexpr uint32_t shared_limit = tiled_shared_bytes(Pass, Panels);
 
   WICK_DEVICE static void run([[maybe_unused]] const Arguments& args) {
@@ -361,12 +345,8 @@ const Kernel& lookup(TiledPass pass) {
 }  // namespace
 
 const Kernel& tiled_attention_kernel(TiledPass pass, DType dtype, int panels) {
-#ifdef ONLY_ONE
-  return lookup<BFloat16, 1>(pass);
-#else
   if (dtype == float16) return panels == 1 ? lookup<Float16, 1>(pass) : lookup<Float16, 2>(pass);
   return panels == 1 ? lookup<BFloat16, 1>(pass) : lookup<BFloat16, 2>(pass);
-#endif
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -61,7 +61,7 @@ bool run_few_rows(const Gemm& product) {
   } else {
     // A block's rows are as wide as leaves each multiprocessor a block, but no narrower than a sector of 32 bytes.
     const int64_t fitting = n / width / launch.limits().multiprocessors;
-    jobs = power_within(divide_up(fitting + 1, 2), knob("WICK_GEMV_BYTES", 32) / (width * item_bytes),
+    jobs = power_within(divide_up(fitting + 1, 2), knob(k > 1024 ? "WICK_GEMV_KBYTES" : n > 1024 ? "WICK_GEMV_NBYTES" : "WICK_GEMV_BYTES", 64) / (width * item_bytes),
                         gemv_most_jobs(width));
     lanes = power_within(divide_up(k, knob("WICK_GEMV_NLOADS", 3)), block_size / jobs, gemv_threads / jobs);
   }
