@@ -346,8 +346,7 @@ void CudaGraph::replay(std::span<const Words> words, std::span<const Port> input
 }
 
 Sideline::Sideline(int64_t elements)
-    : is_taken_(capture_serial != 0 && !getenv("WICK_X_NOSIDE") && elements <= sideline_elements &&
-                CudaGraph::recording()->enter_sideline()) {}
+    : is_taken_(capture_serial != 0 && elements <= sideline_elements && CudaGraph::recording()->enter_sideline()) {}
 
 Sideline::~Sideline() {
   if (is_taken_) CudaGraph::recording()->leave_sideline();

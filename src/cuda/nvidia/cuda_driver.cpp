@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "kernels/cuda/library.h"
+#include "src/cuda/context.h"
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/driver.h"
 #include "src/tensor/check.h"
@@ -207,7 +208,9 @@ class CudaDriver final : public Driver {
 
   void load(const Kernel& kernel, int device) override {
     // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
-    if (code_capability(kernel, device) >= 90) starts_early_ |= uint64_t{getenv("WICK_X_NOPDL") == nullptr} << device;
+    if (code_capability(kernel, device) >= 90) {
+      early_multiprocessors_[device] = attribute(cudaDevAttrMultiProcessorCount, device);
+    }
     if (kernel.shared_limit == 0) return;
     check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(kernel.shared_limit)),
@@ -229,13 +232,12 @@ class CudaDriver final : public Driver {
     cudaLaunchAttribute early_start{};
     early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early_start.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{
-        .gridDim = {grid.blocks_x, grid.blocks_y, grid.blocks_z},
-        .blockDim = {grid.threads, 1, 1},
-        .dynamicSmemBytes = grid.shared_bytes,
-        .stream = native(stream),
-        .attrs = &early_start,
-        .numAttrs = static_cast<unsigned>(starts_early_.load(std::memory_order_relaxed) >> stream.device & 1)};
+    const cudaLaunchConfig_t config{.gridDim = {grid.blocks_x, grid.blocks_y, grid.blocks_z},
+                                    .blockDim = {grid.threads, 1, 1},
+                                    .dynamicSmemBytes = grid.shared_bytes,
+                                    .stream = native(stream),
+                                    .attrs = &early_start,
+                                    .numAttrs = starts_early(grid, stream.device) ? 1U : 0U};
     void* parameters[] = {const_cast<void*>(arguments)};
     check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
   }
@@ -279,6 +281,18 @@ class CudaDriver final : public Driver {
     if (failed(cudaGetDevice(&current)) || current != device) activate(device);
   }
 
+  /// Blocks that start early go wherever there is room. Behind a kernel that fills the GPU, a grid of one wave would
+  /// crowd onto the multiprocessors that finish first and leave the others idle, which costs more than the start saves.
+  bool starts_early(const Grid& grid, int device) const {
+    static const auto x = [](const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; };
+    static const int full = x("WICK_X_FULL", 1000000), least = x("WICK_X_LEAST", 16), most = x("WICK_X_MOST", 4);
+    static constinit thread_local int64_t last_blocks = 0;
+    const int64_t multiprocessors = early_multiprocessors_[device].load(std::memory_order_relaxed);
+    const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y * grid.blocks_z;
+    const bool follows_full = std::exchange(last_blocks, blocks) > full * multiprocessors;
+    return multiprocessors != 0 && !(follows_full && blocks > least && blocks <= most * multiprocessors);
+  }
+
   [[noreturn]] static void refuse(int device, cudaError_t code) {
     throw_unavailable(cuda(device), diagnose_start_failure(device, code));
   }
@@ -290,7 +304,8 @@ class CudaDriver final : public Driver {
   }
 
   std::atomic<bool> registers_in_place_{true};  ///< Whether kernels reach registered memory at its host address.
-  std::atomic<uint64_t> starts_early_{0};       ///< The GPUs on which a kernel may start before the last has ended.
+  /// The multiprocessors of each GPU on which a kernel may start before the last has ended; 0 for the others.
+  std::atomic<int> early_multiprocessors_[max_devices] = {};
 };
 
 }  // namespace

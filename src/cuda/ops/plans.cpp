@@ -7,8 +7,6 @@
 namespace wick::detail {
 namespace {
 
-int x_env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
-
 using kernels::block_size;
 using kernels::Divisor;
 using kernels::Lanes;
@@ -83,9 +81,8 @@ kernels::GemmVariant gemm_variant(const Gemm& product, const Factor& a, const Fa
     return {};
   }
   // Wide tiles load a third less for each product, which pays once there are enough to go round.
-  const bool wide =
-      b.extent > kernels::gemm_tile_columns(false) &&
-      4 * product.out.shape[0] * tiles_per_entry(product, true) >= x_env("WICK_X_WIDE", 3) * limits.multiprocessors;
+  const bool wide = b.extent > kernels::gemm_tile_columns(false) &&
+                    4 * product.out.shape[0] * tiles_per_entry(product, true) >= 3 * limits.multiprocessors;
   return {Variant::vector, a_along_k, b_along_k, wide};
 }
 
@@ -282,12 +279,11 @@ GemmPlan plan_gemm(const Gemm& product, const DeviceLimits& limits) {
 
   // Warps split k until each multiprocessor has about 16, and a few with no share of k still help to write. Eight-byte
   // sums leave shared memory for only half a block.
-  int64_t warps = std::min<int64_t>(block_size / warp_size * 4 / sum_bytes,
-                                    power_above(std::max<int64_t>(slices, x_env("WICK_X_MIN", 4))));
-  while (warps > 1 && tiles * warps > x_env("WICK_X_WARPS", 16) * limits.multiprocessors) warps /= 2;
+  int64_t warps = std::min<int64_t>(block_size / warp_size * 4 / sum_bytes, power_above(std::max<int64_t>(slices, 4)));
+  while (warps > 1 && tiles * warps > 16 * limits.multiprocessors) warps /= 2;
   // Blocks split it too, but combining their results costs about as much as four slices.
-  const int64_t room = std::min(x_env("WICK_X_ROOM", 1) * limits.multiprocessors, Launch::counter_count) / tiles;
-  const int64_t splits = std::max<int64_t>(1, std::min(room, slices / (x_env("WICK_X_SPLIT", 4) * warps)));
+  const int64_t room = std::min(limits.multiprocessors, Launch::counter_count) / tiles;
+  const int64_t splits = std::max<int64_t>(1, std::min(room, slices / (4 * warps)));
 
   plan.grid.blocks_x = tiles;
   plan.grid.blocks_y = splits;
