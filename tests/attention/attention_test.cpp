@@ -113,6 +113,19 @@ TEST_P(FusedAttention, TakesMasksOfEachKindAndShape) {
   }
 }
 
+TEST_P(FusedAttention, SumsTheGradientOfAMaskOverBlocksOfQueries) {
+  if (device().is_cuda()) GTEST_SKIP() << "a GPU runs the same code, in blocks too large for a quick test";
+  manual_seed(11);
+  for (const Shape& shape : {Shape{4, 1, 2100}, Shape{260, 1}}) {
+    Tensors in = operands({{4}, 260, 2100, 2}, float32);
+    in.push_back(randn(shape).requires_grad_());
+    const Tensors exact_in = exact_leaves(in);
+    const Tensor scores = matmul(exact_in[0], exact_in[1].transpose(1, 2)) + exact_in[3];
+    expect_same_gradients(scaled_dot_product_attention(in[0], in[1], in[2], {.attn_mask = in[3], .scale = 1}), in,
+                          matmul(softmax(scores, 2), exact_in[2]), exact_in);
+  }
+}
+
 TEST_P(FusedAttention, TakesSharedKeysAndUnalignedViews) {
   manual_seed(4);
   const Tensors grouped = operands({{2, 2}, 12, 12, 16}, float16), wide = operands({{}, 16, 16, 17}, float16);

@@ -1,8 +1,8 @@
 // Attention a tile of scores at a time, none of which reaches memory (Dao and others, FlashAttention, 2022).
 //
-// A block owns 64 rows, and sweeps over the tiles of the other side. Forward, and for the queries'
-// gradient, the rows are queries; for the gradients of keys and values they are keys. Backward so computes the scores
-// twice, but every sum has one owner: there are no atomics, and results repeat.
+// A block owns 64 rows, and sweeps over the tiles of the other side. Forward, and for the queries' gradient, the rows
+// are queries; for the gradients of keys and values they are keys. Backward so computes the scores twice, but every sum
+// has one owner: there are no atomics, and results repeat.
 
 #include "kernels/cuda/attention/head.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
@@ -117,8 +117,9 @@ struct Sweep {
         const float bias = mask[uint64_t{query} * args.mask.row_stride + uint64_t{key} * args.mask_key_stride];
         // The lowest float is a usual way to mask, and must stay finite.
         scores.at[i] = fmaf(bias, bias < -0x1p127f ? 1 : log2_e, scores.at[i] * (args.scale * log2_e));
-        if constexpr (Pass != TiledPass::forward)
+        if constexpr (Pass != TiledPass::forward) {
           scores.at[i] -= statistic(peak)[owns_keys ? column + column_step(i) : query];
+        }
       }
     }
     const bool is_edge =
@@ -127,10 +128,8 @@ struct Sweep {
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) {
       const uint32_t own = row(half_of(i));
-      const auto bound = static_cast<int32_t>((owns_keys        ? own
-                                               : args.is_causal ? lesser(own + 1, args.key.rows)
-                                                                : args.key.rows) -
-                                              column);
+      const uint32_t keys_seen = args.is_causal ? lesser(own + 1, args.key.rows) : args.key.rows;
+      const auto bound = static_cast<int32_t>((owns_keys ? own : keys_seen) - column);
       if (owns_keys ? column_step(i) < bound : column_step(i) >= bound) scores.at[i] = -INFINITY;
     }
   }
@@ -244,8 +243,8 @@ WICK_DEVICE float expected_gradient_of(const AttentionArguments& args, const Hea
   for (int part = 0; part < 2 * Panels; ++part) {
     const uint32_t column = (4 * part + lane() % 4) * chunk_width;
     const bool is_inside = query < args.out.rows && column < args.out.width;
-    const auto a = load_if<chunk_width>(is_inside, out + column),
-               b = load_if<chunk_width>(is_inside, gradient + column);
+    const auto a = load_if<chunk_width>(is_inside, out + column);
+    const auto b = load_if<chunk_width>(is_inside, gradient + column);
     WICK_UNROLL
     for (int i = 0; i < chunk_width; ++i) total += a.at[i].widen() * b.at[i].widen();
   }
