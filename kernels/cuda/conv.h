@@ -43,7 +43,7 @@ struct DirectTile {
   int rows, columns;
 };
 
-inline constexpr DirectTile direct_tiles[] = {{128, 32}, {32, 32}, {128, 64}, {64, 64}, {64, 32}};
+inline constexpr DirectTile direct_tiles[] = {{32, 32}, {64, 32}, {64, 64}};
 inline constexpr int direct_threads = 128, direct_step = 16;
 
 /// Any pass in float32, as `out[row, column] = sum of image[row, depth] * factor[depth, column]`. An element of the
@@ -67,15 +67,16 @@ struct DirectConvArguments {
 struct ConvTile {
   int pixels, filters;
   int warps_down, warps_across;
-  int stages;  ///< Steps that shared memory holds at once.
-  int min_blocks;
-  bool splits;  ///< Whether y blocks may split the depth.
+  int stages;      ///< Steps that shared memory holds at once.
+  int min_blocks;  ///< On a multiprocessor, which bounds the registers.
+  bool splits;     ///< Whether y blocks may split the depth.
 
   constexpr int threads() const { return warps_down * warps_across * warp_size; }
   constexpr int stage_bytes() const { return (pixels + filters) * 128; }
 };
 
 inline constexpr int tensor_conv_step = 64;
+/// None takes more than the 99 KiB of shared memory that every GPU from Ampere on can give a block.
 inline constexpr ConvTile conv_tiles[] = {
     {128, 128, 2, 2, 3, 2, false}, {128, 64, 4, 1, 3, 3, false}, {64, 64, 2, 2, 4, 3, true}};
 

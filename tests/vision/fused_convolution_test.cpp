@@ -163,9 +163,9 @@ TEST_P(FusedConvolution, BadInputIsNamedAndMovesNoStatistics) {
 class FusedOnGpu : public OnGpu {};
 
 TEST_F(FusedOnGpu, LargerTilesAgree) {
-  const int64_t batch = gpu_is_fake() ? 1 : 72;
+  const int64_t batch = gpu_is_fake() ? 2 : 72;
   expect_fused(cuda, {{batch, 8, 17, 16}, {136, 8, 3, 3}, {.padding = 1}}, {float16, bfloat16});
-  expect_fused(cuda, {{batch, 264, 31, 18}, {56, 264, 1, 1}, {}}, {float16});
+  expect_fused(cuda, {{batch, 200, 31, 18}, {56, 200, 1, 1}, {}}, {float16});
 }
 
 TEST_F(FusedOnGpu, CudnnAndAPassOfItsOwnAgree) {

@@ -1,7 +1,5 @@
 #include "src/cuda/ops/implicit_conv.h"
 
-#include <cstdlib>
-
 #include "kernels/cuda/conv.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
@@ -16,11 +14,6 @@ namespace {
 using kernels::PatchAxis;
 using Divisor = kernels::Divisor<uint32_t>;
 using Pass = Convolution::Pass;
-
-int knob(const char* name, int fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : fallback;
-}
 
 constexpr uint32_t narrow(int64_t value) { return static_cast<uint32_t>(value); }
 
@@ -93,12 +86,17 @@ kernels::ShortAxis short_axis(const ConvAxis& axis) {
 
 constexpr int64_t vector_length = 8;
 
+/// The size of one row of taps with all their channels. Whole pairs, since memory moves 32 bytes at a time.
+int64_t run_vectors(const Convolution& problem) {
+  return 2 * divide_up(problem.columns.kernel * problem.input.shape[1], 2 * vector_length);
+}
+
 /// For channels that do not fill vectors, as a first layer's: makes each row of taps into the channels of one pixel,
 /// which leaves a kernel that is one tap wide.
 void gather_runs(Launch& launch, const Convolution& problem, kernels::TensorConvArguments& arguments) {
   const ConvAxis& axis = problem.columns;
   const int64_t channels = problem.input.shape[1], length = axis.kernel * channels;
-  const int64_t vectors_per_run = divide_up(length, vector_length * knob("WICK_RUN", 1)) * knob("WICK_RUN", 1);
+  const int64_t vectors_per_run = run_vectors(problem);
   const auto runs = [&](const View& array, int64_t per_line, int64_t padding) {
     const int64_t vectors = array.shape[0] * array.shape[2] * per_line * vectors_per_run;
     return kernels::Runs{.out = launch.scratch(vectors * kernels::vector_bytes),
@@ -127,10 +125,10 @@ int64_t tile_count(const kernels::ConvTile& tile, int64_t pixels, int64_t filter
 
 /// The largest tile that the filters fill and that leaves no multiprocessor short of blocks.
 int choose_tile(int64_t pixels, int64_t filters, const DeviceLimits& limits) {
-  const auto is_plenty = [&](int tile, int64_t each) {
-    return tile_count(kernels::conv_tiles[tile], pixels, filters) >= each * limits.multiprocessors;
+  const auto is_plenty = [&](int tile) {
+    return tile_count(kernels::conv_tiles[tile], pixels, filters) >= 2 * limits.multiprocessors;
   };
-  return filters > kernels::conv_tiles[1].filters && is_plenty(0, 2) ? 0 : is_plenty(1, knob("WICK_EACH", 1)) ? 1 : 2;
+  return filters > kernels::conv_tiles[1].filters && is_plenty(0) ? 0 : is_plenty(1) ? 1 : 2;
 }
 
 }  // namespace
@@ -147,10 +145,10 @@ bool convolve_directly(const Convolution& problem, double most_products) {
       (problem.pass == Pass::input_gradient && is_strided)) {
     return false;
   }
-  const View& result = problem.result();
-  const Device device = result.device();
   kernels::DirectConvArguments arguments = direct_arguments(problem);
-  const int choice = knob("WICK_DIRECT", arguments.rows.count <= 32 ? 1 : arguments.columns > 32 ? 3 : 0);
+  // A weight gradient gets its blocks from splitting the depth, and so can afford the widest tile.
+  const bool is_weight_gradient = problem.pass == Pass::weight_gradient;
+  const int choice = arguments.rows.count <= 32 ? 0 : is_weight_gradient && arguments.columns > 32 ? 2 : 1;
   const kernels::DirectTile& tile = kernels::direct_tiles[choice];
   arguments.column_tiles = Divisor::of(divide_up(arguments.columns, tile.columns));
   const int64_t tiles = divide_up(arguments.rows.count, tile.rows) * arguments.column_tiles.value;
@@ -158,28 +156,29 @@ bool convolve_directly(const Convolution& problem, double most_products) {
   const double products_per_step = tile.rows * tile.columns * kernels::direct_step;
   if (static_cast<double>(tiles * steps) * products_per_step > most_products) return false;
 
-  Launch launch(device);
-  const int64_t share = steps_per_block(steps, tiles, knob("WICK_WAVES", 4) * launch.limits().multiprocessors, 4);
-  const int64_t parts = divide_up(steps, share);
-  arguments.depth_per_block = narrow(share * kernels::direct_step);
-  const bool lanes_follow_pixels = !problem.channels_last;
-  const Kernel& kernel =
-      launch.kernels().conv().direct(choice, lanes_follow_pixels != (problem.pass == Pass::weight_gradient));
-  const Grid grid{.blocks_x = narrow(tiles), .blocks_y = narrow(parts), .threads = kernels::direct_threads};
-  name_operands(launch, problem);
-  if (parts == 1) return launch.run(kernel, grid, arguments), true;
-
-  const Shape shape{parts, result.numel()};
-  const Ref<Storage> partials = cuda_backend().allocate(device, product(shape) * sizeof(float), {shape, float32});
-  arguments.out = reinterpret_cast<float*>(partials->data());
-  arguments.epilogue.relu = false;
+  const View& result = problem.result();
+  Shape parts{1, result.numel()};
+  Ref<Storage> partials;
   {
-    Launch into_partials(device);
-    into_partials.uses(partials.get(), Access::write);
-    into_partials.run(kernel, grid, arguments);
+    Launch launch(result.device());
+    const int64_t share = steps_per_block(steps, tiles, /*wanted=*/3 * launch.limits().multiprocessors, /*least=*/4);
+    arguments.depth_per_block = narrow(share * kernels::direct_step);
+    parts[0] = divide_up(steps, share);
+    if (parts[0] > 1) {
+      partials = cuda_backend().allocate(result.device(), product(parts) * sizeof(float), {parts, float32});
+      arguments.out = reinterpret_cast<float*>(partials->data());
+      arguments.epilogue.relu = false;
+    }
+    name_operands(launch, problem);
+    launch.uses(partials.get(), Access::write);
+    const bool along_rows = problem.channels_last == is_weight_gradient;  // Planes are contiguous along the pixels.
+    launch.run(launch.kernels().conv().direct(choice, along_rows),
+               {.blocks_x = narrow(tiles), .blocks_y = narrow(parts[0]), .threads = kernels::direct_threads},
+               arguments);
   }
-  cuda_backend().reduce(ReduceOp::sum, reshaped(result, {1, shape[1]}),
-                        reshaped({partials->data(), partials.get(), float32}, shape));
+  if (parts[0] == 1) return true;
+  cuda_backend().reduce(ReduceOp::sum, reshaped(result, {1, parts[1]}),
+                        reshaped({partials->data(), partials.get(), float32}, parts));
   const Input sums[] = {{result}};
   if (problem.relu) cuda_backend().map(kernels::map_op<kernels::Relu>, result, sums);
   return true;
@@ -189,8 +188,9 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
   const View &input = problem.input, &output = problem.output;
   const int64_t channels = input.shape[1], filters = output.shape[1], pixels = output.numel() / filters;
   // Runs repeat each pixel once for every tap that reads it, so they are only for a few channels.
-  const bool needs_runs = channels < vector_length && problem.columns.dilation == 1 && problem.columns.kernel <= 32 &&
-                          input.shape[0] * input.shape[2] * problem.columns.out < 1 << 26;
+  const bool needs_runs =
+      channels < vector_length && problem.columns.dilation == 1 &&
+      input.shape[0] * input.shape[2] * problem.columns.out < kernels::nowhere / vector_length / run_vectors(problem);
   const uintptr_t addresses =
       address_of(output.data) | address_of(problem.bias.data) | address_of(problem.residual.data) | filters * 2 |
       (needs_runs ? 0 : address_of(input.data) | address_of(problem.weight.data) | channels * 2);
@@ -199,7 +199,7 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
     return false;
   }
   Launch launch(input.device());
-  const int choice = knob("WICK_TILE", choose_tile(pixels, filters, launch.limits()));
+  const int choice = choose_tile(pixels, filters, launch.limits());
   const kernels::ConvTile& tile = kernels::conv_tiles[choice];
   const Kernel& kernel = launch.kernels().conv().tensor(input.dtype, choice);
   if (!has_tensor_core_code(launch, kernel)) return false;
@@ -223,9 +223,7 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
   const int64_t tiles = tile_count(tile, pixels, filters);
   const int64_t steps = divide_up(arguments.depth * vector_length, kernels::tensor_conv_step);
   const int64_t share =
-      tile.splits
-          ? steps_per_block(steps, tiles, knob("WICK_BLOCKS", launch.limits().multiprocessors), knob("WICK_LEAST", 6))
-          : steps;
+      tile.splits ? steps_per_block(steps, tiles, /*wanted=*/2 * launch.limits().multiprocessors, /*least=*/6) : steps;
   const int64_t parts = divide_up(steps, share);
   arguments.steps_per_block = narrow(share);
   if (parts > 1) {
