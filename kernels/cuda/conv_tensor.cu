@@ -11,21 +11,20 @@
 namespace wick::kernels::WICK_TARGET {
 namespace {
 
-using Vector = Bits<vector_bytes>;
-constexpr uint32_t line_vectors = 8;
-
 template <class T, int Choice>
 struct TensorConv {
   using Arguments = TensorConvArguments;
   static constexpr ConvTile tile = conv_tiles[Choice];
   static constexpr const char* name = "tensor_conv";
   static constexpr int max_threads = tile.threads(), min_blocks = tile.min_blocks;
+  static constexpr uint32_t shared_limit = tile.stages * tile.stage_bytes();
+
+#ifdef WICK_TENSOR_CORES
+  using Vector = Bits<vector_bytes>;
+  static constexpr uint32_t line_vectors = 8;
   static constexpr int pixels = tile.pixels, filters = tile.filters, stages = tile.stages;
   static constexpr int warps_across = tile.warps_across;
   static constexpr bool splits = tile.splits;
-  static constexpr uint32_t shared_limit = stages * tile.stage_bytes();
-
-#ifdef WICK_TENSOR_CORES
   static constexpr int lines_at_once = max_threads / line_vectors;
   static constexpr int bands = pixels / tile.warps_down / 16;  ///< Of 16 pixels, in a warp.
   static constexpr int groups = filters / warps_across / 32;   ///< Of 32 filters, in a warp.
