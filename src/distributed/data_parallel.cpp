@@ -43,24 +43,28 @@ std::vector<Bucket> buckets_of(const std::vector<Tensor>& tensors, const std::ve
   return buckets;
 }
 
-/// Copies the bucket's tensors, which are contiguous, into one. Each is replaced by its view of that.
-Tensor join(std::vector<Tensor>& tensors, Bucket bucket) {
-  const Tensor first = tensors[bucket[0]];
+/// Memory for all of the bucket's tensors, which are contiguous: the tensor itself if there is just one.
+Tensor room_for(const std::vector<Tensor>& tensors, const Bucket& bucket) {
+  const Tensor& first = tensors[bucket[0]];
   if (bucket.size() == 1) return first;
+  int64_t count = 0;
+  for (const int position : bucket) count += tensors[position].numel();
+  return allocate({count}, first.dtype(), first.device());
+}
+
+/// Copies them there, and replaces each by its view of that.
+void join(const Tensor& whole, std::vector<Tensor>& tensors, Bucket bucket) {
+  if (bucket.size() == 1) return;
   // Those that leave the next one aligned for vector loads come first.
   std::stable_partition(bucket.begin(), bucket.end(),
                         [&](int position) { return bytes_of(tensors[position]) % 16 == 0; });
-  int64_t count = 0;
-  for (const int position : bucket) count += tensors[position].numel();
-  Tensor whole = allocate({count}, first.dtype(), first.device());
   int64_t offset = 0;
   for (const int position : bucket) {
     const Shape shape = tensors[position].shape();
-    const Tensor part = make_tensor(impl(whole).storage, first.dtype(), shape, contiguous_strides(shape), offset);
+    const Tensor part = make_tensor(impl(whole).storage, whole.dtype(), shape, contiguous_strides(shape), offset);
     write_elements(part, std::exchange(tensors[position], part));
     offset += part.numel();
   }
-  return whole;
 }
 
 void take_from_rank_0(Group& group, const std::vector<Tensor>& targets, size_t bucket_bytes) {
@@ -69,7 +73,9 @@ void take_from_rank_0(Group& group, const std::vector<Tensor>& targets, size_t b
   std::vector<Tensor> values(targets.size());
   for (const Bucket& bucket : buckets_of(targets, order, bucket_bytes)) {
     for (const int position : bucket) values[position] = packed(targets[position].detach());
-    group.broadcast(join(values, bucket), 0);
+    const Tensor whole = room_for(values, bucket);
+    join(whole, values, bucket);
+    group.broadcast(whole, 0);
     for (const int position : bucket) {
       const Tensor value = std::move(values[position]);
       const bool is_in_place = impl(value).storage.get() == impl(targets[position]).storage.get();
@@ -159,6 +165,7 @@ class Reducer::Pass final : public Intake {
     send_full_buckets();
     group_.finish_jobs();
     for (const Bucket& bucket : buckets_) {
+      impl(gradients_[bucket[0]]).storage->expose(Access::read);
       for (const int position : bucket) {
         if (const Tensor old = parameters_[position].grad(); old.defined() && old.is_contiguous()) {
           old.copy_(gradients_[position]);
@@ -194,9 +201,13 @@ class Reducer::Pass final : public Intake {
     const Device device = parameters_[bucket[0]].device();
     std::optional<gpu::Stream>& side = reducer_->side_;
     if (device.is_cuda() && !(side && side->device() == device)) side.emplace(device);
+    const Tensor whole = room_for(gradients_, bucket);
     std::optional<gpu::StreamGuard> guard;
-    if (device.is_cuda()) guard.emplace(*side);
-    const Tensor whole = join(gradients_, bucket);
+    if (device.is_cuda()) {
+      guard.emplace(*side);
+      for (const int position : bucket) copied_.push_back(gradients_[position]);
+    }
+    join(whole, gradients_, bucket);
     if (group_.uses_nccl(device)) {
       const Call reducing(Call::Nested{}, "all_reduce");
       ++group_.buckets_under_way;
@@ -215,6 +226,9 @@ class Reducer::Pass final : public Intake {
   Group& group_;
   std::vector<Tensor> parameters_;
   std::vector<Tensor> gradients_;
+  /// Kept until this stream follows the side stream that reads them. Freed sooner, they could not be reused before the
+  /// GPU got that far, and a host that runs ahead would allocate them anew for each step.
+  std::vector<Tensor> copied_;
   std::vector<bool> is_awaited_;
   std::vector<Bucket> buckets_;
   size_t sent_ = 0;
