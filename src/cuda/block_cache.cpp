@@ -16,6 +16,13 @@ constexpr size_t worth_a_mark = size_t{64} << 10;
 
 int tier_of(size_t bytes) { return static_cast<int>(std::bit_width(bytes)); }
 
+/// Whether all later work on `queue` starts after `use`.
+bool follows(Queue& queue, Use use) {
+  const Uses followed = queue.followed();
+  return std::any_of(followed.begin(), followed.end(),
+                     [&](Use earlier) { return earlier.queue == use.queue && earlier.epoch >= use.epoch; });
+}
+
 }  // namespace
 
 BlockCache::BlockCache(Settings settings) : settings_(std::move(settings)) { stats_.limit = settings_.limit; }
@@ -58,6 +65,7 @@ void BlockCache::release(Block* block, const Uses& uses) noexcept {
   Uses elsewhere;
   for (const Use use : uses) {
     if (use.queue == block->pool->queue || use.queue->is_known_done(use.epoch)) continue;
+    if (block->pool->queue != nullptr && follows(*block->pool->queue, use)) continue;
     elsewhere.push_back(use);
     try {
       if (block->size > worth_a_mark) use.queue->mark(use.epoch);

@@ -6,6 +6,7 @@
 #include <wick/capture.h>
 #include <wick/gpu.h>
 
+#include "src/cuda/launch.h"
 #include "src/distributed/group.h"
 #include "src/tensor/gradient_sink.h"
 #include "src/tensor/write.h"
@@ -165,7 +166,8 @@ class Reducer::Pass final : public Intake {
     send_full_buckets();
     group_.finish_jobs();
     for (const Bucket& bucket : buckets_) {
-      impl(gradients_[bucket[0]]).storage->expose(Access::read);
+      if (const View first = view_of(gradients_[bucket[0]]); first.device().is_cuda())
+        Launch(first.device()).reads(first);
       for (const int position : bucket) {
         if (const Tensor old = parameters_[position].grad(); old.defined() && old.is_contiguous()) {
           old.copy_(gradients_[position]);

@@ -1,4 +1,4 @@
-"""Whole jobs under the launcher in MPIRUN: faults of one rank, and the examples. The argument is the programs' folder."""
+"""Whole jobs under the launcher in MPIRUN: faults of one rank, and the examples. The argument is their folder."""
 
 import json
 import os

@@ -170,6 +170,21 @@ TEST_P(Parallel, SharesBuffersAndLeavesFrozenParametersAlone) {
   EXPECT_TRUE(holds(net.state_dict().at("1.num_batches_tracked"), {2}));
 }
 
+TEST_P(Parallel, AnEmptyPartOfABatchAddsNothing) {
+  nn::Sequential net{nn::root(device())};
+  net.add<nn::Conv2d>(1, 4, 3).add<nn::BatchNorm>(4).add(relu).add<nn::MaxPool2d>(2).add<nn::Flatten>();
+  net.add<nn::Dropout>().add<nn::Linear>(4, 4).add<nn::LayerNorm>(4);
+  const DataParallel parallel(net, group());
+  const auto step = capture([&](const Tensor& x, const Tensor& labels) {
+    net.zero_grad();
+    (cross_entropy(net(x), labels) + mse_loss(net(x), zeros({0, 4}, device()))).backward();
+  });
+  for (int i = 0; i < 3; ++i) step(empty({0, 1, 4, 4}, device()), empty({0}, {.dtype = int64, .device = device()}));
+  for (const auto& [name, tensor] : net.named_parameters())
+    EXPECT_TRUE(matches(tensor.grad(), zeros_like(tensor))) << name;
+  EXPECT_TRUE(holds(net.state_dict().at("1.running_var"), {1, 1, 1, 1}));
+}
+
 TEST_P(Parallel, AveragesTwoModelsInOnePassAndOnlyWhileItLives) {
   const nn::Linear first(nn::root(device()), 1, 1), second(nn::root(device()), 1, 1);
   const Tensor x = full({1, 1}, 1.0 + rank(), device());

@@ -75,7 +75,8 @@ std::string broken_rule(std::string_view file, std::string_view header) {
   }
   if (is_in({"src/cli/"})) return takes({"tests/"}) ? "the product needs nothing from its tests" : "";
 
-  if (takes({"wick/distributed.h", "src/distributed/", "wick/nn/", "src/nn/", "src/io/", "src/cli/", "src/conformance/", "bench/", "tests/", "examples/"}) ||
+  if (takes({"wick/distributed.h", "src/distributed/", "wick/nn/", "src/nn/", "src/io/", "src/cli/", "src/conformance/",
+             "bench/", "tests/", "examples/"}) ||
       is_any(header, {"wick/wick.h", "wick/nn.h", "wick/optim.h", "wick/data.h", "wick/io.h"})) {
     return "the core knows nothing that is built on it";
   }
