@@ -94,11 +94,7 @@ void check_version(const io::Catalog& catalog) {
 }
 
 State read_part(const io::Catalog& catalog, const Part& part) {
-  State state;
-  const std::string prefix = part.name + ".";
-  for (const io::Entry& entry : catalog.entries()) {
-    if (entry.name.starts_with(prefix)) state[entry.name.substr(prefix.size())] = io::load_entry(catalog, entry, cpu);
-  }
+  State state = io::load_entries(catalog, cpu, part.name + ".");
   if (state.empty() && !Access::save(*part.stateful).empty()) {
     catalog.main_file().refuse("was saved with no " + io::quoted_text(part.name) + "; leave that part out");
   }

@@ -8,6 +8,7 @@
 #include <wick/create.h>
 #include <wick/io.h>
 
+#include "src/io/fill.h"
 #include "src/io/pieces.h"
 
 namespace wick {
@@ -23,17 +24,14 @@ namespace {
 /// Below this size, a copy or a mapping of its own costs more than its bytes do. Such tensors cross the bus in groups.
 constexpr size_t small_tensor_bytes = 64 << 10;
 
-/// Whether the elements need no unpacking, checksum or reordering, so that any part can be read alone.
-bool is_plain(const Entry& entry) {
-  return entry.extent.packing == Packing::none && !entry.extent.crc && !entry.is_column_major;
-}
+bool is_plain(const Entry& entry) { return is_seekable(entry) && !needs_reordering(entry); }
 
 Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   Tensor result = empty(entry.shape, {.dtype = entry.type->dtype, .device = device});
   Dims reversed;
   for (int dim = result.dim() - 1; dim >= 0; --dim) reversed.push_back(dim);
   ElementReader reader(file, entry);
-  const Tensor in_file_order = entry.is_column_major && result.dim() > 1 ? result.permute(reversed) : result;
+  const Tensor in_file_order = needs_reordering(entry) ? result.permute(reversed) : result;
   for_each_piece(in_file_order, [&](const Tensor& piece) {
     const bool is_direct = device.is_cpu() && piece.is_contiguous();
     const Tensor landing = is_direct ? piece : empty(piece.shape(), piece.dtype());
@@ -41,6 +39,27 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
     if (!is_direct) piece.copy_(landing);
   });
   reader.finish();
+  return result;
+}
+
+/// A tensor that is worth the CPU's threads is only allocated, and added to `fills`.
+Tensor start_loading(const Catalog& catalog, const Entry& entry, Device device, std::vector<Fill>& fills) {
+  if (device.is_cpu() && entry.data_bytes() >= small_tensor_bytes && (is_seekable(entry) || !needs_reordering(entry))) {
+    Tensor result = empty(entry.shape, entry.type->dtype);
+    fills.push_back({&entry, static_cast<std::byte*>(result.data<void>()), bytes_of(result)});
+    return result;
+  }
+  const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
+  if (!is_plain(entry)) return load_in_order(*file, entry, device);
+  const auto read = [&](size_t offset, std::span<std::byte> piece) { read_piece(*file, entry, offset, piece); };
+  return from_reader(entry.shape, read, {.dtype = entry.type->dtype, .device = device});
+}
+
+Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
+  check_loadable(*catalog.file_of(entry), entry);
+  std::vector<Fill> fills;
+  Tensor result = start_loading(catalog, entry, device, fills);
+  fill_all(catalog, fills);
   return result;
 }
 
@@ -66,41 +85,37 @@ Tensor map_entry(const Catalog& catalog, const Entry& entry) {
   }
 }
 
-std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device) {
-  for (const Entry& entry : catalog.entries()) {
-    if (entry.type == nullptr) check_loadable(*catalog.file_of(entry), entry);
+}  // namespace
+
+std::map<std::string, Tensor> load_entries(const Catalog& catalog, Device device, std::string_view prefix) {
+  const std::vector<Entry>& entries = catalog.entries();
+  for (const Entry& entry : entries) {
+    if (entry.type == nullptr && entry.name.starts_with(prefix)) check_loadable(*catalog.file_of(entry), entry);
   }
-  std::vector<Tensor> loaded, group;
-  loaded.reserve(catalog.entries().size());
+  std::vector<Tensor> loaded(entries.size()), group;
+  std::vector<Fill> fills;
   size_t grouped_bytes = 0;
-  for (const Entry& entry : catalog.entries()) {
-    const bool joins_group = !device.is_cpu() && entry.data_bytes() < small_tensor_bytes;
-    loaded.push_back(load_entry(catalog, entry, joins_group ? cpu : device));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!entries[i].name.starts_with(prefix)) continue;
+    const bool joins_group = !device.is_cpu() && entries[i].data_bytes() < small_tensor_bytes;
+    loaded[i] = start_loading(catalog, entries[i], joins_group ? cpu : device, fills);
     if (!joins_group) continue;
-    group.push_back(loaded.back());
-    grouped_bytes += bytes_of(loaded.back());
+    group.push_back(loaded[i]);
+    grouped_bytes += bytes_of(loaded[i]);
     if (grouped_bytes < piece_bytes) continue;
     move_to(group, device);
     group.clear();
     grouped_bytes = 0;
   }
   if (!group.empty()) move_to(group, device);
+  fill_all(catalog, fills);
 
   std::map<std::string, Tensor> tensors;
-  for (const uint32_t position : catalog.by_name()) {
-    tensors.emplace_hint(tensors.end(), catalog.entries()[position].name, std::move(loaded[position]));
+  for (const uint32_t i : catalog.by_name()) {
+    if (!loaded[i].defined()) continue;
+    tensors.emplace_hint(tensors.end(), entries[i].name.substr(prefix.size()), std::move(loaded[i]));
   }
   return tensors;
-}
-
-}  // namespace
-
-Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
-  const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
-  check_loadable(*file, entry);
-  if (!is_plain(entry)) return load_in_order(*file, entry, device);
-  const auto read = [&](size_t offset, std::span<std::byte> piece) { read_piece(*file, entry, offset, piece); };
-  return from_reader(entry.shape, read, {.dtype = entry.type->dtype, .device = device});
 }
 
 }  // namespace io

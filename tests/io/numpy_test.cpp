@@ -68,11 +68,22 @@ TEST_P(Npy, FortranOrderLoadsAsRows) {
 }
 
 TEST_P(Npy, FortranOrderSpansManyPieces) {
-  const Tensor stored = arange(2 * 1'100'000).reshape({2, -1});
-  const std::string data(static_cast<const char*>(stored.data<const void>()), 8 * stored.numel());
-  const Tensor loaded =
-      load_tensor(Folder().write(array("<i8", "(1100000, 2)", data, "True")), gpu_is_fake() ? cpu : device());
-  EXPECT_TRUE(all(loaded.to(cpu) == stored.t()).item<bool>());
+  const std::pair<Shape, const char*> cases[] = {{{1'100'000, 2}, "(1100000, 2)"},
+                                                 {{2, 70'001}, "(2, 70001)"},
+                                                 {{4099, 67}, "(4099, 67)"},
+                                                 {{67, 70, 13, 3}, "(67, 70, 13, 3)"}};
+  const Device target = gpu_is_fake() ? cpu : device();
+  const Folder folder;
+  for (const auto& [shape, text] : cases) {
+    Dims reversed;
+    int64_t count = 1;
+    for (int dim = 0; dim < shape.size(); count *= shape[dim++]) reversed.insert(0, dim);
+    const Tensor expected = arange(count).reshape(shape), stored = expected.permute(reversed).contiguous();
+    const std::string bytes =
+        array("<i8", text, {static_cast<const char*>(stored.data<const void>()), 8UL * count}, "True");
+    const std::string path = count == 2 * 70'001 ? folder.write_gzipped(bytes) : folder.write(bytes);
+    EXPECT_TRUE(all(load_tensor(path, target).to(cpu) == expected).item<bool>()) << text;
+  }
 }
 
 TEST_P(Npy, ScalarsAndEmptyArraysKeepTheirShapes) {
