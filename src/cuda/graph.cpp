@@ -346,7 +346,9 @@ void CudaGraph::replay(std::span<const Words> words, std::span<const Port> input
 }
 
 Sideline::Sideline(int64_t elements)
-    : is_taken_(capture_serial != 0 && elements <= sideline_elements && CudaGraph::recording()->enter_sideline()) {}
+    : is_taken_(capture_serial != 0 &&
+                elements <= sideline_elements >> (getenv("WICK_X_SIDE") ? atoi(getenv("WICK_X_SIDE")) : 0) &&
+                CudaGraph::recording()->enter_sideline()) {}
 
 Sideline::~Sideline() {
   if (is_taken_) CudaGraph::recording()->leave_sideline();
