@@ -2,8 +2,8 @@
 
 #include "src/tensor/problems/attention.h"
 
+#include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "kernels/cuda/attention.h"
 #include "src/cuda/launch.h"
@@ -24,10 +24,6 @@ static_assert(Attention::row_alignment == vector_bytes &&
 constexpr int64_t set_bytes = 12 << 20;
 /// Merging blocks' results takes as long as one block needs for about this many keys.
 constexpr int64_t least_keys_per_block = 1024;
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
 
 int64_t rows_of(const View& view) { return view.shape[view.shape.size() - 2]; }
 int64_t heads_of(const View& view) { return product(sub_shape(view.shape, 0, view.shape.size() - 2)); }
@@ -95,9 +91,8 @@ void run_decode(Launch& launch, const Attention& problem) {
   const size_t item_bytes = element_size(problem.query.dtype);
   const uint64_t lanes = std::bit_ceil(widest(problem) * item_bytes / vector_bytes);
   const int64_t queries = int64_t{args.heads} * args.query.rows;
-  const int64_t splits =
-      std::min({int64_t{decode_parts}, divide_up(args.key.rows, knob("WICK_DECODE_KEYS", least_keys_per_block)),
-                divide_up(launch.limits().multiprocessors, queries)});
+  const int64_t splits = std::min({int64_t{decode_parts}, divide_up(args.key.rows, least_keys_per_block),
+                                   divide_up(launch.limits().multiprocessors, queries)});
   args.key_lanes_log2 = std::countr_zero(lanes);
   args.keys_per_block = divide_up(args.key.rows, splits);
   if (splits > 1) {

@@ -1,7 +1,7 @@
 #include "src/cuda/ops/gemv.h"
 
+#include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "kernels/cuda/gemv.h"
 #include "src/cuda/launch.h"
@@ -13,14 +13,12 @@ namespace {
 
 using namespace kernels;
 
-/// Blocks do not split k, so past this they need many columns to fill a GPU.
+/// Blocks do not split k, so a longer one goes to the kernels that do.
 constexpr int64_t longest_k = 1 << 15;
 /// A larger matrix would push its own start out of the cache.
 constexpr int64_t most_prefetched_bytes = 16 << 20;
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
+/// Narrower pieces of the rows of `b` cost more requests than the added blocks make up for.
+constexpr int64_t least_row_bytes = 64;
 
 bool has_few_rows(const Gemm& product) {
   const DType dtype = product.a.dtype;
@@ -56,29 +54,27 @@ bool run_few_rows(const Gemm& product) {
   for (const View* view : {&a, &b, &product.bias}) launch.reads(*view);
   int64_t lanes, jobs;
   if (along_k) {
-    lanes = power_within(divide_up(k, width * knob("WICK_GEMV_LOADS", 3)), warp_size, block_size);
-    jobs = knob("WICK_GEMV_KTHREADS", block_size) / lanes;
+    lanes = power_within(divide_up(k, width * gemv_batch), warp_size, block_size);
+    jobs = block_size / lanes;
   } else {
-    // A block's rows are as wide as leaves each multiprocessor a block, but no narrower than a sector of 32 bytes.
+    // A block's rows are as wide as leaves each multiprocessor a block.
     const int64_t fitting = n / width / launch.limits().multiprocessors;
-    jobs = power_within(divide_up(fitting + 1, 2), knob(k > 1024 ? "WICK_GEMV_KBYTES" : n > 1024 ? "WICK_GEMV_NBYTES" : "WICK_GEMV_BYTES", 64) / (width * item_bytes),
-                        gemv_most_jobs(width));
-    lanes = power_within(divide_up(k, knob("WICK_GEMV_NLOADS", 3)), block_size / jobs, gemv_threads / jobs);
+    jobs = power_within(divide_up(fitting + 1, 2), least_row_bytes / (width * item_bytes), gemv_most_jobs(width));
+    lanes = power_within(divide_up(k, gemv_batch), block_size / jobs, gemv_threads / jobs);
   }
-  const GemvArguments arguments{
-      .out = product.out.data,
-      .a = a.data,
-      .b = b.data,
-      .bias = product.bias.data,
-      .a_stride = a.strides[1],
-      .a_k_stride = a.strides[2],
-      .b_stride = b_stride,
-      .m = static_cast<uint32_t>(m),
-      .n = static_cast<uint32_t>(n),
-      .k = static_cast<uint32_t>(k),
-      .lanes = {log2_of(lanes), log2_of(along_k ? 1 : jobs)},
-      .activation = product.activation,
-      .prefetches = m <= gemv_rows && n * k * item_bytes <= most_prefetched_bytes && knob("WICK_GEMV_PREFETCH", 1)};
+  const GemvArguments arguments{.out = product.out.data,
+                                .a = a.data,
+                                .b = b.data,
+                                .bias = product.bias.data,
+                                .a_stride = a.strides[1],
+                                .a_k_stride = a.strides[2],
+                                .b_stride = b_stride,
+                                .m = static_cast<uint32_t>(m),
+                                .n = static_cast<uint32_t>(n),
+                                .k = static_cast<uint32_t>(k),
+                                .lanes = {log2_of(lanes), log2_of(along_k ? 1 : jobs)},
+                                .activation = product.activation,
+                                .prefetches = m <= gemv_rows && n * k * item_bytes <= most_prefetched_bytes};
   launch.run(launch.kernels().gemv().product(a.dtype, along_k, loads, m == 1),
              {.blocks_x = static_cast<uint32_t>(divide_up(n, jobs * (along_k ? 1 : width))),
               .blocks_y = static_cast<uint32_t>(divide_up(m, gemv_rows)),
