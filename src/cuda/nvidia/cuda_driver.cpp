@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -77,6 +78,7 @@ class CudaDriver final : public Driver {
   DeviceLimits start(int device) override {
     announce_ptx_compile(device);
     if (const cudaError_t code = cudaSetDevice(device); failed(code)) refuse(device, code);
+    started_ |= uint64_t{1} << device;
     if (attribute(cudaDevAttrCanUseHostPointerForRegisteredMem, device) == 0) registers_in_place_ = false;
     return {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device),
             .threads_per_multiprocessor = attribute(cudaDevAttrMaxThreadsPerMultiProcessor, device),
@@ -96,7 +98,10 @@ class CudaDriver final : public Driver {
     return data;
   }
 
-  void free(int /*device*/, void* data) noexcept override { failed(cudaFree(data)); }
+  void free(int /*device*/, void* data) noexcept override {
+    select_any();
+    failed(cudaFree(data));
+  }
 
   DeviceMemory memory(int device) override {
     select(device);
@@ -122,6 +127,7 @@ class CudaDriver final : public Driver {
   }
 
   void free_pinned(void* data, size_t bytes) noexcept override {
+    select_any();
     // Only memory that was registered can be unregistered, which tells the two kinds apart.
     if (failed(cudaHostUnregister(data))) {
       failed(cudaFreeHost(data));
@@ -142,9 +148,13 @@ class CudaDriver final : public Driver {
     return true;
   }
 
-  void unpin(void* data) noexcept override { failed(cudaHostUnregister(data)); }
+  void unpin(void* data) noexcept override {
+    select_any();
+    failed(cudaHostUnregister(data));
+  }
 
   int device_of(const void* data) override {
+    select_any();
     const cudaPointerAttributes facts = facts_of(data);
     return facts.type == cudaMemoryTypeDevice || facts.type == cudaMemoryTypeManaged ? facts.device : -1;
   }
@@ -156,8 +166,14 @@ class CudaDriver final : public Driver {
     return {stream, device};
   }
 
-  bool is_done(StreamHandle stream) override { return is_finished(cudaStreamQuery(native(stream)), "query a stream"); }
-  void synchronize(StreamHandle stream) override { check(cudaStreamSynchronize(native(stream)), "finish queued work"); }
+  bool is_done(StreamHandle stream) override {
+    select_any();
+    return is_finished(cudaStreamQuery(native(stream)), "query a stream");
+  }
+  void synchronize(StreamHandle stream) override {
+    select_any();
+    check(cudaStreamSynchronize(native(stream)), "finish queued work");
+  }
 
   EventHandle create_event(int device, bool timed) override {
     select(device);
@@ -176,10 +192,17 @@ class CudaDriver final : public Driver {
     check(cudaStreamWaitEvent(native(stream), native(event)), "order two streams");
   }
 
-  bool is_done(EventHandle event) override { return is_finished(cudaEventQuery(native(event)), "query an event"); }
-  void synchronize(EventHandle event) override { check(cudaEventSynchronize(native(event)), "finish queued work"); }
+  bool is_done(EventHandle event) override {
+    select_any();
+    return is_finished(cudaEventQuery(native(event)), "query an event");
+  }
+  void synchronize(EventHandle event) override {
+    select_any();
+    check(cudaEventSynchronize(native(event)), "finish queued work");
+  }
 
   float milliseconds_between(EventHandle start, EventHandle end) override {
+    select_any();
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, native(start), native(end)), "time two events");
     return milliseconds;
@@ -269,6 +292,7 @@ class CudaDriver final : public Driver {
   }
 
   void destroy(GraphHandle graph) noexcept override {
+    select_any();
     failed(cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph.native)));
   }
 
@@ -279,6 +303,14 @@ class CudaDriver final : public Driver {
   void select(int device) {
     int current = -1;
     if (failed(cudaGetDevice(&current)) || current != device) activate(device);
+  }
+
+  /// A new thread's device is GPU 0, on which even a call about another GPU would start a context.
+  void select_any() noexcept {
+    const uint64_t started = started_.load(std::memory_order_relaxed);
+    if (started == 0 || (started & 1) != 0) return;
+    int current = 0;
+    if (!failed(cudaGetDevice(&current)) && current == 0) failed(cudaSetDevice(std::countr_zero(started)));
   }
 
   /// Blocks that start early go wherever there is room. Behind a kernel that fills the GPU, a grid of one wave would
@@ -306,6 +338,7 @@ class CudaDriver final : public Driver {
     return facts;
   }
 
+  std::atomic<uint64_t> started_{0};            ///< A bit for each GPU.
   std::atomic<bool> registers_in_place_{true};  ///< Whether kernels reach registered memory at its host address.
   /// The multiprocessors of each GPU on which a kernel may start before the last has ended; 0 for the others.
   std::atomic<int> early_multiprocessors_[max_devices] = {};
