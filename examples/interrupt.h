@@ -6,8 +6,9 @@
 
 namespace example {
 
-/// While one lives, Ctrl-C or a scheduler's SIGTERM only sets a flag, so that the program can stop between two steps
-/// and save. Another signal some seconds later ends it at once; launchers often send two together.
+/// While one lives, Ctrl-C, SIGTERM or SIGUSR1 only sets a flag, so that the program can stop between two steps and
+/// save. mpirun kills its ranks a second after the first two, but just passes the last on. Another signal some seconds
+/// later ends it at once; launchers often send two together.
 class Interrupt {
  public:
   Interrupt() {
@@ -16,10 +17,12 @@ class Interrupt {
     action.sa_flags = SA_RESTART;
     sigaction(SIGINT, &action, &on_interrupt_);
     sigaction(SIGTERM, &action, &on_terminate_);
+    sigaction(SIGUSR1, &action, &on_request_);
   }
   ~Interrupt() {
     sigaction(SIGINT, &on_interrupt_, nullptr);
     sigaction(SIGTERM, &on_terminate_, nullptr);
+    sigaction(SIGUSR1, &on_request_, nullptr);
   }
   Interrupt(const Interrupt&) = delete;
   Interrupt& operator=(const Interrupt&) = delete;
@@ -42,7 +45,7 @@ class Interrupt {
 
   static inline std::atomic<std::time_t> first_time_ = 0;
   static inline std::atomic<int> signal_ = 0;
-  struct sigaction on_interrupt_ = {}, on_terminate_ = {};
+  struct sigaction on_interrupt_ = {}, on_terminate_ = {}, on_request_ = {};
 };
 
 }  // namespace example
