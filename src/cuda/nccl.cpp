@@ -168,7 +168,6 @@ Communicator::Communicator(Device device, const Id& id, int rank, int size, doub
   Shared& own = *shared_;
   own.context = &Runtime::get().context(device);
   own.timeout = timeout_seconds;
-  WICK_CHECK(own.context->driver().has_vendor_libraries(), gpu, "NCCL cannot use this driver");
   own.context->driver().activate(device.index());
   host_wait("NCCL to connect the GPUs", [&] { own.nccl.check(own.nccl.join(&own.ring, size, id, rank)); });
   watcher_ = std::thread([shared = shared_] { shared->watch_and_abort(); });

@@ -116,6 +116,7 @@ class Reducer final : public GradientSink, public std::enable_shared_from_this<R
     group_->agree(message("the end of its model, with buckets of ", options_.bucket_bytes, " bytes",
                           options_.broadcast_buffers ? " and shared buffers" : ""));
     take_from_rank_0(*group_, tensors, options_.bucket_bytes);
+    note_buffers_alike();
     GradientSink::add(shared_from_this());
   }
 
@@ -127,26 +128,48 @@ class Reducer final : public GradientSink, public std::enable_shared_from_this<R
 
  private:
   class Pass;
-  std::vector<int> settle_order(const std::vector<Tensor>& parameters, std::span<const int> own_order);
+  /// What all ranks do in one pass.
+  struct Plan {
+    /// The parameters that have or get a gradient on any rank, by the latest turn at which a rank has it whole.
+    std::vector<int> order;
+    /// Those that any rank may have changed. To write the others would spoil the graphs that have saved them.
+    std::vector<Tensor> buffers;
+  };
+  Plan settle(const std::vector<Tensor>& parameters, std::span<const int> own_order);
+  void note_buffers_alike() {
+    shared_versions_.clear();
+    for (const Tensor& buffer : model_.buffers()) {
+      const Ref<Storage>& storage = impl(buffer).storage;
+      shared_versions_[storage.get()] = {storage, storage->version()};
+    }
+  }
+  bool may_have_changed(const Tensor& buffer) const {
+    const Storage& storage = *impl(buffer).storage;
+    const auto shared = shared_versions_.find(&storage);
+    return is_capturing() || storage.has_escaped() || shared == shared_versions_.end() ||
+           shared->second.second != storage.version();
+  }
 
   nn::Module model_;
   std::shared_ptr<Group> group_;
   DataParallelOptions options_;
   int number_;
   std::optional<gpu::Stream> side_;
+  std::map<const Storage*, std::pair<Ref<Storage>, uint64_t>> shared_versions_;  ///< Of the buffers, when last alike.
   bool has_reduced_ = false;
 };
 
 class Reducer::Pass final : public Intake {
  public:
-  Pass(std::shared_ptr<Reducer> reducer, std::vector<Tensor> parameters, const std::vector<int>& order,
-       std::span<const int> own_order, bool overlaps)
+  Pass(std::shared_ptr<Reducer> reducer, std::vector<Tensor> parameters, Plan plan, std::span<const int> own_order,
+       bool overlaps)
       : reducer_(std::move(reducer)),
         group_(*reducer_->group_),
         parameters_(std::move(parameters)),
         gradients_(parameters_.size()),
         is_awaited_(parameters_.size()),
-        buckets_(buckets_of(parameters_, order, reducer_->options_.bucket_bytes)),
+        buckets_(buckets_of(parameters_, plan.order, reducer_->options_.bucket_bytes)),
+        buffers_(std::move(plan.buffers)),
         overlaps_(overlaps) {
     for (const int position : own_order) is_awaited_[position] = true;
   }
@@ -176,9 +199,8 @@ class Reducer::Pass final : public Intake {
         }
       }
     }
-    if (reducer_->options_.broadcast_buffers) {
-      take_from_rank_0(group_, reducer_->model_.buffers(), reducer_->options_.bucket_bytes);
-    }
+    take_from_rank_0(group_, buffers_, reducer_->options_.bucket_bytes);
+    if (!buffers_.empty()) reducer_->note_buffers_alike();
     reducer_->has_reduced_ = is_finished_ = true;
   }
 
@@ -233,25 +255,28 @@ class Reducer::Pass final : public Intake {
   std::vector<Tensor> copied_;
   std::vector<bool> is_awaited_;
   std::vector<Bucket> buckets_;
+  std::vector<Tensor> buffers_;
   size_t sent_ = 0;
   bool overlaps_;
   bool is_finished_ = false;
 };
 
-/// The parameters that have or get a gradient on any rank, by the latest turn at which a rank has it whole.
-std::vector<int> Reducer::settle_order(const std::vector<Tensor>& parameters, std::span<const int> own_order) {
+Reducer::Plan Reducer::settle(const std::vector<Tensor>& parameters, std::span<const int> own_order) {
   constexpr int32_t never = -1;
   std::vector<int32_t> own_turns(parameters.size(), never);
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].requires_grad() && parameters[i].grad().defined()) own_turns[i] = 0;
   }
   for (size_t turn = 0; turn < own_order.size(); ++turn) own_turns[own_order[turn]] = static_cast<int32_t>(turn);
+  const std::vector<Tensor> buffers = model_.buffers();
+  for (const Tensor& buffer : buffers) {
+    own_turns.push_back(options_.broadcast_buffers && may_have_changed(buffer) ? 0 : never);
+  }
   const std::string line = message("the backward pass of DataParallel ", number_, ", model #", digest_of(parameters),
-                                   "-", digest_of(model_.buffers()));
+                                   "-", digest_of(buffers));
 
   const auto settled = std::make_shared<std::vector<int32_t>>();
-  group_->check_on_replay([line, own_turns, settled](Group& group) {
-    group.agree(line);
+  group_->agree_on_replay(line, [own_turns, settled](Group& group) {
     const Tensor shared = tensor(own_turns);
     group.all_reduce(shared, Group::ReduceOp::max);
     std::vector<int32_t> turns = shared.to_vector<int32_t>();
@@ -265,7 +290,11 @@ std::vector<int> Reducer::settle_order(const std::vector<Tensor>& parameters, st
     if ((*settled)[i] != never) order.push_back(i);
   }
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return (*settled)[a] < (*settled)[b]; });
-  return order;
+  Plan plan{std::move(order), {}};
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if ((*settled)[parameters.size() + i] != never) plan.buffers.push_back(buffers[i]);
+  }
+  return plan;
 }
 
 std::unique_ptr<GradientSink::Intake> Reducer::begin(std::vector<Tensor> parameters, std::span<const int> own_order,
@@ -277,11 +306,11 @@ std::unique_ptr<GradientSink::Intake> Reducer::begin(std::vector<Tensor> paramet
     return alive && (alive->guards[0] > 0) == was_held;
   });
   if (guards[0] + guards[1] > 0) return nullptr;
-  const std::vector<int> order = settle_order(parameters, own_order);
+  Plan plan = settle(parameters, own_order);
   // Loading a kernel waits for the GPU, and so for a collective, whose peer may be waiting for that very kernel. Two
   // models' buckets could go in different orders on different ranks.
   const bool overlaps = has_reduced_ && is_alone;
-  return std::make_unique<Pass>(shared_from_this(), std::move(parameters), order, own_order, overlaps);
+  return std::make_unique<Pass>(shared_from_this(), std::move(parameters), std::move(plan), own_order, overlaps);
 }
 
 }  // namespace detail

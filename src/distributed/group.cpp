@@ -72,39 +72,53 @@ std::vector<std::string> Group::gather_lines(const std::string& own) {
   return lines;
 }
 
-void Group::agree(const std::string& call) {
+std::vector<int64_t> Group::agree(const std::string& call, int64_t number) {
   if (std::this_thread::get_id() != worker_.get_id()) finish_jobs();
   if (const std::string problem = nccl_ ? nccl_->problem() : ""; !problem.empty()) {
     by_mpi({}, [&] { transport_->find_stalled_ranks(problem); });
     fail(ErrorKind::distributed, problem, "; if the GPU is only busy, raise WICK_TIMEOUT");
   }
-  if (!transport_) return;
-  std::string line = call;
-  if (line.size() >= line_bytes) {
-    line = message(call.substr(0, line_bytes - 32), "... #", std::to_string(std::hash<std::string>()(call)));
+  if (!transport_) return {number};
+  ++agreements_;
+  constexpr size_t longest = line_bytes - 64;  // That leaves room for two numbers.
+  std::string line = std::to_string(number) + " " + call.substr(0, longest);
+  if (call.size() > longest) line += "... #" + std::to_string(std::hash<std::string>()(call));
+  std::vector<std::string> lines = gather_lines(line);
+  std::vector<int64_t> numbers;
+  for (std::string& said : lines) {
+    numbers.push_back(std::stoll(said));
+    said.erase(0, said.find(' ') + 1);
   }
-  const std::vector<std::string> lines = gather_lines(line);
   const auto other = std::find_if(lines.begin(), lines.end(), [&](const auto& said) { return said != lines[0]; });
   has_met_a_mismatch_ = other != lines.end();
   WICK_CHECK(!has_met_a_mismatch_, distributed, "the ranks differ: rank 0 is at ", lines[0], ", but rank ",
              other - lines.begin(), " at ", *other, ". All must have the same model, and make the same calls in order");
+  return numbers;
 }
 
-void Group::admit(const Tensor& tensor) const {
+std::vector<int64_t> Group::share(int64_t own) { return agree("a captured step that uses the group", own); }
+
+void Group::admit(const Tensor& tensor) {
   WICK_CHECK(tensor.device().is_cpu() || tensor.device() == device_ || size() == 1, device, "a tensor is on ",
              tensor.device(), ", but this rank's device is ", device_, "; move it to group.device()");
-  if (!transport_ || uses_nccl(tensor.device())) return;
+  if (!transport_) return;
+  if (uses_nccl(tensor.device())) {
+    met = weak_from_this();
+    return;
+  }
   WICK_CHECK(!is_capturing(), capture, "MPI carries this tensor through the host, which a graph cannot do; make ",
              "this call in each of the step's calls, or outside the step");
   step_needs_host = "MPI carries its tensors through the host";
 }
 
-void Group::check_on_replay(const std::function<void(Group&)>& check) {
+void Group::agree_on_replay(std::string call, const std::function<void(Group&)>& next) {
+  if (is_capturing()) call += message(" in graph ", agreements_);
   const std::weak_ptr<Group> group = weak_from_this();
   replay_only_while([group] { return !group.expired(); });
-  repeat_on_replay([group, check] {
+  repeat_on_replay([group, call = std::move(call), next] {
     const std::shared_ptr<Group> alive = group.lock();
-    check(*alive);
+    alive->agree(call);
+    if (next) next(*alive);
     if (alive->nccl_) alive->nccl_->expect_work();
   });
 }
@@ -113,7 +127,7 @@ void Group::announce(const std::string& call, const Tensor& tensor) {
   admit(tensor);
   std::string line = call + " of " + layout_text(tensor);
   if (buckets_under_way > 0) line += message(" after ", buckets_under_way, " buckets of gradients");
-  check_on_replay([line](Group& group) { group.agree(line); });
+  agree_on_replay(std::move(line));
 }
 
 void Group::all_reduce(const Tensor& data, ReduceOp op) {

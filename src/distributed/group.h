@@ -14,15 +14,16 @@
 
 #include "src/cuda/nccl.h"
 #include "src/distributed/transport.h"
+#include "src/tensor/capture/peers.h"
 
 namespace wick::detail {
 
-class Group : public std::enable_shared_from_this<Group> {
+class Group final : public StepPeers, public std::enable_shared_from_this<Group> {
  public:
   using ReduceOp = distributed::ReduceOp;
 
   Group(const distributed::GroupOptions& options, distributed::ProcessGroup::Connect connect);
-  ~Group();
+  ~Group() override;
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
 
@@ -36,13 +37,14 @@ class Group : public std::enable_shared_from_this<Group> {
   static Group& of(const distributed::ProcessGroup& group) { return *group.group_; }
 
   /// Throws unless all ranks say the same.
-  void agree(const std::string& call);
+  void agree(const std::string& call) { agree(call, 0); }
   /// Agrees on a collective on `tensor`, now and before each replay of a captured step.
   void announce(const std::string& call, const Tensor& tensor);
-  /// Throws for a tensor that is on another GPU. Keeps a captured step ordinary if the host has to carry it.
-  void admit(const Tensor& tensor) const;
-  /// Calls `check` now and, for as long as the group lives, before each replay of a captured step.
-  void check_on_replay(const std::function<void(Group&)>& check);
+  /// Throws for a tensor that is on another GPU. Tells a captured step what carrying the tensor asks of it.
+  void admit(const Tensor& tensor);
+  /// Agrees, and then calls `next`: now and, for as long as the group lives, before each replay of a captured step.
+  void agree_on_replay(std::string call, const std::function<void(Group&)>& next = nullptr);
+  std::vector<int64_t> share(int64_t own) override;
 
   // These move data on which the ranks have agreed. Tensors are contiguous, and need no gradient.
 
@@ -60,6 +62,8 @@ class Group : public std::enable_shared_from_this<Group> {
   void finish_jobs();
   /// Makes every later call throw, here and on the other ranks.
   void give_up(const std::string& reason) noexcept;
+  /// Has a successful `exit` leave the group, since that runs no destructor of a local or a leaked one.
+  void leave_at_exit();
 
   /// Collectives queued on NCCL since the last agreement that covered them. Ranks must agree on this too.
   int buckets_under_way = 0;
@@ -70,6 +74,8 @@ class Group : public std::enable_shared_from_this<Group> {
   void start_nccl(double timeout_seconds);
   /// Runs `exchange` on `buffers` as a recorded wait.
   void by_mpi(std::initializer_list<Tensor> buffers, const std::function<void()>& exchange);
+  /// Throws unless all ranks say the same `call`, and returns their `number`s.
+  std::vector<int64_t> agree(const std::string& call, int64_t number);
   void leave() noexcept;
   void work();
 
@@ -78,6 +84,8 @@ class Group : public std::enable_shared_from_this<Group> {
   Device device_;
   int local_rank_ = 0;
   bool has_met_a_mismatch_ = false;  ///< In its last agreement, whose error names the rank to look at.
+  bool has_left_ = false;
+  int64_t agreements_ = 0;
   int exceptions_at_first_ = std::uncaught_exceptions();
 
   std::mutex mutex_;  ///< Guards what follows.

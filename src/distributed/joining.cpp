@@ -4,14 +4,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include <wick/create.h>
 #include <wick/gpu.h>
 
 #include "src/cuda/host_wait.h"
 #include "src/cuda/library.h"
+#include "src/cuda/runtime.h"
 #include "src/distributed/group.h"
 #include "src/tensor/check.h"
+#include "src/tensor/thread_pool.h"
 
 namespace wick::detail {
 namespace {
@@ -94,6 +97,8 @@ void Group::place(const GroupOptions& options) {
   device_ = options.device ? *options.device : best_device();
   if (device_.is_cuda()) device_ = gpu_in_turn(device_, local_rank_);
   if (size() == 1) return;
+  // Memory that is pinned before any GPU has started would start the first one.
+  if (device_.is_cuda()) Runtime::get().context(device_);
 
   // Ranks that the launcher has not given cores of their own would each start a thread for every core.
   const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours_before(size());
@@ -136,7 +141,23 @@ Group::~Group() {
   leave();
 }
 
+void Group::leave_at_exit() {
+  if (!transport_) return;
+  struct Member {
+    std::weak_ptr<Group> group;
+    pid_t thread = gettid();  ///< Another one, or a fork's child, may exit while this is in the middle of a call.
+  };
+  const auto on_end = [](int status, void* given) {
+    const std::unique_ptr<Member> member(static_cast<Member*>(given));
+    if (status != 0 || member->thread != gettid()) return;
+    if (const std::shared_ptr<Group> group = member->group.lock()) group->leave();
+  };
+  stay_loaded();
+  on_exit(on_end, new Member{weak_from_this()});
+}
+
 void Group::leave() noexcept {
+  if (std::exchange(has_left_, true)) return;
   const Call call(Call::Nested{}, "~ProcessGroup");
   const AllowHostWait allowed;
   const bool has_error = std::uncaught_exceptions() > exceptions_at_first_;
@@ -147,7 +168,7 @@ void Group::leave() noexcept {
         notice(message("rank ", rank(), " of ", size(), " on ", host_name(), " stops with an error"));
       if (nccl_ && !has_error) gpu::synchronize(device_);
       agree("the end of its group");
-      return;
+      return transport_->close();
     }
   } catch (const std::exception& error) {
     if (!has_error) notice(error.what());

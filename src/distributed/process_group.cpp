@@ -34,6 +34,7 @@ void in_place(Group& group, const std::string& call, const Tensor& tensor, const
 ProcessGroup::ProcessGroup(const GroupOptions& options, Connect connect) {
   const Call call("ProcessGroup");
   group_ = std::make_shared<Group>(options, connect);
+  group_->leave_at_exit();
 }
 
 int ProcessGroup::rank() const { return group_->rank(); }

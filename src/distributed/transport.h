@@ -29,6 +29,8 @@ class Transport {
   /// Makes the other ranks' calls throw, with this rank's number and `reason`, such as "left the group".
   virtual void give_up(const std::string& reason) noexcept = 0;
   virtual bool has_failed() const = 0;
+  /// Lets MPI end, unless it has failed. All ranks have come as far.
+  virtual void close() noexcept = 0;
 };
 
 }  // namespace wick::detail

@@ -5,6 +5,9 @@ wick_set_options(rank_faults)
 target_compile_options(rank_faults PRIVATE -O0)
 target_link_libraries(rank_faults PRIVATE wick::distributed)
 
+add_library(nccl_stand_in MODULE distributed/nccl_stand_in.cpp)
+add_dependencies(${target} nccl_stand_in)
+
 find_package(Python3 3.10 QUIET)
 
 # The launcher may be run as root, and with more ranks than cores. Open MPI keeps memory until the exit.
@@ -22,7 +25,8 @@ endfunction()
 set(suite $<TARGET_FILE:${target}> --gtest_brief=1 --gtest_color=no)
 wick_add_launched_test(on_2_ranks ${MPIEXEC_EXECUTABLE} -n 2 ${suite})
 wick_add_launched_test(on_4_ranks ${MPIEXEC_EXECUTABLE} -n 4 ${suite})
-wick_add_launched_test(on_2_ranks_on_fake_gpu ${CMAKE_COMMAND} -E env WICK_TEST_FAKE_GPU=1 ${MPIEXEC_EXECUTABLE} -n 2
-                       ${suite} --gtest_filter=-*/cpu)
+wick_add_launched_test(on_2_ranks_on_fake_gpu ${CMAKE_COMMAND} -E env WICK_TEST_FAKE_GPU=1
+                       WICK_NCCL_PATH=$<TARGET_FILE:nccl_stand_in> ${MPIEXEC_EXECUTABLE} -n 2 ${suite}
+                       --gtest_filter=-*/cpu)
 wick_add_launched_test(on_2_hosts bash ${CMAKE_CURRENT_LIST_DIR}/two_hosts.sh ${suite})
 wick_add_launched_test(jobs ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/jobs_test.py $<TARGET_FILE_DIR:${target}>)

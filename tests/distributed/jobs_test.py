@@ -63,9 +63,15 @@ class Jobs(unittest.TestCase):
             self.assertLess(max(abs(a - b) for a, b in zip(first[name], second[name], strict=True)), tolerance, name)
 
     def test_a_job_with_no_fault_ends_quietly(self):
-        job = self.launch(3, "rank_faults", "none", "run")
-        self.assertEqual((job.returncode, job.stderr), (0, ""))
-        self.assertEqual(read_tensors(self.folder / "run")["extras.step.value"], (5,))
+        for ending in ("none", "all_exit", "outlives_main"):
+            job = self.launch(3, "rank_faults", ending, ending)
+            self.assertEqual((job.returncode, job.stderr), (0, ""), ending)
+            self.assertEqual(read_tensors(self.folder / ending)["extras.step.value"], (5,))
+
+    def test_each_rank_writes_its_own_trace(self):
+        self.launch(2, "rank_faults", "none", "run", WICK_PROFILE="trace.json")
+        for name in ("trace.json", "trace.rank1.json"):
+            self.assertIn("traceEvents", json.loads((self.folder / name).read_text()))
 
     def test_a_fault_ends_the_job_and_names_its_rank(self):
         faults = {
@@ -73,6 +79,7 @@ class Jobs(unittest.TestCase):
             "throws": r"rank 2 of 3 on \S+ stops with an error[\s\S]*a bad sample",
             "throws_in_backward": r"caught: .*rank 2 on \S+ has failed in backward",
             "returns": r"caught: .*rank 2 at the end of its group",
+            "exits": r"caught: .*rank 2 at the end of its group",
             "stalls": r"caught: .*timed out.*waiting for rank 2 on [^ ,]+, which",
             "stalls_in_backward": r"caught: .*timed out.*waiting for rank 2 on [^ ,]+, which",
         }

@@ -13,6 +13,8 @@ using namespace wick;
 
 namespace {
 
+std::optional<distributed::ProcessGroup> kept;
+
 void train(const std::string& fault, const std::string& path) {
   const distributed::ProcessGroup group({.device = cpu});
   const nn::Linear net(nn::root(), 64, 64);
@@ -23,6 +25,7 @@ void train(const std::string& fault, const std::string& path) {
     if (is_due && fault == "dies") std::raise(SIGKILL);
     if (is_due && fault == "throws") throw std::runtime_error("a bad sample");
     if (is_due && fault == "returns") return;
+    if (is_due && fault == "exits") std::exit(0);
     if (is_due && fault == "stalls") pause();
 
     Tensor output = net(ones({64}));
@@ -38,6 +41,8 @@ void train(const std::string& fault, const std::string& path) {
     optimizer.step();
     save_checkpoint(group, path, {.model = net, .extras = {{"step", &step}}});
   }
+  if (fault == "all_exit") std::exit(0);
+  if (fault == "outlives_main") kept = group;
 }
 
 }  // namespace

@@ -170,6 +170,20 @@ TEST_P(Parallel, SharesBuffersAndLeavesFrozenParametersAlone) {
   EXPECT_TRUE(holds(net.state_dict().at("1.num_batches_tracked"), {2}));
 }
 
+TEST_P(Parallel, ABufferThatNoRankWritesStaysGoodForOtherGraphs) {
+  const nn::Linear net(nn::root(device()), 1, 1);
+  const Tensor mask = net.buffer("mask", full({1}, 2.0 + rank(), device()));
+  const DataParallel parallel(net, group());
+  const Tensor first = sum(net(ones({1}, device())) * mask), second = sum(net(ones({1}, device())) * mask);
+  first.backward();
+  second.backward();
+  EXPECT_TRUE(holds(net.bias.grad(), {4}));
+
+  if (rank() > 0) mask.fill_(7);
+  sum(net(ones({1}, device()))).backward();
+  EXPECT_TRUE(holds(mask, {2}));
+}
+
 TEST_P(Parallel, AnEmptyPartOfABatchAddsNothing) {
   nn::Sequential net{nn::root(device())};
   net.add<nn::Conv2d>(1, 4, 3).add<nn::BatchNorm>(4).add(relu).add<nn::MaxPool2d>(2).add<nn::Flatten>();

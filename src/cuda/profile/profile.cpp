@@ -32,12 +32,23 @@ std::string duration(double milliseconds) {
 
 std::string padded(std::string text, size_t width) { return text.insert(0, width - std::min(width, text.size()), ' '); }
 
+/// The processes of one launch share their environment, and would write one file.
+std::string own_trace(std::string path) {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    const char* value = std::getenv(variable);
+    if (value == nullptr) continue;
+    const long rank = std::strtol(value, nullptr, 10);
+    return rank == 0 ? path : path.insert(path.rfind('.'), ".rank" + std::to_string(rank));
+  }
+  return path;
+}
+
 Profile* start_environment_profile() {
   const char* value = std::getenv("WICK_PROFILE");
   const std::string_view setting = value != nullptr ? value : "";
   if (setting.empty() || setting == "0") return nullptr;
   std::atexit(finish_environment_profile);
-  return new Profile({.trace = std::string(setting.ends_with(".json") ? setting : "")});
+  return new Profile({.trace = setting.ends_with(".json") ? own_trace(value) : ""});
 }
 
 std::atomic<Profile*> environment_profile{start_environment_profile()};

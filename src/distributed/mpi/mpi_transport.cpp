@@ -44,8 +44,9 @@ class MpiTransport final : public Transport {
     is_connected_ = true;
   }
 
-  ~MpiTransport() override {
-    if (has_failed() || is_finalized()) return;
+  void close() noexcept override {
+    if (has_failed()) return;
+    failure_ = "the group has ended, since the process is exiting";
     MPI_Comm_free(&ranks_);
     leave_world();
   }

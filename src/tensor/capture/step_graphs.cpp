@@ -1,5 +1,6 @@
 // Which of a step's calls are ordinary, recorded or replayed.
 
+#include <algorithm>
 #include <bit>
 #include <list>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include <wick/numerics.h>
 
 #include "src/tensor/capture/hooks.h"
+#include "src/tensor/capture/peers.h"
 #include "src/tensor/capture/step_graph.h"
 
 namespace wick::detail {
@@ -64,6 +66,14 @@ Key key_of(StepArguments arguments, Device beside) {
   return key;
 }
 
+/// Keeps a graph for each combination of the ranks' keys.
+void add_keys_of(StepPeers& peers, Key& key) {
+  const std::string_view bytes(reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]);
+  for (const int64_t digest : peers.share(static_cast<int64_t>(std::hash<std::string_view>()(bytes)))) {
+    key.push_back(digest);
+  }
+}
+
 std::vector<Tensor> run_ordinarily(const Body& body, StepArguments arguments, Device beside) {
   std::vector<Tensor> tensors;
   for (const auto& [value, as_tensor] : arguments) {
@@ -79,6 +89,7 @@ struct Shelf {
   struct Entry {
     Key key;
     std::unique_ptr<StepGraph> graph;
+    int64_t call;  ///< The one that recorded it.
     int64_t replays = 0;
   };
 
@@ -111,7 +122,7 @@ struct Shelf {
   }
 
   /// Nothing if the call is to be an ordinary one.
-  std::optional<std::vector<Tensor>> replay_or_record(const Key& key, const Body& body, StepArguments arguments,
+  std::optional<std::vector<Tensor>> replay_or_record(Key& key, const Body& body, StepArguments arguments,
                                                       Device beside);
   std::vector<Tensor> record(const Key& key, const Body& body, StepArguments arguments, Device beside);
 
@@ -121,6 +132,8 @@ struct Shelf {
   std::list<Entry> graphs;  ///< The last used comes first.
   std::map<Key, Tally> tallies;
   std::weak_ptr<GraphMemory> memory;
+  std::weak_ptr<StepPeers> peers;
+  int64_t calls = 1;  ///< Counts only those made with them, so it is alike on all ranks.
   bool has_warned = false;
 };
 
@@ -138,6 +151,23 @@ class Turn {
  private:
   std::lock_guard<std::recursive_mutex> lock_;
   bool& is_in_use_;
+};
+
+/// Gives a shelf the peers that one call meets, and then passes them on to any step around it.
+class Meeting {
+ public:
+  explicit Meeting(Shelf& shelf) : shelf_(shelf), outer_(std::exchange(StepPeers::met, {})) {}
+  ~Meeting() {
+    const std::lock_guard lock(shelf_.mutex);
+    if (!StepPeers::met.expired()) shelf_.peers = StepPeers::met;
+    StepPeers::met = shelf_.peers.expired() ? outer_ : shelf_.peers;
+  }
+  Meeting(const Meeting&) = delete;
+  Meeting& operator=(const Meeting&) = delete;
+
+ private:
+  Shelf& shelf_;
+  std::weak_ptr<StepPeers> outer_;
 };
 
 /// Every step's shelf, after adding `added` unless that is null.
@@ -187,29 +217,42 @@ std::vector<Tensor> Shelf::record(const Key& key, const Body& body, StepArgument
              "the old one again. Write it in place with copy_, or pass it in and return it");
   tally.kept_tensors = false;
   tally.ordinary_calls = 0;
-  graphs.push_front({key, std::move(graph)});
+  graphs.push_front({key, std::move(graph), calls});
   return results;
 }
 
-std::optional<std::vector<Tensor>> Shelf::replay_or_record(const Key& key, const Body& body, StepArguments arguments,
+std::optional<std::vector<Tensor>> Shelf::replay_or_record(Key& key, const Body& body, StepArguments arguments,
                                                            Device beside) {
   const Turn turn(*this);
+  const std::shared_ptr<StepPeers> others = peers.lock();
+  if (others != nullptr) add_keys_of(*others, key);
+  calls = others != nullptr ? calls + 1 : 1;
+  if (tallies.size() > remembered_keys) tallies.clear();
   bool is_warm = false;  // Whether the same work has run before, so that it needs no ordinary call first.
-  for (auto entry = graphs.begin(); entry != graphs.end(); ++entry) {
-    if (entry->key != key) continue;
-    const Fit fit = entry->graph->fit();
+  const auto fitting = std::find_if(graphs.begin(), graphs.end(), [&](const Entry& entry) {
+    const Fit fit = entry.key == key ? entry.graph->fit() : Fit::other_state;
     is_warm |= fit == Fit::other_gradients;
-    if (fit != Fit::fits) continue;
-    graphs.splice(graphs.begin(), graphs, entry);
-    ++entry->replays;
-    return entry->graph->replay(arguments);
+    return fit == Fit::fits;
+  });
+
+  // A call is a replay of one recording, or is to be recorded, or is ordinary. Ranks that differ can only record anew.
+  constexpr int64_t recorded = 0, ordinary = -1;
+  int64_t choice = fitting != graphs.end() ? fitting->call : tallies[key].is_due(is_warm) ? recorded : ordinary;
+  if (others != nullptr) {
+    const std::vector<int64_t> choices = others->share(choice);
+    const auto [least, most] = std::minmax_element(choices.begin(), choices.end());
+    if (*least != *most) choice = std::min(*least, recorded);
+  }
+  if (choice > recorded) {
+    graphs.splice(graphs.begin(), graphs, fitting);
+    ++fitting->replays;
+    return fitting->graph->replay(arguments);
   }
 
-  if (tallies.size() > remembered_keys) tallies.clear();
   for (auto entry = graphs.begin(); entry != graphs.end();) {
     if (const auto checked = entry++; checked->graph->is_spent()) drop(checked);
   }
-  if (!tallies[key].is_due(is_warm)) return std::nullopt;
+  if (choice == ordinary) return std::nullopt;
   return record(key, body, arguments, beside);
 }
 
@@ -251,8 +294,9 @@ std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, 
   const Device beside = device_beside(arguments);
   if (StepGraph::open() != nullptr) return run_ordinarily(body, arguments, beside);
 
-  const Key key = key_of(arguments, beside);
+  Key key = key_of(arguments, beside);
   Shelf& shelf = state_->shelf;
+  const Meeting meeting(shelf);
   if (auto results = shelf.replay_or_record(key, body, arguments, beside)) return std::move(*results);
 
   const int outer_gpu = std::exchange(last_launched_gpu, -1);
