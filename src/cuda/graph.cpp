@@ -245,9 +245,7 @@ bool CudaGraph::has_written(const Storage& storage) const {
 GpuGraph::Ending CudaGraph::settle_storages(uint64_t serial) {
   usage_.clear();
   Ending ending;
-  for (const auto& [storage, held] : held_) {
-    if (held.is_abandoned()) ending.abandoned.push_back(&held.storage());
-  }
+  for (const auto& [storage, held] : held_) ending.older.push_back(&held.storage());
   const std::lock_guard lock(temporaries_->mutex);
   for (const auto& entry : std::exchange(temporaries_->parked, {})) context_.cache().release(entry.block, {});
   for (auto& [storage, entry] : temporaries_->live) {

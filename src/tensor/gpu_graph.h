@@ -73,7 +73,7 @@ class GpuGraph {
   /// What became of the storages that a recording met.
   struct Ending {
     std::vector<Storage*> survivors;  ///< Made in it, and still owned. Each replay writes them again.
-    std::vector<Storage*> abandoned;  ///< Older than it, and now owned by graphs alone.
+    std::vector<Storage*> older;      ///< Used by it, but not made in it.
     bool evicts_others = false;       ///< A survivor lies where graphs that share the memory may write.
   };
 

@@ -8,11 +8,6 @@
 namespace wick::detail {
 namespace {
 
-/// From the first element to the last, gaps included.
-Region region_of(const TensorImpl& tensor) {
-  return {tensor.storage.get(), tensor.data(), extent(tensor.shape, tensor.strides) * element_size(tensor.dtype)};
-}
-
 /// Copies on one device, broadcasting `source` to the shape of `target`.
 void copy_locally(const Tensor& target, const Tensor& source) {
   const View out = writing(target);
@@ -84,6 +79,10 @@ bool same_layout(const TensorImpl& a, const TensorImpl& b) {
 }
 
 }  // namespace
+
+Region region_of(const TensorImpl& tensor) {
+  return {tensor.storage.get(), tensor.data(), extent(tensor.shape, tensor.strides) * element_size(tensor.dtype)};
+}
 
 Tensor transfer(const Tensor& source, Device device, DType dtype) {
   const TensorImpl& from = impl(source);

@@ -7,6 +7,11 @@
 
 namespace wick::detail {
 
+struct Region;
+
+/// From the first element to the last, gaps included.
+Region region_of(const TensorImpl& tensor);
+
 /// A copy of `source` on another device. A dense layout keeps its strides; any other becomes contiguous.
 Tensor transfer(const Tensor& source, Device device, DType dtype);
 

@@ -277,6 +277,16 @@ TEST_P(CapturedCalls, RepeatActionsAndValuesInOrder) {
   }
 }
 
+TEST_P(CapturedCalls, RefreshATensorThatTheStepStores) {
+  Tensor stored;
+  const auto step = capture([&](const Tensor& x) { stored = x * 2; });
+  for (int i = 0; i < 5; ++i) {
+    step(full({1}, i, device()));
+    EXPECT_TRUE(holds(stored, {2.0 * i}));
+  }
+  EXPECT_EQ(step.graph_count(), device().is_cpu() ? 0 : 1);
+}
+
 TEST_P(CapturedCalls, NestAndUploadConstants) {
   const auto inner = capture([&](const Tensor& x) { return tensor({1.f, 2.f}, device()).mul_(x); });
   const auto outer = capture([&](const Tensor& x) { return inner(inner(x)) + sum(ones({2000}).to(device())); });

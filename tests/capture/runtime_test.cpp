@@ -102,11 +102,14 @@ TEST_F(CaptureRefusals, NameTheCallAndLeaveTheGpuUsable) {
     EXPECT_TRUE(is_all(chain(x), 21));
   }
 
-  const auto rebinds = capture([&] { state = state + 1; });
-  EXPECT_TRUE(throws(ErrorKind::capture, {"replaces a tensor", "copy_"}, [&] {
-    for (int i = 0; i < 3; ++i) rebinds();
-  }));
-  EXPECT_TRUE(is_all(state, 3));
+  for (const bool keeps_old : {false, true}) {
+    std::vector<Tensor> old;
+    const auto rebinds = capture([&] { state = state + 1; });
+    EXPECT_TRUE(throws(ErrorKind::capture, {"replaces a tensor", "copy_"}, [&] {
+      for (int i = 0; i < 3; ++i, old.push_back(keeps_old ? state : x)) rebinds();
+    }));
+  }
+  EXPECT_TRUE(is_all(state, 6));
 
   const auto uploads = capture([](const Tensor& t) { return t.to(cuda) + 1; });
   for (const Tensor& argument : {large, ones({2}, cuda).requires_grad_() * 2}) {

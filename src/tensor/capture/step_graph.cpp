@@ -6,6 +6,7 @@
 #include "kernels/element.h"
 #include "src/tensor/capture/hooks.h"
 #include "src/tensor/random.h"
+#include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -18,11 +19,6 @@ constexpr size_t host_read_limit = 4096;
 constexpr size_t words_per_part = 512;
 
 bool is_dense(const TensorImpl& self) { return detail::is_dense(self.shape, self.strides); }
-
-Region region_of(const Tensor& dense) {
-  const TensorImpl& self = impl(dense);
-  return {self.storage.get(), self.data(), self.numel * element_size(self.dtype)};
-}
 
 Tensor allocate_strided(const Shape& shape, const Shape& strides, DType dtype, Device device) {
   return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
@@ -212,7 +208,8 @@ void StepGraph::settle_gradients() {
   }
 }
 
-StepGraph::Leftovers StepGraph::finish() {
+StepGraph::Leftovers StepGraph::finish(uint64_t previous) {
+  const uint64_t serial = capture_serial;
   settle_gradients();
   open_ = nullptr;
   GpuGraph::Ending ending;
@@ -236,9 +233,18 @@ StepGraph::Leftovers StepGraph::finish() {
     gradient.sharers = Hold::tensors_on(storage);
   }
   Leftovers leftovers{.evicts_others = ending.evicts_others};
-  for (const Storage* storage : ending.survivors) leftovers.keeps_tensors |= !of_gradients.contains(storage);
-  for (const Storage* storage : ending.abandoned) {
-    if (!of_gradients.contains(storage)) leftovers.replaced_bytes = storage->bytes();
+  std::set<size_t> kept_sizes;
+  for (const Storage* storage : ending.survivors) {
+    if (!of_gradients.contains(storage)) kept_sizes.insert(storage->bytes());
+  }
+  if (kept_sizes.empty()) return leftovers;
+  leftovers.serial = serial;
+  for (const Storage* storage : ending.older) {
+    // Even if the program keeps the old tensor, each call reading what the last one left gives the pattern away.
+    const bool is_carried =
+        previous != 0 && storage->history.made_in_capture == previous && kept_sizes.contains(storage->bytes());
+    if (of_gradients.contains(storage)) continue;
+    if (is_carried || Hold::tensors_on(*storage) == 0) leftovers.replaced_bytes = storage->bytes();
   }
   return leftovers;
 }
@@ -322,7 +328,7 @@ std::vector<Tensor> StepGraph::launch(StepArguments arguments) {
     const Tensor& argument = *arguments[input.argument].value.tensor();
     const Tensor given = input.is_gradient ? argument.grad() : argument;
     const Tensor dense = is_dense(impl(given)) ? given : copied(given, given.dtype());
-    sources.push_back({input.data, region_of(dense)});
+    sources.push_back({input.data, region_of(impl(dense))});
     if (input.is_written) targets.push_back(sources.back());
     given_and_dense.emplace_back(given, dense);
   }
@@ -331,7 +337,7 @@ std::vector<Tensor> StepGraph::launch(StepArguments arguments) {
     const Output& output = outputs_[i];
     if (!output.dtype) continue;
     made[i] = allocate_strided(output.shape, output.strides, *output.dtype, device_);
-    targets.push_back({output.data, region_of(made[i])});
+    targets.push_back({output.data, region_of(impl(made[i]))});
   }
 
   gpu_->replay(words_, sources, targets);

@@ -34,8 +34,8 @@ class StepGraph {
  public:
   /// What a recording left behind besides the gradients.
   struct Leftovers {
-    bool keeps_tensors = false;  ///< It made tensors that are still alive.
-    size_t replaced_bytes = 0;   ///< The size of a tensor that it used and then let go of, if any.
+    uint64_t serial = 0;         ///< Of the recording, if it made tensors that are still alive.
+    size_t replaced_bytes = 0;   ///< The size of a tensor that it used and then replaced by one of those, if any.
     bool evicts_others = false;  ///< See `GpuGraph::Ending`.
   };
 
@@ -46,7 +46,8 @@ class StepGraph {
 
   /// Runs the step under capture. Whether or not this throws, `finish` comes next, and then `launch`.
   void record(const StepGraphs::Body& body, StepArguments arguments, Device beside);
-  Leftovers finish();
+  /// `previous` is the `Leftovers::serial` of the recording before.
+  Leftovers finish(uint64_t previous);
   /// Queues the GPU's part of a call whose host part has been done.
   std::vector<Tensor> launch(StepArguments arguments);
 

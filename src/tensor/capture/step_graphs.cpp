@@ -98,7 +98,7 @@ struct Shelf {
     int gpu = -1;            ///< Where the last ordinary call ran; -1 for none.
     int ordinary_calls = 0;  ///< Since the last graph was kept.
     int wasted_graphs = 0;
-    bool kept_tensors = false;  ///< Whether the last recording was dropped for that.
+    uint64_t kept_tensors_in = 0;  ///< The last recording, if it was dropped for that.
 
     bool is_due(bool is_warm) const {
       const int excess = std::min(wasted_graphs - tolerated_waste, longest_wait_log2);
@@ -199,7 +199,7 @@ std::vector<Tensor> Shelf::record(const Key& key, const Body& body, StepArgument
   StepGraph::Leftovers leftovers;
   std::vector<Tensor> results;
   try {
-    leftovers = graph->finish();
+    leftovers = graph->finish(tally.kept_tensors_in);
     if (leftovers.evicts_others) drop_all();
     results = graph->launch(arguments);
   } catch (...) {
@@ -210,12 +210,11 @@ std::vector<Tensor> Shelf::record(const Key& key, const Body& body, StepArgument
   graph->check_aliases(arguments);
 
   // State that is made at first need must not be made again by each replay. Only what is made twice belongs there.
-  const bool is_repeat = std::exchange(tally.kept_tensors, leftovers.keeps_tensors);
-  if (leftovers.keeps_tensors && !is_repeat) return results;
-  WICK_CHECK(!leftovers.keeps_tensors || leftovers.replaced_bytes == 0, capture, "the step replaces a tensor of ",
-             Bytes{leftovers.replaced_bytes}, " that it reads, as `state = f(state)` does, and a replay would read ",
-             "the old one again. Write it in place with copy_, or pass it in and return it");
-  tally.kept_tensors = false;
+  if (std::exchange(tally.kept_tensors_in, leftovers.serial) == 0 && leftovers.serial != 0) return results;
+  WICK_CHECK(leftovers.replaced_bytes == 0, capture, "the step replaces a tensor of ", Bytes{leftovers.replaced_bytes},
+             " that it reads, as `state = f(state)` does, and a replay would read the old one again. ",
+             "Write it in place with copy_, or pass it in and return it");
+  tally.kept_tensors_in = 0;
   tally.ordinary_calls = 0;
   graphs.push_front({key, std::move(graph), calls});
   return results;
