@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 #include <stdexcept>
 
 #include <wick/io.h>
 #include <wick/ops.h>
 
+#include "src/cli/inspect_command.h"
 #include "src/io/pieces.h"
 #include "src/io/text.h"
 
@@ -84,6 +86,12 @@ int run_convert(const ConvertOptions& options) {
   save_tensors(options.output, tensors, save);
   if (is_numpy && !file.metadata().empty()) warn("NumPy's formats have no place for the metadata, which is left out");
   if (is_numpy && has_bfloat16) warn("NumPy has no bfloat16, so those tensors are written as float32");
+  std::set<std::string> widenings;
+  for (const TensorInfo& info : file.tensors()) {
+    if (!is_kept(info) || !is_widened(info) || tensors.at(options.name.value_or(info.name)).dtype() == dtype) continue;
+    widenings.insert(info.stored_dtype + ", so those tensors are widened to " + to_string(*info.dtype));
+  }
+  for (const std::string& widening : widenings) warn("there is no dtype " + widening);
   return 0;
 }
 

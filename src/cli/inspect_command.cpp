@@ -45,6 +45,12 @@ struct Values {
   }
 };
 
+double elements_of(const TensorInfo& info) {
+  double count = 1;
+  for (const int64_t size : info.shape) count *= static_cast<double>(size);
+  return count;
+}
+
 /// With an "error" in place of the values if the tensor cannot be loaded.
 Json describe(const TensorFile& file, const TensorInfo& info, bool headers_only) {
   Json json = {{"name", info.name},
@@ -54,7 +60,9 @@ Json describe(const TensorFile& file, const TensorInfo& info, bool headers_only)
   if (headers_only) return json;
   try {
     Values values;
-    io::for_each_piece(file.load(info.name), [&](const Tensor& piece) { values.add(piece); });
+    // Only what may not fit in memory takes a mapping's risk of SIGBUS.
+    const Tensor tensor = elements_of(info) >= 1 << 28 ? file.map(info.name) : file.load(info.name);
+    io::for_each_piece(tensor, [&](const Tensor& piece) { values.add(piece); });
     json.update({{"min", values.min}, {"max", values.max}, {"nans", values.nans}, {"infinities", values.infinities}});
   } catch (const Error& error) {
     json["error"] = error.what();
@@ -99,14 +107,12 @@ void print_tensors(const InspectOptions& options, const TensorFile& file, const 
   double elements = 0;
   for (const TensorInfo& info : file.tensors()) {
     const Json& tensor = described[rows.size() - 1];
-    const bool is_widened = info.dtype && *info.dtype != boolean && to_string(*info.dtype) != info.stored_dtype;
     Row& row = rows.emplace_back();
     row = {info.name.empty() ? "\"\"" : io::escaped(info.name),
-           io::escaped(info.stored_dtype) + (is_widened ? " as " + to_string(*info.dtype) : ""), to_string(info.shape)};
+           io::escaped(info.stored_dtype) + (is_widened(info) ? " as " + to_string(*info.dtype) : ""),
+           to_string(info.shape)};
     for (const char* key : {"min", "max", "nans", "infinities"}) row.push_back(number_text(tensor, key));
-    double count = 1;
-    for (const int64_t size : info.shape) count *= static_cast<double>(size);
-    elements += count;
+    elements += elements_of(info);
   }
   if (options.headers_only) rows[0].resize(3);
   std::printf("%s: %zu tensor%s, %.0f element%s\n", io::escaped(options.path).c_str(), described.size(),
@@ -151,6 +157,10 @@ bool starts_like_binary(const std::string& path) {
 }
 
 }  // namespace
+
+bool is_widened(const TensorInfo& info) {
+  return info.dtype && *info.dtype != boolean && to_string(*info.dtype) != info.stored_dtype;
+}
 
 int run_inspect(const InspectOptions& options) {
   if (options.gpu) return inspect_gpu_code(options);

@@ -5,6 +5,10 @@
 #include <optional>
 #include <string>
 
+namespace wick {
+struct TensorInfo;
+}
+
 namespace wick::cli {
 
 struct InspectOptions {
@@ -13,6 +17,9 @@ struct InspectOptions {
   bool headers_only = false;
   bool json = false;
 };
+
+/// Whether it loads as another dtype than the file holds.
+bool is_widened(const TensorInfo& info);
 
 /// Prints the report and returns the exit status. A file that cannot be opened throws.
 int run_inspect(const InspectOptions& options);

@@ -21,6 +21,23 @@ std::string system_reason() { return std::generic_category().message(errno); }
 
 std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
+/// The system would take a zero byte for the end, and so use another file.
+void check_path(const char* op, const std::string& path) {
+  if (path.find('\0') != path.npos) refuse_path(op, path, "is not a path, since it holds a zero byte");
+}
+
+/// Where the links at the end of `path` lead, whether or not anything is there.
+std::string follow_links(std::string path) {
+  constexpr int most_links = 40;
+  char text[PATH_MAX];
+  for (int links = 0; links < most_links; ++links) {
+    const ssize_t length = readlink(path.c_str(), text, sizeof text);
+    if (length <= 0) break;
+    path = (text[0] == '/' ? "" : folder_of(path)) + std::string(text, static_cast<size_t>(length));
+  }
+  return path;
+}
+
 /// Null where the file system has no such files, or where there is no /proc through which to name one later.
 std::FILE* open_nameless(const std::string& folder) {
   const int descriptor = open((folder + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
@@ -37,6 +54,7 @@ void refuse_path(const char* op, const std::string& path, const std::string& pro
 }
 
 std::vector<std::string> names_in(const char* op, const std::string& folder) {
+  check_path(op, folder);
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.empty() ? "." : folder.c_str()), closedir);
   if (!listing) refuse_path(op, folder, "cannot be listed: " + system_reason());
   std::vector<std::string> names;
@@ -48,9 +66,13 @@ std::vector<std::string> names_in(const char* op, const std::string& folder) {
 }
 
 InputFile::InputFile(const char* op, std::string path) : op_(op), path_(std::move(path)) {
+  check_path(op_, path_);
   // Without O_NONBLOCK, opening a pipe that has no writer would hang.
   descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor_ < 0) refuse("cannot be opened: " + system_reason());
+  if (descriptor_ < 0) {
+    const std::string problem = "cannot be opened: " + system_reason(), target = follow_links(path_);
+    refuse(target == path_ ? problem : "is a link to " + quoted_path(target) + ", which " + problem);
+  }
   struct stat status = {};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
@@ -97,14 +119,18 @@ void OutputFile::name_temporary(Create create) {
         folder_of(target_) + ".wick-" + std::to_string(getpid()) + "-" + std::to_string(serial++) + ".tmp";
     if (create(name.c_str())) return temporary_.swap(name);
   } while (errno == EEXIST);
-  fail(system_reason());
+  const bool is_missing = errno == ENOENT;
+  const std::string reason = system_reason(), folder = folder_of(target_);
+  fail(reason + " for a new file in " + quoted_path(folder.empty() ? "." : folder) +
+       (is_missing ? "; create that folder first" : ""));
 }
 
-OutputFile::OutputFile(const char* op, std::string path) : op_(op), path_(std::move(path)), target_(path_) {
-  char resolved[PATH_MAX];
-  if (realpath(path_.c_str(), resolved) != nullptr) target_ = resolved;
+OutputFile::OutputFile(const char* op, std::string path, Link link)
+    : op_(op), path_(std::move(path)), target_(link == Link::kept ? follow_links(path_) : path_) {
+  check_path(op_, path_);
   struct stat old = {};
-  const bool exists = stat(target_.c_str(), &old) == 0;
+  const bool exists = stat(path_.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail(system_reason());
   if (exists && !S_ISREG(old.st_mode)) fail("it exists and is not a regular file");
   if (exists && access(target_.c_str(), W_OK) != 0) fail(system_reason());
 
@@ -112,8 +138,13 @@ OutputFile::OutputFile(const char* op, std::string path) : op_(op), path_(std::m
   if (stream_ == nullptr) {
     name_temporary([&](const char* name) { return (stream_ = std::fopen(name, "wbxe")) != nullptr; });
   }
-  // Best effort: some file systems have no modes.
-  if (exists) fchmod(fileno(stream_), old.st_mode & 0777);
+  if (!exists) return;
+  // Best effort: some file systems have no owners or modes, and only root may give a file away.
+  const int descriptor = fileno(stream_);
+  fchmod(descriptor, old.st_mode & 0777);
+  for (const uid_t owner : {old.st_uid, static_cast<uid_t>(-1)}) {
+    if (fchown(descriptor, owner, old.st_gid) == 0) break;
+  }
 }
 
 OutputFile::~OutputFile() {

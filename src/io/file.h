@@ -57,7 +57,10 @@ class InputFile {
 /// the file system allows it, the temporary file has no name until then, so that not even a kill leaves it behind.
 class OutputFile {
  public:
-  OutputFile(const char* op, std::string path);
+  /// What becomes of a symbolic link at `path`. If it is kept, the file that it leads to is replaced.
+  enum class Link { kept, replaced };
+
+  OutputFile(const char* op, std::string path, Link link = Link::kept);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -75,7 +78,7 @@ class OutputFile {
 
   const char* op_;
   std::string path_;
-  std::string target_;  ///< `path_` with links followed, so that a link stays one.
+  std::string target_;  ///< The name that is replaced.
   std::string temporary_;
   std::FILE* stream_ = nullptr;
 };

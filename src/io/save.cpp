@@ -192,7 +192,8 @@ struct Save {
     }
     const std::vector<std::span<const Entry>> shards = split(entries);
     const FolderLock lock(folder);
-    OutputFile index(op, path);
+    // An index that a link leads to has shards of its own beside it, and would not find these.
+    OutputFile index(op, path, OutputFile::Link::replaced);
     std::vector<std::string> old = names_in(op, folder), written;
     std::erase_if(old, [&](const std::string& name) { return !is_shard_name(name, stem); });
     int version = 1;

@@ -1,10 +1,12 @@
 #include "src/io/shards.h"
 
 #include <fnmatch.h>
+#include <glob.h>
 #include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "src/io/file_limits.h"
 #include "src/io/foreign.h"
@@ -39,6 +41,17 @@ bool stays_in_folder(const std::string& shard) {
 
 bool matches(const std::string& name, const std::string& pattern) {
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+/// Points to weights further down, where a training run, a pipeline and the hub's cache have them.
+std::string hint_below(const std::string& folder) {
+  std::string literal;
+  for (const char letter : folder) literal += letter == '/' ? std::string("/") : std::string{'\\', letter};
+  if (!folder.ends_with('/')) literal += '/';
+  glob_t found = {};
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> cleanup(&found, globfree);
+  if (glob((literal + "{,snapshots/}*/*.safetensors").c_str(), GLOB_BRACE, nullptr, &found) != 0) return "";
+  return "; name a folder in it that has, such as " + quoted_path(folder_of(found.gl_pathv[0]));
 }
 
 }  // namespace
@@ -124,6 +137,7 @@ std::string find_weights(const char* op, const std::string& path) {
                                                   : matching({"model.safetensors", "model.safetensors.index.json"}),
                                               matching({"model.safetensors.index.json"}),
                                               matching({"*.safetensors.index.json"}),
+                                              matching({"*.safetensors.index.*.json"}),
                                               matching({"*.safetensors"}),
                                               matching({"*.npz", "*.npy"}),
                                               matching({"pytorch_model.bin", "pytorch_model.bin.index.json"}),
@@ -140,9 +154,9 @@ std::string find_weights(const char* op, const std::string& path) {
                 "has " + std::to_string(found.size()) + " files of weights, such as " + quoted_text(found[0]) +
                     " and " + quoted_text(found[1]) + "; name the one to load");
   }
-  refuse_path(
-      op, path,
-      "is a folder with no weights: it has no .safetensors, " + std::string(index_suffix) + ", .npz or .npy file");
+  refuse_path(op, path,
+              "is a folder with no weights: it has no .safetensors, " + std::string(index_suffix) +
+                  ", .npz or .npy file" + hint_below(path));
 }
 
 }  // namespace wick::io

@@ -2,6 +2,7 @@
 
 // Scratch folders, and files made byte by byte.
 
+#include <ftw.h>
 #include <glob.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -23,8 +24,8 @@ class Folder {
  public:
   Folder() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
   ~Folder() {
-    for (const std::string& file : files()) std::remove(file.c_str());
-    rmdir(path_.c_str());
+    const auto remove = [](const char* file, const struct stat*, int, FTW*) { return std::remove(file); };
+    nftw(path_.c_str(), remove, /*descriptors=*/8, FTW_DEPTH | FTW_PHYS);
   }
 
   std::string path(const std::string& name = "file.safetensors") const { return path_ + "/" + name; }

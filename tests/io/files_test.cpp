@@ -291,7 +291,7 @@ TEST_P(WrongFiles, AreCalledWhatTheyAre) {
       {"\xef\xbb\xbf\r\n<!DOCTYPE html>", "HTML"},
       {"Entry not found\n", "text that starts with \"Entry not found\""},
       {R"({"error": "gated"})", "no \"weight_map\""},
-      {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "w = torch.load(\""},
+      {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "torch.load("},
       {"GGUF\x03\0\0\0"s, "GGUF"},
       {"\x01\x02\x03\x04\x05\x06\x07\x08\x09", "bytes 01 02 03"},
   };

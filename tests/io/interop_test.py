@@ -1,5 +1,6 @@
 """interop_test.py WICK: that program's `convert` and `inspect`, against NumPy and the safetensors package."""
 
+import importlib.util
 import io
 import json
 import re
@@ -146,6 +147,24 @@ class FilesTest(unittest.TestCase):
             subprocess.run([sys.executable, "-c", line], cwd=self.folder, check=True)
             self.assert_same(self.converted("converted.npz"), expected)
 
+    @unittest.skipUnless(importlib.util.find_spec("torch"), "needs PyTorch")
+    def test_the_line_for_a_pickle_converts_it(self):
+        torch = importlib.import_module("torch")
+        values = np.arange(6.0).reshape(2, 3).T
+        w = torch.from_numpy(values)
+        torch.save({"b": w}, self.folder / "m-00002-of-00002.bin")
+        for source, content, converted, names in [
+            ("plain.bin", {"model": w, "tied": w}, "plain", ["model", "tied"]),
+            ("plain.pt", w, "plain-converted", ["arr_0"]),
+            ("run.tar", {"epoch": 3, "model_state_dict": {"a": w}, "loss": w}, "run", ["a"]),
+            ("nest.pth", {"net": {"a": w}, "rows": [w], "best": 0.5}, "nest", ["net.a", "rows.0"]),
+            ("m-00001-of-00002.bin", {"a": w}, "m", ["a", "b"]),
+        ]:
+            torch.save(content, self.folder / source)
+            line = re.search("`(.*)`", self.wick("inspect", self.folder / source, status=1).stderr)[1]
+            exec(line, {})
+            self.assert_same(self.converted(f"{converted}.safetensors"), dict.fromkeys(names, values))
+
     def test_inspect_gives_ranges_and_keeps_names_as_text(self):
         save_file({**arrays(), "nans": np.full(3, np.nan)}, self.folder / "in", {"key": ODD_NAME})
         output = self.wick("inspect", "in", "--json").stdout
@@ -176,6 +195,13 @@ class FilesTest(unittest.TestCase):
         self.assertIn("--only", self.wick("convert", "in.npz", "no.npy", status=1).stderr)
         self.assertEqual(list(self.folder.glob("no.*")), [])
         self.assertEqual(self.converted("in.npz", "--dtype", "float16", "--all", "--lossy")["step"], np.inf)
+
+    def test_convert_says_what_it_widens(self):
+        np.savez(self.folder / "in.npz", a=np.ones(2, "i1"), b=np.ones(2, "i1"), mask=np.ones(2, bool))
+        notice = "wick: there is no dtype int8, so those tensors are widened to int32\n"
+        self.assertEqual(self.wick("convert", "in.npz", "out.npz").stderr, notice)
+        for flags in (["--dtype", "uint8"], ["--only", "mask"]):
+            self.assertEqual(self.wick("convert", "in.npz", "out.npz", *flags).stderr, "")
 
     def test_a_full_disk_keeps_the_old_files(self):
         (self.folder / "disk").mkdir()

@@ -108,6 +108,35 @@ TEST(Folders, GiveTheirWeightsOrSayWhyNot) {
   EXPECT_TRUE(is_refused_as("not their index"));
 }
 
+TEST(Folders, GiveTheShardsOfAVariant) {
+  const Folder folder;
+  const std::string index = folder.path("model.fp16.safetensors.index.json");
+  save_tensors(index, weights(2), {.max_shard_bytes = 100});
+  std::rename(index.c_str(), folder.path("model.safetensors.index.fp16.json").c_str());
+  expect_same(load_tensors(folder.path("")), weights(2), cpu);
+}
+
+TEST(Folders, OfTheHubsCacheSayWhereTheWeightsAreOrWere) {
+  const Folder folder;
+  const std::string model = folder.path("{a,b} [*]\\é"), snapshot = model + "/snapshots/1f/";
+  for (const std::string& path : {model, model + "/snapshots", snapshot}) ASSERT_EQ(mkdir(path.c_str(), 0700), 0);
+  ASSERT_EQ(symlink("../../blob.npy", (snapshot + "model.safetensors").c_str()), 0);
+  EXPECT_TRUE(throws(ErrorKind::io, {"is a link to", "blob.npy", "No such file"}, [&] { load_tensors(snapshot); }));
+  save_tensor(model + "/blob.npy", tensor(1));
+  EXPECT_TRUE(holds(load_tensor(snapshot), {1}));
+  std::remove((model + "/blob.npy").c_str());
+  EXPECT_TRUE(throws(ErrorKind::io, {"no weights", "é/snapshots/1f/"}, [&] { load_tensors(model); }));
+}
+
+TEST(Paths, DoNotEndAtAZeroByte) {
+  const Folder folder;
+  save_tensor(folder.path(), tensor(1));
+  const std::string path = folder.path() + "\0.npy"s;
+  EXPECT_TRUE(throws(ErrorKind::io, {"zero byte"}, [&] { save_tensor(path, tensor(2)); }));
+  EXPECT_TRUE(throws(ErrorKind::io, {"zero byte"}, [&] { load_tensor(path); }));
+  EXPECT_TRUE(holds(load_tensor(folder.path()), {1}));
+}
+
 TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
   const Folder folder;
   const auto saving = [&](const char* file, const Tensors& tensors, const SaveOptions& options = {}) {
@@ -115,7 +144,7 @@ TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
   };
   const Tensor one = ones({1});
   EXPECT_TRUE(throws(ErrorKind::io, {"a.pt", ".safetensors"}, saving("a.pt", {})));
-  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.safetensors", "No such file"}, saving("no/a.safetensors", {})));
+  EXPECT_TRUE(throws(ErrorKind::io, {"no/a.safetensors", "create that folder"}, saving("no/a.safetensors", {})));
   EXPECT_TRUE(throws(ErrorKind::value, {"\"a\"", "undefined"}, saving("a.npy", {{"a", {}}})));
   EXPECT_TRUE(throws(ErrorKind::value, {"__metadata__"}, saving("a.safetensors", {{"__metadata__", one}})));
   EXPECT_TRUE(throws(ErrorKind::value, {"UTF-8"}, saving("a.safetensors", {{"\xff", one}})));
@@ -127,16 +156,30 @@ TEST(Saving, RefusesBadArgumentsAndWritesNothing) {
   EXPECT_TRUE(folder.files().empty());
 }
 
-TEST(Saving, WritesThroughALinkAndKeepsTheMode) {
+TEST(Saving, WritesThroughALinkAndKeepsTheOwnerAndMode) {
   const Folder folder;
-  const std::string target = folder.write("old", "target");
+  const std::string target = folder.path("target");
+  ASSERT_EQ(symlink("target", folder.path().c_str()), 0);
+  save_tensor(folder.path(), tensor(2));
   ASSERT_EQ(chmod(target.c_str(), 0640), 0);
-  ASSERT_EQ(symlink(target.c_str(), folder.path().c_str()), 0);
+  const uid_t owner = chown(target.c_str(), 1234, 1234) == 0 ? 1234 : geteuid();
   save_tensors(folder.path(), {{"a", tensor(3)}});
   EXPECT_TRUE(holds(load_tensor(target), {3}));
   struct stat status = {};
   ASSERT_EQ(stat(target.c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & 0777, 0640U);
+  EXPECT_EQ(status.st_uid, owner);
+}
+
+TEST(Saving, ShardsLeaveTheModelThatTheirFolderLinkedTo) {
+  const Folder folder, original;
+  save(original.path(index_name), weights(1));
+  for (const std::string& file : original.files()) {
+    ASSERT_EQ(symlink(file.c_str(), folder.path(file.substr(original.path("").size())).c_str()), 0);
+  }
+  save(folder.path(index_name), weights(2));
+  expect_same(load_tensors(folder.path("")), weights(2), cpu);
+  expect_same(load_tensors(original.path("")), weights(1), cpu);
 }
 
 /// For each kind of file that can be saved.
