@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <optional>
 
@@ -15,6 +16,7 @@ namespace wick::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 using namespace std::chrono_literals;
 
 /// The part of NCCL 2 that wick uses, so that building needs none of its files. The numbers are those of nccl.h.
@@ -90,7 +92,9 @@ struct Communicator::Shared {
   Context* context = nullptr;
   Nccl::Ring ring = nullptr;
   double timeout = 0;
+  bool has_peers = false;
   bool is_in_a_graph = false;
+  std::atomic<bool> is_in_a_call{false};
   std::timed_mutex in_use;  ///< Held during a call on `ring`.
 
   std::mutex mutex;  ///< Guards what follows.
@@ -111,7 +115,12 @@ struct Communicator::Shared {
       WICK_CHECK(problem.empty(), distributed, problem);
       last_work = Clock::now();
     }
-    launch.run_external([&](StreamHandle stream) { nccl.check(queue_work(stream.native)); });
+    launch.run_external([&](StreamHandle stream) {
+      is_in_a_call = true;
+      const int status = queue_work(stream.native);
+      is_in_a_call = false;
+      nccl.check(status);
+    });
   }
 
   /// Returns when there is a problem, or when the communicator closes.
@@ -123,6 +132,8 @@ struct Communicator::Shared {
     while (!changed.wait_for(lock, tick, [&] { return is_closing || !problem.empty(); })) {
       // Work is queued some time after it is announced, so the GPU is watched for a little longer.
       const bool expects_work = last_work + 1s > since;
+      // A first call of its kind connects to the peers, and so waits for them on the host.
+      const bool is_stuck_in_a_call = has_peers && is_in_a_call && Clock::now() - last_work > Seconds(timeout);
       lock.unlock();
       std::string found;
       if (!watched && expects_work) {
@@ -132,12 +143,14 @@ struct Communicator::Shared {
       int status = 0;
       if (nccl.late_error(ring, &status) == 0 && status != 0 && status != Nccl::in_progress) {
         found = nccl.describe(status);
+      } else if (is_stuck_in_a_call) {
+        found = message("NCCL's connections timed out after ", timeout, " s");
       } else if (watched && are_done(*watched)) {
         watched.reset();
-      } else if (watched && Clock::now() - since > std::chrono::duration<double>(timeout)) {
-        found = message("the GPU's collectives timed out after ", timeout, " s");
+      } else if (watched && Clock::now() - since > Seconds(timeout)) {
+        found = message("the GPU's work timed out after ", timeout, " s");
       }
-      if (!found.empty()) notice(found + ", so they are aborted, and what they computed is undefined");
+      if (!found.empty()) notice(found + ", so the collectives are aborted, and what they computed is undefined");
       lock.lock();
       if (problem.empty()) problem = found;
     }
@@ -168,8 +181,20 @@ Communicator::Communicator(Device device, const Id& id, int rank, int size, doub
   Shared& own = *shared_;
   own.context = &Runtime::get().context(device);
   own.timeout = timeout_seconds;
-  own.context->driver().activate(device.index());
-  host_wait("NCCL to connect the GPUs", [&] { own.nccl.check(own.nccl.join(&own.ring, size, id, rank)); });
+  own.has_peers = size > 1;
+  // NCCL can wait for good, as behind a firewall, so it does that on a thread which can be left behind.
+  std::packaged_task<int()> join([shared = shared_, id, rank, size] {
+    shared->context->driver().activate(shared->context->index());
+    return shared->nccl.join(&shared->ring, size, id, rank);
+  });
+  std::future<int> status = join.get_future();
+  host_wait("NCCL to connect the GPUs", [&] {
+    std::thread(std::move(join)).detach();
+    const auto is_late = [&] { return status.wait_for(Seconds(timeout_seconds)) != std::future_status::ready; };
+    WICK_CHECK(!own.has_peers || !is_late(), distributed, "NCCL has not connected the GPUs after ", timeout_seconds,
+               " s; NCCL_DEBUG=INFO shows how far it came, and NCCL_SOCKET_IFNAME chooses the network");
+    own.nccl.check(status.get());
+  });
   watcher_ = std::thread([shared = shared_] { shared->watch_and_abort(); });
 }
 

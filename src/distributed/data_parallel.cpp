@@ -91,6 +91,7 @@ std::string digest_of(const std::vector<Tensor>& tensors) {
   size_t digest = 0;
   for (const Tensor& tensor : tensors) {
     digest = (digest * 31 + tensor.numel()) * 31 + static_cast<size_t>(tensor.dtype()) * 2 + tensor.device().is_cpu();
+    digest = digest * 31 + tensor.requires_grad();
   }
   return std::to_string(digest % 1'000'003);
 }

@@ -91,6 +91,10 @@ std::vector<int64_t> Group::agree(const std::string& call, int64_t number) {
   }
   const auto other = std::find_if(lines.begin(), lines.end(), [&](const auto& said) { return said != lines[0]; });
   has_met_a_mismatch_ = other != lines.end();
+  for (int ended = 0; has_met_a_mismatch_ && ended < size(); ++ended) {
+    WICK_CHECK(lines[ended] != last_call || numbers[ended] == 0, distributed, "rank ", ended,
+               " has stopped with an error");
+  }
   WICK_CHECK(!has_met_a_mismatch_, distributed, "the ranks differ: rank 0 is at ", lines[0], ", but rank ",
              other - lines.begin(), " at ", *other, ". All must have the same model, and make the same calls in order");
   return numbers;
@@ -103,7 +107,7 @@ void Group::admit(const Tensor& tensor) {
              tensor.device(), ", but this rank's device is ", device_, "; move it to group.device()");
   if (!transport_) return;
   if (uses_nccl(tensor.device())) {
-    met = weak_from_this();
+    if (met != nullptr) *met = weak_from_this();
     return;
   }
   WICK_CHECK(!is_capturing(), capture, "MPI carries this tensor through the host, which a graph cannot do; make ",

@@ -76,6 +76,7 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   void by_mpi(std::initializer_list<Tensor> buffers, const std::function<void()>& exchange);
   /// Throws unless all ranks say the same `call`, and returns their `number`s.
   std::vector<int64_t> agree(const std::string& call, int64_t number);
+  static constexpr const char* last_call = "the end of its group";  ///< Its number is 1 from a rank that has thrown.
   void leave() noexcept;
   void work();
 

@@ -121,7 +121,7 @@ void Group::place(const GroupOptions& options) {
 void Group::start_nccl(double timeout_seconds) {
   const VendorLibrary& library = vendor_library(Vendor::nccl);
   WICK_CHECK(library.usable(), distributed, library.problem, " Or do without it: WICK_GPU_TRANSPORT=mpi");
-  // Whatever can fail on one rank alone comes first, since NCCL's own meeting has no timeout.
+  // Whatever can fail on one rank alone comes first, since NCCL's own meeting cannot name a missing rank.
   (void)empty({1}, device_);
   Communicator::Id id = rank() == 0 ? Communicator::make_id() : Communicator::Id{};
   agree("the start of NCCL " + library.version.text());
@@ -164,10 +164,10 @@ void Group::leave() noexcept {
   try {
     if (transport_ && !transport_->has_failed()) {
       if (has_error) transport_->set_timeout(parting_seconds);
-      if (has_error && !has_met_a_mismatch_)
-        notice(message("rank ", rank(), " of ", size(), " on ", host_name(), " stops with an error"));
+      const bool is_the_cause = has_error && !has_met_a_mismatch_;
+      if (is_the_cause) notice(message("rank ", rank(), " of ", size(), " on ", host_name(), " stops with an error"));
       if (nccl_ && !has_error) gpu::synchronize(device_);
-      agree("the end of its group");
+      agree(last_call, is_the_cause ? 1 : 0);
       return transport_->close();
     }
   } catch (const std::exception& error) {

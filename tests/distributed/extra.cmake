@@ -6,6 +6,8 @@ target_compile_options(rank_faults PRIVATE -O0)
 target_link_libraries(rank_faults PRIVATE wick::distributed)
 
 add_library(nccl_stand_in MODULE distributed/nccl_stand_in.cpp)
+wick_set_options(nccl_stand_in)
+set_target_properties(nccl_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rank_faults>)
 add_dependencies(${target} nccl_stand_in)
 
 find_package(Python3 3.10 QUIET)

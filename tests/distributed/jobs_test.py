@@ -1,8 +1,11 @@
 """Whole jobs under the launcher in MPIRUN: faults of one rank, and the examples. The argument is their folder."""
 
+import contextlib
 import json
 import os
 import random
+import re
+import signal
 import struct
 import subprocess
 import sys
@@ -35,20 +38,31 @@ class Jobs(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def launch(self, ranks, program, *arguments, **variables):
+    @contextlib.contextmanager
+    def start(self, ranks, program, *arguments, **variables):
         if not (BIN / program).exists():
             self.skipTest(f"{program} was not built")
         launcher = [os.environ["MPIRUN"], "-n", str(ranks), "--bind-to", "none"] if ranks > 1 else []
         # Launchers that start together race for one session folder.
         with tempfile.TemporaryDirectory() as session:
-            return subprocess.run(
+            job = subprocess.Popen(
                 [*launcher, BIN / program, *map(str, arguments)],
                 cwd=self.folder,
                 env={**os.environ, "TMPDIR": session, **variables},
-                capture_output=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 text=True,
-                timeout=100,
             )
+            with job:
+                try:
+                    yield job
+                finally:
+                    job.terminate()
+
+    def launch(self, *arguments, **variables):
+        with self.start(*arguments, **variables) as job:
+            output, errors = job.communicate(timeout=100)
+        return subprocess.CompletedProcess(job.args, job.returncode, output, errors)
 
     def succeeds(self, *arguments):
         job = self.launch(*arguments)
@@ -76,7 +90,7 @@ class Jobs(unittest.TestCase):
     def test_a_fault_ends_the_job_and_names_its_rank(self):
         faults = {
             "dies": r"rank 2\b.*signal 9",
-            "throws": r"rank 2 of 3 on \S+ stops with an error[\s\S]*a bad sample",
+            "throws": r"rank 2 of 3 on \S+ stops with an error[\s\S]*caught: .*rank 2 .*has stopped",
             "throws_in_backward": r"caught: .*rank 2 on \S+ has failed in backward",
             "returns": r"caught: .*rank 2 at the end of its group",
             "exits": r"caught: .*rank 2 at the end of its group",
@@ -98,6 +112,25 @@ class Jobs(unittest.TestCase):
     def test_a_rank_that_never_joins_ends_the_job(self):
         job = self.launch(2, "rank_faults", "never_joins", "run", WICK_TIMEOUT="1")
         self.assertRegex(job.stderr, "ProcessGroup: after 1 s, not all 2 ranks")
+
+    def test_nccl_cannot_wait_for_good(self):
+        fakes = {"WICK_TEST_FAKE_GPU": "1", "WICK_NCCL_PATH": str(BIN / "libnccl_stand_in.so"), "WICK_TIMEOUT": "3"}
+        test = ["test_distributed", "--gtest_also_run_disabled_tests", "--gtest_filter=*ACallThatStalls"]
+        for call in ("ncclCommInitRank", "ncclAllReduce"):
+            job = self.launch(2, *test, STAND_IN_STALLS=call, **fakes)
+            self.assertRegex(job.stdout, r"PASSED.*1 test", call)
+
+    def test_sigusr1_to_the_launcher_saves_a_run_that_resumes_at_another_size(self):
+        import commands_test
+
+        commands_test.write_tiny_model(self.folder)
+        train = ["gpt2", *commands_test.TRAIN, "--device", "cpu", "--checkpoint", "run", "verse.txt", "--steps"]
+        with self.start(2, *train, 10**6, "--report-every", 1) as job:
+            job.stdout.readline()
+            job.send_signal(signal.SIGUSR1)
+            saved = re.search(r"Saved the model after step (\d+)", job.communicate(timeout=100)[0])
+        self.assertEqual(job.returncode, 0)
+        self.assertIn(f"Resuming after step {saved[1]}", self.succeeds(4, *train, int(saved[1]) + 1))
 
     def test_fashion_mnist_is_that_of_one_process(self):
         draw = random.Random(0)

@@ -96,5 +96,13 @@ TEST_F(SeveralGpus, AStepAroundOneWithCollectivesKeepsInStepToo) {
   group.barrier();
 }
 
+// It leaves no group to end in good order, so jobs_test.py runs it as a job of its own.
+TEST_F(SeveralGpus, DISABLED_ACallThatStalls) {
+  EXPECT_TRUE(throws(ErrorKind::distributed, {"NCCL"}, [] {
+    const ProcessGroup group;
+    group.all_reduce(ones({1}, group.device()));
+  }));
+}
+
 }  // namespace
 }  // namespace wick::test

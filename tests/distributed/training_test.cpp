@@ -230,6 +230,8 @@ TEST_P(Parallel, ModelsThatDifferAreRefused) {
   const Tensor loss = sum(net(ones({2}, device())));
   EXPECT_TRUE(throws(ErrorKind::distributed, {"backward", "barrier"},
                      [&] { rank() == 1 ? group().barrier() : loss.backward(); }));
+  net.bias.requires_grad_(rank() != 1);
+  EXPECT_TRUE(throws(ErrorKind::distributed, {"rank 1", "same model"}, [&] { loss.backward(); }));
 }
 
 TEST_P(Parallel, ACheckpointResumesAtAnotherGroupSize) {

@@ -15,8 +15,8 @@ class StepPeers {
   /// Every rank's number, by rank. Throws unless all are about to call a captured step.
   virtual std::vector<int64_t> share(int64_t own) = 0;
 
-  /// Set by a call that needs them, for the captured step that it may be in.
-  static inline thread_local std::weak_ptr<StepPeers> met;
+  /// Where a call that needs them tells the captured step that it is in. Null outside any.
+  static inline constinit thread_local std::weak_ptr<StepPeers>* met = nullptr;
 };
 
 }  // namespace wick::detail

@@ -156,18 +156,20 @@ class Turn {
 /// Gives a shelf the peers that one call meets, and then passes them on to any step around it.
 class Meeting {
  public:
-  explicit Meeting(Shelf& shelf) : shelf_(shelf), outer_(std::exchange(StepPeers::met, {})) {}
+  explicit Meeting(Shelf& shelf) : shelf_(shelf), outer_(std::exchange(StepPeers::met, &met_)) {}
   ~Meeting() {
     const std::lock_guard lock(shelf_.mutex);
-    if (!StepPeers::met.expired()) shelf_.peers = StepPeers::met;
-    StepPeers::met = shelf_.peers.expired() ? outer_ : shelf_.peers;
+    StepPeers::met = outer_;
+    if (!met_.expired()) shelf_.peers = met_;
+    if (outer_ != nullptr && !shelf_.peers.expired()) *outer_ = shelf_.peers;
   }
   Meeting(const Meeting&) = delete;
   Meeting& operator=(const Meeting&) = delete;
 
  private:
   Shelf& shelf_;
-  std::weak_ptr<StepPeers> outer_;
+  std::weak_ptr<StepPeers> met_;
+  std::weak_ptr<StepPeers>* outer_;
 };
 
 /// Every step's shelf, after adding `added` unless that is null.
