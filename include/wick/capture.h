@@ -148,6 +148,8 @@ auto capture(Step step, const CaptureOptions& options = {}) {
 
 /// Whether this thread's GPU work is being recorded.
 bool is_capturing();
+/// A number that no other recording has, or 0 outside one. State that a step sets before it reads it needs no guard.
+uint64_t capture_id();
 
 /// Runs `action` now. Under capture it also runs before each replay, in the order given, and is itself not recorded.
 void repeat_on_replay(std::function<void()> action);

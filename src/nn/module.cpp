@@ -146,12 +146,20 @@ std::vector<Tensor> Module::buffers() const { return unnamed(*node_, Leaves::buf
 std::vector<NamedTensor> Module::named_buffers() const { return named(*node_, Leaves::buffers); }
 
 void Module::train(bool mode) const {
-  node_->walk([&](ModuleNode& node, const std::string&) { node.training = mode; });
+  repeat_on_replay([weak = std::weak_ptr(node_), mode] {
+    if (const auto top = weak.lock()) top->walk([&](ModuleNode& node, const std::string&) { node.training = mode; });
+  });
+  if (is_capturing()) node_->walk([](ModuleNode& node, const std::string&) { node.mode_set_in = capture_id(); });
 }
 
 bool Module::is_training() const {
   const bool mode = node_->training;
-  if (is_capturing()) replay_only_while([node = node_, mode] { return node->training == mode; });
+  if (!is_capturing() || node_->mode_set_in == capture_id()) return mode;
+  // Weakly, so that the graph learns when the program lets go of the module's tensors.
+  replay_only_while([weak = std::weak_ptr(node_), mode] {
+    const auto node = weak.lock();
+    return node && node->training == mode;
+  });
   return mode;
 }
 

@@ -23,6 +23,7 @@ struct ModuleNode {
   nn::Placement placement;
   std::string description;
   std::atomic<bool> training = true;
+  std::atomic<uint64_t> mode_set_in = 0;  ///< The last recording that set `training`, as its replays then do too.
   std::vector<Leaf> leaves;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
 

@@ -7,6 +7,7 @@
 #include <wick/autograd.h>
 #include <wick/capture.h>
 
+#include "src/tensor/capture/hooks.h"
 #include "src/tensor/write.h"
 
 namespace wick::detail {
@@ -16,7 +17,8 @@ using Sources = std::span<const Tensor>;
 
 /// Which elements a source is.
 struct Identity {
-  uint64_t storage = 0;  ///< A serial number, since an address can come again. 0 for an undefined tensor.
+  Storage* storage = nullptr;  ///< Null for an undefined tensor. Only a caller or a graph keeps it alive.
+  uint64_t serial = 0;         ///< Of the storage, since an address can come again.
   int64_t offset = 0;
   DType dtype = float32;
   Shape shape = {}, strides = {};
@@ -37,6 +39,7 @@ struct Results final : Storage::Attachment {
   static inline constinit std::atomic<uint64_t> count{0};
 
   const uint64_t serial = ++count;
+  std::atomic<bool> is_result = false;  ///< Whether the storage is itself that of a kept result.
   std::mutex mutex;
   std::vector<std::shared_ptr<Result>> list;
 };
@@ -54,7 +57,7 @@ Results& results_of(const Tensor& source) {
 Identity identity_of(const Tensor& source) {
   if (!source.defined()) return {};
   const TensorImpl& self = impl(source);
-  return {results_of(source).serial, self.offset, self.dtype, self.shape, self.strides};
+  return {self.storage.get(), results_of(source).serial, self.offset, self.dtype, self.shape, self.strides};
 }
 
 bool can_be_kept(Sources sources) {
@@ -67,18 +70,21 @@ bool comes_from(const Result& result, Sources sources) {
                     [](const Tensor& source, const Identity& known) { return identity_of(source) == known; });
 }
 
-uint64_t lead_over(const Tensor& value, Sources sources) {
+uint64_t present_lead(const Result& result) {
   uint64_t total = 0;
-  for (const Tensor& source : sources) total += source.defined() ? impl(source).storage->version() : 0;
-  return total - impl(value).storage->version();
+  for (const Identity& source : result.sources) total += source.storage != nullptr ? source.storage->version() : 0;
+  return total - impl(result.value).storage->version();
 }
 
-bool is_up_to_date(const Result& result, Sources sources) {
-  return result.value.defined() && lead_over(result.value, sources) == result.lead;
-}
+bool is_up_to_date(const Result& result) { return result.value.defined() && present_lead(result) == result.lead; }
 
-void bring_up_to_date(Result& result, Sources sources) {
-  if (is_up_to_date(result, sources)) return;
+void bring_up_to_date(Result& result) {
+  if (is_up_to_date(result)) return;
+  std::vector<Tensor> sources;
+  for (const auto& [storage, serial, offset, dtype, shape, strides] : result.sources) {
+    sources.push_back(storage != nullptr ? make_tensor(Ref<Storage>::share(*storage), dtype, shape, strides, offset)
+                                         : Tensor());
+  }
   const NoGrad no_grad;
   Tensor value = result.recipe(sources, result.settings).detach();
   if (result.value.defined() && !impl(result.value).storage->is_unique()) {
@@ -86,8 +92,26 @@ void bring_up_to_date(Result& result, Sources sources) {
     note_written(result.value);
   } else {
     result.value = std::move(value);
+    results_of(result.value).is_result = true;
   }
-  result.lead = lead_over(result.value, sources);
+  result.lead = present_lead(result);
+}
+
+/// Has the graph that is being recorded depend on the sources as if it read them, and so notice when one is replaced,
+/// moved or thawed. A handle to one would hide the first of these.
+void keep_fresh_on_replay(const std::shared_ptr<Result>& result) {
+  for (const Identity& source : result->sources) {
+    if (source.storage != nullptr) note_captured_source(*source.storage);
+  }
+  replay_only_while([result, pinned = result->value.detach()] {
+    for (const Identity& source : result->sources) {
+      if (source.storage != nullptr && source.storage->has_escaped()) return false;
+    }
+    const Call call("capture");
+    const std::lock_guard lock(result->mutex);
+    bring_up_to_date(*result);
+    return true;
+  });
 }
 
 /// One for other later sources gives way, so that a storage keeps a bounded number.
@@ -114,17 +138,11 @@ Tensor derived(Recipe recipe, std::initializer_list<Tensor> sources, const Recip
     const std::shared_ptr<Result> result = find_or_add(recipe, sources, settings);
     const std::lock_guard lock(result->mutex);
     if (!is_capturing()) {
-      bring_up_to_date(*result, sources);
+      bring_up_to_date(*result);
       return result->value.detach();
     }
-    if (is_up_to_date(*result, sources)) {
-      replay_only_while([result, sources = std::vector(sources), pinned = result->value.detach()] {
-        if (!can_be_kept(sources) || !comes_from(*result, sources)) return false;
-        const Call call("capture");
-        const std::lock_guard lock(result->mutex);
-        bring_up_to_date(*result, sources);
-        return true;
-      });
+    if (is_up_to_date(*result)) {
+      keep_fresh_on_replay(result);
       return result->value.detach();
     }
   }
@@ -140,9 +158,13 @@ Tensor up_to_date(Recipe recipe, const Tensor& source) {
   for (const std::shared_ptr<Result>& result : results.list) {
     if (result->recipe != recipe || !comes_from(*result, sources)) continue;
     const std::lock_guard result_lock(result->mutex);
-    if (is_up_to_date(*result, sources)) return result->value.detach();
+    if (is_up_to_date(*result)) return result->value.detach();
   }
   return {};
+}
+
+bool is_kept_result(const Tensor& tensor) {
+  return impl(tensor).storage->attachment().load() != nullptr && results_of(tensor).is_result;
 }
 
 }  // namespace wick::detail

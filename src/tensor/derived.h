@@ -33,4 +33,7 @@ Tensor derived(Recipe recipe, std::initializer_list<Tensor> sources, const Recip
 /// A kept result of `recipe` for `source` alone and any settings; undefined unless one is up to date.
 Tensor up_to_date(Recipe recipe, const Tensor& source);
 
+/// Whether `tensor` is a kept result or a view of one.
+bool is_kept_result(const Tensor& tensor);
+
 }  // namespace wick::detail

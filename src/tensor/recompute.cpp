@@ -1,7 +1,10 @@
 #include "src/tensor/recompute.h"
 
+#include <algorithm>
+
 #include <wick/autocast.h>
 
+#include "src/tensor/derived.h"
 #include "src/tensor/graph.h"
 
 namespace wick {
@@ -22,11 +25,12 @@ class Override {
   T old_;
 };
 
-/// A parameter lives on anyway, and keeping it lets its version tell of an update before the backward pass.
+/// A parameter, frozen or not, lives on anyway, and so does its 16-bit copy. Keeping it lets its version tell of an
+/// update before the backward pass.
 bool is_parameter(const Tensor& tensor) {
   const AutogradState* state = impl(tensor).autograd.get();
-  const Node* node = state != nullptr ? node_of(state->base.defined() ? state->base : tensor) : nullptr;
-  return node != nullptr && node->leaf;
+  if (state != nullptr && state->base.defined()) state = impl(state->base).autograd.get();
+  return (state != nullptr && state->leaf) || is_kept_result(tensor);
 }
 
 void check_repeats(bool holds) {
@@ -38,7 +42,11 @@ void check_repeats(bool holds) {
 
 Recomputation::Recomputation(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> function)
     : function_(std::move(function)), autocast_(autocast_dtype()) {
-  for (const Tensor& input : inputs) inputs_.push_back({Saved(input), node_of(input) != nullptr});
+  for (const Tensor& input : inputs) {
+    const auto first =
+        std::find_if(inputs.begin(), inputs.end(), [&](const Tensor& other) { return other.is_same(input); });
+    inputs_.push_back({Saved(input), node_of(input) != nullptr, static_cast<size_t>(first - inputs.begin())});
+  }
 }
 
 std::shared_ptr<DroppedTensor> Recomputation::note_saved(const Tensor& tensor, const Saved& saved) {
@@ -70,7 +78,10 @@ void Recomputation::run_again() {
   std::vector<Tensor> inputs;
   for (const Input& input : inputs_) {
     const Tensor& value = *input.value;
-    inputs.push_back(input.requires_grad ? value.detach().requires_grad_() : value);
+    const bool is_repeat = input.first_position < inputs.size();
+    inputs.push_back(is_repeat             ? inputs[input.first_position]
+                     : input.requires_grad ? value.detach().requires_grad_()
+                                           : value);
   }
   is_second_run_ = true;
   next_place_ = next_draw_ = 0;

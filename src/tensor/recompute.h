@@ -41,6 +41,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   struct Input {
     Saved value;
     bool requires_grad;
+    size_t first_position;  ///< Of the same handle among the inputs: self-attention, for one, tells by that.
   };
   struct Place {
     std::weak_ptr<DroppedTensor> dropped;

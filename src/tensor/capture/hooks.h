@@ -13,6 +13,9 @@ struct Leaf;
 /// Before a leaf's gradient is read, or replaced unseen. The caller has its lock.
 void note_captured_gradient(Leaf& leaf, Access access);
 
+/// For a storage that the step depends on, though none of its recorded work may use it.
+void note_captured_source(Storage& storage);
+
 /// Set, with the reason, by a call in an ordinary step that could never be recorded. The step then stays ordinary.
 inline constinit thread_local const char* step_needs_host = nullptr;
 

@@ -105,13 +105,17 @@ void StepGraph::note_host_read(Storage& storage) {
                           std::tuple(storage.data(), storage.data() + storage.bytes()));
 }
 
+void StepGraph::note_source(Storage& storage) {
+  storage.device().is_cpu() ? note_host_access(storage, Access::read) : gpu_->hold(storage);
+}
+
 void StepGraph::note_gradient(Leaf& leaf, Access access) {
   const auto [entry, is_first] = gradients_.try_emplace(&leaf, Gradient{Ref<Leaf>::share(leaf)});
   if (!is_first || access == Access::write) return;
   entry->second.is_read = true;
   if (!leaf.gradient.defined()) return;
-  const View& before = entry->second.before = view_of(leaf.gradient);
-  before.device().is_cpu() ? note_host_access(*before.storage, access) : gpu_->hold(*before.storage);
+  entry->second.before = view_of(leaf.gradient);
+  note_source(*entry->second.before.storage);
 }
 
 void StepGraph::note_rng_read(const RngState* generator, RngState state) {
@@ -364,6 +368,8 @@ void note_captured_host_access(Storage& storage, Access access) {
 
 void note_captured_gradient(Leaf& leaf, Access access) { StepGraph::open()->note_gradient(leaf, access); }
 
+void note_captured_source(Storage& storage) { StepGraph::open()->note_source(storage); }
+
 void note_captured_rng_read(const RngState* generator, RngState state) {
   StepGraph::open()->note_rng_read(generator, state);
 }
@@ -379,6 +385,7 @@ const uint64_t* captured_rng_words(const RngState* generator) { return StepGraph
 using namespace detail;
 
 bool is_capturing() { return capture_serial != 0; }
+uint64_t capture_id() { return capture_serial; }
 
 void repeat_on_replay(std::function<void()> action) {
   if (action == nullptr) throw Error(ErrorKind::value, "repeat_on_replay: the action is empty");

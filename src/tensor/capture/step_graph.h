@@ -64,6 +64,7 @@ class StepGraph {
   void add_guard(std::function<bool()> holds) { guards_.push_back(std::move(holds)); }
   Tensor add_values(Device device, int64_t count, std::function<void(std::span<double>)> read);
   void note_host_read(Storage& storage);
+  void note_source(Storage& storage);
   void note_gradient(Leaf& leaf, Access access);
   void note_rng_read(const RngState* generator, RngState state);
   void note_rng_write(const RngState* generator, RngState state);
