@@ -6,6 +6,7 @@
 #include <wick/nn/attention.h>
 #include <wick/nn/basic.h>
 #include <wick/nn/conv.h>
+#include <wick/nn/init.h>
 #include <wick/nn/module.h>
 #include <wick/nn/norm.h>
 #include <wick/nn/recurrent.h>

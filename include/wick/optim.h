@@ -88,6 +88,8 @@ class Optimizer {
   /// Makes the gradients undefined, which launches nothing.
   void zero_grad();
 
+  /// Adds a last group, as for layers that are thawed later. A schedule takes its rate as the base, from its next step.
+  void add_param_group(const ParameterGroup& group);
   int64_t group_count() const;
   /// The learning rate of the first group or, within `update`, of the slots' group.
   double lr() const;

@@ -96,7 +96,7 @@ std::string lr_key(size_t group) { return group == 0 ? "lr" : "lr." + std::to_st
 /// Gives the record what it needs for a step.
 void complete(OptimizerState& state, ParameterRecord& record, bool may_skip) {
   const bool needs_count = may_skip && !record.skipped.defined();
-  if (record.state.size() == state.names.size() && !needs_count) return;
+  if (record.state.size() >= state.names.size() && !needs_count) return;
   ++state.generation;
   while (record.state.size() < state.names.size()) record.add_state(zeros_like(record.param));
   if (!needs_count) return;
@@ -117,22 +117,71 @@ Options in_group(Options options, const ParameterGroup& group) {
   return options;
 }
 
-template <class Options>
-void check_adam_options(const char* op, const Options& common, const OptimizerState& state) {
-  for (const ParameterGroup& group : state.groups) {
-    const Options options = in_group(common, group);
-    const auto [first, second] = options.betas;
-    check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
-    check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
-    check_non_negative(op, "eps", options.eps);
-    check_non_negative(op, "weight_decay", options.weight_decay);
-  }
+void admit_to_sgd(const SgdOptions& options, std::vector<std::string>& names) {
+  check_non_negative("SGD", "momentum", options.momentum);
+  check_option(!options.nesterov || options.momentum > 0, "SGD", "momentum", options.momentum, "above 0 for nesterov");
+  if (options.momentum != 0) names = {"momentum_buffer"};
 }
 
-std::vector<std::string> sgd_state_names(const ParameterGroups& params, const SgdOptions& options) {
-  const auto has_momentum = [&](const ParameterGroup& group) { return group.momentum.value_or(options.momentum) != 0; };
-  if (std::none_of(params.groups.begin(), params.groups.end(), has_momentum)) return {};
-  return {"momentum_buffer"};
+/// Has each of a built-in optimizer's groups checked, now and when it is added.
+template <class Options>
+void build_in(const char* op, const Options& common, OptimizerState& state) {
+  state.admit = [op, common](const ParameterGroup& group, std::vector<std::string>& names) {
+    const Options options = in_group(common, group);
+    check_non_negative(op, "weight_decay", options.weight_decay);
+    if constexpr (std::is_same_v<Options, SgdOptions>) {
+      admit_to_sgd(options, names);
+    } else {
+      const auto [first, second] = options.betas;
+      check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
+      check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
+      check_non_negative(op, "eps", options.eps);
+      names = {"exp_avg", "exp_avg_sq"};
+    }
+  };
+  for (const ParameterGroup& group : state.groups) state.admit(group, state.names);
+}
+
+/// Changes nothing if it throws.
+void add_groups(OptimizerState& state, std::vector<ParameterGroup> groups) {
+  std::unordered_map<const void*, size_t> group_of;
+  for (const ParameterRecord& record : state.records) group_of.emplace(record.param.id(), record.group);
+  std::vector<std::string> names = state.names;
+  std::vector<ParameterRecord> added;
+  size_t index = state.groups.size(), position = 0;
+  for (ParameterGroup& group : groups) {
+    group.lr = group.lr.value_or(state.default_lr);
+    check_non_negative("Optimizer", "lr", *group.lr);
+    if (state.is_built_in()) state.admit(group, names);
+    for (const Tensor& param : group.params) {
+      check_parameter(param, position);
+      const auto [known, is_new] = group_of.emplace(param.id(), index);
+      if (is_new) added.emplace_back(param, index);
+      if (known->second != index) {
+        refuse_parameter(position, ErrorKind::value,
+                         "in groups " + std::to_string(known->second) + " and " + std::to_string(index) +
+                             "; list a tied weight in only one");
+      }
+      ++position;
+    }
+    ++index;
+  }
+  for (ParameterRecord& record : state.records) {
+    while (record.steps != 0 && record.state.size() < names.size()) record.add_state(zeros_like(record.param));
+  }
+  state.names = std::move(names);
+  std::move(added.begin(), added.end(), std::back_inserter(state.records));
+  std::move(groups.begin(), groups.end(), std::back_inserter(state.groups));
+  ++state.generation;
+}
+
+/// Under capture, keeps the graph from being used once the optimizer has more groups or is gone.
+void hold_groups(const std::shared_ptr<OptimizerState>& state) {
+  if (!is_capturing()) return;
+  replay_only_while([weak = std::weak_ptr(state), count = state->groups.size()] {
+    const auto now = weak.lock();
+    return now && now->groups.size() == count;
+  });
 }
 
 std::vector<AdamWEntry> adam_entries(std::span<const Slot> slots) {
@@ -178,25 +227,9 @@ Optimizer::Optimizer(const ParameterGroups& params, double lr, const std::vector
     : state_(std::make_shared<OptimizerState>()) {
   check_non_negative("Optimizer", "lr", lr);
   check_state_names(state_names);
-  state_->groups = params.groups;
+  state_->default_lr = lr;
   state_->names = state_names;
-  std::unordered_map<const void*, size_t> group_of;
-  for (size_t index = 0, position = 0; index < params.groups.size(); ++index) {
-    ParameterGroup& group = state_->groups[index];
-    group.lr = group.lr.value_or(lr);
-    check_non_negative("Optimizer", "lr", *group.lr);
-    for (const Tensor& param : group.params) {
-      check_parameter(param, position);
-      const auto [known, is_new] = group_of.emplace(param.id(), index);
-      if (is_new) state_->records.emplace_back(param, index);
-      if (known->second != index) {
-        refuse_parameter(position, ErrorKind::value,
-                         "in groups " + std::to_string(known->second) + " and " + std::to_string(index) +
-                             "; list a tied weight in only one");
-      }
-      ++position;
-    }
-  }
+  add_groups(*state_, params.groups);
   if (state_->records.empty()) throw Error(ErrorKind::value, "Optimizer: the list of parameters is empty.");
 }
 
@@ -216,7 +249,7 @@ void Optimizer::step(const Tensor& found_inf, Place place) {
   if (found_inf.defined() && (found_inf.numel() != 1 || found_inf.dtype() != float32)) {
     throw Error(ErrorKind::value, "step: found_inf is " + summary_of(found_inf) + ", but must be one float32.");
   }
-  const bool stays_on_device = own.is_built_in || is_capturable();
+  const bool stays_on_device = own.is_built_in() || is_capturable();
   if (is_capturing()) {
     if (!stays_on_device) {
       throw Error(ErrorKind::value,
@@ -280,7 +313,7 @@ void Optimizer::step_slots(std::span<Slot> slots, const Tensor& found_inf) {
   }
 
   // A user's rule cannot be told to skip, so it runs and is undone.
-  const bool undoes = found_inf.defined() && !own.is_built_in;
+  const bool undoes = found_inf.defined() && !own.is_built_in();
   std::vector<std::pair<Tensor, Tensor>> before;
   for (size_t i = 0; undoes && i < records.size(); ++i) {
     before.emplace_back(records[i]->param, records[i]->param.clone());
@@ -299,6 +332,14 @@ void Optimizer::step_slots(std::span<Slot> slots, const Tensor& found_inf) {
 
 void Optimizer::zero_grad() {
   for (const ParameterRecord& record : state().records) record.param.set_grad({});
+  hold_groups(state_);
+}
+
+void Optimizer::add_param_group(const ParameterGroup& group) {
+  if (is_capturing()) {
+    throw Error(ErrorKind::capture, "add_param_group: a replay cannot add a group; do that between the step's calls.");
+  }
+  add_groups(state(), {group});
 }
 
 int64_t Optimizer::group_count() const { return std::ssize(state().groups); }
@@ -316,9 +357,9 @@ double Optimizer::lr(int64_t group) const { return *state().groups[checked_group
 
 void Optimizer::set_lr(double lr, std::optional<int64_t> group) {
   check_non_negative("Optimizer", "lr", lr);
-  const size_t first = group ? checked_group("set_lr", state(), *group) : 0;
-  change_on_replay(state_, [lr, first, end = group ? first + 1 : state().groups.size()](OptimizerState& own) {
-    for (size_t i = first; i < end; ++i) own.groups[i].lr = lr;
+  const size_t first = checked_group("set_lr", state(), group.value_or(0));
+  change_on_replay(state_, [lr, first, is_for_all = !group](OptimizerState& own) {
+    for (size_t i = first; i < (is_for_all ? own.groups.size() : first + 1); ++i) own.groups[i].lr = lr;
   });
 }
 
@@ -326,6 +367,7 @@ std::vector<Tensor> Optimizer::parameters() const {
   std::vector<Tensor> params;
   params.reserve(state().records.size());
   for (const ParameterRecord& record : state().records) params.push_back(record.param);
+  hold_groups(state_);
   return params;
 }
 
@@ -370,15 +412,8 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& entries, Pl
   for (size_t group = 0; group < rates.size(); ++group) own.groups[group].lr = rates[group];
 }
 
-SGD::SGD(const ParameterGroups& params, const SgdOptions& options)
-    : Optimizer(params, options.lr, sgd_state_names(params, options)), options_(options) {
-  for (const ParameterGroup& group : state().groups) {
-    const SgdOptions own = in_group(options, group);
-    check_non_negative("SGD", "momentum", own.momentum);
-    check_non_negative("SGD", "weight_decay", own.weight_decay);
-    check_option(!own.nesterov || own.momentum > 0, "SGD", "momentum", own.momentum, "above 0 for nesterov");
-  }
-  state().is_built_in = true;
+SGD::SGD(const ParameterGroups& params, const SgdOptions& options) : Optimizer(params, options.lr), options_(options) {
+  build_in("SGD", options, state());
 }
 
 void SGD::update(std::span<const Slot> slots) {
@@ -393,9 +428,8 @@ void SGD::update(std::span<const Slot> slots) {
 }
 
 AdamW::AdamW(const ParameterGroups& params, const AdamWOptions& options)
-    : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  check_adam_options("AdamW", options, state());
-  state().is_built_in = true;
+    : Optimizer(params, options.lr), options_(options) {
+  build_in("AdamW", options, state());
 }
 
 void AdamW::update(std::span<const Slot> slots) {
@@ -403,9 +437,8 @@ void AdamW::update(std::span<const Slot> slots) {
 }
 
 Adam::Adam(const ParameterGroups& params, const AdamOptions& options)
-    : Optimizer(params, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  check_adam_options("Adam", options, state());
-  state().is_built_in = true;
+    : Optimizer(params, options.lr), options_(options) {
+  build_in("Adam", options, state());
 }
 
 void Adam::update(std::span<const Slot> slots) {

@@ -34,15 +34,19 @@ struct ParameterRecord {
 
 struct OptimizerState {
   std::vector<optim::ParameterGroup> groups;  ///< Each has its `lr`.
+  double default_lr = 0;
+  /// A built-in rule's check of a new group's settings. It adds the names of any state that they call for.
+  std::function<void(const optim::ParameterGroup&, std::vector<std::string>& names)> admit;
   std::vector<std::string> names;
   std::vector<ParameterRecord> records;
-  uint64_t generation = 0;   ///< Rises when the records are replaced or get new tensors, which outdates every graph.
-  bool is_built_in = false;  ///< The rule hands `signals` to a kernel.
+  uint64_t generation = 0;  ///< Rises when the records are replaced or get new tensors, which outdates every graph.
 
   // These two are for the slots that are being updated.
   size_t active_group = 0;
   StepSignals signals;
 
+  /// Such a rule hands `signals` to a kernel.
+  bool is_built_in() const { return admit != nullptr; }
   static const Tensor& skipped(const optim::Slot& slot) { return slot.record_->skipped; }
 };
 

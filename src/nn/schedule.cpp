@@ -39,7 +39,14 @@ struct Schedule::State {
   std::vector<double> base_lrs;
   int64_t step = 0;
 
+  /// Takes in the groups that the optimizer has gained.
+  void adopt_groups() {
+    const std::shared_ptr<OptimizerState> target = optimizer.lock();
+    while (target && base_lrs.size() < target->groups.size()) base_lrs.push_back(*target->groups[base_lrs.size()].lr);
+  }
+
   void move_to(int64_t next) {
+    adopt_groups();
     const std::shared_ptr<OptimizerState> target = optimizer.lock();
     if (!target) throw Error(ErrorKind::value, "Schedule: its optimizer is gone; make a new schedule for a new one.");
     const double factor = curve(next);
@@ -53,12 +60,13 @@ struct Schedule::State {
 
 Schedule::Schedule(Optimizer& optimizer, Curve curve) : state_(new State{optimizer.state_, std::move(curve), {}}) {
   if (!state_->curve) throw Error(ErrorKind::value, "Schedule: the curve is an empty function.");
-  for (const ParameterGroup& group : optimizer.state().groups) state_->base_lrs.push_back(*group.lr);
+  check_alive(optimizer.state_ != nullptr, "Optimizer");
   state_->move_to(0);
 }
 
 Schedule::State& Schedule::state() const {
   check_alive(state_ != nullptr, "Schedule");
+  state_->adopt_groups();
   return *state_;
 }
 

@@ -16,6 +16,10 @@ struct Size2d {
   int64_t height, width;
 };
 
+/// As the `padding` of `conv1d`, `conv2d` or their layers, this is PyTorch's "same": with a stride of 1, the result has
+/// the input's size. An odd zero goes at the end.
+inline constexpr int64_t same_padding = INT64_MIN;
+
 struct Conv1dOptions {
   int64_t stride = 1;
   int64_t padding = 0;

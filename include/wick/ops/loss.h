@@ -12,6 +12,7 @@ struct CrossEntropyOptions {
   Tensor weight = {};  ///< One factor per class.
   int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
+  double label_smoothing = 0;  ///< This share of each target is spread evenly over all classes.
 };
 
 /// `input` holds logits as [classes], [batch, classes] or [batch, classes, ...]. `target` holds probabilities in that

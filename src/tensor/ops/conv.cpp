@@ -1,5 +1,6 @@
 // Convolutions. A transposed one is the input gradient of a plain one, so three passes serve both and their gradients.
 
+#include <wick/ops/arrange.h>
 #include <wick/ops/conv.h>
 #include <wick/ops/elementwise.h>
 #include <wick/ops/norm.h>
@@ -82,9 +83,11 @@ struct Request {
   bool has_batch() const { return input.dim() == spatial_rank + 2; }
 };
 
-void check_settings(const AxisSettings& axis) {
+void check_settings(const AxisSettings& axis, bool transposed) {
   check_setting("stride", axis.stride, 1);
-  check_setting("padding", axis.padding, 0);
+  if (axis.padding != same_padding || transposed) check_setting("padding", axis.padding, 0);
+  WICK_CHECK(axis.padding != same_padding || axis.stride == 1, value, "same_padding needs a stride of 1, not ",
+             axis.stride, "; give the padding as a number");
   check_setting("dilation", axis.dilation, 1);
   check_setting("output_padding", axis.output_padding, 0);
   WICK_CHECK(axis.output_padding < std::max(axis.stride, axis.dilation), value, "output_padding ", axis.output_padding,
@@ -97,8 +100,8 @@ void check_request(const Request& request) {
   const int64_t groups = request.groups;
   const char* sides = request.spatial_rank == 1 ? "length]" : "height, width]";
   const char* channels = request.transposed ? "[in, out / groups, " : "[out, in / groups, ";
-  check_settings(request.rows);
-  check_settings(request.columns);
+  check_settings(request.rows, request.transposed);
+  check_settings(request.columns, request.transposed);
   check_setting("groups", groups, 1);
   WICK_CHECK(input.shape.size() == rank || input.shape.size() == rank - 1, shape, "input ", input.shape,
              " must be [batch, in, ", sides, ", or lack the batch");
@@ -190,9 +193,21 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
   return result;
 }
 
-Tensor convolve(const Request& request) {
+/// Turns `same_padding` into a number. Returns how many more zeros the end needs.
+int64_t settle_padding(AxisSettings& axis, int64_t kernel) {
+  if (axis.padding != same_padding) return 0;
+  check_setting("the kernel's size", kernel, 1);
+  const int64_t total = (kernel - 1) * axis.dilation;
+  check_setting("padding", axis.padding = total / 2, 0);
+  return total % 2;
+}
+
+Tensor convolve(Request request) {
   check_request(request);
-  const Tensor batch = request.has_batch() ? request.input : request.input.unsqueeze(0);
+  Tensor batch = request.has_batch() ? request.input : request.input.unsqueeze(0);
+  const int64_t right = settle_padding(request.columns, request.weight.size(-1));
+  const int64_t below = settle_padding(request.rows, request.weight.size(2));
+  if (right + below != 0) batch = pad(batch, {0, right, 0, below});
   const Tensor result = request.spatial_rank == 2
                             ? convolve_images(request, batch, request.weight)
                             : convolve_images(request, batch.unsqueeze(2), request.weight.unsqueeze(2)).squeeze(2);

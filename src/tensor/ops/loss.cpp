@@ -25,7 +25,7 @@ struct SavedProblem {
   CrossEntropy operator*() const {
     return {.logits = reading(*logits),
             .labels = reading(*labels),
-            .weight = (*weight).defined() ? reading(*weight) : View{},
+            .weight = read_if_defined(*weight),
             .saved = view_of(statistics),
             .ignore_index = ignore_index,
             .reduce = reduction != Reduction::none,
@@ -69,13 +69,15 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
 int class_dim_of(const Shape& scores) { return scores.size() == 1 ? 0 : 1; }
 
 /// `noun` is what the op calls its input. If the loss is `raised` to float32, the weights may have any float dtype.
-void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& target, const Tensor& class_weights,
-                  bool raised = false) {
+void check_scores(const char* noun, const TensorImpl& scores, const TensorImpl& target,
+                  const CrossEntropyOptions& options, bool raised = false) {
+  WICK_CHECK(options.label_smoothing >= 0 && options.label_smoothing <= 1, value, "label_smoothing is ",
+             options.label_smoothing, ", but it must be in [0, 1]");
   WICK_CHECK(!scores.shape.empty(), shape, "the ", noun, " have shape [], but need a dimension of classes");
   check_floating_point(scores);
   check_same_device(scores, target);
-  if (!class_weights.defined()) return;
-  const TensorImpl& weight = impl(class_weights);
+  if (!options.weight.defined()) return;
+  const TensorImpl& weight = impl(options.weight);
   const int64_t classes = scores.shape[class_dim_of(scores.shape)];
   WICK_CHECK(weight.shape == Shape(classes), shape, "the weight has shape ", weight.shape, ", but ", noun, " of shape ",
              scores.shape, " have ", classes, " classes");
@@ -97,16 +99,23 @@ Shape check_labels(const char* noun, const TensorImpl& scores, const TensorImpl&
   return expected;
 }
 
+/// `terms`, which are laid out as scores are, times each class's weight if there are any.
+Tensor weighted(const Tensor& terms, Tensor weight) {
+  if (!weight.defined()) return terms;
+  while (weight.dim() < terms.dim() - class_dim_of(terms.shape())) weight = weight.unsqueeze(1);
+  return terms * weight;
+}
+
 Tensor cross_entropy_of_probabilities(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
   WICK_CHECK(options.ignore_index < 0, value, "ignore_index is ", options.ignore_index,
              ", but a target of probabilities has no labels to ignore");
   const DType dtype = promote_types(logits.dtype(), target.dtype());
   const int class_dim = class_dim_of(logits.shape());
-  Tensor terms = log_softmax(widened(logits, dtype), class_dim) * widened(target, dtype);
-  if (Tensor weight = options.weight; weight.defined()) {
-    while (weight.dim() < logits.dim() - class_dim) weight = weight.unsqueeze(1);
-    terms = terms * weight;
+  Tensor shares = widened(target, dtype);
+  if (const double spread = options.label_smoothing; spread != 0) {
+    shares = shares * (1 - spread) + spread / static_cast<double>(logits.size(class_dim));
   }
+  const Tensor terms = weighted(log_softmax(widened(logits, dtype), class_dim) * shares, options.weight);
   return reduced(-sum(terms, class_dim), options.reduction).to(dtype);
 }
 
@@ -125,13 +134,18 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   const TensorImpl &logits = impl(input), &labels = impl(target);
   const bool raises = autocasts(call) && logits.dtype != float64;
   const DType dtype = raises ? float32 : logits.dtype;
-  check_scores("logits", logits, labels, options.weight, raises);
+  check_scores("logits", logits, labels, options, raises);
   if (is_floating_point(labels.dtype) && labels.shape == logits.shape) {
     return cross_entropy_of_probabilities(input.to(dtype), target, options);
   }
   const Shape shape = check_labels("logits", logits, labels);
   const int class_dim = class_dim_of(logits.shape);
   if (labels.numel == 0) return reduced(sum(input.to(dtype), class_dim), options.reduction);
+  if (options.label_smoothing != 0) {
+    CrossEntropyOptions wide = options;
+    if (wide.weight.defined()) wide.weight = widened(wide.weight, dtype);
+    return nll_loss(log_softmax(widened(input, dtype), class_dim), target, wide).to(dtype);
+  }
   if (logits.shape.size() == 2) return cross_entropy_of_rows(input, target, options, dtype);
 
   Dims classes_last;
@@ -146,9 +160,11 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const Call call("nll_loss");
-  if (autocasts(call))
-    return nll_loss(raised(input), target, {raised(options.weight), options.ignore_index, options.reduction});
-  check_scores("log-probabilities", impl(input), impl(target), options.weight);
+  if (autocasts(call)) {
+    return nll_loss(raised(input), target,
+                    {raised(options.weight), options.ignore_index, options.reduction, options.label_smoothing});
+  }
+  check_scores("log-probabilities", impl(input), impl(target), options);
   const Shape shape = check_labels("log-probabilities", impl(input), impl(target));
   const int class_dim = class_dim_of(input.shape());
   const DType dtype = input.dtype();
@@ -163,6 +179,10 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const CrossEntropyOpt
   if (options.weight.defined()) {
     weights = counted(index_select(options.weight, 0, labels.flatten()));
     losses = losses * weights;
+  }
+  if (const double spread = options.label_smoothing; spread != 0) {
+    const Tensor evenly = counted(mean(weighted(widened(input, dtype), options.weight), class_dim));
+    losses = losses * (1 - spread) - evenly * spread;
   }
   const Tensor result =
       options.reduction == Reduction::mean ? sum(losses) / sum(weights) : reduced(losses, options.reduction);

@@ -16,8 +16,6 @@ namespace {
 
 using namespace detail;
 
-View view_if_defined(const Tensor& tensor) { return tensor.defined() ? reading(tensor) : View{}; }
-
 /// The address of `all[step]`; null for a view that was left out.
 void* at_step(const View& all, int64_t step) {
   return all ? static_cast<std::byte*>(all.data) + step * all.strides[0] * element_size(all.dtype) : nullptr;
@@ -38,7 +36,7 @@ struct Course {
     return {.is_lstm = is_lstm,
             .batch = batch,
             .hidden = hidden,
-            .active = static_cast<const bool*>(at_step(view_if_defined(active), step)),
+            .active = static_cast<const bool*>(at_step(read_if_defined(active), step)),
             .gates = at_step(gates, step),
             .previous_state = at_step(states, before(step)),
             .previous_cell = at_step(cells, before(step)),
@@ -56,12 +54,12 @@ struct RecurrenceBackward {
     const Tensor of_gates = allocate((*gates).shape(), g.dtype(), g.device());
     const Tensor of_products = course.is_lstm ? of_gates : allocate(of_gates.shape(), g.dtype(), g.device());
     const View written[] = {view_of(of_gates), view_of(of_products), view_of(of_last)};
-    View read[] = {reading(*gates), reading(*states), reading(*cells), reading(g), {}, view_if_defined(course.active)};
+    View read[] = {reading(*gates), reading(*states), reading(*cells), reading(g), {}, read_if_defined(course.active)};
     Tensor product;
     for (int64_t turn = course.steps - 1; turn >= 0 && g.numel() != 0; --turn) {
       const int64_t step = course.step(turn);
       kernels::CellStep cell = course.cell_step(step, read[0], read[1], read[2]);
-      read[4] = view_if_defined(product);
+      read[4] = read_if_defined(product);
       cell.backward = true;
       cell.output = at_step(read[3], step);
       cell.product = read[4].data;
@@ -101,7 +99,7 @@ Tensor run_steps(const Course& course, const Tensor& projected, const Tensor& h_
     for (int64_t turn = 0; turn < course.steps; ++turn) {
       const int64_t step = course.step(turn);
       const Tensor product = linear(states[course.before(step)], weight, bias);
-      const View read[] = {view_of(product), view_if_defined(course.active)};
+      const View read[] = {view_of(product), read_if_defined(course.active)};
       kernels::CellStep cell = course.cell_step(step, written[0], written[1], written[2]);
       cell.product = read[0].data;
       cell.output = at_step(written[3], step);

@@ -1,0 +1,32 @@
+#pragma once
+
+// PyTorch's `nn.init`. Each fills a floating-point tensor in place, a parameter too, with no history and no wait, and
+// returns it. For the plain ones, write `weight.detach().normal_(0, 0.02)`, or `uniform_`, `fill_` or `zero_`.
+//
+// The fans of a weight [out, in, kernel...] are `in` and `out`, each times the kernel's size.
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+namespace nn::init {
+
+/// With the standard deviation `gain * sqrt(2 / (fan_in + fan_out))`.
+Tensor xavier_uniform_(const Tensor& tensor, double gain = 1);
+Tensor xavier_normal_(const Tensor& tensor, double gain = 1);
+
+enum class Fan { in, out };
+
+struct KaimingOptions {
+  double a = 0;  ///< The negative slope of the activation that follows: 0 for ReLU, and 1 for none.
+  Fan mode = Fan::in;
+};
+
+/// With the standard deviation `sqrt(2 / (1 + a * a) / fan)`.
+Tensor kaiming_uniform_(const Tensor& tensor, const KaimingOptions& options = {});
+Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options = {});
+
+/// The part of a normal distribution from `a` to `b`, which are values and not multiples of `stddev`.
+Tensor trunc_normal_(const Tensor& tensor, double mean = 0, double stddev = 1, double a = -2, double b = 2);
+
+}  // namespace nn::init
+}  // namespace wick

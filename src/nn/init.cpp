@@ -1,0 +1,94 @@
+#include <cmath>
+#include <numbers>
+
+#include <wick/create.h>
+#include <wick/nn/init.h>
+#include <wick/ops/elementwise.h>
+
+#include "src/nn/checks.h"
+
+namespace wick::nn::init {
+namespace {
+
+using namespace detail;
+
+void check_floats(const char* op, const Tensor& tensor) {
+  if (tensor.defined() && is_floating_point(tensor.dtype())) return;
+  throw Error(ErrorKind::dtype, std::string(op) + ": the tensor is " + summary_of(tensor) + ", not floating-point.");
+}
+
+double fan_of(const char* op, const Tensor& weight, Fan mode) {
+  check_floats(op, weight);
+  if (weight.dim() < 2) {
+    throw Error(ErrorKind::shape, std::string(op) + ": the tensor is " + summary_of(weight) +
+                                      ", but only a weight of two or more dimensions has fans.");
+  }
+  return weight.numel() == 0
+             ? 1
+             : static_cast<double>(weight.numel()) / static_cast<double>(weight.size(mode == Fan::in ? 0 : 1));
+}
+
+double xavier_deviation(const char* op, const Tensor& weight, double gain) {
+  check_option(std::isfinite(gain) && gain >= 0, op, "gain", gain, "finite and at least 0");
+  return gain * std::sqrt(2 / (fan_of(op, weight, Fan::in) + fan_of(op, weight, Fan::out)));
+}
+
+double kaiming_deviation(const char* op, const Tensor& weight, const KaimingOptions& options) {
+  check_option(std::isfinite(options.a), op, "a", options.a, "finite");
+  return std::sqrt(2 / (1 + options.a * options.a) / fan_of(op, weight, options.mode));
+}
+
+Tensor uniform(const Tensor& tensor, double deviation) {
+  tensor.detach().uniform_(-std::numbers::sqrt3 * deviation, std::numbers::sqrt3 * deviation);
+  return tensor;
+}
+
+Tensor normal(const Tensor& tensor, double deviation) {
+  tensor.detach().normal_(0, deviation);
+  return tensor;
+}
+
+/// Winitzki's estimate, which is good to 0.2%, and two of Newton's steps. `y` is float64, strictly within ±1.
+Tensor inverse_erf(const Tensor& y) {
+  constexpr double shape = 0.147;
+  const Tensor logarithm = log1p(-square(y)), middle = logarithm / 2 + 2 / (std::numbers::pi * shape);
+  Tensor x = sign(y) * sqrt(sqrt(square(middle) - logarithm / shape) - middle);
+  for (int step = 0; step < 2; ++step) x = x - (erf(x) - y) * exp(square(x)) / (2 * std::numbers::inv_sqrtpi);
+  return x;
+}
+
+}  // namespace
+
+Tensor xavier_uniform_(const Tensor& tensor, double gain) {
+  return uniform(tensor, xavier_deviation("xavier_uniform_", tensor, gain));
+}
+
+Tensor xavier_normal_(const Tensor& tensor, double gain) {
+  return normal(tensor, xavier_deviation("xavier_normal_", tensor, gain));
+}
+
+Tensor kaiming_uniform_(const Tensor& tensor, const KaimingOptions& options) {
+  return uniform(tensor, kaiming_deviation("kaiming_uniform_", tensor, options));
+}
+
+Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options) {
+  return normal(tensor, kaiming_deviation("kaiming_normal_", tensor, options));
+}
+
+Tensor trunc_normal_(const Tensor& tensor, double mean, double stddev, double a, double b) {
+  const char* op = "trunc_normal_";
+  check_floats(op, tensor);
+  check_option(std::isfinite(stddev) && stddev > 0, op, "stddev", stddev, "finite and above 0");
+  check_option(b > a, op, "b", b, ("above a, which is " + number_text(a)).c_str());
+  // Farther out, erf cannot tell values apart.
+  check_option(std::isfinite(mean) && mean >= a - 5 * stddev && mean <= b + 5 * stddev, op, "mean", mean,
+               "within 5 standard deviations of the range from a to b");
+  constexpr double edge = 1 - 1e-13;
+  const double unit = stddev * std::numbers::sqrt2;
+  const Tensor y = empty_like(tensor, {.dtype = float64});
+  y.uniform_(std::erf((a - mean) / unit), std::erf((b - mean) / unit)).clamp_(-edge, edge);
+  tensor.detach().copy_(clamp(inverse_erf(y) * unit + mean, a, b));
+  return tensor;
+}
+
+}  // namespace wick::nn::init
