@@ -228,7 +228,11 @@ std::optional<std::vector<Tensor>> Shelf::replay_or_record(Key& key, const Body&
   const std::shared_ptr<StepPeers> others = peers.lock();
   if (others != nullptr) add_keys_of(*others, key);
   calls = others != nullptr ? calls + 1 : 1;
-  if (tallies.size() > remembered_keys) tallies.clear();
+  if (tallies.size() > remembered_keys) {
+    std::map<Key, Tally> kept;  // A peer can ask for any of these to be recorded again.
+    for (const Entry& entry : graphs) kept.insert(tallies.extract(entry.key));
+    tallies = std::move(kept);
+  }
   bool is_warm = false;  // Whether the same work has run before, so that it needs no ordinary call first.
   const auto fitting = std::find_if(graphs.begin(), graphs.end(), [&](const Entry& entry) {
     const Fit fit = entry.key == key ? entry.graph->fit() : Fit::other_state;
