@@ -9,7 +9,7 @@ namespace {
 std::unique_ptr<detail::Transport> connect(double /*timeout_seconds*/) {
   if (detail::launched_processes() <= 1) return nullptr;
   throw Error(ErrorKind::distributed,
-              "ProcessGroup: " + std::to_string(detail::launched_processes()) +
+              std::to_string(detail::launched_processes()) +
                   " processes were launched, but this wick was built without MPI; install libopenmpi-dev and rebuild.");
 }
 
