@@ -36,10 +36,10 @@ struct ParameterGroup {
 /// What an optimizer is given: a list of parameters, or of groups as in `{{.params = a}, {.params = b, .lr = 0.1}}`.
 /// Parameters are floating-point leaves. One that is twice in a group counts once, and none may be in two.
 struct ParameterGroups {
-  ParameterGroups(std::vector<Tensor> params) : groups{{std::move(params)}} {}
-  ParameterGroups(std::initializer_list<Tensor> params) : groups{{params}} {}
-  ParameterGroups(std::vector<ParameterGroup> groups) : groups(std::move(groups)) {}
-  ParameterGroups(std::initializer_list<ParameterGroup> groups) : groups(groups) {}
+  ParameterGroups(std::vector<Tensor> params);
+  ParameterGroups(std::initializer_list<Tensor> params);
+  ParameterGroups(std::vector<ParameterGroup> groups);
+  ParameterGroups(std::initializer_list<ParameterGroup> groups);
   ParameterGroups() = default;
 
   std::vector<ParameterGroup> groups;
@@ -222,7 +222,7 @@ struct GradScalerOptions {
 ///     scaler.update();
 class GradScaler {
  public:
-  GradScaler() : GradScaler(GradScalerOptions{}) {}
+  GradScaler();
   explicit GradScaler(const GradScalerOptions& options);
   GradScaler(GradScaler&&) noexcept = default;
   GradScaler& operator=(GradScaler&&) noexcept = default;

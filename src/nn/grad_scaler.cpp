@@ -47,6 +47,8 @@ struct GradScaler::State {
   }
 };
 
+GradScaler::GradScaler() : GradScaler(GradScalerOptions{}) {}
+
 GradScaler::GradScaler(const GradScalerOptions& options) {
   const char* op = "GradScaler";
   const auto& [scale, growth, backoff, interval, enabled] = options;

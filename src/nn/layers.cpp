@@ -272,6 +272,8 @@ Sequential::Sequential(const Module& module) : Module(module), layers_(std::make
   describe("Sequential");
 }
 
+Sequential& Sequential::add(Tensor (*function)(const Tensor&)) { return append(function, nullptr); }
+
 Sequential& Sequential::add(Tensor (*function)(const Tensor&, Approximate)) {
   if (function == nullptr) return append({}, nullptr);
   return append(Exact{function}, nullptr);

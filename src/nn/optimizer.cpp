@@ -223,6 +223,11 @@ Tensor Slot::step_tensor() const {
   return record_->skipped.defined() ? tried - record_->skipped : tried;
 }
 
+ParameterGroups::ParameterGroups(std::vector<Tensor> params) : groups{{std::move(params)}} {}
+ParameterGroups::ParameterGroups(std::initializer_list<Tensor> params) : groups{{params}} {}
+ParameterGroups::ParameterGroups(std::vector<ParameterGroup> groups) : groups(std::move(groups)) {}
+ParameterGroups::ParameterGroups(std::initializer_list<ParameterGroup> groups) : groups(groups) {}
+
 Optimizer::Optimizer(const ParameterGroups& params, double lr, const std::vector<std::string>& state_names)
     : state_(std::make_shared<OptimizerState>()) {
   check_non_negative("Optimizer", "lr", lr);

@@ -41,7 +41,7 @@ class Sequential : public Module {
     return add_layer(layer);
   }
   /// Adds a function such as `relu`.
-  Sequential& add(Tensor (*function)(const Tensor&)) { return append(function, nullptr); }
+  Sequential& add(Tensor (*function)(const Tensor&));
   Sequential& add(Tensor (*function)(const Tensor&, Approximate));  ///< For `gelu`.
 
   int64_t size() const;
