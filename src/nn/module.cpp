@@ -2,11 +2,11 @@
 #include <unordered_map>
 
 #include <wick/autograd.h>
-#include <wick/capture.h>
 #include <wick/nn/module.h>
 
 #include "src/nn/checks.h"
 #include "src/nn/module_node.h"
+#include "src/nn/replayed_state.h"
 
 namespace wick {
 
@@ -146,25 +146,23 @@ std::vector<Tensor> Module::buffers() const { return unnamed(*node_, Leaves::buf
 std::vector<NamedTensor> Module::named_buffers() const { return named(*node_, Leaves::buffers); }
 
 void Module::train(bool mode) const {
-  repeat_on_replay([weak = std::weak_ptr(node_), mode] {
-    if (const auto top = weak.lock()) top->walk([&](ModuleNode& node, const std::string&) { node.training = mode; });
+  change_on_replay(node_, [mode](ModuleNode& top) {
+    top.walk([&](ModuleNode& node, const std::string&) { node.training = mode; });
   });
   if (is_capturing()) node_->walk([](ModuleNode& node, const std::string&) { node.mode_set_in = capture_id(); });
 }
 
 bool Module::is_training() const {
   const bool mode = node_->training;
-  if (!is_capturing() || node_->mode_set_in == capture_id()) return mode;
-  // Weakly, so that the graph learns when the program lets go of the module's tensors.
-  replay_only_while([weak = std::weak_ptr(node_), mode] {
-    const auto node = weak.lock();
-    return node && node->training == mode;
-  });
+  if (node_->mode_set_in != capture_id())
+    require_on_replay(node_, [mode](const ModuleNode& now) { return now.training == mode; });
   return mode;
 }
 
 void Module::requires_grad_(bool required) const {
-  for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
+  change_on_replay(node_, [required](ModuleNode& top) {
+    for (const Tensor& parameter : unnamed(top, Leaves::parameters)) parameter.requires_grad_(required);
+  });
 }
 
 void Module::zero_grad() const {

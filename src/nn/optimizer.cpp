@@ -177,11 +177,8 @@ void add_groups(OptimizerState& state, std::vector<ParameterGroup> groups) {
 
 /// Under capture, keeps the graph from being used once the optimizer has more groups or is gone.
 void hold_groups(const std::shared_ptr<OptimizerState>& state) {
-  if (!is_capturing()) return;
-  replay_only_while([weak = std::weak_ptr(state), count = state->groups.size()] {
-    const auto now = weak.lock();
-    return now && now->groups.size() == count;
-  });
+  require_on_replay(state,
+                    [count = state->groups.size()](const OptimizerState& now) { return now.groups.size() == count; });
 }
 
 std::vector<AdamWEntry> adam_entries(std::span<const Slot> slots) {
@@ -263,10 +260,7 @@ void Optimizer::step(const Tensor& found_inf, Place place) {
                   "slot.step_tensor(), and override is_capturable().");
     }
     // This also fails for a graph that creates state, which a replay would set to zero again.
-    replay_only_while([weak = std::weak_ptr(state_), generation = own.generation] {
-      const auto state = weak.lock();
-      return state && state->generation == generation;
-    });
+    require_on_replay(state_, [then = own.generation](const OptimizerState& now) { return now.generation == then; });
   }
   if (!stays_on_device && found_inf.defined() && found_inf.item<bool>(place)) return;
   const Tensor flag = stays_on_device && found_inf.defined() ? found_inf.view({}) : Tensor();

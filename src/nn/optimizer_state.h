@@ -3,10 +3,10 @@
 // What optimizers, schedules and the scaler share. Each keeps its state behind a shared pointer, so that it can move
 // while a graph refers to that state, and so that the graph learns when it is gone.
 
-#include <wick/capture.h>
 #include <wick/optim.h>
 
 #include "src/nn/checks.h"
+#include "src/nn/replayed_state.h"
 
 namespace wick::detail {
 
@@ -49,15 +49,6 @@ struct OptimizerState {
   bool is_built_in() const { return admit != nullptr; }
   static const Tensor& skipped(const optim::Slot& slot) { return slot.record_->skipped; }
 };
-
-/// Runs `action(state)` now and before each replay. A graph that was recorded so is not used once `state` is gone.
-template <class State, class Action>
-void change_on_replay(const std::shared_ptr<State>& state, const Action& action) {
-  if (!is_capturing()) return action(*state);
-  const std::weak_ptr<State> weak = state;
-  replay_only_while([weak] { return !weak.expired(); });
-  repeat_on_replay([weak, action] { action(*weak.lock()); });
-}
 
 /// The gradients that there are, each once.
 std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters);

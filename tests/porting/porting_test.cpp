@@ -45,7 +45,7 @@ TEST_P(Ported, CapturingAndRecomputingChangeNothingInMixedPrecision) {
   EXPECT_GE(replays, 3);
 }
 
-class KeptWeights : public OnGpu {
+class CapturedModules : public OnGpu {
  protected:
   static nn::Sequential make_net() {
     nn::Sequential net{nn::root(cuda)};
@@ -54,7 +54,7 @@ class KeptWeights : public OnGpu {
   }
 };
 
-TEST_F(KeptWeights, DoNotHideFromAGraphThatTheModelWasReplaced) {
+TEST_F(CapturedModules, KeptWeightsDoNotHideAReplacedModel) {
   const Tensor x = randn({3, 2, 1, 1}, cuda);
   const NoGrad no_grad;
   const Autocast autocast(bfloat16);
@@ -67,7 +67,7 @@ TEST_F(KeptWeights, DoNotHideFromAGraphThatTheModelWasReplaced) {
   EXPECT_EQ(infer.graph_count(), 1);
 }
 
-TEST_F(KeptWeights, DoNotHideFromAGraphThatALayerWasThawed) {
+TEST_F(CapturedModules, KeptWeightsDoNotHideAThawedLayer) {
   const nn::Sequential body = make_net();
   const nn::Linear head{nn::root(cuda), 2, 1};
   const Tensor x = randn({3, 2, 1, 1}, cuda);
@@ -80,7 +80,7 @@ TEST_F(KeptWeights, DoNotHideFromAGraphThatALayerWasThawed) {
   for (const auto& [name, parameter] : body.named_parameters()) EXPECT_TRUE(parameter.grad().defined()) << name;
 }
 
-TEST_F(KeptWeights, FollowAStepThatSwitchesTheModeItself) {
+TEST_F(CapturedModules, AStepMaySwitchTheModeItself) {
   const Tensor x = randn({3, 2, 1, 1}, cuda);
   const nn::Sequential net = make_net(), twin = make_net();
   twin.load_state_dict(net.state_dict());
@@ -99,6 +99,16 @@ TEST_F(KeptWeights, FollowAStepThatSwitchesTheModeItself) {
     EXPECT_TRUE(net.is_training());
   }
   EXPECT_EQ(host_runs, 2);
+}
+
+TEST_F(CapturedModules, AReplayThawsWhatItsStepThaws) {
+  const nn::Sequential next_to_train = make_net();
+  const auto step = capture([&](const Tensor& x) { return next_to_train.requires_grad_(), x + 1; });
+  for (int call = 0; call < 4; ++call) {
+    next_to_train.requires_grad_(false);
+    step(ones({1}, cuda));
+    EXPECT_TRUE(next_to_train.parameters()[0].requires_grad()) << call;
+  }
 }
 
 WICK_SUITE_ON_EACH_DEVICE(Porting);
