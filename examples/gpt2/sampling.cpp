@@ -9,7 +9,8 @@ namespace gpt2 {
 Tensor sample(const Tensor& logits, const Sampling& sampling) {
   if (sampling.temperature == 0) return argmax(logits, 1, /*keepdim=*/true);
   const auto probabilities_of = [&](const Tensor& scores) {
-    return softmax(scores.to(float32) / sampling.temperature, 1);
+    constexpr double coldest = 1e-20;  // Below it, the quotient could overflow.
+    return softmax(scores.to(float32) / std::max(sampling.temperature, coldest), 1);
   };
   if (sampling.top_k == 0 && sampling.top_p == 1) return multinomial(probabilities_of(logits), 1);
 

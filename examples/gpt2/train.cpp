@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 
@@ -70,7 +71,7 @@ optim::AdamW make_optimizer(const Model& model, double lr) {
                       {.lr = lr, .betas = {0.9, 0.95}, .weight_decay = 0.1});
 }
 
-/// Prints the mean loss and the speed since it last did, which is the only time that the host waits for the GPU.
+/// Prints the mean loss and the speed since it last did. Only that and saving make the host wait for the GPU.
 class Reporter {
  public:
   Reporter(const Settings& settings, int64_t done, const distributed::ProcessGroup& group)
@@ -85,8 +86,7 @@ class Reporter {
     bar_.advance(loss);
     if (step % settings_.report_every != 0 && step != settings_.steps) return;
     const auto steps = static_cast<double>(step - reported_);
-    group_.all_reduce(total_, distributed::ReduceOp::mean);
-    const double mean = total_.item<double>() / steps;
+    const double mean = checked_total() / steps;
     bar_.clear();
     std::printf("step %s  loss %.5f  %.0f tokens/s\n", std::to_string(step).c_str(), mean,
                 steps * static_cast<double>(settings_.batch * settings_.context) / clock_.seconds());
@@ -94,6 +94,16 @@ class Reporter {
     total_.zero_();
     reported_ = step;
     clock_ = {};
+  }
+
+  /// The sum of the losses since the last report. It throws if the run has diverged, so call it before saving.
+  double checked_total() const {
+    const Tensor shared = total_.clone();
+    group_.all_reduce(shared, distributed::ReduceOp::mean);
+    const double total = shared.item<double>();
+    if (!std::isfinite(total))
+      throw std::runtime_error("the loss is no longer finite, so nothing more is saved; lower --lr.");
+    return total;
   }
 
  private:
@@ -163,9 +173,10 @@ void train(const example::Flags& flags) {
     for (auto [tokens, following] : loader) {
       const Tensor loss = step(tokens, following);
       reporter.add(schedule.step_count(), loss);
-      if (is_over()) break;
-      if (keeps_state && schedule.step_count() % settings.save_every == 0)
-        save_checkpoint(group, settings.checkpoint, state);
+      const bool is_last = is_over(), saves = keeps_state && schedule.step_count() % settings.save_every == 0;
+      if (is_last || saves) reporter.checked_total();
+      if (is_last) break;
+      if (saves) save_checkpoint(group, settings.checkpoint, state);
     }
   }
   if (keeps_state) save_checkpoint(group, settings.checkpoint, state);

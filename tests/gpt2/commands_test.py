@@ -83,6 +83,7 @@ class Commands(unittest.TestCase):
         drawn = [self.succeeds(*generate, "--temperature", "0.9", "--top-k", "1", "the weather") for _ in range(2)]
         self.assertIn(VERSE, drawn[0])
         self.assertEqual(drawn[0], drawn[1])
+        self.assertIn(VERSE, self.succeeds(*generate, "--temperature", "1e-44", "the weather"))
         self.refuses("the prompt has 48 tokens", *generate, "x" * 48)
 
     def test_an_interrupted_run_resumes_to_the_same_weights(self):
@@ -96,6 +97,15 @@ class Commands(unittest.TestCase):
         self.assertIn("Resuming after step", self.succeeds(*train))
         whole, resumed = ((self.folder / name / "model.safetensors").read_bytes() for name in ("whole", "resumed"))
         self.assertEqual(whole, resumed)
+
+    def test_a_run_that_diverges_saves_nothing(self):
+        self.succeeds(*TRAIN, "--steps", "1", "--out", "broken", "verse.txt")
+        weights = self.folder / "broken/model.safetensors"
+        weights.write_bytes(weights.read_bytes()[:-256] + b"\xff" * 256)
+        train = ["train", "--model", "broken", "--out", "tuned", "--checkpoint", "run.safetensors", "verse.txt"]
+        self.refuses("no longer finite", *train, "--save-every", "1", "--report-every", "50")
+        self.assertFalse((self.folder / "tuned/model.safetensors").exists())
+        self.assertNotIn(b"exp_avg", (self.folder / "run.safetensors").read_bytes())
 
     def test_says_what_is_wrong_in_one_sentence(self):
         self.refuses("get_weights.sh", "generate", "--model", "nobody/nothing")
