@@ -56,6 +56,3 @@ if(WICK_HAS_CUDA)
   target_compile_options(bare_cold_start PRIVATE ${WICK_NVCC_OPTIONS})
   add_dependencies(benchmarks bare_benchmarks bare_cold_start)
 endif()
-
-wick_add_benchmark(tune_conv tune_conv.cpp)
-target_link_libraries(tune_conv PRIVATE wick::wick)

@@ -43,7 +43,7 @@ struct DirectTile {
   int rows, columns;
 };
 
-inline constexpr DirectTile direct_tiles[] = {{32, 32}, {64, 32}, {64, 64}, {128, 32}, {128, 64}};
+inline constexpr DirectTile direct_tiles[] = {{32, 32}, {64, 32}, {64, 64}};
 inline constexpr int direct_threads = 128, direct_step = 16;
 
 /// Any pass in float32, as `out[row, column] = sum of image[row, depth] * factor[depth, column]`. An element of the

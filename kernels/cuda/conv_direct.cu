@@ -21,7 +21,6 @@ struct DirectConv {
   static constexpr const char* name = "direct_conv";
   static constexpr int max_threads = direct_threads, step = direct_step;
   static constexpr int rows = direct_tiles[Choice].rows, columns = direct_tiles[Choice].columns;
-  static constexpr uint32_t shared_limit = 64 << 10;
   static constexpr int own_rows = rows / 16;
   static constexpr int band = 32;    ///< Columns, of which a thread has 4.
   static constexpr int padding = 4;  ///< Spreads the lanes that lie along the depth over the banks.

@@ -148,11 +148,7 @@ bool convolve_directly(const Convolution& problem, double most_products) {
   kernels::DirectConvArguments arguments = direct_arguments(problem);
   // A weight gradient gets its blocks from splitting the depth, and so can afford the widest tile.
   const bool is_weight_gradient = problem.pass == Pass::weight_gradient;
-  const int* tuning = conv_tuning[problem.input.shape[1] == 1 ? 0 : 1][static_cast<int>(problem.pass)];
-  const int choice = tuning[1] > 0                                  ? tuning[0]
-                     : arguments.rows.count <= 32                   ? 0
-                     : is_weight_gradient && arguments.columns > 32 ? 2
-                                                                    : 1;
+  const int choice = arguments.rows.count <= 32 ? 0 : is_weight_gradient && arguments.columns > 32 ? 2 : 1;
   const kernels::DirectTile& tile = kernels::direct_tiles[choice];
   arguments.column_tiles = Divisor::of(divide_up(arguments.columns, tile.columns));
   const int64_t tiles = divide_up(arguments.rows.count, tile.rows) * arguments.column_tiles.value;
@@ -165,8 +161,9 @@ bool convolve_directly(const Convolution& problem, double most_products) {
   Ref<Storage> partials;
   {
     Launch launch(result.device());
-    const int64_t share =
-        steps_per_block(steps, tiles, (tuning[1] > 0 ? tuning[1] : 3) * launch.limits().multiprocessors, /*least=*/4);
+    // Few blocks land unevenly on a GPU that other kernels are just leaving.
+    const int64_t wanted = (is_weight_gradient ? 4 : 8) * launch.limits().multiprocessors;
+    const int64_t share = steps_per_block(steps, tiles, wanted, /*least=*/4);
     arguments.depth_per_block = narrow(share * kernels::direct_step);
     parts[0] = divide_up(steps, share);
     if (parts[0] > 1) {
@@ -176,17 +173,9 @@ bool convolve_directly(const Convolution& problem, double most_products) {
     }
     name_operands(launch, problem);
     launch.uses(partials.get(), Access::write);
-    const int64_t own[] = {13824, 18432, 22528, 27648, 31744};
-    const int64_t pad =
-        tuning[2] == 0 ? 0
-                       : std::clamp<int64_t>(233472 / divide_up(tiles * parts[0], 132) / 128 * 128 - 2048 - own[choice],
-                                             0, 64 << 10);
     const bool along_rows = problem.channels_last == is_weight_gradient;  // Planes are contiguous along the pixels.
     launch.run(launch.kernels().conv().direct(choice, along_rows),
-               {.blocks_x = narrow(tiles),
-                .blocks_y = narrow(parts[0]),
-                .threads = kernels::direct_threads,
-                .shared_bytes = narrow(pad)},
+               {.blocks_x = narrow(tiles), .blocks_y = narrow(parts[0]), .threads = kernels::direct_threads},
                arguments);
   }
   if (parts[0] == 1) return true;

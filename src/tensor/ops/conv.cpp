@@ -181,7 +181,7 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
            }
            if (in[1].wanted) {
              std::optional<Sideline> aside;
-             if (in[0].wanted && conv_tuning_inline == 0) aside.emplace(g.numel() + (*x).numel());
+             if (in[0].wanted) aside.emplace(g.numel() + (*x).numel());
              in[1].value = geometry.compute(Pass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
            }
            if (in[0].wanted) {

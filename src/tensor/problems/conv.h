@@ -52,8 +52,6 @@ inline void apply_epilogue(const Convolution& problem, View bias) {
            result, std::span(inputs, only_bias ? 2 : 3));
 }
 
-inline int conv_tuning[2][3][3] = {}, conv_tuning_inline = 0;
-
 /// Pooling or resizing over contiguous floating-point [outer, height, width, inner] views.
 struct Pooling {
   View out;
