@@ -149,7 +149,7 @@ int train(const example::Flags& flags, const std::string& model_name) {
     optimizer.zero_grad();
     // The mean of this over the ranks is the mean over the joined batch, however unevenly that is split.
     const double share = static_cast<double>(joined_batch_size) / group.size();
-    const Tensor loss = cross_entropy(model(images), labels, {.reduction = Reduction::sum}) / share;
+    Tensor loss = cross_entropy(model(images), labels, {.reduction = Reduction::sum}) / share;
     loss.backward();
     optimizer.step();
     schedule.step();

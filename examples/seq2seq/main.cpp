@@ -25,7 +25,7 @@ std::string model_path(const Flags& flags) { return flags.text("model", "seq2seq
 
 /// Checked before training, so that no epoch is lost to it.
 std::string writable_model_path(const Flags& flags) {
-  const std::string path = model_path(flags);
+  std::string path = model_path(flags);
   if (!path.ends_with(".safetensors")) throw example::UsageError("--model must end in .safetensors.");
   if (access((std::filesystem::absolute(path).parent_path() / ".").c_str(), W_OK) != 0) {
     throw std::runtime_error("cannot save \"" + path + "\": its folder is missing or cannot be written.");

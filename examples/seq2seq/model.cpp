@@ -11,11 +11,11 @@ using namespace wick;
 
 std::pair<Memory, nn::LstmInputs> Network::encode(const Tensor& source) const {
   const Tensor is_padding = source.t() == Vocabulary::padding;
-  const auto [values, h_n, c_n] = encoder(source_embedding(source), {.lengths = sum(logical_not(is_padding), 1)});
+  const LstmResult encoded = encoder(source_embedding(source), {.lengths = sum(logical_not(is_padding), 1)});
   const auto both_directions = [&](const Tensor& state) {
     return state.reshape({config.layers, 2, -1, width / 2}).transpose(1, 2).flatten(2);
   };
-  return {{values, is_padding}, {both_directions(h_n), both_directions(c_n)}};
+  return {{encoded.output, is_padding}, {both_directions(encoded.h_n), both_directions(encoded.c_n)}};
 }
 
 Tensor Network::predict(const Tensor& decoded, const Memory& memory) const {

@@ -11,7 +11,7 @@ template <class T>
 void mix_rows(void* out, const void* in, int64_t pitch, const void* weights, Extent extent) {
   using Weight = ResampleWeight<T>;
   // The bytes of a word get a sum each, so that widening and narrowing them takes shifts and no shuffles.
-  constexpr int parts = sizeof(Weight) / sizeof(T);
+  constexpr int parts = sizeof(Weight) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
   for_each_vector<T>(
       extent.columns, [&](int64_t first, int64_t count) __attribute__((always_inline)) {
         Raw<Weight> sums[parts] = {};

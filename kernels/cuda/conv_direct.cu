@@ -64,7 +64,7 @@ struct DirectConv {
     for (int i = 0; i < Share::factor_count; ++i) {
       const uint32_t column = first_column + line_of<false>(i);
       const float* element = args.factor + (offset + column * args.factor_column_stride);
-      share.factors[i] = (offset != nowhere) & (column < args.columns) ? *element : 0;
+      share.factors[i] = ((offset != nowhere) & (column < args.columns)) ? *element : 0;
     }
     return share;
   }
@@ -104,7 +104,7 @@ struct DirectConv {
       }
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
-        const float value = epilogue.relu & (values[i] < 0) ? 0 : values[i];
+        const float value = (epilogue.relu & (values[i] < 0)) ? 0 : values[i];
         if (offsets[i] != nowhere) out[offsets[i]] = value;
       }
     }

@@ -259,7 +259,7 @@ struct GatherRuns {
     Pack<uint16_t, 8> elements;
     WICK_UNROLL
     for (uint32_t i = 0; i < 8; ++i) {
-      elements.at[i] = (within + i < runs.length) & (start + i < runs.line_length) ? from[i] : 0;
+      elements.at[i] = ((within + i < runs.length) & (start + i < runs.line_length)) ? from[i] : 0;
     }
     store(static_cast<uint16_t*>(runs.out) + uint64_t{vector} * 8, elements);
   }

@@ -22,7 +22,7 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
  public:
   using ReduceOp = distributed::ReduceOp;
 
-  Group(const distributed::GroupOptions& options, distributed::ProcessGroup::Connect connect);
+  Group(const distributed::GroupOptions& given, distributed::ProcessGroup::Connect connect);
   ~Group() override;
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;

@@ -82,7 +82,7 @@ Tensor crop(const Tensor& image, int64_t top, int64_t left, int64_t height, int6
   };
   const auto [first_row, end_row] = overlap(top, height);
   const auto [first_column, end_column] = overlap(left, width);
-  const Tensor inside = image.slice(-2, first_row, end_row).slice(-1, first_column, end_column);
+  Tensor inside = image.slice(-2, first_row, end_row).slice(-1, first_column, end_column);
   if (top >= 0 && left >= 0 && end_row <= size.height && end_column <= size.width) return inside;
   const int64_t above = std::min(first_row - top, height), before = std::min(first_column - left, width);
   return pad(inside, {before, width - before - inside.size(-1), above, height - above - inside.size(-2)});

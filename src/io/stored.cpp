@@ -20,7 +20,7 @@ bool widen_integers(const std::byte* from, std::byte* to, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     From stored;
     std::memcpy(&stored, from + i * sizeof stored, sizeof stored);
-    const auto value = static_cast<To>(stored);
+    const auto value = static_cast<To>(stored);  // NOLINT(bugprone-signed-char-misuse): an int8 is a number.
     if constexpr (std::is_same_v<From, uint64_t>) all_fit &= value >= 0;
     std::memcpy(to + i * sizeof value, &value, sizeof value);
   }

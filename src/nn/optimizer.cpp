@@ -191,8 +191,9 @@ std::vector<AdamWEntry> adam_entries(std::span<const Slot> slots) {
   return entries;
 }
 
-void check_in_update(bool holds, const char* op) {
-  if (!holds) throw Error(ErrorKind::value, std::string(op) + ": this slot is not one that step() gave to update().");
+const OptimizerState& in_update(const OptimizerState* optimizer, const char* op) {
+  if (optimizer != nullptr) return *optimizer;
+  throw Error(ErrorKind::value, std::string(op) + ": this slot is not one that step() gave to update().");
 }
 
 }  // namespace
@@ -206,15 +207,14 @@ const Tensor& Slot::state(std::string_view name) const {
 }
 
 Tensor Slot::lr_tensor() const {
-  check_in_update(optimizer_ != nullptr, "lr_tensor");
-  const Tensor& given = optimizer_->signals.lr_and_steps;
+  const OptimizerState& optimizer = in_update(optimizer_, "lr_tensor");
+  const Tensor& given = optimizer.signals.lr_and_steps;
   if (given.defined()) return given[0];
-  return full({}, *optimizer_->groups[record_->group].lr, {.dtype = float64, .device = param.device()});
+  return full({}, *optimizer.groups[record_->group].lr, {.dtype = float64, .device = param.device()});
 }
 
 Tensor Slot::step_tensor() const {
-  check_in_update(optimizer_ != nullptr, "step_tensor");
-  const Tensor& given = optimizer_->signals.lr_and_steps;
+  const Tensor& given = in_update(optimizer_, "step_tensor").signals.lr_and_steps;
   const Tensor tried =
       given.defined() ? given[1 + position_] : full({}, step, {.dtype = float64, .device = param.device()});
   return record_->skipped.defined() ? tried - record_->skipped : tried;

@@ -173,9 +173,9 @@ LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input,
         result = lstm(x, stack.weights[i],
                       {part(given.h_0), part(given.c_0), options.batch_first, /*reverse=*/i != first, given.lengths});
       } else {
-        const auto [output, h_n] =
+        const GruResult pass =
             gru(x, stack.weights[i], {part(given.h_0), options.batch_first, /*reverse=*/i != first, given.lengths});
-        result = {output, h_n, {}};
+        result = {pass.output, pass.h_n, {}};
       }
       outputs.push_back(result.output);
       states.push_back(result.h_n);

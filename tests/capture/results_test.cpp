@@ -30,7 +30,7 @@ struct Trainer {
   }
 
   Tensor backward(const Tensor& x, const Tensor& y) const {
-    const Tensor loss = cross_entropy(net(x), y);
+    Tensor loss = cross_entropy(net(x), y);
     loss.backward();
     return loss;
   }
@@ -38,7 +38,7 @@ struct Trainer {
   Step whole_step() {
     return [this](const Tensor& x, const Tensor& y) {
       optimizer.zero_grad();
-      const Tensor loss = backward(x, y);
+      Tensor loss = backward(x, y);
       optimizer.step();
       schedule.step();
       return loss;
@@ -214,7 +214,7 @@ TEST_F(CapturedOnHardware, VendorLibrariesAndMixedPrecisionAreReplayed) {
     const auto train = [&](const Tensor& x, const Tensor& y) {
       const Autocast mixed(bfloat16);
       optimizer.zero_grad();
-      const Tensor loss = cross_entropy(net(x), y);
+      Tensor loss = cross_entropy(net(x), y);
       loss.backward();
       optimizer.step();
       return loss;

@@ -33,7 +33,7 @@ Tensor train(Device device, Mode mode, std::optional<DType> dtype, bool captures
   };
   const auto body = [&](const Tensor& x) {  // `x` needs no gradient, and no parameter is an input.
     optimizer.zero_grad();
-    const Tensor loss = [&] {
+    Tensor loss = [&] {
       const Autocast autocast(dtype);
       return mean(square(mode == Mode::nested ? checkpoint(each_apart, x) : each_apart(x)));
     }();

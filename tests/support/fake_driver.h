@@ -84,7 +84,7 @@ class FakeDriver final : public detail::Driver {
               detail::StreamHandle stream) override;
   void begin_capture(detail::StreamHandle stream) override;
   detail::GraphHandle end_capture(detail::StreamHandle stream) override;
-  void replay(detail::GraphHandle graph, detail::StreamHandle stream) override;
+  void replay(detail::GraphHandle handle, detail::StreamHandle stream) override;
   void destroy(detail::GraphHandle graph) noexcept override;
   bool has_vendor_libraries() const override { return false; }
 
@@ -143,8 +143,8 @@ class FakeDriver final : public detail::Driver {
   size_t held_by(int owner) const;
   void enqueue(detail::StreamHandle handle, Step step);
   /// These fail the test for a stream or event under capture, which the host may not ask about.
-  static Point point_of(detail::StreamHandle stream);
-  static Point point_of(detail::EventHandle event);
+  static Point point_of(detail::StreamHandle handle);
+  static Point point_of(detail::EventHandle handle);
   void run_graph(const Graph& graph);
   static bool is_reached(Point point) { return point.stream == nullptr || point.stream->finished >= point.steps; }
   bool poll(Point point);

@@ -292,21 +292,22 @@ int StepGraphs::count() const {
   return static_cast<int>(state_->shelf.graphs.size());
 }
 
-std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> given, const Body& body, Place place) const {
+std::vector<Tensor> StepGraphs::call(std::initializer_list<StepArgument> arguments, const Body& body,
+                                     Place place) const {
   const Call call("captured step", place);
   WICK_CHECK(state_ != nullptr, value, "it was moved from; assign it anew first");
-  const StepArguments arguments(given.begin(), given.end());
-  const Device beside = device_beside(arguments);
-  if (StepGraph::open() != nullptr) return run_ordinarily(body, arguments, beside);
+  const StepArguments passed(arguments.begin(), arguments.end());
+  const Device beside = device_beside(passed);
+  if (StepGraph::open() != nullptr) return run_ordinarily(body, passed, beside);
 
-  Key key = key_of(arguments, beside);
+  Key key = key_of(passed, beside);
   Shelf& shelf = state_->shelf;
   const Meeting meeting(shelf);
-  if (auto results = shelf.replay_or_record(key, body, arguments, beside)) return std::move(*results);
+  if (auto results = shelf.replay_or_record(key, body, passed, beside)) return std::move(*results);
 
   const int outer_gpu = std::exchange(last_launched_gpu, -1);
   const char* outer_need = std::exchange(step_needs_host, nullptr);
-  std::vector<Tensor> results = run_ordinarily(body, arguments, beside);
+  std::vector<Tensor> results = run_ordinarily(body, passed, beside);
   const Turn turn(shelf);
   Shelf::Tally& tally = shelf.tallies[key];
   tally.gpu = step_needs_host == nullptr ? last_launched_gpu : -1;

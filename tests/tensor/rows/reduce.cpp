@@ -9,7 +9,6 @@
 namespace wick::test {
 namespace {
 
-using reference::Array;
 using reference::Arrays;
 using reference::Values;
 
