@@ -17,7 +17,8 @@
 namespace wick::detail {
 namespace {
 
-constexpr int64_t sideline_elements = int64_t{1} << 22;
+// Larger kernels fill a GPU alone, and two at once only get in each other's way.
+constexpr int64_t sideline_elements = int64_t{1} << 20;
 // What the sideline's lagging behind may keep from being reused.
 constexpr size_t sideline_memory = size_t{16} << 20;
 
@@ -344,9 +345,7 @@ void CudaGraph::replay(std::span<const Words> words, std::span<const Port> input
 }
 
 Sideline::Sideline(int64_t elements)
-    : is_taken_(capture_serial != 0 &&
-                elements <= sideline_elements >> (getenv("WICK_X_SIDE") ? atoi(getenv("WICK_X_SIDE")) : 0) &&
-                CudaGraph::recording()->enter_sideline()) {}
+    : is_taken_(capture_serial != 0 && elements <= sideline_elements && CudaGraph::recording()->enter_sideline()) {}
 
 Sideline::~Sideline() {
   if (is_taken_) CudaGraph::recording()->leave_sideline();

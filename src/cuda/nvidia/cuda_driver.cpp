@@ -260,7 +260,7 @@ class CudaDriver final : public Driver {
                                     .dynamicSmemBytes = grid.shared_bytes,
                                     .stream = native(stream),
                                     .attrs = &early_start,
-                                    .numAttrs = starts_early(grid, stream) ? 1U : 0U};
+                                    .numAttrs = starts_early(grid, stream.device) ? 1U : 0U};
     void* parameters[] = {const_cast<void*>(arguments)};
     check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
   }
@@ -315,17 +315,14 @@ class CudaDriver final : public Driver {
 
   /// Blocks that start early go wherever there is room. Behind a kernel that fills the GPU, a grid of one wave would
   /// crowd onto the multiprocessors that finish first and leave the others idle, which costs more than the start saves.
-  bool starts_early(const Grid& grid, StreamHandle stream) const {
-    static const auto x = [](const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; };
-    static const int full = x("WICK_X_FULL", 1), least = x("WICK_X_LEAST", 16), most = x("WICK_X_MOST", 8);
-    static const int other = x("WICK_X_OTHER", 1);
+  bool starts_early(const Grid& grid, int device) const {
+    constexpr int64_t few_blocks = 16, blocks_per_multiprocessor = 8;
     static constinit thread_local int64_t last_blocks = 0;
-    static constinit thread_local void* last_stream = nullptr;
-    const int64_t multiprocessors = early_multiprocessors_[stream.device].load(std::memory_order_relaxed);
+    const int64_t multiprocessors = early_multiprocessors_[device].load(std::memory_order_relaxed);
     const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y * grid.blocks_z;
-    const bool switched = std::exchange(last_stream, stream.native) != stream.native && other;
-    const bool follows_full = std::exchange(last_blocks, blocks) > full * multiprocessors || switched;
-    return multiprocessors != 0 && !(follows_full && blocks > least && blocks <= most * multiprocessors);
+    const bool follows_full = std::exchange(last_blocks, blocks) > multiprocessors;
+    const bool could_crowd = blocks > few_blocks && blocks <= blocks_per_multiprocessor * multiprocessors;
+    return multiprocessors != 0 && !(follows_full && could_crowd);
   }
 
   [[noreturn]] static void refuse(int device, cudaError_t code) {
