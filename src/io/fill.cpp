@@ -1,7 +1,5 @@
 #include "src/io/fill.h"
 
-#include <sys/mman.h>
-
 #include <wick/create.h>
 
 #include "src/tensor/cpu/parallel.h"
@@ -12,16 +10,14 @@ namespace {
 
 using detail::divide_up;
 
-size_t env(const char* name, size_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
-
 /// A huge page, so that no two threads fault on the same one.
-const size_t span_bytes = env("SPAN", 2 << 20);
+constexpr size_t span_bytes = 2 << 20;
 
 /// Cuts a column-major entry into boxes that fit the cache, and lie in long runs both in the file and in the tensor.
 class Boxes {
  public:
   explicit Boxes(const Entry& entry) : entry_(entry), size_(element_size(entry.type->dtype)), sides_(entry.shape) {
-    static const int64_t box_bytes = env("BOX", 1 << 20), row_bytes = env("ROW", 256);
+    constexpr int64_t box_bytes = 1 << 20, row_bytes = 512;
     int64_t volume = 1;
     for (int dim = sides_.size() - 1; dim >= 0; --dim) {
       volume *= sides_[dim] = std::min(entry.shape[dim], divide_up(row_bytes, volume * size_));
@@ -87,10 +83,7 @@ void run_task(const InputFile& file, const Fill& fill, int64_t task) {
     Boxes(entry).read(file, task, fill.to);
   } else {
     const size_t offset = task * span_bytes;
-    const std::span piece(fill.to + offset, std::min(span_bytes, fill.bytes - offset));
-    static const bool populates = env("POP", 0);
-    if (populates && piece.size() > 65536) madvise((void*)((uintptr_t)piece.data() & ~4095ul), piece.size(), 23);
-    read_piece(file, entry, offset, piece);
+    read_piece(file, entry, offset, {fill.to + offset, std::min(span_bytes, fill.bytes - offset)});
   }
 }
 
