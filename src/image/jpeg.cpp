@@ -89,7 +89,7 @@ Decoded decode_jpeg(const Encoded& file) {
   if (!is_cmyk && file.options.mode == ImageMode::rgb) state.out_color_space = JCS_RGB;
   const int64_t channels = state.out_color_space == JCS_GRAYSCALE ? 1 : 3;
 
-  const Decoded image{empty({height, width, channels, 1}, uint8), orientation_of(state)};
+  Decoded image{empty({height, width, channels, 1}, uint8), orientation_of(state)};
   uint8_t* const pixels = image.rows.data<uint8_t>();
   std::vector<uint8_t> inks(is_cmyk ? static_cast<size_t>(4 * width) : 0);
   trap.run(file, "JPEG", [&] {
