@@ -3,7 +3,6 @@
 #include <wick/create.h>
 
 #include "src/tensor/cpu/parallel.h"
-#include "src/tensor/tensor_impl.h"
 
 namespace wick::io {
 namespace {
@@ -37,8 +36,8 @@ class Boxes {
   /// Boxes are numbered in the order of the file.
   void read(const InputFile& file, int64_t number, std::byte* elements) const {
     const Shape& shape = entry_.shape;
-    const Shape strides = detail::contiguous_strides(shape);
-    Shape box = shape, box_strides = shape, file_strides = shape;
+    Shape strides = shape, box = shape, box_strides = shape, file_strides = shape;
+    for (int64_t dim = shape.size() - 1, above = 1; dim >= 0; above *= shape[dim--]) strides[dim] = above;
     int64_t first = 0, volume = 1, run = 1;
     for (int64_t dim = 0, below = 1; dim < shape.size(); below *= shape[dim++]) {
       const int64_t along = divide_up(shape[dim], sides_[dim]), start = number % along * sides_[dim];

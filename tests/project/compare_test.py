@@ -137,7 +137,8 @@ class CompareTest(unittest.TestCase):
         command = [os.environ["WICK_BENCHMARKS"], "--benchmark_list_tests", "--lines", "--files=none"]
         lines = (subprocess.check_output(command) + subprocess.check_output([*command, "--cpu"])).decode().split()
         listed = {line.split("/iterations")[0] for line in lines}
-        rows = [row for name in GROUPS.keys() - {"start", "cpu_start", "compile", "pipeline"} for row in GROUPS[name]]
+        of_other_programs = {"start", "cpu_start", "compile", "pipeline", "files"}
+        rows = [row for name in GROUPS.keys() - of_other_programs for row in GROUPS[name]]
         named = {source.case for row in rows for source in row.sources if source and source.program == "wick"}
         self.assertEqual(named - listed, set())
         tables = ("large/", "awkward/", "other/", "product/", "one_thread/", "all_threads/", "scaling/")

@@ -60,6 +60,7 @@ std::string broken_rule(std::string_view file, std::string_view header) {
     }
     return "";
   }
+  if (is_in({"src/io/"}) && header == "src/tensor/cpu/parallel.h") return "";  // Loading shares the CPU's threads.
   if (is_in({"src/nn/", "src/io/", "src/conformance/", "examples/"})) {
     const std::string_view folder = file.substr(0, file.find('/', 4) + 1);
     return is_internal && !takes({folder}) ? "nn, io, conformance and examples use only the public API" : "";
