@@ -168,8 +168,10 @@ Choice choose(cublasLtHandle_t handle, const Request& problem, const Description
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
-  // The other ways to split k round the partial sums to the output's dtype.
-  preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  if (element_size(problem.dtype) == 2) {
+    // The other ways to split k round the partial sums to the output's dtype. All of them add in a fixed order.
+    preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  }
   if (!problem.tf32) {
     // The compute type does not ask for TF32; this also keeps the environment from turning it on.
     preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
