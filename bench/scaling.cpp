@@ -68,7 +68,7 @@ double peak_bytes(Op op, int64_t rows, Device device) {
   return (device.is_cuda() ? reserved() : own_peak_resident_bytes()) - before;
 }
 
-/// Takes `count` sets of operands in turn and keeps their results, so that both sizes go through as much memory, and
+/// Takes `count` sets of operands in turn and keeps a result of each, so that both sizes go through as much memory, and
 /// the small one gains nothing from the processor's caches.
 double seconds_each(Op op, int64_t rows, int count, Device device, bool quick) {
   std::vector<Operands> operands;
@@ -76,7 +76,10 @@ double seconds_each(Op op, int64_t rows, int count, Device device, bool quick) {
   operands.reserve(count);
   for (int i = 0; i < count; ++i) operands.emplace_back(rows, device);
   const auto in_turn = [&] {
-    for (int i = 0; i < count; ++i) results[i] = op(operands[i]);
+    for (int i = 0; i < count; ++i) {
+      results[i] = Tensor();  // Or the large size would alternate between two results.
+      results[i] = op(operands[i]);
+    }
   };
   return seconds_per_call(
              in_turn, [&] { gpu::synchronize(device); }, quick) /
