@@ -190,11 +190,17 @@ struct Unpool {
     const uint32_t corner = line * args.window_height * pitch + (window - line * args.width.value) * args.window_width;
     const uint32_t winner = plane + args.winners[window];
     const Item gradient = static_cast<const Item*>(args.in)[window];
+    const auto value_at = [&](uint32_t pixel) { return pixel == winner ? gradient : Item{0}; };
+    Item* const out = static_cast<Item*>(args.out);
+    // One store for a row of the usual window lets a warp write whole sectors.
+    const bool in_pairs = args.window_width == 2 && is_aligned(out, 2 * sizeof(Item));
     WICK_NO_UNROLL
-    for (uint32_t y = 0; y < args.window_height; ++y) {
-      WICK_NO_UNROLL
-      for (uint32_t x = 0, pixel = corner + y * pitch; x < args.window_width; ++x, ++pixel) {
-        static_cast<Item*>(args.out)[pixel] = pixel == winner ? gradient : 0;
+    for (uint32_t y = 0, first = corner; y < args.window_height; ++y, first += pitch) {
+      if (in_pairs) {
+        store(out + first, Pack<Item, 2>{value_at(first), value_at(first + 1)});
+      } else {
+        WICK_NO_UNROLL
+        for (uint32_t pixel = first; pixel < first + args.window_width; ++pixel) out[pixel] = value_at(pixel);
       }
     }
   }

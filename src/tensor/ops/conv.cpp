@@ -176,7 +176,8 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
           y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
            const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
            if (in[2].wanted) {
-             const Sideline aside(g.numel());
+             // A sum needs little of the arithmetic that the convolutions beside it are short of.
+             const Sideline aside(g.numel() / 4);
              in[2].value = sum(g, {0, 2, 3});
            }
            if (in[1].wanted) {
