@@ -15,7 +15,8 @@ std::pair<Memory, nn::LstmInputs> Network::encode(const Tensor& source) const {
   const auto both_directions = [&](const Tensor& state) {
     return state.reshape({config.layers, 2, -1, width / 2}).transpose(1, 2).flatten(2);
   };
-  return {{encoded.output, is_padding}, {both_directions(encoded.h_n), both_directions(encoded.c_n)}};
+  const nn::LstmInputs state{both_directions(encoded.h_n), both_directions(encoded.c_n)};
+  return {{encoded.output, is_padding}, state};
 }
 
 Tensor Network::predict(const Tensor& decoded, const Memory& memory) const {

@@ -142,13 +142,13 @@ Trace train(const Recipe& recipe) {
 
   const auto accumulate = captured_if(recipe.captures, [&](const Tensor& x, const Tensor& target) {
     const Autocast autocast(recipe.autocast);
-    const Tensor loss = cross_entropy(net(x), target, {.label_smoothing = std::is_same_v<Model, ResNet> ? 0 : 0.1});
+    Tensor loss = cross_entropy(net(x), target, {.label_smoothing = std::is_same_v<Model, ResNet> ? 0 : 0.1});
     scaler.scale(loss / 2).backward();
     return loss;
   });
   const auto update = captured_if(recipe.captures, [&] {
     scaler.unscale_(optimizer);
-    const Tensor norm = optim::clip_grad_norm_(net.parameters(), 1);
+    Tensor norm = optim::clip_grad_norm_(net.parameters(), 1);
     scaler.step(optimizer);
     scaler.update();
     schedule.step();

@@ -13,7 +13,7 @@ constexpr Tolerance rounding{1e-5, 1e-6};
 
 void expect_alike(const Trace& actual, const Trace& expected, Tolerance tolerance) {
   for (const auto& [name, tensor] : expected) {
-    const Tensor got = actual.at(name);
+    const Tensor& got = actual.at(name);
     EXPECT_TRUE(matches(is_floating_point(got.dtype()) ? got.to(tensor.dtype()) : got, tensor, tolerance)) << name;
   }
 }

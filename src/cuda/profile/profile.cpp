@@ -48,7 +48,7 @@ Profile* start_environment_profile() {
   const std::string_view setting = value != nullptr ? value : "";
   if (setting.empty() || setting == "0") return nullptr;
   std::atexit(finish_environment_profile);
-  return new Profile({.trace = setting.ends_with(".json") ? own_trace(value) : ""});
+  return new Profile({.trace = setting.ends_with(".json") ? own_trace(std::string(setting)) : ""});
 }
 
 std::atomic<Profile*> environment_profile{start_environment_profile()};
