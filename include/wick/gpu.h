@@ -1,14 +1,19 @@
 #pragma once
 
 // Streams, events and memory on a GPU. Most programs need none of it: wick orders all work by itself.
+// Nothing here waits for queued work unless it says so. The first call that names a GPU starts it, or throws the
+// diagnosis.
 
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include <wick/device.h>
 #include <wick/diagnosis.h>
 #include <wick/error.h>
+
+struct CUstream_st;  // A `cudaStream_t` points to one.
 
 namespace WICK_API wick {
 
@@ -28,9 +33,17 @@ class Stream {
   /// A stream that no other live `Stream` names.
   explicit Stream(Device device = cuda);
 
+  /// Your own `cudaStream_t` on `device`, so that wick's ops and your work run in the order queued. Null means
+  /// `cudaStreamLegacy`, and `cudaStreamPerThread` means this thread's.
+  ///
+  /// The stream stays yours. Destroy it, or capture it into a graph, only once the last copy of the result is gone;
+  /// tensors and queued work may outlive both.
+  static Stream from_native(CUstream_st* stream, Device device = cuda);
+
   Device device() const;
-  /// The `cudaStream_t`, for launching your own kernels. It does not order against the legacy default stream.
-  void* native() const;
+  /// The `cudaStream_t`, for your own kernels and libraries. In a captured step it is another one, which records, so
+  /// ask at each launch. wick's own streams do not order against the legacy default stream.
+  CUstream_st* native() const;
 
   /// Whether all work queued so far is done.
   bool ready() const;
@@ -101,7 +114,8 @@ class Timer {
   Event start_;
 };
 
-/// Waits for all of wick's work on `device`, transfers included. Does nothing for the CPU or a GPU not yet used.
+/// Waits for all work on the streams that wick uses on `device`, transfers included. Does nothing for the CPU or a GPU
+/// not yet used.
 void synchronize(Device device = cuda, Place place = Place::here());
 
 /// One cache's figures, in bytes. What it holds from the driver is `reserved()`.
@@ -117,27 +131,31 @@ struct CacheStats {
   size_t reserved() const { return live + parked + cached + captured; }
 };
 
+/// What `memory_stats` returns.
 struct MemoryStats {
   CacheStats device;   ///< This GPU's memory.
   CacheStats pinned;   ///< Pinned host tensors, shared by all GPUs.
   CacheStats staging;  ///< The pinned ring that pageable copies pass through, shared by all GPUs.
   size_t free = 0;     ///< What the driver has left on this GPU.
-  size_t total = 0;
+  size_t total = 0;    ///< All that this GPU has.
 };
 
+/// How much memory wick holds now, and for what.
 MemoryStats memory_stats(Device device = cuda);
 
 /// Gives all memory that no tensor uses back to the driver, device and pinned alike. Waits for queued work.
 void empty_cache(Place place = Place::here());
 
-/// Caps the memory that wick holds on `device`; past it, allocation throws. The default is the whole card.
-void set_memory_limit(size_t bytes, Device device = cuda);
+/// Caps the memory that wick holds on `device`; past it, allocation throws. The default is the whole card. If it
+/// holds more now, this waits for queued work and gives unused memory back.
+void set_memory_limit(size_t bytes, Device device = cuda, Place place = Place::here());
 /// Caps pinned tensors. Past it `pin_memory()` throws, and downloads land in pageable memory and wait. The default is a
-/// quarter of the machine's RAM.
-void set_pinned_memory_limit(size_t bytes);
+/// quarter of the machine's RAM. It waits as `set_memory_limit` does.
+void set_pinned_memory_limit(size_t bytes, Place place = Place::here());
 
+/// What `warm_up` prepares besides the GPU itself.
 struct WarmUpOptions {
-  Device device = cuda;
+  Device device = cuda;    ///< For the CPU, it does nothing.
   bool transfers = false;  ///< Also pin the staging ring and start the copy threads.
   bool cublas = false;     ///< Also open cuBLASLt, which large products use.
   bool cudnn = false;      ///< Also open cuDNN.

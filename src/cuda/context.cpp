@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/host_wait.h"
 #include "src/cuda/runtime.h"
@@ -83,6 +85,64 @@ std::shared_ptr<Queue> Context::lease_queue() {
   });
   const std::lock_guard lock(mutex_);
   leases_[queue] = lease;
+  return lease;
+}
+
+Context::Hosted& Context::claim_hosted(HostStream host) {
+  std::unique_lock lock(mutex_);
+  auto found = std::find_if(hosted_.begin(), hosted_.end(), [&](Hosted& h) { return h.is_idle && h.host == host; });
+  // One that still has work would make this stream wait for an unrelated one.
+  const auto is_spare = [](Hosted& h) { return h.is_idle && h.queue.is_done(h.queue.now()); };
+  if (found == hosted_.end()) found = std::find_if(hosted_.begin(), hosted_.end(), is_spare);
+  if (found != hosted_.end()) {
+    found->host = host;
+    found->is_idle = false;
+    return *found;
+  }
+  lock.unlock();
+  Hosted* made = nullptr;
+  host_wait("a new stream", [&] {
+    lock.lock();
+    Queue& queue = queues_.emplace_back(*this, message("host stream ", hosted_.size() + 1));
+    made = &hosted_.emplace_back(Hosted{queue, host});
+    lock.unlock();
+  });
+  return *made;
+}
+
+void Context::return_hosted(Hosted& hosted) noexcept {
+  if (is_forked_child()) return;
+  try {
+    hosted.queue.move_to({});
+  } catch (const Error&) {
+    // The stream was another GPU's and got no work, or the context is lost, which the next op reports.
+  }
+  const std::lock_guard lock(mutex_);
+  hosted.is_idle = true;
+}
+
+std::shared_ptr<Queue> Context::lease_queue_in(HostStream host) {
+  WICK_CHECK(!driver_.is_capturing({host.native, index_}), capture,
+             "the stream is being captured into a CUDA graph, which would not keep wick's memory; end that capture "
+             "first, and use wick::capture for wick's ops");
+  std::unique_lock lock(mutex_);
+  for (const Hosted& hosted : hosted_) {
+    if (hosted.host != host) continue;
+    if (std::shared_ptr<Queue> lease = leases_[&hosted.queue].lock()) return lease;
+  }
+  lock.unlock();
+
+  Hosted& hosted = claim_hosted(host);
+  std::shared_ptr<Queue> lease(&hosted.queue, [this, &hosted](Queue*) { return_hosted(hosted); });
+  lease->move_to(host);
+  try {
+    lease->mark(lease->now());  // Only a stream of this GPU takes its events.
+  } catch (const Error& error) {
+    fail(ErrorKind::device, "the stream does not work on ", device(), "; name the GPU that it was made on (",
+         error.what(), ")");
+  }
+  const std::lock_guard noting(mutex_);
+  leases_[&hosted.queue] = lease;
   return lease;
 }
 

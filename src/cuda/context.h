@@ -51,6 +51,8 @@ class Context {
 
   /// A queue for a user's stream. It returns to the context, with its cached memory, when the last owner goes.
   std::shared_ptr<Queue> lease_queue();
+  /// The same, running in the host program's stream until then. A stream gets the queue that it had before, if it can.
+  std::shared_ptr<Queue> lease_queue_in(HostStream host);
   /// Another owner of a leased queue; null for any other queue.
   std::shared_ptr<Queue> lease_of(const Queue& queue);
   /// Everything queued so far, on all queues.
@@ -70,7 +72,16 @@ class Context {
   void refuse_if_forked() const;
 
  private:
+  /// A queue that is kept for the host program's streams.
+  struct Hosted {
+    Queue& queue;
+    HostStream host;  ///< Where it is, or was last.
+    bool is_idle = false;
+  };
+
   Queue& lazy_queue(std::atomic<Queue*>& slot, const char* name);
+  Hosted& claim_hosted(HostStream host);
+  void return_hosted(Hosted& hosted) noexcept;
 
   Runtime& runtime_;
   Driver& driver_;
@@ -82,6 +93,7 @@ class Context {
   std::mutex mutex_;
   std::deque<Queue> queues_;
   std::vector<Queue*> idle_queues_;
+  std::deque<Hosted> hosted_;
   std::map<const Queue*, std::weak_ptr<Queue>> leases_;
   std::vector<EventHandle> timed_events_;
   std::vector<StreamHandle> capture_streams_;

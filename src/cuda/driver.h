@@ -26,6 +26,10 @@ struct StreamHandle {
   int device = 0;
 };
 
+/// CUDA's names for its two default streams. The second means another stream on each thread.
+inline void* const legacy_stream = reinterpret_cast<void*>(1);
+inline void* const per_thread_stream = reinterpret_cast<void*>(2);
+
 struct EventHandle {
   void* native = nullptr;
 };
@@ -109,6 +113,8 @@ class Driver {
   /// From here on, work for `stream` is recorded and not run, as is that for any stream that waits for one of its
   /// events. The host may neither ask about nor wait for those streams and events.
   virtual void begin_capture(StreamHandle stream) = 0;
+  /// Whether work for `stream` would be recorded, or refused because another stream's is.
+  virtual bool is_capturing(StreamHandle stream) = 0;
   /// `stream` must have waited for all the others. The capture ends even if this throws.
   virtual GraphHandle end_capture(StreamHandle stream) = 0;
   virtual void replay(GraphHandle graph, StreamHandle stream) = 0;

@@ -18,8 +18,28 @@ constexpr size_t marks_before_polling = 32;
 Queue::Queue(Context& context, std::string name)
     : context_(context),
       driver_(context.driver()),
-      stream_(driver_.create_stream(context.index())),
+      own_stream_(driver_.create_stream(context.index())),
       name_(std::move(name)) {}
+
+// Only its own thread can name a per-thread stream. The legacy stream orders against it in both directions, and so
+// stands in for it on the others.
+StreamHandle Queue::stream_for(HostStream host) const {
+  if (host.native == nullptr) return own_stream_;
+  const bool is_out_of_reach = host.native == per_thread_stream && host.thread != std::this_thread::get_id();
+  return {is_out_of_reach ? legacy_stream : host.native, own_stream_.device};
+}
+
+void Queue::move_to(HostStream host) {
+  const std::lock_guard lock(mutex_);
+  const std::lock_guard host_lock(host_mutex_);
+  try {
+    driver_.wait(stream_for(host), add_mark().event);
+  } catch (...) {
+    host_ = {};
+    throw;
+  }
+  host_ = host;
+}
 
 void Queue::note_done(uint64_t epoch) {
   uint64_t known = done_.load(std::memory_order_relaxed);
@@ -41,7 +61,7 @@ const Queue::Mark& Queue::add_mark() {
     marks_.push_front({0, driver_.create_event(context_.index(), /*timed=*/false)});
   }
   const Mark mark{close_epoch(), marks_.front().event};
-  driver_.record(mark.event, stream_);
+  driver_.record(mark.event, stream());
   marks_.pop_front();
   return marks_.emplace_back(mark);
 }
@@ -63,7 +83,7 @@ bool Queue::is_done(uint64_t epoch) {
   const std::lock_guard lock(mutex_);
   if (const Mark* mark = find_mark(epoch)) {
     if (driver_.is_done(mark->event)) note_done(mark->epoch);
-  } else if (const uint64_t closed = close_epoch(); driver_.is_done(stream_)) {
+  } else if (const uint64_t closed = close_epoch(); host_.native == nullptr && driver_.is_done(own_stream_)) {
     note_done(closed);
   } else {
     add_mark();  // A stream that is kept busy would otherwise never show this epoch as done.
@@ -77,10 +97,11 @@ void Queue::synchronize(uint64_t epoch) {
   std::unique_lock lock(mutex_);
   if (is_known_done(epoch)) return;
   const Mark* found = find_mark(epoch);
+  if (found == nullptr && host_.native != nullptr) found = &add_mark();  // The host's stream may go during the wait.
   const Mark mark = found != nullptr ? *found : Mark{close_epoch(), {}};
   lock.unlock();
   // If the event is reused meanwhile, it is for a later point of this stream, so the wait is still long enough.
-  mark.event.native != nullptr ? driver_.synchronize(mark.event) : driver_.synchronize(stream_);
+  mark.event.native != nullptr ? driver_.synchronize(mark.event) : driver_.synchronize(own_stream_);
   note_done(mark.epoch);
 }
 
@@ -99,7 +120,9 @@ void Queue::follow(Use use) {
   if (other.is_known_done(use.epoch)) return;
   const Mark* found = other.find_mark(use.epoch);
   const Mark mark = found != nullptr ? *found : other.add_mark();
-  driver_.wait(stream_, mark.event);
+  std::unique_lock host_lock(host_mutex_);
+  driver_.wait(stream(), mark.event);
+  host_lock.unlock();
   other_lock.unlock();
 
   const std::lock_guard lock(followed_lock_);
@@ -126,7 +149,7 @@ uint32_t* Queue::counters() {
   WICK_CHECK(made != nullptr, out_of_memory, "out of memory on ", context_.device(), ": not even ", Bytes{bytes},
              " of working space is free. Drop some tensors, or stop other programs on this GPU");
   try {
-    driver_.clear(made, bytes, stream_);
+    driver_.clear(made, bytes, stream());
   } catch (...) {
     driver_.free(context_.index(), made);
     throw;

@@ -6,12 +6,16 @@
 // Only when another queue or the host must follow that work is the epoch closed, and an event recorded: a mark. An
 // epoch is closed *before* its event is recorded, so a mark covers all work noted under its number or a lower one,
 // however threads interleave.
+//
+// A queue has a stream of its own, and may move to one of the host program's for a while. Each move makes the new
+// stream wait for the old, so the queue's work stays in one order, and nothing refers to the host's stream afterwards.
 
 #include <atomic>
 #include <cstdint>
 #include <deque>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include "src/cuda/driver.h"
 #include "src/cuda/inline_vector.h"
@@ -30,14 +34,25 @@ struct Use {
 
 using Uses = InlineVector<Use, 3>;
 
+/// A stream of the host program's.
+struct HostStream {
+  void* native = nullptr;       ///< Null for none.
+  std::thread::id thread = {};  ///< Whose it is, for `per_thread_stream`.
+
+  bool operator==(const HostStream&) const = default;
+};
+
 /// Never destroyed, so a `Use` never dangles.
 class Queue {
  public:
   Queue(Context& context, std::string name);
 
   Context& context() const { return context_; }
-  StreamHandle stream() const { return stream_; }
+  StreamHandle stream() const { return host_.native == nullptr ? own_stream_ : stream_for(host_); }
   const std::string& name() const { return name_; }
+
+  /// Goes on in `host`, or for none in its own stream. No one may be queueing work meanwhile.
+  void move_to(HostStream host);
 
   uint64_t now() const { return epoch_.load(); }
   /// Starts a new epoch, and returns the one that all work so far is in.
@@ -72,13 +87,15 @@ class Queue {
     EventHandle event;
   };
 
+  StreamHandle stream_for(HostStream host) const;
+
   // These need `mutex_`.
   const Mark* find_mark(uint64_t epoch);
   const Mark& add_mark();
 
   Context& context_;
   Driver& driver_;
-  StreamHandle stream_;
+  const StreamHandle own_stream_;
   std::string name_;
   std::atomic<uint64_t> epoch_{1};
   std::atomic<uint64_t> done_{0};
@@ -87,6 +104,9 @@ class Queue {
 
   std::mutex mutex_;
   std::deque<Mark> marks_;  ///< By rising epoch. Finished ones stay at the front until their events are reused.
+
+  std::mutex host_mutex_;  ///< For `follow`, which cannot take `mutex_` while it holds another queue's.
+  HostStream host_;        ///< Changes under both mutexes.
 
   SpinLock followed_lock_;
   Uses followed_;

@@ -55,13 +55,20 @@ Stream::Stream(Device device) {
   queue_ = Runtime::get().context(device).lease_queue();
 }
 
+Stream Stream::from_native(CUstream_st* stream, Device device) {
+  const Call call("Stream::from_native");
+  HostStream host{stream != nullptr ? stream : legacy_stream};
+  if (host.native == per_thread_stream) host.thread = std::this_thread::get_id();
+  return Stream(Runtime::get().context(device).lease_queue_in(host));
+}
+
 Device Stream::device() const { return named_by(queue_).context().device(); }
 
-void* Stream::native() const {
+CUstream_st* Stream::native() const {
   const Call call("Stream::native");
   CudaGraph* graph = CudaGraph::recording();
-  if (graph == nullptr) return named_by(queue_).stream().native;
-  return graph->branch(named_by(queue_)).stream().native;
+  Queue& queue = named_by(queue_);
+  return static_cast<CUstream_st*>((graph != nullptr ? graph->branch(queue).stream() : queue.stream()).native);
 }
 
 bool Stream::ready() const {

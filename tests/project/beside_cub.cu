@@ -30,7 +30,7 @@ __global__ void sum_block(const float* values, float* total) {
 float test::sum_with_cub(const Tensor& values) {
   const Tensor on_gpu = values.to(wick::cuda);
   const Tensor total = zeros({}, wick::cuda);
-  auto* stream = static_cast<cudaStream_t>(gpu::current_stream(wick::cuda).native());
+  cudaStream_t stream = gpu::current_stream(wick::cuda).native();
   sum_block<<<1, cub_block, 0, stream>>>(on_gpu.data<const float>(), total.data<float>());
   return total.item<float>();
 }

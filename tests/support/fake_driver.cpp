@@ -55,6 +55,11 @@ void FakeDriver::drain() {
   for (Stream& stream : streams_) run_to(stream.end());
 }
 
+void FakeDriver::destroy_stream(StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  stream_of(stream).is_destroyed = true;
+}
+
 std::unique_lock<std::mutex> FakeDriver::enter(const char* call) {
   std::unique_lock lock(mutex_);
   WICK_CHECK(++counts_.calls != failing_call_, gpu, "the fake driver failed ", call);
@@ -169,17 +174,18 @@ void FakeDriver::record(EventHandle handle, StreamHandle stream) {
   const auto lock = enter("record");
   auto* event = static_cast<Event*>(handle.native);
   EXPECT_EQ(event->device, stream.device) << "an event was recorded on another device's stream";
-  const Frontier& captured = static_cast<Stream*>(stream.native)->captured;
+  WICK_CHECK(stream_of(stream).device == stream.device, gpu, "the fake driver got another device's stream");
+  const Frontier& captured = stream_of(stream).captured;
   event->captured = captured.is_open() ? captured : Frontier();
   if (captured.is_open()) return;
   enqueue(stream, {{}, [event] { event->milliseconds = profile_clock() / 1000; }});
-  event->point = static_cast<Stream*>(stream.native)->end();
+  event->point = stream_of(stream).end();
   ++counts_.records;
 }
 
 void FakeDriver::wait(StreamHandle stream, EventHandle event) {
   const auto lock = enter("wait");
-  Frontier& own = static_cast<Stream*>(stream.native)->captured;
+  Frontier& own = stream_of(stream).captured;
   const Frontier& other = static_cast<Event*>(event.native)->captured;
   if (!other.is_open()) {
     EXPECT_FALSE(own.is_open()) << "a capture waited for an event from outside it";
@@ -214,7 +220,7 @@ void FakeDriver::copy(void* to, const void* from, size_t bytes, Direction direct
   if (up || down) (up ? counts_.bytes_up : counts_.bytes_down) += bytes;
   std::vector<std::byte> taken;
   if (up && bytes <= inline_limit && owner_of(from, bytes) != pinned) {
-    EXPECT_FALSE(static_cast<Stream*>(stream.native)->captured.is_open()) << "a capture read pageable memory";
+    EXPECT_FALSE(stream_of(stream).captured.is_open()) << "a capture read pageable memory";
     taken.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
   }
   const auto run = [=, this] {
@@ -246,14 +252,19 @@ void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* argu
 
 void FakeDriver::begin_capture(StreamHandle stream) {
   const auto lock = enter("begin_capture");
-  Frontier& captured = static_cast<Stream*>(stream.native)->captured;
+  Frontier& captured = stream_of(stream).captured;
   EXPECT_FALSE(captured.is_open()) << "the stream is being captured already";
   captured = {std::make_shared<Graph>(), {}};
 }
 
+bool FakeDriver::is_capturing(StreamHandle stream) {
+  const auto lock = enter("is_capturing");
+  return stream_of(stream).captured.is_open();
+}
+
 GraphHandle FakeDriver::end_capture(StreamHandle stream) {
   std::unique_lock lock(mutex_);
-  const Frontier last = std::exchange(static_cast<Stream*>(stream.native)->captured, {});
+  const Frontier last = std::exchange(stream_of(stream).captured, {});
   last.graph->is_open = false;
   std::vector<bool> joined(last.graph->nodes.size());
   for (const size_t node : last.nodes) joined[node] = true;
@@ -271,7 +282,7 @@ GraphHandle FakeDriver::end_capture(StreamHandle stream) {
 void FakeDriver::replay(GraphHandle handle, StreamHandle stream) {
   const auto lock = enter("replay");
   ++counts_.replays;
-  EXPECT_FALSE(static_cast<Stream*>(stream.native)->captured.is_open()) << "a graph was launched into a capture";
+  EXPECT_FALSE(stream_of(stream).captured.is_open()) << "a graph was launched into a capture";
   enqueue(stream, {{}, [this, graph = *static_cast<std::shared_ptr<Graph>*>(handle.native)] { run_graph(*graph); }});
 }
 
@@ -302,7 +313,7 @@ void FakeDriver::run_graph(const Graph& graph) {
 }
 
 FakeDriver::Point FakeDriver::point_of(StreamHandle handle) {
-  auto* stream = static_cast<Stream*>(handle.native);
+  Stream* stream = &stream_of(handle);
   EXPECT_FALSE(stream->captured.is_open()) << "the host asked about a stream under capture";
   return stream->end();
 }
@@ -313,14 +324,33 @@ FakeDriver::Point FakeDriver::point_of(EventHandle handle) {
   return event->point;
 }
 
-void FakeDriver::enqueue(StreamHandle handle, Step step) {
+FakeDriver::Stream& FakeDriver::stream_of(StreamHandle handle) {
+  if (handle.native == legacy_stream || handle.native == per_thread_stream) {
+    const std::thread::id thread = handle.native == legacy_stream ? std::thread::id() : std::this_thread::get_id();
+    Stream*& stream = default_streams_[{handle.device, thread}];
+    if (stream == nullptr) stream = &streams_.emplace_back(Stream{handle.device});
+    return *stream;
+  }
   Stream& stream = *static_cast<Stream*>(handle.native);
+  EXPECT_FALSE(stream.is_destroyed) << "a destroyed stream was used";
+  return stream;
+}
+
+void FakeDriver::enqueue(StreamHandle handle, Step step) {
+  Stream& stream = stream_of(handle);
+  if (handle.native == legacy_stream || handle.native == per_thread_stream) {
+    // The legacy stream waits for the per-thread ones, and they for it.
+    for (const auto& [key, other] : default_streams_) {
+      const bool is_of_other_kind = (key.second == std::thread::id()) != (handle.native == legacy_stream);
+      if (key.first == handle.device && is_of_other_kind) stream.steps.push_back({other->end(), [] {}});
+    }
+  }
   if (Frontier& captured = stream.captured; captured.is_open()) {
     const size_t node = captured.graph->nodes.size();
     captured.graph->nodes.push_back({std::exchange(captured.nodes, {node}), std::move(step.run)});
     return;
   }
-  if (stream.steps.size() == queue_depth) run_to({&stream, stream.finished + 1});
+  if (stream.steps.size() >= queue_depth) run_to({&stream, stream.finished + 1});
   stream.steps.push_back(std::move(step));
   fruitless_polls_ = 0;
 }

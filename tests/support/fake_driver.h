@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <random>
+#include <thread>
 
 #include "src/cuda/driver.h"
 
@@ -50,6 +51,8 @@ class FakeDriver final : public detail::Driver {
   bool disarm();
   /// Runs all that is queued.
   void drain();
+  /// As a host program may do with its own. Queued work still runs, and any later use fails the test.
+  void destroy_stream(detail::StreamHandle stream);
 
   gpu::Diagnosis diagnose(int device) override;
   int device_count() override { return options_.devices; }
@@ -83,6 +86,7 @@ class FakeDriver final : public detail::Driver {
   void launch(const detail::Kernel& kernel, const detail::Grid& grid, const void* arguments, size_t bytes,
               detail::StreamHandle stream) override;
   void begin_capture(detail::StreamHandle stream) override;
+  bool is_capturing(detail::StreamHandle stream) override;
   detail::GraphHandle end_capture(detail::StreamHandle stream) override;
   void replay(detail::GraphHandle handle, detail::StreamHandle stream) override;
   void destroy(detail::GraphHandle graph) noexcept override;
@@ -117,6 +121,7 @@ class FakeDriver final : public detail::Driver {
   struct Stream {
     int device;
     Frontier captured = {};
+    bool is_destroyed = false;
     uint64_t finished = 0;
     std::deque<Step> steps = {};
     Point end() { return {this, finished + steps.size()}; }
@@ -141,9 +146,11 @@ class FakeDriver final : public detail::Driver {
   void unmap(void* data, int owner);
   int owner_of(const void* data, size_t bytes) const;
   size_t held_by(int owner) const;
+  /// Also for the names of the default streams, which are made at first use.
+  Stream& stream_of(detail::StreamHandle handle);
   void enqueue(detail::StreamHandle handle, Step step);
   /// These fail the test for a stream or event under capture, which the host may not ask about.
-  static Point point_of(detail::StreamHandle handle);
+  Point point_of(detail::StreamHandle handle);
   static Point point_of(detail::EventHandle handle);
   void run_graph(const Graph& graph);
   static bool is_reached(Point point) { return point.stream == nullptr || point.stream->finished >= point.steps; }
@@ -157,6 +164,7 @@ class FakeDriver final : public detail::Driver {
   std::mt19937 random_;
   std::map<const std::byte*, Range> ranges_;
   std::deque<Stream> streams_;
+  std::map<std::pair<int, std::thread::id>, Stream*> default_streams_;  ///< The legacy ones have no thread.
   std::deque<Event> events_;
   Counts counts_;
   int failing_call_ = 0;

@@ -271,6 +271,15 @@ class CudaDriver final : public Driver {
     check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeRelaxed), "begin a capture");
   }
 
+  bool is_capturing(StreamHandle stream) override {
+    select(stream.device);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    const cudaError_t code = cudaStreamIsCapturing(native(stream), &status);
+    if (failed(code) && code == cudaErrorStreamCaptureImplicit) return true;
+    check(code, "look at a stream");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
   GraphHandle end_capture(StreamHandle stream) override {
     cudaGraph_t graph = nullptr;
     const cudaError_t ended = cudaStreamEndCapture(native(stream), &graph);
