@@ -15,6 +15,7 @@
 #include <wick/error.h>
 #include <wick/gpu.h>
 #include <wick/io.h>
+#include <wick/messages.h>
 #include <wick/nn.h>
 #include <wick/numerics.h>
 #include <wick/ops.h>

@@ -48,6 +48,4 @@ Error index_error(const char* op, int64_t index, int64_t size) {
                                     "; indices and labels must be in [0, ", size, ")")};
 }
 
-void notice(const std::string& text) noexcept { std::fprintf(stderr, "wick: %s\n", text.c_str()); }
-
 }  // namespace wick::detail

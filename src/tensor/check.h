@@ -61,7 +61,7 @@ template <class... Parts>
 /// The one wording of a bad index, whichever device met it. `op` is given because a GPU reports it during a later call.
 Error index_error(const char* op, int64_t index, int64_t size);
 
-/// Tells the user something that is no error, as one line on stderr that starts with "wick: ".
+/// Tells the user something that is no error, behind "wick: ". It is the library's only way to print.
 void notice(const std::string& text) noexcept;
 
 }  // namespace wick::detail

@@ -64,7 +64,11 @@ Profile::Profile(ProfileOptions options) : options_(std::move(options)), recordi
 
 Profile::~Profile() {
   try {
-    if (options_.print) std::fputs(report().c_str(), stderr);
+    if (options_.print) {
+      constexpr size_t prefix = std::string_view("wick: ").size();  // A notice gets it, and its newline, again.
+      const std::string text = report();
+      notice(text.substr(prefix, text.size() - prefix - 1));
+    }
     if (!options_.trace.empty()) save_trace(options_.trace);
   } catch (const std::exception& error) {
     notice(error.what());
