@@ -116,8 +116,9 @@ Tensor tensor(T value, Options options = {}) {
 }
 
 struct BlobOptions {
-  Device device = cpu;  ///< Where the buffer is. Device memory is taken as written by work on the current stream.
-  bool pin = false;     ///< Page-locks a host buffer in place for as long as the tensor lives.
+  Device device = cpu;     ///< Where the buffer is. Device memory is taken as written by work on the current stream.
+  bool pin = false;        ///< Page-locks a host buffer in place for as long as the tensor lives.
+  bool read_only = false;  ///< Makes every write through wick throw, and so too asking for a pointer to non-const.
   /// Called with the pointer once the last alias is gone and no queued work uses the buffer. Without a deleter,
   /// dropping the last alias of a pinned or device buffer waits for that work, so that you can free the buffer next.
   std::function<void(void*)> deleter = {};

@@ -69,6 +69,7 @@ void join(const Tensor& whole, std::vector<Tensor>& tensors, Bucket bucket) {
 }
 
 void take_from_rank_0(Group& group, const std::vector<Tensor>& targets, size_t bucket_bytes) {
+  for (const Tensor& target : targets) check_not_read_only(target);
   std::vector<int> order(targets.size());
   for (size_t i = 0; i < order.size(); ++i) order[i] = static_cast<int>(i);
   std::vector<Tensor> values(targets.size());

@@ -58,7 +58,7 @@ ThreadPool& detail::copy_threads() {
 }
 
 // Twelve threads fill pinned memory as fast as PCIe 5 drains it.
-int detail::copy_helpers() { return std::min(12, usable_cores() - 1); }
+int detail::copy_helpers() { return std::min({12, usable_cores() - 1, num_threads() - 1}); }
 
 void detail::run_deleter(const std::function<void(void*)>& deleter, void* data) noexcept {
   try {
@@ -87,6 +87,7 @@ Tensor from_blob(void* data, const Shape& shape, const Shape& strides, DType dty
   Ref<Storage> storage = options.pin || options.device.is_cuda()
                              ? borrow_for_gpu(data, bytes, options.device, std::move(options.deleter))
                              : Ref<Storage>(new BorrowedHostStorage(data, bytes, std::move(options.deleter)));
+  if (options.read_only) storage->make_read_only();
   return make_tensor(std::move(storage), dtype, shape, strides);
 }
 

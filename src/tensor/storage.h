@@ -32,6 +32,9 @@ class Storage : public Counted {
   bool is_pinned() const { return pinned_; }
   /// Whether the memory is the user's, who can see it with no tensor.
   bool is_borrowed() const { return borrowed_; }
+  /// Whether its lender forbids writes. That is settled before it has a tensor.
+  bool is_read_only() const { return read_only_; }
+  void make_read_only() { read_only_ = true; }
 
   /// Whether the user can write it through a pointer, which leaves the version alone.
   bool has_escaped() const { return borrowed_ || escaped_.load(std::memory_order_relaxed); }
@@ -74,6 +77,7 @@ class Storage : public Counted {
   Device device_;
   bool pinned_;
   bool borrowed_;
+  bool read_only_ = false;
   std::atomic<bool> escaped_{false};
   std::atomic<Attachment*> attachment_{nullptr};
   std::atomic<uint64_t> version_{0};

@@ -143,7 +143,10 @@ void* Tensor::address(std::optional<DType> expected, bool writable, Place place)
   const DType asked = expected.value_or(self.dtype);
   WICK_CHECK(asked == self.dtype, dtype, "asked for a pointer to ", asked, ", but the tensor is ", self.dtype,
              self.shape, "; convert it with to(dtype), or ask for data<void>()");
-  if (writable) self.storage->note_escaped();
+  if (writable) {
+    check_not_read_only(*this);
+    self.storage->note_escaped();
+  }
   self.storage->expose(writable ? Access::write : Access::read);
   return self.data();
 }

@@ -52,7 +52,14 @@ Tensor without_leading_ones(Tensor source, int rank) {
   return source;
 }
 
+void check_not_read_only(const Tensor& target) {
+  const TensorImpl& self = impl(target);
+  WICK_CHECK(!self.storage->is_read_only(), value, "the ", self.dtype, self.shape,
+             " tensor was lent to wick as read-only; write to a clone(), or read it through a pointer to const");
+}
+
 void check_writable(const Tensor& target) {
+  check_not_read_only(target);
   const TensorImpl& self = impl(target);
   WICK_CHECK(!overlaps_itself(self.shape, self.strides), value, "cannot write in place to shape ", self.shape,
              " with strides ", self.strides, ", whose elements overlap in memory, as after expand(); clone() it first");

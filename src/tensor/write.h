@@ -29,6 +29,8 @@ void check_fits(Scalar value, DType dtype);
 /// `source` less the leading sizes of 1 that take it above `rank`, which assignment ignores.
 Tensor without_leading_ones(Tensor source, int rank);
 
+/// Throws if the memory was lent as read-only.
+void check_not_read_only(const Tensor& target);
 /// Throws unless `target` can be written in place.
 void check_writable(const Tensor& target);
 /// Throws if `target` is a temporary whose elements nothing else can reach.

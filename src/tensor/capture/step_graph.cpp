@@ -291,6 +291,7 @@ void StepGraph::check_aliases(StepArguments arguments) const {
   for (const Input& input : inputs_) {
     if (input.is_gradient) continue;
     const Tensor& given = *arguments[input.argument].value.tensor();
+    if (input.is_written) check_not_read_only(given);
     const auto is_twin = [&](const Input& other) {
       if (other.argument == input.argument || storage_of(other) != storage_of(input)) return false;
       return input.is_written || (tracks(given) && given.is_same(*arguments[other.argument].value.tensor()));
