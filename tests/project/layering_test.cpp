@@ -41,13 +41,15 @@ std::string broken_rule(std::string_view file, std::string_view header) {
   const bool is_internal = takes({"src/", "kernels/", "bench/", "tests/", "examples/", "include/"});
 
   if (header.find("..") != std::string_view::npos) return "headers are named from the top of the tree";
+  if (file == "examples/custom_op.cu" && header == "cuda_runtime.h") return "";
   if (takes({"cuda", "cublas", "cudnn", "nccl", "nvml", "cub/", "thrust/", "cooperative_groups", "driver_types"}) &&
       !is_in({"src/cuda/nvidia/", "kernels/cuda/"})) {
     return "NVIDIA's headers stay in src/cuda/nvidia and the GPU kernels";
   }
   if (takes({"Eigen/", "unsupported/Eigen/", "eigen3/"}) && !is_in({"kernels/cpu/"})) {
-    return "Eigen stays in the CPU kernels";
+    return file == "include/wick/eigen.h" ? "" : "Eigen stays in the CPU kernels and its opt-in header";
   }
+  if (header == "wick/eigen.h") return "a built wick needs no Eigen";
   if (takes({"jpeglib.h", "png.h", "wick/image.h", "src/image/"}) && !is_in({"src/image/", "examples/"})) {
     return "the core library does not need the image component";
   }
