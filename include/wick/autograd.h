@@ -56,6 +56,10 @@ class Saved {
   std::shared_ptr<detail::DroppedTensor> dropped_;  ///< Stands for the tensor under `checkpoint`.
 };
 
+/// Call this before you change a tensor's elements through a pointer, so that a `Saved` of the old ones throws. It
+/// refuses what an in-place op would, and outside `NoGrad` any tensor that requires a gradient. It does not wait.
+void mark_modified(const Tensor& tensor);
+
 /// Given the output's gradient, returns one gradient per input; an undefined one counts as zero. They may keep the
 /// output's broadcast shape and promoted dtype, which the engine undoes. It runs under `NoGrad`.
 using GradientFunction = std::function<std::vector<Tensor>(const Tensor& gradient)>;

@@ -251,6 +251,16 @@ const Tensor& Saved::operator*() const {
   return tensor_;
 }
 
+void mark_modified(const Tensor& tensor) {
+  const Call call("mark_modified");
+  check_writable(tensor);
+  WICK_CHECK(!tracks_write(tensor, false), autograd, "the ", tensor.dtype(), tensor.shape(),
+             " tensor requires a gradient, which a write through a pointer would make wrong; write to a new tensor and "
+             "record() that");
+  note_host_access(*impl(tensor).storage, Access::write);
+  note_written(tensor);
+}
+
 bool needs_grad(std::initializer_list<Tensor> inputs) {
   return std::any_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return tracks(input); });
 }
