@@ -18,7 +18,7 @@ struct WickOps : Wick {
     wick::grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true});
   }
   static void allow_tf32(bool allow) { wick::set_allow_tf32(allow); }
-  static int threads() { return wick::num_threads(); }
+  static int threads() { return wick::get_num_threads(); }
   static void use_threads(int count) { wick::set_num_threads(count); }
 
   static Tensor sort(In input) { return wick::sort(input).values; }

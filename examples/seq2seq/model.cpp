@@ -9,13 +9,13 @@ namespace seq2seq {
 
 using namespace wick;
 
-std::pair<Memory, nn::LstmInputs> Network::encode(const Tensor& source) const {
+std::pair<Memory, nn::LSTMInputs> Network::encode(const Tensor& source) const {
   const Tensor is_padding = source.t() == Vocabulary::padding;
-  const LstmResult encoded = encoder(source_embedding(source), {.lengths = sum(logical_not(is_padding), 1)});
+  const LSTMResult encoded = encoder(source_embedding(source), {.lengths = sum(logical_not(is_padding), 1)});
   const auto both_directions = [&](const Tensor& state) {
     return state.reshape({config.layers, 2, -1, width / 2}).transpose(1, 2).flatten(2);
   };
-  const nn::LstmInputs state{both_directions(encoded.h_n), both_directions(encoded.c_n)};
+  const nn::LSTMInputs state{both_directions(encoded.h_n), both_directions(encoded.c_n)};
   return {{encoded.output, is_padding}, state};
 }
 

@@ -44,7 +44,7 @@ struct Network : nn::Module {
   nn::Linear output{child("output"), width, config.target_symbols};
 
   /// Also gives the decoder's first state.
-  std::pair<Memory, nn::LstmInputs> encode(const Tensor& source) const;
+  std::pair<Memory, nn::LSTMInputs> encode(const Tensor& source) const;
   /// Logits from any number of the decoder's outputs for each line: [count, batch, width].
   Tensor predict(const Tensor& decoded, const Memory& memory) const;
   /// The summed cross-entropy of each symbol of `target` after the first, given those before it.

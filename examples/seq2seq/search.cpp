@@ -30,7 +30,7 @@ Tensor beam_search(const Translator& translator, const Tensor& source, int64_t b
   Tensor scores = where(arange(beams, device) == 0, 0, impossible).unsqueeze(1).expand({beams, batch});
   Tensor last = full({1, beams * batch}, Vocabulary::boundary, device), history = last.slice(0, 0, 0);
   for (int64_t step = 0; step < translator.longest_target; ++step) {
-    const LstmResult decoded = network.decoder(network.target_embedding(last), state);
+    const LSTMResult decoded = network.decoder(network.target_embedding(last), state);
     const Tensor logits = network.predict(decoded.output.view({beams, batch, -1}), memory);
     Tensor next = log_softmax(masked_fill(logits, symbol == Vocabulary::padding, impossible), -1);
     if (step > 0) next = where(last.view({beams, batch, 1}) == Vocabulary::boundary, after_end, next);

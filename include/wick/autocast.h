@@ -1,6 +1,6 @@
 #pragma once
 
-// Mixed precision. docs/mixed-precision.md lists which op runs in which dtype.
+// Mixed precision. docs/mixed-precision.md lists which op runs in which dtype. Nothing here waits for the GPU.
 
 #include <optional>
 
@@ -27,7 +27,7 @@ class Autocast {
   const char* outer_call_;
 };
 
-/// The dtype of this thread's innermost guard.
-std::optional<DType> autocast_dtype();
+/// The dtype of this thread's innermost guard; empty outside any.
+std::optional<DType> get_autocast_dtype();
 
 }  // namespace wick

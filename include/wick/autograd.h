@@ -1,6 +1,7 @@
 #pragma once
 
 // Reverse-mode gradients, first derivatives only. `backward()` runs on the calling thread and its current stream.
+// Nothing here waits for the GPU.
 
 #include <functional>
 #include <memory>
@@ -47,13 +48,13 @@ class Saved {
   Saved() = default;
   explicit Saved(const Tensor& tensor);
 
-  /// The tensor, undefined if it was. Throws if it has been written in place since.
+  /// An alias of the tensor, undefined if it was. Throws if it has been written in place since.
   const Tensor& operator*() const;
 
  private:
   Tensor tensor_;
   uint64_t version_ = 0;
-  std::shared_ptr<detail::DroppedTensor> dropped_;  ///< Stands for the tensor under `checkpoint`.
+  std::shared_ptr<detail::DroppedTensor> dropped_;  ///< Stands for the tensor under `recompute`.
 };
 
 /// Call this before you change a tensor's elements through a pointer, so that a `Saved` of the old ones throws. It

@@ -143,8 +143,8 @@ auto capture(Step step, const CaptureOptions& options = {}) {
   }(std::function(std::move(step)));
 }
 
-// For code that keeps state on the host, as an optimizer does, and is to work inside a captured step. What you pass is
-// kept as long as the graph.
+// Hooks. They are for code that keeps state on the host, as an optimizer does, and is to work inside a captured step.
+// What you pass is kept as long as the graph. None waits.
 
 /// Whether this thread's GPU work is being recorded.
 bool is_capturing();
@@ -154,7 +154,8 @@ uint64_t capture_id();
 /// Runs `action` now. Under capture it also runs before each replay, in the order given, and is itself not recorded.
 void repeat_on_replay(std::function<void()> action);
 
-/// `count` float64 values on `device`, which `read` fills in now and, in order with the actions, before each replay.
+/// A new tensor of `count` float64 values on `device`, which `read` fills in now and, in order with the actions, before
+/// each replay.
 Tensor values_on_replay(Device device, int64_t count, std::function<void(std::span<double>)> read);
 
 /// Under capture, keeps the graph from being used while `holds` gives false. It is asked before any action runs.

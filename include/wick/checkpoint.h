@@ -1,6 +1,6 @@
 #pragma once
 
-// Saving and resuming a training run.
+// Saving and resuming a training run. For activation checkpointing, see recompute.h.
 //
 //     const Checkpoint state{.model = net, .optimizer = &optimizer, .loader = &loader, .extras = {{"best", &best}}};
 //     save_checkpoint(path, state);
@@ -22,9 +22,9 @@ struct CheckpointAccess;
 
 /// Refers to one thing that a checkpoint saves and restores, which must outlive it. A null pointer leaves it out.
 class Stateful {
- public:
   using State = std::map<std::string, Tensor>;
 
+ public:
   Stateful() = default;
   Stateful(const nn::Module& module);
   /// Anything with `state_dict()`, and a `load_state_dict(state)` that changes nothing if it throws.
@@ -33,7 +33,7 @@ class Stateful {
     if (object == nullptr) return;
     save_ = [object]() -> State { return object->state_dict(); };
     load_ = [object](const State& state) { object->load_state_dict(state); };
-    if constexpr (std::is_base_of_v<detail::Loader, T>) back_up_by_copy(object);
+    if constexpr (std::is_base_of_v<DataLoaderBase, T>) back_up_by_copy(object);
   }
   Stateful(int64_t* number);
   Stateful(double* number);
@@ -43,7 +43,7 @@ class Stateful {
  private:
   friend struct detail::CheckpointAccess;
 
-  void back_up_by_copy(detail::Loader* loader);
+  void back_up_by_copy(DataLoaderBase* loader);
 
   std::function<State()> save_;
   std::function<void(const State&)> load_;

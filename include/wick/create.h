@@ -1,6 +1,7 @@
 #pragma once
 
-// Making tensors. Each factory takes `Options`, or a dtype or a device alone: `zeros({2}, cuda)`.
+// Making tensors, and random numbers. Only `from_blob` aliases anything, and no factory waits for a GPU's kernels. In
+// place of its options, one takes a dtype or a device alone: `zeros({2}, cuda)`.
 
 #include <cstddef>
 #include <functional>
@@ -9,6 +10,7 @@
 
 namespace WICK_API wick {
 
+/// What a new tensor is like.
 struct Options {
   std::optional<DType> dtype = {};  ///< Unset: float32, unless the factory says otherwise.
   Device device = cpu;
@@ -16,15 +18,26 @@ struct Options {
   bool requires_grad = false;
 };
 
-/// A dtype or a device, which a factory takes for `Options` with only that field set.
+/// What a new tensor is like, where the fields that are unset come from another.
+struct LikeOptions {
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  bool requires_grad = false;
+};
+
+/// A dtype or a device, which a factory takes for its options with only that field set.
 template <class T>
 concept OneOption = std::is_same_v<T, DType> || std::is_same_v<T, Device>;
 
 namespace detail {
 constexpr Options with(DType dtype) { return {.dtype = dtype}; }
 constexpr Options with(Device device) { return {.device = device}; }
+constexpr LikeOptions like_with(DType dtype) { return {.dtype = dtype}; }
+constexpr LikeOptions like_with(Device device) { return {.device = device}; }
 Tensor copy_elements(const void* elements, size_t count, DType dtype, const Options& options);
 }  // namespace detail
+
+// Constants and ranges.
 
 /// Uninitialised elements.
 Tensor empty(const Shape& shape, const Options& options = {});
@@ -32,20 +45,6 @@ Tensor zeros(const Shape& shape, const Options& options = {});
 Tensor ones(const Shape& shape, const Options& options = {});
 /// The default dtype follows the value: boolean, int64 or float32.
 Tensor full(const Shape& shape, Scalar value, const Options& options = {});
-
-struct LikeOptions {
-  std::optional<DType> dtype = {};
-  std::optional<Device> device = {};
-  bool requires_grad = false;
-};
-
-/// New tensors with the shape of `other`, and its dtype and device unless the options name others.
-Tensor empty_like(const Tensor& other, const LikeOptions& options = {});
-Tensor zeros_like(const Tensor& other, const LikeOptions& options = {});
-Tensor ones_like(const Tensor& other, const LikeOptions& options = {});
-Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& options = {});
-Tensor rand_like(const Tensor& other, const LikeOptions& options = {});
-Tensor randn_like(const Tensor& other, const LikeOptions& options = {});
 
 /// `steps` evenly spaced values from `start` to `end`, both included.
 Tensor linspace(double start, double end, int64_t steps, const Options& options = {});
@@ -57,6 +56,17 @@ Tensor eye(int64_t n, const Options& options = {});
 Tensor arange(Scalar end, const Options& options = {});
 Tensor arange(Scalar start, Scalar end, const Options& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options = {});
+
+// Contiguous tensors with the shape of `other`, and its dtype and device unless the options name others.
+
+Tensor empty_like(const Tensor& other, const LikeOptions& options = {});
+Tensor zeros_like(const Tensor& other, const LikeOptions& options = {});
+Tensor ones_like(const Tensor& other, const LikeOptions& options = {});
+Tensor full_like(const Tensor& other, Scalar value, const LikeOptions& options = {});
+Tensor rand_like(const Tensor& other, const LikeOptions& options = {});
+Tensor randn_like(const Tensor& other, const LikeOptions& options = {});
+
+// Random numbers.
 
 /// Seeds the one generator that all devices and threads share. A value depends only on the seed, the number of draws
 /// since, and its position, so the CPU and every GPU give the same; normal values agree within rounding.
@@ -93,6 +103,8 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const Options& opt
 Tensor randint(int64_t high, const Shape& shape, const Options& options = {});
 /// 0 to `count - 1` in random order; int64 by default.
 Tensor randperm(int64_t count, const Options& options = {});
+
+// From your own values or memory.
 
 /// A one-dimensional copy of the values. The default dtype is that of the elements.
 template <class T, size_t Extent>
@@ -133,8 +145,10 @@ Tensor from_blob(void* data, const Shape& shape, const Shape& strides, DType dty
 using ByteReader = std::function<void(size_t offset, std::span<std::byte> piece)>;
 
 /// A contiguous tensor whose bytes `read` supplies. For a GPU the pieces go straight into pinned staging memory while
-/// earlier ones are in flight, so the whole is never in RAM. An exception from `read` reaches the caller.
+/// earlier ones are in flight, so the whole is never in RAM. It returns once all are read, or throws what `read` threw.
 Tensor from_reader(const Shape& shape, const ByteReader& read, const Options& options = {});
+
+// The same factories, given a dtype or a device alone.
 
 Tensor empty(const Shape& shape, OneOption auto option) { return empty(shape, detail::with(option)); }
 Tensor zeros(const Shape& shape, OneOption auto option) { return zeros(shape, detail::with(option)); }
@@ -152,6 +166,14 @@ Tensor linspace(double start, double end, int64_t steps, OneOption auto option) 
 }
 Tensor eye(int64_t n, int64_t m, OneOption auto option) { return eye(n, m, detail::with(option)); }
 Tensor eye(int64_t n, OneOption auto option) { return eye(n, detail::with(option)); }
+Tensor empty_like(const Tensor& other, OneOption auto option) { return empty_like(other, detail::like_with(option)); }
+Tensor zeros_like(const Tensor& other, OneOption auto option) { return zeros_like(other, detail::like_with(option)); }
+Tensor ones_like(const Tensor& other, OneOption auto option) { return ones_like(other, detail::like_with(option)); }
+Tensor full_like(const Tensor& other, Scalar value, OneOption auto option) {
+  return full_like(other, value, detail::like_with(option));
+}
+Tensor rand_like(const Tensor& other, OneOption auto option) { return rand_like(other, detail::like_with(option)); }
+Tensor randn_like(const Tensor& other, OneOption auto option) { return randn_like(other, detail::like_with(option)); }
 Tensor rand(const Shape& shape, OneOption auto option) { return rand(shape, detail::with(option)); }
 Tensor randn(const Shape& shape, OneOption auto option) { return randn(shape, detail::with(option)); }
 Tensor randint(int64_t low, int64_t high, const Shape& shape, OneOption auto option) {
@@ -169,8 +191,12 @@ template <class Values>
 Tensor tensor(const Values& values, OneOption auto option) {
   return tensor(values, detail::with(option));
 }
+Tensor from_reader(const Shape& shape, const ByteReader& read, OneOption auto option) {
+  return from_reader(shape, read, detail::with(option));
+}
 
-/// `randn` and `rand` under TensorFlow's names.
+// `randn` and `rand` under TensorFlow's names.
+
 inline Tensor random_normal(const Shape& shape, const Options& options = {}) { return randn(shape, options); }
 Tensor random_normal(const Shape& shape, OneOption auto option) { return randn(shape, option); }
 inline Tensor random_uniform(const Shape& shape, const Options& options = {}) { return rand(shape, options); }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Batches for a training loop. A loop waits for its workers to make each batch, but not for the GPU's kernels.
+
 #include <array>
 #include <cstddef>
 #include <functional>
@@ -47,49 +49,6 @@ struct LoaderPlace {
   int64_t latest_batch = 0;
 };
 
-/// All of `DataLoader` that does not depend on the number of fields.
-class Loader {
- public:
-  // Moving copies, so that no loader is ever empty.
-  Loader(const Loader&) = default;
-  Loader& operator=(const Loader&) = default;
-  ~Loader() = default;
-
-  /// The number of batches in a whole epoch.
-  int64_t size() const;
-
-  /// The epoch, counted from 0, of the loop that is under way or was left early, and else that of the next loop.
-  int64_t epoch() const { return place().epoch; }
-  /// How many samples of that epoch have been handed out.
-  int64_t position() const { return place().position; }
-  /// How many samples the latest batch has, in all shards together.
-  int64_t joined_batch_size() const { return place().latest_batch; }
-  /// Makes the next loop this epoch. A position in it that was just loaded is kept.
-  void set_epoch(int64_t epoch);
-
-  /// "epoch" and "position", and the "seed", "shuffle" and "samples" that give them their meaning.
-  std::map<std::string, Tensor> state_dict() const;
-  /// Takes that seed, and makes the next loop go on from that place, with any batch size and any number of workers. On
-  /// a mismatch it changes nothing.
-  void load_state_dict(const std::map<std::string, Tensor>& state, Place place = Place::here());
-
- protected:
-  Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options);
-  Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options);
-
-  std::shared_ptr<Epoch> start_epoch();
-  /// Fills `fields` with the next batch, or returns false.
-  static bool next(Epoch& epoch, std::span<Tensor> fields);
-
- private:
-  const LoaderPlace& place() const { return latest_ ? *latest_ : next_; }
-
-  std::shared_ptr<const BatchSource> source_;
-  DataLoaderOptions options_;
-  LoaderPlace next_;
-  std::shared_ptr<const LoaderPlace> latest_;  ///< Kept up by the latest loop, which may outlive the loader.
-};
-
 template <class Sample>
 constexpr size_t count_fields() {
   if constexpr (std::is_base_of_v<Tensor, Sample>) {
@@ -112,6 +71,51 @@ concept Dataset = requires(const T& dataset, int64_t index) {
   dataset[index];
 };
 
+/// All of `DataLoader` that does not depend on the number of fields.
+class DataLoaderBase {
+ public:
+  // Moving copies, so that no loader is ever empty.
+  DataLoaderBase(const DataLoaderBase&) = default;
+  DataLoaderBase& operator=(const DataLoaderBase&) = default;
+  ~DataLoaderBase() = default;
+
+  /// The number of batches in a whole epoch.
+  int64_t size() const;
+
+  /// The epoch, counted from 0, of the loop that is under way or was left early, and else that of the next loop.
+  int64_t epoch() const { return place().epoch; }
+  /// How many samples of that epoch have been handed out.
+  int64_t position() const { return place().position; }
+  /// How many samples the latest batch has, in all shards together.
+  int64_t joined_batch_size() const { return place().latest_batch; }
+  /// Makes the next loop this epoch. A position in it that was just loaded is kept.
+  void set_epoch(int64_t epoch);
+
+  /// "epoch" and "position", and the "seed", "shuffle" and "samples" that give them their meaning.
+  std::map<std::string, Tensor> state_dict() const;
+  /// Takes that seed, and makes the next loop go on from that place, with any batch size and any number of workers. On
+  /// a mismatch it changes nothing. Waits for numbers that are on a GPU.
+  void load_state_dict(const std::map<std::string, Tensor>& state, Place place = Place::here());
+
+ private:
+  template <size_t Fields>
+  friend class DataLoader;
+
+  DataLoaderBase(std::span<const Tensor> tensors, const DataLoaderOptions& options);
+  DataLoaderBase(int64_t samples, size_t fields, detail::SampleReader read, const DataLoaderOptions& options);
+
+  std::shared_ptr<detail::Epoch> start_epoch();
+  /// Fills `fields` with the next batch, or returns false.
+  static bool next(detail::Epoch& epoch, std::span<Tensor> fields);
+
+  const detail::LoaderPlace& place() const { return latest_ ? *latest_ : next_; }
+
+  std::shared_ptr<const detail::BatchSource> source_;
+  DataLoaderOptions options_;
+  detail::LoaderPlace next_;
+  std::shared_ptr<const detail::LoaderPlace> latest_;  ///< Kept up by the latest loop, which may outlive the loader.
+};
+
 /// Batches of `Fields` tensors. For a GPU, workers gather them in pinned memory and upload them ahead of their use.
 ///
 ///     DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true, .device = cuda});
@@ -120,21 +124,23 @@ concept Dataset = requires(const T& dataset, int64_t index) {
 /// Each loop is the next epoch. A worker's exception is thrown in the loop, where its batch would have come. Leaving a
 /// loop early stops its workers.
 template <size_t Fields = 2>
-class DataLoader : public detail::Loader {
+class DataLoader : public DataLoaderBase {
  public:
   using Batch = std::array<Tensor, Fields>;
 
   /// Sample `i` is row `i` of each tensor. They are not copied, and may be on any device.
   explicit DataLoader(const Tensor (&tensors)[Fields], const DataLoaderOptions& options = {})
-      : Loader(tensors, options) {}
+      : DataLoaderBase(tensors, options) {}
 
   /// Keeps `dataset`, whose samples all have the same shapes and dtypes.
   template <Dataset Source>
   explicit DataLoader(Source dataset, const DataLoaderOptions& options = {})
       : DataLoader(std::make_shared<const Source>(std::move(dataset)), options, std::make_index_sequence<Fields>()) {}
 
+  /// What an `Iterator` equals once the epoch is over.
   struct End {};
 
+  /// A place in one epoch. Moving on waits for the next batch to be made.
   class Iterator {
    public:
     using value_type = Batch;
@@ -166,7 +172,7 @@ class DataLoader : public detail::Loader {
   template <class Source, size_t... Field>
   DataLoader(const std::shared_ptr<const Source>& dataset, const DataLoaderOptions& options,
              std::index_sequence<Field...>)
-      : Loader(static_cast<int64_t>(dataset->size()), Fields, reader<Source, Field...>(dataset), options) {}
+      : DataLoaderBase(static_cast<int64_t>(dataset->size()), Fields, reader<Source, Field...>(dataset), options) {}
 
   template <class Source, size_t... Field>
   static detail::SampleReader reader(const std::shared_ptr<const Source>& dataset) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Devices, and the CPU's threads. Nothing here waits for a GPU.
+
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
@@ -62,7 +64,7 @@ Device best_device();
 
 /// How many threads CPU ops use. The default is `WICK_NUM_THREADS`, else the cores that this process may run on.
 /// Results do not depend on it.
-int num_threads();
+int get_num_threads();
 void set_num_threads(int count);
 
 }  // namespace wick

@@ -1,6 +1,6 @@
 #pragma once
 
-// Whether there is a usable GPU, and if not, why. Nothing here starts a GPU context unless it says so.
+// Whether there is a usable GPU, and if not, why. Nothing here starts a GPU context or waits for one.
 
 #include <string>
 

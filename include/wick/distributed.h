@@ -35,7 +35,7 @@ enum class GpuTransport {
   mpi,   ///< Through pinned memory, so ranks may share a GPU. It is slower, and a captured step stays an ordinary one.
 };
 
-struct GroupOptions {
+struct ProcessGroupOptions {
   /// `cpu`, or the first GPU to use on each machine, whose ranks take the GPUs in turn. Unset: `best_device()`.
   std::optional<Device> device = {};
   /// Unset: `WICK_GPU_TRANSPORT`, else NCCL. A group of one uses neither unless it is told to.
@@ -50,7 +50,7 @@ enum class ReduceOp { sum, mean, prod, min, max };
 /// for the other ranks to get as far, or, during an exception, tells them to stop.
 class ProcessGroup {
  public:
-  explicit ProcessGroup(const GroupOptions& options = {});
+  explicit ProcessGroup(const ProcessGroupOptions& options = {});
   // Moving copies, so that no handle is ever empty.
   ProcessGroup(const ProcessGroup&) = default;
   ProcessGroup& operator=(const ProcessGroup&) = default;
@@ -62,8 +62,8 @@ class ProcessGroup {
   Device device() const;   ///< This rank's GPU, or the CPU.
   Shard shard() const { return {rank(), size()}; }
 
-  // The tensors are on the CPU or on `device()`, in any layout, with one shape and dtype on all ranks. No gradient is
-  // recorded. NCCL's work is queued on the current stream; MPI's waits for the elements.
+  // Collectives. The tensors are on the CPU or on `device()`, in any layout, with one shape and dtype on all ranks. No
+  // gradient is recorded. NCCL's work is queued on the current stream; MPI's waits for the elements.
 
   /// In place. `mean` takes only floating-point tensors.
   void all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::sum, Place place = Place::here()) const;
@@ -80,7 +80,7 @@ class ProcessGroup {
   friend class DataParallel;
   friend class detail::Group;
   using Connect = std::unique_ptr<detail::Transport> (*)(double timeout_seconds);
-  ProcessGroup(const GroupOptions& options, Connect connect);
+  ProcessGroup(const ProcessGroupOptions& options, Connect connect);
 
   std::shared_ptr<detail::Group> group_;
 };
@@ -117,10 +117,11 @@ class DataParallel {
   std::shared_ptr<detail::Reducer> reducer_;
 };
 
-/// Rank 0 writes its own state, with every rank's random state. If that fails, all ranks throw.
+/// Rank 0 writes its own state, with every rank's random state, and waits for the elements. If that fails, all throw.
 void save_checkpoint(const ProcessGroup& group, const std::string& path, const Checkpoint& checkpoint,
                      Place place = Place::here());
-/// Each rank reads the file, which a group of any size or a plain `save_checkpoint` may have written.
+/// Each rank reads the file, which a group of any size or a plain `save_checkpoint` may have written. It may wait for
+/// the GPU.
 void load_checkpoint(const ProcessGroup& group, const std::string& path, const Checkpoint& checkpoint,
                      Place place = Place::here());
 

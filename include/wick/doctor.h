@@ -1,7 +1,7 @@
 #pragma once
 
 // All that `wick doctor` and `wick inspect` print, as values. Compute capabilities are written 86 for 8.6, and CUDA
-// versions as CUDA does, 12090 for 12.9.
+// versions as CUDA does, 12090 for 12.9. Only `doctor` starts a GPU or waits for one. wick.h leaves this header out.
 
 #include <cstddef>
 #include <string>
@@ -110,7 +110,7 @@ struct Report {
   std::vector<Stage> self_test;  ///< Ends at the first stage that fails.
 };
 
-/// Gathers all of the above, and starts a GPU to test it. What is wrong goes into the report and is not thrown.
+/// Gathers all of the above, starts a GPU to test it, and waits. What is wrong goes into the report and is not thrown.
 Report doctor();
 
 }  // namespace gpu

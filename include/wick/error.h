@@ -1,5 +1,7 @@
 #pragma once
 
+// Failures, and the places in your source that profiles point at.
+
 #include <stdexcept>
 #include <string>
 

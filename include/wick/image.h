@@ -1,7 +1,8 @@
 #pragma once
 
 // Image files and their preparation for a model. This is an optional component: link `wick::image`, which needs
-// libjpeg-turbo and libpng. Images are [channels, height, width].
+// libjpeg-turbo and libpng. Images are [channels, height, width]. Only `save_image` waits for a GPU, and only the crops
+// alias their input.
 
 #include <cstddef>
 #include <functional>
@@ -67,7 +68,7 @@ class ImageFolder {
   ImageOptions options_;
 };
 
-/// These take an image or a batch of them on any device, and none waits.
+/// torchvision's transforms. Each takes an image or a batch of them on any device.
 namespace transforms {
 
 /// A new image of the same dtype, uint8 or floating point. Bilinear and bicubic are antialiased, as in Pillow.
@@ -77,11 +78,10 @@ Tensor resize(const Tensor& image, int64_t shorter_side, Interpolation interpola
 
 /// A view if the region lies inside the image, and else a copy with zeros outside it.
 Tensor crop(const Tensor& image, int64_t top, int64_t left, int64_t height, int64_t width);
-Tensor center_crop(const Tensor& image, Size2d size);
+Tensor center_crop(const Tensor& image, Size2d size);  ///< Aliases as `crop` does.
 
-/// Mirrored copies.
-Tensor hflip(const Tensor& image);
-Tensor vflip(const Tensor& image);
+Tensor hflip(const Tensor& image);  ///< A copy, mirrored from left to right.
+Tensor vflip(const Tensor& image);  ///< A copy, upside down.
 
 /// A new `(image - mean) / stddev`, with one value per channel or one for all. A uint8 image is first scaled to [0, 1],
 /// and gives float32.

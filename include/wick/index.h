@@ -1,5 +1,7 @@
 #pragma once
 
+// What goes between a tensor's brackets, as in `a[{0, range(1, 3), ellipsis}]`.
+
 #include <cstdint>
 #include <optional>
 #include <type_traits>

@@ -2,6 +2,8 @@
 
 // Tensor files: safetensors, whole or in shards, npy, npz and IDX. The format comes from the content on load, and from
 // the extension on save. A bad file throws an `Error` of kind `io` with its path and the cause. See docs/files.md.
+//
+// A load returns once the file is read, and does not wait for a GPU's kernels. A save waits for the elements.
 
 #include <cstdint>
 #include <map>

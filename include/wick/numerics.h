@@ -1,6 +1,6 @@
 #pragma once
 
-// Switches that trade exactness for speed. They hold for all threads, from the next op on.
+// Switches that trade exactness for speed. They hold for all threads, from the next op on, and do not wait.
 
 #include <wick/export.h>
 
@@ -8,7 +8,7 @@ namespace WICK_API wick {
 
 /// Lets large float32 products and convolutions on a GPU round their inputs to TF32's 10 bits. Off by default.
 void set_allow_tf32(bool allow);
-bool allow_tf32();
+bool is_tf32_allowed();
 
 /// Results repeat bit for bit, except on a GPU where repeated indices meet (scatters, the gradients of gathers) and in
 /// some of cuDNN's gradients. This makes those repeat too, at some cost in speed. Off by default.

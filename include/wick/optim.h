@@ -1,7 +1,7 @@
 #pragma once
 
 // Optimizers, schedules, clipping and loss scaling. All work inside and around a captured step, and none waits for the
-// GPU unless it says so.
+// GPU unless it says so. They hold the parameters that they are given, not copies, and update them in place.
 
 #include <functional>
 #include <map>
@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include <wick/optim/options.h>
 #include <wick/tensor.h>
-#include <wick/update.h>
 
 namespace WICK_API wick {
 
@@ -27,10 +27,10 @@ namespace optim {
 struct ParameterGroup {
   std::vector<Tensor> params;
   std::optional<double> lr = {};
-  std::optional<double> weight_decay = {};
   std::optional<double> momentum = {};
   std::optional<Betas> betas = {};
   std::optional<double> eps = {};
+  std::optional<double> weight_decay = {};
 };
 
 /// What an optimizer is given: a list of parameters, or of groups as in `{{.params = a}, {.params = b, .lr = 0.1}}`.
@@ -55,9 +55,9 @@ class Slot {
   /// The state of that name, to update in place: zeros like the parameter at first.
   const Tensor& state(std::string_view name) const;
 
-  /// The learning rate and the step as float64 scalars beside the parameter, for a rule that `is_capturable`.
+  /// The learning rate as a float64 scalar beside the parameter, for a rule that `is_capturable`. Do not write to it.
   Tensor lr_tensor() const;
-  Tensor step_tensor() const;
+  Tensor step_tensor() const;  ///< The same for `step`.
 
  private:
   friend class Optimizer;
@@ -135,12 +135,12 @@ class Optimizer {
 /// Gradient descent, with one kernel for a group's parameters. With momentum, its state is "momentum_buffer".
 class SGD : public Optimizer {
  public:
-  explicit SGD(const ParameterGroups& params, const SgdOptions& options = {});
+  explicit SGD(const ParameterGroups& params, const SGDOptions& options = {});
 
  private:
   void update(std::span<const Slot> slots) final;
 
-  SgdOptions options_;
+  SGDOptions options_;
 };
 
 /// Adam with decoupled weight decay, with one kernel for a group's parameters. Its state is "exp_avg" and "exp_avg_sq".
@@ -228,11 +228,12 @@ class GradScaler {
   GradScaler& operator=(GradScaler&&) noexcept = default;
   ~GradScaler() = default;
 
-  /// `loss` times the scale, as float32 or wider.
+  /// `loss` times the scale, as float32 or wider; `loss` itself if the scaler is not enabled.
   Tensor scale(const Tensor& loss);
   /// Divides the optimizer's gradients, which may not be float16, by the scale. Call it to clip them before `step`.
   void unscale_(const Optimizer& optimizer);
-  /// Unscales, unless that is done, and takes the optimizer's step if all its gradients are finite.
+  /// Unscales, unless that is done, and takes the optimizer's step if all its gradients are finite. It waits as that
+  /// step does.
   void step(Optimizer& optimizer, Place place = Place::here());
   /// Lowers the scale after an overflow, and raises it after enough steps with none. Call it once all have stepped.
   void update();
@@ -240,7 +241,7 @@ class GradScaler {
   /// An alias of one float32: 1 if the optimizer's gradients overflowed when they were last unscaled, and else 0. What
   /// you write there between `unscale_` and `step` decides, so several processes can agree on it.
   Tensor found_inf(const Optimizer& optimizer) const;
-  /// Waits for it.
+  /// The present scale. Waits for it.
   double get_scale(Place place = Place::here()) const;
 
   /// Aliases "scale" and "growth_tracker".

@@ -37,7 +37,8 @@ struct ProfileOptions {
   std::string trace = {};  ///< Write a Chrome trace to this path when the profile ends.
 };
 
-/// While it lives, records every host wait and all GPU work, from all threads. Profiles may nest.
+/// While it lives, records every host wait and all GPU work, from all threads. Profiles may nest. One that prints or
+/// writes a trace waits for that work when it ends.
 class Profile {
  public:
   explicit Profile(ProfileOptions options = {});
@@ -47,11 +48,11 @@ class Profile {
 
   /// The waits so far, longest first. Does not wait.
   std::vector<HostWait> waits() const;
-  /// GPU time so far, longest first. This and the next two wait for the recorded work, which is not counted as a wait.
+  /// GPU time so far, longest first. Waits for the recorded work, which is not counted as a wait.
   std::vector<OpTime> op_times() const;
-  /// Both as text.
+  /// Both as text. Waits as `op_times` does.
   std::string report() const;
-  /// Kernels and copies per stream, and waits per thread, for chrome://tracing or Perfetto.
+  /// Kernels and copies per stream, and waits per thread, for `chrome://tracing` or Perfetto. Waits as `op_times` does.
   void save_trace(const std::string& path) const;
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// Activation checkpointing, which trades time for memory.
+// Activation checkpointing, PyTorch's `utils.checkpoint`, which trades time for memory.
 
 #include <concepts>
 #include <functional>
@@ -17,12 +17,12 @@ namespace detail {
 class Recomputation;
 
 /// While one lives, what this thread's ops save is dropped, to be made by `run_again(inputs)` when it is needed.
-class CheckpointScope {
+class RecomputeScope {
  public:
-  CheckpointScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again);
-  ~CheckpointScope();
-  CheckpointScope(const CheckpointScope&) = delete;
-  CheckpointScope& operator=(const CheckpointScope&) = delete;
+  RecomputeScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again);
+  ~RecomputeScope();
+  RecomputeScope(const RecomputeScope&) = delete;
+  RecomputeScope& operator=(const RecomputeScope&) = delete;
 
  private:
   std::shared_ptr<Recomputation> recomputation_;
@@ -32,12 +32,13 @@ class CheckpointScope {
 
 /// Returns `function(inputs...)`, with the same gradients, but keeps none of its activations: the backward pass calls a
 /// copy of `function` again, with the same random draws and autocast dtype. So whatever that refers to must last until
-/// then, unchanged. It may use parameters and other tensors that are not among the inputs. It does not wait.
+/// then, unchanged. It may use parameters and other tensors that are not among the inputs. It aliases and waits as
+/// `function` does.
 ///
-///     for (const Block& block : blocks) x = checkpoint(block, x);
+///     for (const Block& block : blocks) x = recompute(block, x);
 template <class Function, std::derived_from<Tensor>... Tensors>
-auto checkpoint(Function function, const Tensors&... inputs) {
-  const detail::CheckpointScope scope({inputs...}, [function]([[maybe_unused]] const Tensor* again) mutable {
+auto recompute(Function function, const Tensors&... inputs) {
+  const detail::RecomputeScope scope({inputs...}, [function]([[maybe_unused]] const Tensor* again) mutable {
     [&]<size_t... i>(std::index_sequence<i...>) { function(again[i]...); }
     (std::index_sequence_for<Tensors...>{});
   });

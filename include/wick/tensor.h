@@ -1,5 +1,7 @@
 #pragma once
 
+// The tensor. Nothing here waits for the GPU unless it says so, and each group of members says what it aliases.
+
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
@@ -56,13 +58,15 @@ class Tensor {
     if (impl_ != nullptr) release();
   }
 
-  /// Assigning to a name rebinds the handle.
+  /// Assigning to a name rebinds the handle, which then aliases `other`.
   Tensor& operator=(const Tensor& other) & noexcept;
   Tensor& operator=(Tensor&& other) & noexcept;
   /// Assigning to a temporary, as in `a[0] = b`, writes through with broadcasting. It throws if nothing else could see
   /// the write, as in `(a + b) = c` or `a[mask][0] = c`.
   void operator=(const Tensor& source) &&;
   void operator=(Scalar value) &&;
+
+  // Properties. None reads an element.
 
   bool defined() const noexcept { return impl_ != nullptr; }
   /// Whether both handles are the same tensor, as tied weights are. Views of a tensor are not.
@@ -81,7 +85,7 @@ class Tensor {
   bool is_contiguous() const;
   bool is_pinned() const;
 
-  // Views. Each aliases this tensor.
+  // Views. Each aliases this tensor, except where it says that it copies.
 
   Tensor view(const Shape& shape) const;     ///< One size may be -1. Throws where the strides do not allow it.
   Tensor reshape(const Shape& shape) const;  ///< A view where the strides allow it, else a copy.
@@ -98,30 +102,32 @@ class Tensor {
   Tensor unsqueeze(int64_t dim) const;
   Tensor operator[](const Index& index) const&;
   Tensor operator[](std::initializer_list<Index> indices) const&;
-
-  /// A copy of the rows that an integer tensor names, or of the elements where a boolean mask is true; assigning to it
-  /// writes into this tensor. A mask on a GPU waits, to learn the count; `masked_fill_` does not.
-  Selection operator[](const Tensor& indices) const&;
-  /// NumPy's `a[i, j, ...]` for integer tensors and masks, which broadcast together. An undefined tensor stands for a
-  /// whole dimension, so `a[:, j]` is `a.index({{}, j})`. The result is a copy, and assigning to it writes through.
-  Selection index(const std::vector<Tensor>& indices) const;
-
-  // Indexing a temporary lets go of it, which is how an assignment to the result can tell that it would be lost.
+  /// Indexing a temporary lets go of it, which is how an assignment to the result can tell that it would be lost.
   Tensor operator[](const Index& index) &&;
   Tensor operator[](std::initializer_list<Index> indices) &&;
+
+  // Indexing by tensors. The result is a copy, and assigning to it writes into this tensor. A mask on a GPU waits, to
+  // learn the count; `masked_fill_` does not.
+
+  /// The rows that an integer tensor names, or the elements where a boolean mask is true.
+  Selection operator[](const Tensor& indices) const&;
   Selection operator[](const Tensor& indices) &&;
+  /// NumPy's `a[i, j, ...]` for integer tensors and masks, which broadcast together. An undefined tensor stands for a
+  /// whole dimension, so `a[:, j]` is `a.index({{}, j})`.
+  Selection index(const std::vector<Tensor>& indices) const;
 
-  // Copies and conversions. Gradients flow through all of them.
+  // Copies and conversions. All but `clone` return this tensor itself if nothing would change. Gradients flow through
+  // all of them.
 
-  /// This tensor itself if nothing would change, else a copy. The copy never waits for kernels: a pageable source can
-  /// be reused on return, and a download lands in pinned memory, where its first use waits for it.
+  /// An upload never waits for kernels, and a pageable source can be reused on return. A download lands in pinned
+  /// memory, where its first use waits for it; only past `gpu::set_pinned_memory_limit` does this call wait.
   Tensor to(Device device, Place place = Place::here()) const;
   Tensor to(DType dtype) const;
-  /// Converts on whichever side lets fewer bytes cross the bus.
+  /// Converts on whichever side lets fewer bytes cross the bus. So a download to a wider dtype waits.
   Tensor to(Device device, DType dtype, Place place = Place::here()) const;
-  Tensor clone() const;
-  Tensor contiguous() const;  ///< This tensor itself if it is contiguous.
-  /// A CPU tensor in page-locked memory, which a GPU reads with no staging: this one if it is pinned, else a copy.
+  Tensor clone() const;  ///< Always a copy, and contiguous.
+  Tensor contiguous() const;
+  /// A CPU tensor in page-locked memory, which a GPU reads with no staging.
   Tensor pin_memory(Place place = Place::here()) const;
 
   // Reading on the host.
@@ -159,9 +165,11 @@ class Tensor {
   /// Whether `wait()` would return at once.
   bool ready() const;
 
-  // Writing in place. Operands broadcast to this tensor's shape, and may overlap it.
+  // Writing in place, which every alias sees. Operands broadcast to this tensor's shape, and may overlap it. What is
+  // returned is this handle.
 
-  /// Copies from any device, dtype and layout. From a GPU into pageable or strided host memory, it waits.
+  /// Copies from any device, dtype and layout. From a GPU it waits, unless the target is on a GPU or is pinned, dense,
+  /// of the same shape and of no wider a dtype.
   const Tensor& copy_(const Tensor& source, Place place = Place::here()) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
@@ -172,12 +180,11 @@ class Tensor {
   const Tensor& div_(const Operand& other) const;
   const Tensor& floor_divide_(const Operand& other) const;
   const Tensor& remainder_(const Operand& other) const;
-  const Tensor& pow_(const Operand& other) const;
+  const Tensor& pow_(const Operand& exponent) const;
   const Tensor& clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max = {}) const;
   const Tensor& lerp_(const Tensor& end, const Operand& weight) const;
-  /// Adds `value * a * b`, or `value * a / b`.
-  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
-  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;  ///< Adds `value * a * b`.
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;  ///< Adds `value * a / b`.
   const Tensor& neg_() const;
   const Tensor& abs_() const;
   const Tensor& sign_() const;
@@ -208,7 +215,8 @@ class Tensor {
   const Tensor& scatter_(int64_t dim, const Tensor& index, const Operand& src) const;
   const Tensor& scatter_add_(int64_t dim, const Tensor& index, const Tensor& src) const;
   const Tensor& index_add_(int64_t dim, const Tensor& index, const Tensor& source) const;
-  /// Writes `values` where `index` would read; with `accumulate`, it adds them.
+  /// Writes `values` where `index` would read; with `accumulate`, it adds them. A mask on a GPU waits, unless it is the
+  /// only index and a number is written with no `accumulate`.
   const Tensor& index_put_(const std::vector<Tensor>& indices, const Operand& values, bool accumulate = false) const;
   Tensor& operator+=(const Operand& other) &;
   Tensor& operator-=(const Operand& other) &;
@@ -226,19 +234,15 @@ class Tensor {
   Tensor requires_grad_(bool required = true) const;
   /// Whether no recorded op produced it.
   bool is_leaf() const;
-  /// What `backward()` has summed into this leaf; undefined if nothing.
+  /// What `backward()` has summed into this leaf, not a copy; undefined if nothing.
   Tensor grad() const;
-  /// Replaces the gradient with a tensor of this shape, dtype and device. An undefined one clears it.
+  /// Replaces the gradient with a tensor of this shape, dtype and device, not with a copy. An undefined one clears it.
   void set_grad(const Tensor& gradient) const;
   /// An alias that is cut off from the graph.
   Tensor detach() const;
   /// Adds this tensor's gradient to every leaf that requires one. `gradient` may be left out for a single element.
   /// Frees the graph unless `retain_graph` is set.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-
-  /// Makes `move_to` take `companion` wherever this tensor goes, as an optimizer's state follows its parameter.
-  void add_companion(const Tensor& companion) const;
-  void remove_companion(const Tensor& companion) const noexcept;
 
  private:
   friend struct detail::TensorAccess;
@@ -252,7 +256,7 @@ class Tensor {
 };
 
 /// The result of `a[mask]` or `a[indices]`: a copy of the chosen elements that remembers where they came from, so that
-/// `a[mask] = 0` and `a[indices] += 1` reach `a`.
+/// `a[mask] = 0` and `a[indices] += 1` reach `a`. Those wait as `index_put_` does.
 class Selection : public Tensor {
  public:
   Selection(const Selection&) = default;
@@ -276,16 +280,17 @@ class Selection : public Tensor {
   std::vector<Tensor> indices_;
 };
 
-/// Moves leaf tensors to `device` in place, with their gradients and companions, so that every handle to them follows.
-/// Uploads are gathered into few copies. If memory runs out, nothing has moved. Earlier views stay behind.
+/// Moves leaf tensors to `device` in place, with their gradients and optimizer state, so that every handle to them
+/// follows. Earlier views stay behind. It waits no more than `Tensor::to` does, and gathers uploads into few copies. If
+/// memory runs out, nothing has moved.
 void move_to(std::span<const Tensor> tensors, Device device, Place place = Place::here());
 
-/// Converts floating-point leaves to `dtype` in the same way, with their gradients and those of their companions that
-/// are like them in shape and dtype. Other tensors stay as they are. It does not wait.
+/// Converts floating-point leaves to `dtype` in the same way, with their gradients and whatever optimizer state is like
+/// them in shape and dtype. Other tensors stay as they are.
 void convert_to(std::span<const Tensor> tensors, DType dtype);
 
 /// The elements, shape, dtype and device, with the middle of long dimensions left out. Waits for the elements.
 std::string to_string(const Tensor& tensor, Place place = Place::here());
-std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);  ///< Waits for the elements.
 
 }  // namespace wick

@@ -53,17 +53,19 @@ RecurrentWeights recurrent_weights(In a) {
 }
 
 Tensors call_lstm(In a) {
-  const LstmResult result = lstm(a.input(), recurrent_weights(a),
+  const LSTMResult result = lstm(a.input(), recurrent_weights(a),
                                  {a.optional_tensor("h_0"), a.optional_tensor("c_0"), a.flag("batch_first")});
   return {result.output, result.h_n, result.c_n};
 }
 
 Tensors call_gru(In a) {
-  const GruResult result = gru(a.input(), recurrent_weights(a), {a.optional_tensor("h_0"), a.flag("batch_first")});
+  const GRUResult result = gru(a.input(), recurrent_weights(a), {a.optional_tensor("h_0"), a.flag("batch_first")});
   return {result.output, result.h_n};
 }
 
-SgdOptions sgd_options(In a) { return {a.real("lr"), a.real("momentum"), a.real("weight_decay"), a.flag("nesterov")}; }
+optim::SGDOptions sgd_options(In a) {
+  return {a.real("lr"), a.real("momentum"), a.real("weight_decay"), a.flag("nesterov")};
+}
 
 template <class Settings>
 Settings adam_options(In a) {
@@ -292,8 +294,8 @@ std::map<std::string, Call> all_calls() {
       {"lstm", call_lstm},
       {"gru", call_gru},
       {"optim_sgd", [](In a) { return train<optim::SGD>(a, sgd_options(a)); }},
-      {"optim_adam", [](In a) { return train<optim::Adam>(a, adam_options<AdamOptions>(a)); }},
-      {"optim_adamw", [](In a) { return train<optim::AdamW>(a, adam_options<AdamWOptions>(a)); }},
+      {"optim_adam", [](In a) { return train<optim::Adam>(a, adam_options<optim::AdamOptions>(a)); }},
+      {"optim_adamw", [](In a) { return train<optim::AdamW>(a, adam_options<optim::AdamWOptions>(a)); }},
   };
 }
 

@@ -22,7 +22,7 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
  public:
   using ReduceOp = distributed::ReduceOp;
 
-  Group(const distributed::GroupOptions& given, distributed::ProcessGroup::Connect connect);
+  Group(const distributed::ProcessGroupOptions& given, distributed::ProcessGroup::Connect connect);
   ~Group() override;
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -70,7 +70,7 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   int models = 0;  ///< How many `DataParallel` it has had, which numbers them.
 
  private:
-  void place(const distributed::GroupOptions& options);
+  void place(const distributed::ProcessGroupOptions& options);
   void start_nccl(double timeout_seconds);
   /// Runs `exchange` on `buffers` as a recorded wait.
   void by_mpi(std::initializer_list<Tensor> buffers, const std::function<void()>& exchange);

@@ -20,13 +20,13 @@ namespace wick::detail {
 namespace {
 
 using distributed::GpuTransport;
-using distributed::GroupOptions;
+using distributed::ProcessGroupOptions;
 
 constexpr double longest_timeout = 1e9;
 // How long a rank with an error waits to see whether all the others end with it.
 constexpr double parting_seconds = 1;
 
-double timeout_of(const GroupOptions& options) {
+double timeout_of(const ProcessGroupOptions& options) {
   const std::string text = environment("WICK_TIMEOUT").value_or("");
   double seconds = options.timeout_seconds.value_or(600);
   if (!options.timeout_seconds && !text.empty()) {
@@ -38,7 +38,7 @@ double timeout_of(const GroupOptions& options) {
   return std::min(seconds, longest_timeout);
 }
 
-std::optional<GpuTransport> transport_of(const GroupOptions& options) {
+std::optional<GpuTransport> transport_of(const ProcessGroupOptions& options) {
   const std::string text = environment("WICK_GPU_TRANSPORT").value_or("");
   if (options.gpu_transport || text.empty()) return options.gpu_transport;
   WICK_CHECK(text == "nccl" || text == "mpi", value, "WICK_GPU_TRANSPORT is \"", text,
@@ -67,8 +67,8 @@ Device gpu_in_turn(Device first, int turn) {
 
 }  // namespace
 
-Group::Group(const GroupOptions& given, distributed::ProcessGroup::Connect connect) {
-  GroupOptions options = given;
+Group::Group(const ProcessGroupOptions& given, distributed::ProcessGroup::Connect connect) {
+  ProcessGroupOptions options = given;
   options.timeout_seconds = timeout_of(given);
   options.gpu_transport = transport_of(given);
   try {
@@ -87,7 +87,7 @@ Group::Group(const GroupOptions& given, distributed::ProcessGroup::Connect conne
   }
 }
 
-void Group::place(const GroupOptions& options) {
+void Group::place(const ProcessGroupOptions& options) {
   const std::vector<std::string> hosts = gather_lines(host_name());
   if (transport_) transport_->set_hosts(hosts);
   const auto neighbours_before = [&](int end) {
@@ -102,7 +102,7 @@ void Group::place(const GroupOptions& options) {
 
   // Ranks that the launcher has not given cores of their own would each start a thread for every core.
   const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours_before(size());
-  if (!environment("WICK_NUM_THREADS")) set_num_threads(std::clamp(share, 1, num_threads()));
+  if (!environment("WICK_NUM_THREADS")) set_num_threads(std::clamp(share, 1, get_num_threads()));
 
   const bool by_mpi = options.gpu_transport == GpuTransport::mpi;
   agree(device_.is_cpu() ? "a group on the CPU (`wick doctor` says why a machine has no GPU)"

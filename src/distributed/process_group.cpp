@@ -31,7 +31,7 @@ void in_place(Group& group, const std::string& call, const Tensor& tensor, const
 
 }  // namespace
 
-ProcessGroup::ProcessGroup(const GroupOptions& options, Connect connect) {
+ProcessGroup::ProcessGroup(const ProcessGroupOptions& options, Connect connect) {
   const Call call("ProcessGroup");
   group_ = std::make_shared<Group>(options, connect);
   group_->leave_at_exit();

@@ -12,7 +12,7 @@
 
 namespace wick {
 
-using State = Stateful::State;
+using State = std::map<std::string, Tensor>;
 
 struct detail::CheckpointAccess {
   static bool is_set(const Stateful& part) { return part.save_ != nullptr; }
@@ -155,7 +155,7 @@ Stateful::Stateful(Tensor* tensor) {
   };
 }
 
-void Stateful::back_up_by_copy(detail::Loader* loader) {
+void Stateful::back_up_by_copy(DataLoaderBase* loader) {
   backup_ = [loader] { return [loader, copy = *loader] { *loader = copy; }; };
 }
 

@@ -184,22 +184,28 @@ class Epoch {
   bool stopping_ = false;
 };
 
-Loader::Loader(std::span<const Tensor> tensors, const DataLoaderOptions& options)
+}  // namespace wick::detail
+
+namespace wick {
+
+using namespace detail;
+
+DataLoaderBase::DataLoaderBase(std::span<const Tensor> tensors, const DataLoaderOptions& options)
     : source_(rows_of(tensors)), options_(checked(options)) {}
 
-Loader::Loader(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options)
+DataLoaderBase::DataLoaderBase(int64_t samples, size_t fields, SampleReader read, const DataLoaderOptions& options)
     : source_(samples_of(samples, fields, std::move(read))), options_(checked(options)) {}
 
-int64_t Loader::size() const { return count_batches(source_->samples(), options_); }
+int64_t DataLoaderBase::size() const { return count_batches(source_->samples(), options_); }
 
-void Loader::set_epoch(int64_t epoch) {
+void DataLoaderBase::set_epoch(int64_t epoch) {
   check_option(epoch >= 0 && epoch <= max_epoch, "set_epoch", "the epoch", static_cast<double>(epoch),
                "from 0 to 2^62");
   if (epoch != next_.epoch) next_ = {.epoch = epoch};
   latest_.reset();
 }
 
-std::map<std::string, Tensor> Loader::state_dict() const {
+std::map<std::string, Tensor> DataLoaderBase::state_dict() const {
   return {{"epoch", tensor(epoch())},
           {"position", tensor(position())},
           {"samples", tensor(source_->samples())},
@@ -207,7 +213,7 @@ std::map<std::string, Tensor> Loader::state_dict() const {
           {"shuffle", tensor(int64_t{options_.shuffle})}};
 }
 
-void Loader::load_state_dict(const std::map<std::string, Tensor>& state, Place place) {
+void DataLoaderBase::load_state_dict(const std::map<std::string, Tensor>& state, Place place) {
   Mismatches mismatches;
   std::map<std::string, int64_t> given;
   const std::map<std::string, Tensor> own = state_dict();
@@ -242,7 +248,7 @@ void Loader::load_state_dict(const std::map<std::string, Tensor>& state, Place p
   latest_.reset();
 }
 
-std::shared_ptr<Epoch> Loader::start_epoch() {
+std::shared_ptr<Epoch> DataLoaderBase::start_epoch() {
   auto epoch = std::make_shared<Epoch>(source_, options_, next_);
   epoch->start_workers();
   next_ = {.epoch = next_.epoch + 1};
@@ -250,11 +256,11 @@ std::shared_ptr<Epoch> Loader::start_epoch() {
   return epoch;
 }
 
-bool Loader::next(Epoch& epoch, std::span<Tensor> fields) {
+bool DataLoaderBase::next(Epoch& epoch, std::span<Tensor> fields) {
   for (Tensor& field : fields) field = Tensor();
   std::vector<Tensor> batch = epoch.next();
   std::move(batch.begin(), batch.end(), fields.begin());
   return !batch.empty();
 }
 
-}  // namespace wick::detail
+}  // namespace wick

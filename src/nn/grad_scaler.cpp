@@ -90,7 +90,7 @@ void GradScaler::unscale_(const Optimizer& optimizer) {
                 "unscale_: a parameter is float16, so its unscaled gradient could round to 0; keep the parameters in "
                 "float32, and compute under Autocast.");
   }
-  wick::unscale_(gradients, own.scale, own.optimizers[position].found_inf.zero_());
+  detail::unscale_(gradients, own.scale, own.optimizers[position].found_inf.zero_());
   State::advance(state_, position, State::Stage::unscaled);
 }
 

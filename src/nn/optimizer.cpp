@@ -101,14 +101,14 @@ void complete(OptimizerState& state, ParameterRecord& record, bool may_skip) {
   while (record.state.size() < state.names.size()) record.add_state(zeros_like(record.param));
   if (!needs_count) return;
   record.skipped = zeros({}, {.dtype = int64, .device = record.param.device()});
-  record.param.add_companion(record.skipped);
+  add_companion(record.param, record.skipped);
 }
 
 template <class Options>
 Options in_group(Options options, const ParameterGroup& group) {
   options.lr = *group.lr;
   options.weight_decay = group.weight_decay.value_or(options.weight_decay);
-  if constexpr (std::is_same_v<Options, SgdOptions>) {
+  if constexpr (std::is_same_v<Options, SGDOptions>) {
     options.momentum = group.momentum.value_or(options.momentum);
   } else {
     options.betas = group.betas.value_or(options.betas);
@@ -117,7 +117,7 @@ Options in_group(Options options, const ParameterGroup& group) {
   return options;
 }
 
-void admit_to_sgd(const SgdOptions& options, std::vector<std::string>& names) {
+void admit_to_sgd(const SGDOptions& options, std::vector<std::string>& names) {
   check_non_negative("SGD", "momentum", options.momentum);
   check_option(!options.nesterov || options.momentum > 0, "SGD", "momentum", options.momentum, "above 0 for nesterov");
   if (options.momentum != 0) names = {"momentum_buffer"};
@@ -129,7 +129,7 @@ void build_in(const char* op, const Options& common, OptimizerState& state) {
   state.admit = [op, common](const ParameterGroup& group, std::vector<std::string>& names) {
     const Options options = in_group(common, group);
     check_non_negative(op, "weight_decay", options.weight_decay);
-    if constexpr (std::is_same_v<Options, SgdOptions>) {
+    if constexpr (std::is_same_v<Options, SGDOptions>) {
       admit_to_sgd(options, names);
     } else {
       const auto [first, second] = options.betas;
@@ -411,13 +411,13 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& entries, Pl
   for (size_t group = 0; group < rates.size(); ++group) own.groups[group].lr = rates[group];
 }
 
-SGD::SGD(const ParameterGroups& params, const SgdOptions& options) : Optimizer(params, options.lr), options_(options) {
+SGD::SGD(const ParameterGroups& params, const SGDOptions& options) : Optimizer(params, options.lr), options_(options) {
   build_in("SGD", options, state());
 }
 
 void SGD::update(std::span<const Slot> slots) {
-  const SgdOptions options = in_group(options_, group());
-  std::vector<SgdEntry> entries;
+  const SGDOptions options = in_group(options_, group());
+  std::vector<SGDEntry> entries;
   entries.reserve(slots.size());
   for (const Slot& slot : slots) {
     entries.push_back({slot.param, slot.grad, options.momentum != 0 ? slot.state("momentum_buffer") : Tensor(),

@@ -3,6 +3,7 @@
 // What optimizers, schedules and the scaler share. Each keeps its state behind a shared pointer, so that it can move
 // while a graph refers to that state, and so that the graph learns when it is gone.
 
+#include <wick/detail/update.h>
 #include <wick/optim.h>
 
 #include "src/nn/checks.h"
@@ -22,12 +23,12 @@ struct ParameterRecord {
   ParameterRecord(ParameterRecord&&) noexcept = default;
   ParameterRecord& operator=(ParameterRecord&&) = delete;
   ~ParameterRecord() {
-    for (const Tensor& tensor : state) param.remove_companion(tensor);
-    param.remove_companion(skipped);
+    for (const Tensor& tensor : state) remove_companion(param, tensor);
+    remove_companion(param, skipped);
   }
 
   const Tensor& add_state(const Tensor& tensor) {
-    param.add_companion(state.emplace_back(tensor));
+    add_companion(param, state.emplace_back(tensor));
     return state.back();
   }
 };

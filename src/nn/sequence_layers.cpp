@@ -149,7 +149,7 @@ std::vector<RecurrentWeights> build_stack(const Module& module, const char* laye
 
 /// Runs a stack of LSTM or GRU layers. A GRU leaves the cells undefined.
 template <class Stack>
-LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input, const LstmInputs& given) {
+LSTMResult run_stack(const Stack& stack, const char* layer, const Tensor& input, const LSTMInputs& given) {
   const RecurrentOptions& options = stack.options;
   const int64_t count = std::ssize(stack.weights), directions = directions_of(options);
   for (const auto& [name, state] : {std::pair{"h_0", &given.h_0}, {"c_0", &given.c_0}}) {
@@ -168,12 +168,12 @@ LstmResult run_stack(const Stack& stack, const char* layer, const Tensor& input,
     std::vector<Tensor> outputs;
     for (int64_t i = first; i < first + directions; ++i) {
       const auto part = [i](const Tensor& state) { return state.defined() ? state.narrow(0, i, 1) : state; };
-      LstmResult result;
+      LSTMResult result;
       if constexpr (std::is_same_v<Stack, LSTM>) {
         result = lstm(x, stack.weights[i],
                       {part(given.h_0), part(given.c_0), options.batch_first, /*reverse=*/i != first, given.lengths});
       } else {
-        const GruResult pass =
+        const GRUResult pass =
             gru(x, stack.weights[i], {part(given.h_0), options.batch_first, /*reverse=*/i != first, given.lengths});
         result = {pass.output, pass.h_n, {}};
       }
@@ -232,15 +232,15 @@ Tensor MultiheadAttention::attention_weights(const Tensor& query, const Tensor& 
 LSTM::LSTM(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options)
     : Module(module), weights(build_stack(module, "LSTM", 4, input_size, hidden_size, options)), options(options) {}
 
-LstmResult LSTM::operator()(const Tensor& input, const LstmInputs& inputs) const {
+LSTMResult LSTM::operator()(const Tensor& input, const LSTMInputs& inputs) const {
   return run_stack(*this, "LSTM", input, inputs);
 }
 
 GRU::GRU(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options)
     : Module(module), weights(build_stack(module, "GRU", 3, input_size, hidden_size, options)), options(options) {}
 
-GruResult GRU::operator()(const Tensor& input, const GruInputs& inputs) const {
-  const LstmResult result = run_stack(*this, "GRU", input, {.h_0 = inputs.h_0, .lengths = inputs.lengths});
+GRUResult GRU::operator()(const Tensor& input, const GRUInputs& inputs) const {
+  const LSTMResult result = run_stack(*this, "GRU", input, {.h_0 = inputs.h_0, .lengths = inputs.lengths});
   return {result.output, result.h_n};
 }
 

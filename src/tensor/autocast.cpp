@@ -69,6 +69,6 @@ Autocast::~Autocast() {
   current_call.name = outer_call_;
 }
 
-std::optional<DType> autocast_dtype() { return autocast_target; }
+std::optional<DType> get_autocast_dtype() { return autocast_target; }
 
 }  // namespace wick

@@ -58,7 +58,7 @@ ThreadPool& detail::copy_threads() {
 }
 
 // Twelve threads fill pinned memory as fast as PCIe 5 drains it.
-int detail::copy_helpers() { return std::min({12, usable_cores() - 1, num_threads() - 1}); }
+int detail::copy_helpers() { return std::min({12, usable_cores() - 1, get_num_threads() - 1}); }
 
 void detail::run_deleter(const std::function<void(void*)>& deleter, void* data) noexcept {
   try {

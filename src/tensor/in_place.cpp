@@ -201,11 +201,11 @@ const Tensor& Tensor::remainder_(const Operand& other) const {
   return update("remainder_", *this, other, kernel_of<kernels::Remainder>, remainder, Reads::others);
 }
 
-const Tensor& Tensor::pow_(const Operand& other) const {
+const Tensor& Tensor::pow_(const Operand& exponent) const {
   const Call call("pow_");
-  const Kernel* special = power_kernel(*this, other);
-  if (special == nullptr) return update("pow_", *this, other, kernel_of<kernels::Pow>, pow, Reads::all);
-  update(*special, {*this}, Reads::all, [&](Operands x) { return pow(x[0], other); });
+  const Kernel* special = power_kernel(*this, exponent);
+  if (special == nullptr) return update("pow_", *this, exponent, kernel_of<kernels::Pow>, pow, Reads::all);
+  update(*special, {*this}, Reads::all, [&](Operands x) { return pow(x[0], exponent); });
   return *this;
 }
 

@@ -13,7 +13,7 @@ constinit std::atomic<bool> deterministic_only{false};
 }  // namespace
 
 void set_allow_tf32(bool allow) { tf32_allowed = allow; }
-bool allow_tf32() { return tf32_allowed || detail::tf32_on_this_thread; }
+bool is_tf32_allowed() { return tf32_allowed || detail::tf32_on_this_thread; }
 
 void use_deterministic_algorithms(bool deterministic) { deterministic_only = deterministic; }
 bool are_deterministic_algorithms_enabled() { return deterministic_only; }

@@ -41,7 +41,7 @@ void check_repeats(bool holds) {
 }  // namespace
 
 Recomputation::Recomputation(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> function)
-    : function_(std::move(function)), autocast_(autocast_dtype()) {
+    : function_(std::move(function)), autocast_(get_autocast_dtype()) {
   for (const Tensor& input : inputs) {
     const auto first =
         std::find_if(inputs.begin(), inputs.end(), [&](const Tensor& other) { return other.is_same(input); });
@@ -56,7 +56,7 @@ std::shared_ptr<DroppedTensor> Recomputation::note_saved(const Tensor& tensor, c
     places_.push_back({dropped, tensor.shape(), tensor.dtype()});
     return dropped;
   }
-  const Call call(Call::Nested{}, "checkpoint");
+  const Call call(Call::Nested{}, "recompute");
   check_repeats(next_place_ < places_.size());
   const Place& place = places_[next_place_++];
   check_repeats(place.shape == tensor.shape() && place.dtype == tensor.dtype());
@@ -66,7 +66,7 @@ std::shared_ptr<DroppedTensor> Recomputation::note_saved(const Tensor& tensor, c
 
 Draw Recomputation::draw(FunctionRef<Draw()> fresh) {
   if (!is_second_run_) return draws_.emplace_back(outer_ != nullptr ? outer_->draw(fresh) : fresh());
-  const Call call(Call::Nested{}, "checkpoint");
+  const Call call(Call::Nested{}, "recompute");
   check_repeats(next_draw_ < draws_.size());
   return draws_[next_draw_++];
 }
@@ -74,7 +74,7 @@ Draw Recomputation::draw(FunctionRef<Draw()> fresh) {
 void Recomputation::run_again() {
   const std::lock_guard lock(mutex_);
   if (!has_returned_ || !function_) return;
-  const Call call(Call::Nested{}, "checkpoint");
+  const Call call(Call::Nested{}, "recompute");
   std::vector<Tensor> inputs;
   for (const Input& input : inputs_) {
     const Tensor& value = *input.value;
@@ -97,13 +97,13 @@ void Recomputation::run_again() {
   inputs_.clear();
 }
 
-CheckpointScope::CheckpointScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again) {
+RecomputeScope::RecomputeScope(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> run_again) {
   if (!grad_enabled) return;
   recomputation_ = std::make_shared<Recomputation>(inputs, std::move(run_again));
   recomputation_->outer_ = std::exchange(current_recomputation, recomputation_.get());
 }
 
-CheckpointScope::~CheckpointScope() {
+RecomputeScope::~RecomputeScope() {
   if (!recomputation_) return;
   current_recomputation = std::exchange(recomputation_->outer_, nullptr);
   recomputation_->has_returned_ = true;

@@ -35,7 +35,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   void run_again();
 
  private:
-  friend class CheckpointScope;
+  friend class RecomputeScope;
   friend bool wick::is_recomputing();
 
   struct Input {

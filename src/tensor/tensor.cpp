@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include <wick/create.h>
+#include <wick/detail/update.h>
 
 #include "kernels/element.h"
 #include "src/tensor/graph.h"
@@ -161,16 +162,16 @@ bool Tensor::ready() const {
   return impl(*this).storage->ready();
 }
 
-void Tensor::add_companion(const Tensor& companion) const {
+void detail::add_companion(const Tensor& tensor, const Tensor& companion) {
   const Call call("add_companion");
-  TensorImpl& self = impl(*this);
+  TensorImpl& self = impl(tensor);
   WICK_CHECK(&impl(companion) != &self, value, "a tensor cannot be its own companion");
   self.companions.push_back(companion);
 }
 
-void Tensor::remove_companion(const Tensor& companion) const noexcept {
-  if (impl_ == nullptr) return;
-  std::vector<Tensor>& all = impl_->companions;
+void detail::remove_companion(const Tensor& tensor, const Tensor& companion) noexcept {
+  if (!tensor.defined()) return;
+  std::vector<Tensor>& all = impl(tensor).companions;
   const auto found = std::find_if(all.begin(), all.end(), [&](const Tensor& t) { return t.is_same(companion); });
   if (found != all.end()) all.erase(found);
 }

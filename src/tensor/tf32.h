@@ -6,7 +6,7 @@ namespace wick::detail {
 
 inline constinit thread_local bool tf32_on_this_thread = false;
 
-/// While one that is `wanted` lives, `allow_tf32()` holds for this thread. It is for ops that widen 16-bit floats.
+/// While one that is `wanted` lives, `is_tf32_allowed()` holds for this thread. It is for ops that widen 16-bit floats.
 class Tf32Scope {
  public:
   explicit Tf32Scope(bool wanted) : outer_(std::exchange(tf32_on_this_thread, wanted)) {}

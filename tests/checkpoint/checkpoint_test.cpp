@@ -7,7 +7,7 @@
 namespace wick::test {
 namespace {
 
-using State = Stateful::State;
+using State = std::map<std::string, Tensor>;
 using Numbers = std::vector<double>;
 
 /// Sample `i` is two random numbers, as an augmentation would draw them, and `i`.

@@ -133,7 +133,7 @@ inline testing::AssertionResult agrees(const Array& actual, const Values& expect
 
 /// What `compute` gives, which must be the same to the bit on any number of threads.
 inline Array on_any_threads(const std::function<Array()>& compute) {
-  const int usual = num_threads();
+  const int usual = get_num_threads();
   set_num_threads(1);
   Array alone = compute();
   for (const int threads : {2, 5}) {

@@ -196,17 +196,17 @@ TEST(Threads, StartOnlyForWorkThatIsWorthSharing) {
 }
 
 TEST(Threads, TheCountComesFromTheEnvironment) {
-  expect_in_new_process([] { return setenv("WICK_NUM_THREADS", "7", 1) == 0 && num_threads() == 7; });
+  expect_in_new_process([] { return setenv("WICK_NUM_THREADS", "7", 1) == 0 && get_num_threads() == 7; });
 }
 
 TEST(Threads, ABadCountIsNamed) {
-  expect_in_new_process([] { return setenv("WICK_NUM_THREADS", "7x", 1) == 0 && num_threads() >= 1; },
+  expect_in_new_process([] { return setenv("WICK_NUM_THREADS", "7x", 1) == 0 && get_num_threads() >= 1; },
                         "wick: WICK_NUM_THREADS is \"7x\"");
-  const int usual = num_threads();
+  const int usual = get_num_threads();
   for (const int count : {0, -1, 1025}) {
     EXPECT_MENTIONS(error_from(ErrorKind::value, [&] { set_num_threads(count); }), std::to_string(count));
   }
-  EXPECT_EQ(num_threads(), usual);
+  EXPECT_EQ(get_num_threads(), usual);
 }
 
 TEST(Threads, EachRangeRunsOnceEvenWhenNested) {

@@ -28,14 +28,14 @@ Tensor train(Device device, Mode mode, std::optional<DType> dtype, bool captures
   const std::vector<Block> blocks = nn::repeat<Block>(net, 2);
   optim::SGD optimizer(net.parameters(), {.lr = 0.1});
   const auto each_apart = [&](Tensor x) {
-    for (const Block& block : blocks) x = mode == Mode::plain ? block(x) : checkpoint(block, x);
+    for (const Block& block : blocks) x = mode == Mode::plain ? block(x) : recompute(block, x);
     return x * rand_like(x);
   };
   const auto body = [&](const Tensor& x) {  // `x` needs no gradient, and no parameter is an input.
     optimizer.zero_grad();
     Tensor loss = [&] {
       const Autocast autocast(dtype);
-      return mean(square(mode == Mode::nested ? checkpoint(each_apart, x) : each_apart(x)));
+      return mean(square(mode == Mode::nested ? recompute(each_apart, x) : each_apart(x)));
     }();
     loss.backward();
     optimizer.step();
@@ -71,13 +71,13 @@ TEST_P(Checkpointing, RunsAgainOnceForAnyResultsAndClosures) {
     const Tensor slope = grad({sum(square(a))}, {a})[0];  // It may read what it has saved.
     return std::pair{square(a + 1) * doubled, absent.defined() ? absent : slope};
   };
-  const Tensor y = sum(checkpoint(function, x, Tensor()).first);
+  const Tensor y = sum(recompute(function, x, Tensor()).first);
   EXPECT_TRUE(holds(grad({y}, {w}, {.retain_graph = true})[0], {8, 18}));
   y.backward();
   EXPECT_TRUE(holds(x.grad(), {24, 48}));
   EXPECT_EQ(calls, (std::vector{false, true}));
   const NoGrad no_grad;
-  EXPECT_FALSE(checkpoint(square, x).requires_grad());
+  EXPECT_FALSE(recompute(square, x).requires_grad());
 }
 
 TEST_P(Checkpointing, RefusesWhatChangedBeforeTheBackwardPass) {
@@ -86,13 +86,13 @@ TEST_P(Checkpointing, RefusesWhatChangedBeforeTheBackwardPass) {
   const auto function = [&](const Tensor& a) { return sum(square(drop(layer(a)))); };
   const Tensor x = ones({2, 2}, device()).requires_grad_();
   for (const Tensor& changed : {x, layer.weight}) {
-    const Tensor y = checkpoint(function, x);
+    const Tensor y = recompute(function, x);
     changed.detach().add_(1);
     EXPECT_TRUE(throws(ErrorKind::autograd, {"modified in place"}, [&] { y.backward(); }));
   }
-  const Tensor y = checkpoint(function, x);
+  const Tensor y = recompute(function, x);
   layer.eval();
-  EXPECT_TRUE(throws(ErrorKind::autograd, {"checkpoint", "something else"}, [&] { y.backward(); }));
+  EXPECT_TRUE(throws(ErrorKind::autograd, {"recompute", "something else"}, [&] { y.backward(); }));
   EXPECT_FALSE(is_recomputing());
   EXPECT_FALSE(x.grad().defined());
 }
@@ -111,7 +111,7 @@ TEST_F(CheckpointingOnGpu, KeepsOnlyEachBlocksInput) {
   const auto peak_in_tensors = [&](bool checkpoints) {
     const size_t before = peak = gpu::memory_stats().device.live;
     Tensor y = x;
-    for (int i = 0; i < 8; ++i) y = checkpoints ? checkpoint(block, y) : block(y);
+    for (int i = 0; i < 8; ++i) y = checkpoints ? recompute(block, y) : block(y);
     grad({sum(y)}, {x});
     return (peak - before) / bytes;
   };

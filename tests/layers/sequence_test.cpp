@@ -28,7 +28,7 @@ Tensors with_parameters(const nn::Module& module, Tensors leaves) {
 }
 
 /// One sequence [length, features] through a bidirectional stack. A GRU has no cells.
-LstmResult by_definition(const std::vector<RecurrentWeights>& weights, Tensor x, Tensors states, Tensors cells) {
+LSTMResult by_definition(const std::vector<RecurrentWeights>& weights, Tensor x, Tensors states, Tensors cells) {
   for (size_t first = 0; first < weights.size(); first += 2) {
     Tensors directions;
     for (const size_t i : {first, first + 1}) {

@@ -36,7 +36,8 @@ struct Adagrad : optim::Optimizer {
 WICK_SUITE_ON_EACH_DEVICE(Optimizers);
 
 TEST_P(Optimizers, SgdFollowsItsFormula) {
-  for (const SgdOptions& options : {SgdOptions{0.1}, {0.1, 0.9}, {0.1, 0.9, 0.05}, {0.1, 0.9, 0.05, true}}) {
+  for (const optim::SGDOptions& options :
+       {optim::SGDOptions{0.1}, {0.1, 0.9}, {0.1, 0.9, 0.05}, {0.1, 0.9, 0.05, true}}) {
     const Tensor w = tensor({2.f}, device()).requires_grad_();
     optim::SGD optimizer({w}, options);
     double expected = 2, velocity = 0;

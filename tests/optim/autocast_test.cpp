@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include <wick/detail/update.h>
+
 #include "src/tensor/autocast.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
@@ -72,9 +74,9 @@ TEST_P(Autocasting, GivesEachOpPyTorchsDtype) {
       const Autocast off(std::nullopt);
       EXPECT_EQ(matmul(w, w).dtype(), float32);
     }
-    EXPECT_EQ(autocast_dtype(), dtype);
+    EXPECT_EQ(get_autocast_dtype(), dtype);
   }
-  EXPECT_EQ(autocast_dtype(), std::nullopt);
+  EXPECT_EQ(get_autocast_dtype(), std::nullopt);
   EXPECT_TRUE(throws(ErrorKind::dtype, {"Autocast", "float32", "bfloat16"}, [] { const Autocast wrong(float32); }));
 }
 
@@ -114,7 +116,7 @@ TEST_P(Autocasting, NoticesEveryChangeOfAWeight) {
       [&] { layer.to(float16), layer.to(float32); },
       [&] { w.set_grad(ones_like(w)), optim::SGD({w}, {.lr = 1}).step(); },
       [&] {
-        clip_with_norm_({&w, 1}, 1, tensor(3.f));
+        detail::clip_with_norm_({&w, 1}, 1, tensor(3.f));
       },
       [&] { from_blob(w.data<float>(), {15}, {1}, float32, {.device = device()}).fill_(2); }};
   for (const auto& change : changes) {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <wick/detail/update.h>
+
 #include "tests/kernels/array.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
@@ -21,7 +23,7 @@ WICK_SUITE_ON_EACH_DEVICE(Groups);
 TEST_P(Groups, EachStepsAsAnOptimizerOfItsOwnWould) {
   const auto fresh = [] { return with_gradient(tensor({1.f, -2.f}).to(device()), tensor({0.5f, 3.f}).to(device())); };
   const Tensor a = fresh(), b = fresh(), c = fresh(), d = fresh(), alone[] = {fresh(), fresh(), fresh(), fresh()};
-  optim::AdamW adam({{.params = {a}}, {.params = {b}, .lr = 0.3, .weight_decay = 0, .betas = {{0.5, 0.6}}, .eps = 1}},
+  optim::AdamW adam({{.params = {a}}, {.params = {b}, .lr = 0.3, .betas = {{0.5, 0.6}}, .eps = 1, .weight_decay = 0}},
                     {.lr = 0.1, .weight_decay = 0.2});
   optim::SGD sgd({{.params = {c}, .momentum = 0.5}, {.params = {}}, {.params = {d}, .lr = 0.2}}, {.lr = 0.1});
   optim::AdamW first({alone[0]}, {.lr = 0.1, .weight_decay = 0.2});
@@ -142,8 +144,8 @@ struct Harmonic : optim::Optimizer {
 };
 
 std::unique_ptr<optim::Optimizer> optimizer_of_kind(int kind, const Tensor& w) {
-  if (kind == 0) return std::make_unique<optim::AdamW>(std::vector{w}, AdamWOptions{.lr = 0.1});
-  if (kind == 1) return std::make_unique<optim::SGD>(std::vector{w}, SgdOptions{.lr = 0.1, .momentum = 0.9});
+  if (kind == 0) return std::make_unique<optim::AdamW>(std::vector{w}, optim::AdamWOptions{.lr = 0.1});
+  if (kind == 1) return std::make_unique<optim::SGD>(std::vector{w}, optim::SGDOptions{.lr = 0.1, .momentum = 0.9});
   return std::make_unique<Harmonic>(std::vector{w}, kind == 2);
 }
 
@@ -213,19 +215,19 @@ TEST_P(LossScaling, TheUpdateOpReadsItsSignalsWhereItRuns) {
   const LoweredIndexLimit pieces(32);
   const auto entry = [](int64_t step) {
     const Tensor values = arange(100, device()) / 8.f;
-    return AdamWEntry{values,         cos(values), sin(values),
-                      square(values), step,        zeros({}, {.dtype = int64, .device = device()})};
+    return detail::AdamWEntry{values,         cos(values), sin(values),
+                              square(values), step,        zeros({}, {.dtype = int64, .device = device()})};
   };
-  const AdamWEntry signalled[] = {entry(1), entry(1)}, plain[] = {entry(2), entry(6)};
+  const detail::AdamWEntry signalled[] = {entry(1), entry(1)}, plain[] = {entry(2), entry(6)};
   const Tensor lr_and_steps = tensor({0.25, 3.0, 7.0}).to(device());
-  for (const float skips : {1.f, 0.f}) adamw_update(signalled, {}, {lr_and_steps, full({}, skips, device())});
-  adamw_update(plain, {.lr = 0.25});
+  for (const float skips : {1.f, 0.f}) detail::adamw_update(signalled, {}, {lr_and_steps, full({}, skips, device())});
+  detail::adamw_update(plain, {.lr = 0.25});
   for (const int i : {0, 1}) {
     EXPECT_TRUE(matches(signalled[i].param, plain[i].param));
     EXPECT_TRUE(holds(signalled[i].skipped, {1}));
   }
   EXPECT_TRUE(throws(ErrorKind::value, {"lr_and_steps", "3 contiguous float64"},
-                     [&] { adamw_update(plain, {}, {lr_and_steps[0]}); }));
+                     [&] { detail::adamw_update(plain, {}, {lr_and_steps[0]}); }));
 }
 
 /// Everything at once: groups, a schedule, accumulation, autocast, scaling and clipping.
@@ -235,7 +237,7 @@ struct Training {
   std::unique_ptr<optim::Optimizer> make(int kind) const {
     if (kind != 0) return optimizer_of_kind(kind, w);
     return std::make_unique<optim::AdamW>(optim::ParameterGroups{{.params = {w}}, {.params = {b}, .lr = 0.3}},
-                                          AdamWOptions{.lr = 0.1});
+                                          optim::AdamWOptions{.lr = 0.1});
   }
 
   Tensor accumulate(const Tensor& x) {

@@ -20,7 +20,7 @@ using Trace = std::map<std::string, Tensor>;
 
 template <class Function>
 Tensor run_block(const Recipe& recipe, const Function& block, const Tensor& x) {
-  return recipe.recomputes ? checkpoint(block, x) : block(x);
+  return recipe.recomputes ? recompute(block, x) : block(x);
 }
 
 struct Encoder : nn::Module {

@@ -116,7 +116,7 @@ WICK_SUITE_ON_EACH_DEVICE(Porting);
 TEST_P(Porting, ACheckpointMayBeGivenOneTensorTwice) {
   const nn::MultiheadAttention attention{nn::root(device()), 4, 2};
   const Tensor x = randn({3, 1, 4}, device()).requires_grad_();
-  EXPECT_TRUE(matches(grad({sum(square(checkpoint(attention, x, x, x)))}, {x})[0],
+  EXPECT_TRUE(matches(grad({sum(square(recompute(attention, x, x, x)))}, {x})[0],
                       grad({sum(square(attention(x, x, x)))}, {x})[0], rounding));
 }
 
@@ -128,7 +128,7 @@ TEST_P(Porting, ACheckpointNoticesAnUpdateOfNarrowOrFrozenWeights) {
   for (const bool is_frozen : {false, true}) {
     const Autocast autocast(is_frozen ? std::nullopt : std::optional(bfloat16));
     layer.requires_grad_(!is_frozen);
-    const Tensor loss = sum(checkpoint(layer, x * 2));
+    const Tensor loss = sum(recompute(layer, x * 2));
     is_frozen ? void(layer.weight.mul_(2)) : optimizer.step();
     EXPECT_TRUE(throws(ErrorKind::autograd, {"modified in place"}, [&] { loss.backward(); })) << is_frozen;
   }

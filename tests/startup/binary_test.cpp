@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include <wick/doctor.h>
+
 #include "tests/startup/harness.h"
 #include "tests/support/expect.h"
 

@@ -4,6 +4,8 @@
 #include <memory>
 #include <thread>
 
+#include <wick/detail/update.h>
+
 #include "tests/tensor/helpers.h"
 
 namespace wick::test {
@@ -315,7 +317,7 @@ TEST_P(TrackedWrite, ToASavedTensorIsReportedByTheOpThatSavedIt) {
         a.copy_(ones({2, 2}));
       },
       [](const Tensor& a) {
-        sgd_update(std::vector<SgdEntry>{{a, ones_like(a)}}, {});
+        detail::sgd_update(std::vector<detail::SGDEntry>{{a, ones_like(a)}}, {});
       },
   };
   for (const auto& write : writes) {

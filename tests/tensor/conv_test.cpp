@@ -3,6 +3,8 @@
 #include <cmath>
 #include <thread>
 
+#include <wick/doctor.h>
+
 #include "src/cuda/library.h"
 #include "src/cuda/ops/cuda_backend.h"
 #include "src/cuda/ops/dnn.h"
@@ -126,7 +128,7 @@ TEST_P(Convolutions, GradientsRepeatBitForBit) {
   const int64_t size = is_emulated() ? 3 : 24;
   const Tensors inputs{randn({size, size, size, size}, device()), randn({size, size, 3, 3}, device())};
   const Op op = [](const Tensors& x) { return max_pool2d(conv2d(x[0], x[1], {}, {.padding = 1}), 3, {.stride = 1}); };
-  const int threads = num_threads();
+  const int threads = get_num_threads();
   use_deterministic_algorithms(true);
   const Tensors first = both_passes(op, inputs);
   for (const int count : {1, 3, 200}) {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <wick/detail/update.h>
+
 #include "tests/tensor/helpers.h"
 #include "tests/tensor/op_table.h"
 
@@ -289,7 +291,8 @@ TEST_F(MixedDevices, AreRefusedByWritesAndGradients) {
   EXPECT_REFUSED(resident.add_(host), device, "add_", "cpu", "cuda:0");
   EXPECT_REFUSED(host.add_(resident[0]), device, "add_", "cpu", "cuda:0");
   EXPECT_REFUSED(host[0].add_(resident[0]), device, "add_", "cpu", "cuda:0");
-  EXPECT_REFUSED(sgd_update(std::vector<SgdEntry>{{resident, host}}, {}), device, "sgd_update", "cpu", "cuda:0");
+  EXPECT_REFUSED(detail::sgd_update(std::vector<detail::SGDEntry>{{resident, host}}, {}), device, "sgd_update", "cpu",
+                 "cuda:0");
   resident.requires_grad_();
   EXPECT_REFUSED(resident.set_grad(host), device, "set_grad", "cpu", "cuda:0");
   EXPECT_REFUSED((resident * 2).backward(host), device, "backward", "cpu", "cuda:0");

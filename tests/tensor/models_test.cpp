@@ -108,7 +108,7 @@ TEST_P(Attention, ScoresAreNotRoundedTo16Bits) {
     const Tensor result = scaled_dot_product_attention(keys.slice(0, 1), keys, keys.slice(1, 1), {.scale = 1});
     EXPECT_TRUE(holds(result, {1 / (1 + std::exp(-1.0))}, {0x1p-8}));
   }
-  EXPECT_FALSE(allow_tf32());
+  EXPECT_FALSE(is_tf32_allowed());
 }
 
 Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias) {
@@ -170,9 +170,9 @@ TEST_P(Recurrence, OneExampleNeedsNoBatchAndASequenceCanBeResumed) {
   manual_seed(3);
   const Tensor x = randn({5, 3}, device());
   const RecurrentWeights weights{randn({8, 3}, device()), randn({8, 2}, device()), {}, randn({8}, device())};
-  const LstmResult whole = lstm(x.unsqueeze(1), weights), start = lstm(x.slice(0, 0, 2), weights);
+  const LSTMResult whole = lstm(x.unsqueeze(1), weights), start = lstm(x.slice(0, 0, 2), weights);
   start.output.zero_();
-  const LstmResult rest = lstm(x.slice(0, 2), weights, {start.h_n, start.c_n});
+  const LSTMResult rest = lstm(x.slice(0, 2), weights, {start.h_n, start.c_n});
   EXPECT_TRUE(matches(rest.output, whole.output.squeeze(1).slice(0, 2), rounding));
   EXPECT_TRUE(matches(rest.c_n, whole.c_n[0], rounding));
 }

@@ -5,6 +5,8 @@
 #include <map>
 #include <numeric>
 
+#include <wick/detail/update.h>
+
 #include "kernels/philox.h"
 #include "tests/tensor/helpers.h"
 #include "tests/tensor/reference.h"
@@ -233,7 +235,7 @@ TEST_P(Accuracy, ReductionsRepeatBitForBit) {
   manual_seed(9);
   const Tensor x = randn({sample_size() / 8, 8}, device());
   const Tensor total = sum(x), columns = sum(x, 0);
-  const int threads = num_threads();
+  const int threads = get_num_threads();
   for (const int count : {1, 3}) {
     set_num_threads(count);
     EXPECT_TRUE(matches(sum(x), total));
@@ -337,12 +339,13 @@ void expect_updated(const Parameter& p) {
 WICK_SUITE_ON_EACH_DEVICE(Update);
 
 TEST_P(Update, SgdMatchesAPlainLoop) {
-  for (const SgdOptions& options : {SgdOptions{.lr = 0.1}, SgdOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.2},
-                                    SgdOptions{.lr = 0.2, .momentum = 0.5, .nesterov = true}}) {
+  for (const optim::SGDOptions& options :
+       {optim::SGDOptions{.lr = 0.1}, optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.2},
+        optim::SGDOptions{.lr = 0.2, .momentum = 0.5, .nesterov = true}}) {
     Dice dice(1);
     std::vector<Parameter> parameters = mixed_parameters(dice);
     for (int step = 0; step < 2; ++step) {
-      std::vector<SgdEntry> entries;
+      std::vector<detail::SGDEntry> entries;
       for (Parameter& p : parameters) {
         const Tensor gradient = values(dice.several(p.param.numel()), p.param.dtype());
         entries.push_back({p.param, gradient, options.momentum == 0 ? Tensor() : p.first});
@@ -354,19 +357,19 @@ TEST_P(Update, SgdMatchesAPlainLoop) {
           p.expected[i] -= options.lr * (options.nesterov ? decayed + options.momentum * velocity : velocity);
         }
       }
-      sgd_update(entries, options);
+      detail::sgd_update(entries, options);
     }
     for (const Parameter& p : parameters) expect_updated(p);
   }
 }
 
 TEST_P(Update, AdamWMatchesAPlainLoopWithAStepCountPerParameter) {
-  const AdamWOptions options{.lr = 0.1, .betas = {0.8, 0.9}, .eps = 0.01, .weight_decay = 0.3};
+  const optim::AdamWOptions options{.lr = 0.1, .betas = {0.8, 0.9}, .eps = 0.01, .weight_decay = 0.3};
   const auto [beta1, beta2] = options.betas;
   Dice dice(2);
   std::vector<Parameter> parameters = mixed_parameters(dice);
   for (int round = 1; round <= 3; ++round) {
-    std::vector<AdamWEntry> entries;
+    std::vector<detail::AdamWEntry> entries;
     for (Parameter& p : parameters) {
       const int step = round + (p.param.numel() == 3 ? 10 : 0);
       const Tensor gradient = values(dice.several(p.param.numel()), p.param.dtype());
@@ -380,7 +383,7 @@ TEST_P(Update, AdamWMatchesAPlainLoopWithAStepCountPerParameter) {
         p.expected[i] -= options.lr * (options.weight_decay * p.expected[i] + mean / (std::sqrt(square) + options.eps));
       }
     }
-    adamw_update(entries, options);
+    detail::adamw_update(entries, options);
   }
   for (const Parameter& p : parameters) expect_updated(p);
 }
@@ -388,14 +391,15 @@ TEST_P(Update, AdamWMatchesAPlainLoopWithAStepCountPerParameter) {
 TEST_P(Update, ABadEntryChangesNoParameter) {
   const Tensor good = values({1, 2}), other = values({3, 4});
   const auto update_with = [&](const Tensor& gradient) {
-    sgd_update(std::vector<SgdEntry>{{good, ones_like(good)}, {other, gradient}}, {.lr = 1});
+    detail::sgd_update(std::vector<detail::SGDEntry>{{good, ones_like(good)}, {other, gradient}}, {.lr = 1});
   };
   EXPECT_REFUSED(update_with(counting({3})), shape, "sgd_update", "[2]", "[3]");
   EXPECT_REFUSED(update_with(counting({2}, float64)), dtype, "sgd_update", "float32", "float64");
   EXPECT_REFUSED(update_with({}), value, "sgd_update", "undefined");
-  EXPECT_REFUSED(sgd_update(std::vector<SgdEntry>{{good, other}}, {.momentum = 0.9}), value, "sgd_update");
-  const std::vector<AdamWEntry> before_the_first{{good, other, zeros_like(good), zeros_like(good), 0}};
-  EXPECT_REFUSED(adamw_update(before_the_first, {}), value, "adamw_update", "step", "0");
+  EXPECT_REFUSED(detail::sgd_update(std::vector<detail::SGDEntry>{{good, other}}, {.momentum = 0.9}), value,
+                 "sgd_update");
+  const std::vector<detail::AdamWEntry> before_the_first{{good, other, zeros_like(good), zeros_like(good), 0}};
+  EXPECT_REFUSED(detail::adamw_update(before_the_first, {}), value, "adamw_update", "step", "0");
   EXPECT_HOLDS(good, 1, 2);
 }
 

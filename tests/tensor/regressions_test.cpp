@@ -1,6 +1,6 @@
 // Corners of PyTorch's behaviour, and of the graph's bookkeeping, that are easy to get wrong.
 
-#include <wick/update.h>
+#include <wick/detail/update.h>
 
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
@@ -115,8 +115,8 @@ TEST_P(Corners, LinearWithNoInputFeaturesGivesTheBias) {
 
 TEST_P(Corners, AnUpdateRefusesAParameterThatIsListedTwice) {
   const Tensor weight = ones({2}, device()), gradient = ones({2}, device());
-  const SgdEntry twice[] = {{weight, gradient}, {weight, gradient}};
-  EXPECT_TRUE(throws(ErrorKind::value, {"sgd_update", "share memory"}, [&] { sgd_update(twice, {.lr = 1}); }));
+  const detail::SGDEntry twice[] = {{weight, gradient}, {weight, gradient}};
+  EXPECT_TRUE(throws(ErrorKind::value, {"sgd_update", "share memory"}, [&] { detail::sgd_update(twice, {.lr = 1}); }));
   EXPECT_TRUE(holds(weight, {1, 1}));
 }
 

@@ -121,7 +121,7 @@ void expect_same_bits(const Tensors& a, const Tensors& b) {
 class RepeatsOnTheCpu : public testing::Test {
   void TearDown() override { set_num_threads(usual_threads_); }
 
-  int usual_threads_ = num_threads();
+  int usual_threads_ = get_num_threads();
 };
 
 TEST_F(RepeatsOnTheCpu, WhateverTheThreadCount) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The attention layer. A call returns a new tensor and does not wait for the GPU.
+
 #include <wick/nn/basic.h>
 
 namespace WICK_API wick {

@@ -1,6 +1,7 @@
 #pragma once
 
-// The layers that most models have.
+// The layers that most models have. A call returns a new tensor and does not wait for the GPU, unless it says
+// otherwise.
 
 #include <wick/nn/module.h>
 #include <wick/ops/activation.h>
@@ -44,12 +45,12 @@ struct Embedding : Module {
 struct Dropout : Module {
   explicit Dropout(const Module& module, double p = 0.5);
 
-  Tensor operator()(const Tensor& input) const;  ///< In evaluation mode, `input` itself.
+  Tensor operator()(const Tensor& input) const;  ///< `input` itself if nothing is to be dropped.
 
   double p;
 };
 
-/// `x.flatten(start_dim, end_dim)`, which by default keeps the batch.
+/// `x.flatten(start_dim, end_dim)`, which by default keeps the batch. It aliases `x` where the strides allow.
 struct Flatten : Module {
   explicit Flatten(const Module& module, int64_t start_dim = 1, int64_t end_dim = -1);
 

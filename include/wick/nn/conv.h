@@ -1,7 +1,7 @@
 #pragma once
 
 // Convolution and pooling layers; see ops/conv.h for the layouts. Weights and biases start uniform within
-// ±1/sqrt(n), where n is the size of `weight[0]`.
+// ±1/sqrt(n), where n is the size of `weight[0]`. A call returns a new tensor and does not wait for the GPU.
 
 #include <wick/nn/norm.h>
 #include <wick/ops/conv.h>

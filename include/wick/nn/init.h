@@ -12,8 +12,9 @@ namespace nn::init {
 
 /// With the standard deviation `gain * sqrt(2 / (fan_in + fan_out))`.
 Tensor xavier_uniform_(const Tensor& tensor, double gain = 1);
-Tensor xavier_normal_(const Tensor& tensor, double gain = 1);
+Tensor xavier_normal_(const Tensor& tensor, double gain = 1);  ///< Likewise.
 
+/// Which fan a Kaiming initialisation keeps the variance for: the forward pass's or the backward's.
 enum class Fan { in, out };
 
 struct KaimingOptions {
@@ -23,7 +24,7 @@ struct KaimingOptions {
 
 /// With the standard deviation `sqrt(2 / (1 + a * a) / fan)`.
 Tensor kaiming_uniform_(const Tensor& tensor, const KaimingOptions& options = {});
-Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options = {});
+Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options = {});  ///< Likewise.
 
 /// The part of a normal distribution from `a` to `b`, which are values and not multiples of `stddev`.
 Tensor trunc_normal_(const Tensor& tensor, double mean = 0, double stddev = 1, double a = -2, double b = 2);

@@ -11,6 +11,7 @@
 //     Block net{nn::root(), 256};
 //
 // Many threads may run forward passes on one module, as long as none builds, moves, loads or updates it meanwhile.
+// The tensors that a module gives out are its own, not copies. Nothing here waits for the GPU unless it says so.
 
 #include <functional>
 #include <iosfwd>
@@ -66,8 +67,8 @@ class Module {
   Module child(const std::string& name) const;
   /// Makes a module that already exists a branch of this one too. Its tensors and mode stay as they are.
   void add_module(const std::string& name, const Module& module) const;
-  /// Makes `value` a parameter, on this module's device and in its dtype, and returns it. Passing what `param` returned
-  /// to another `param` ties the two.
+  /// Makes `value` a parameter, on this module's device and in its dtype, and returns it: `value` itself, moved in
+  /// place, if it is a contiguous leaf of that dtype. So passing what `param` returned to another `param` ties the two.
   Tensor param(const std::string& name, const Tensor& value) const;
   /// The same for a tensor that is moved and saved but not trained. Update it in place, since the tree does not see
   /// your handle being rebound.
@@ -79,13 +80,14 @@ class Module {
   /// Sets what `summary` says that this module is, such as "Linear(784, 256)".
   void describe(const std::string& description) const;
 
-  // Listing: a module's own tensors, then each child's, in the order of their making. A tied one comes once.
+  // Listing. A module's own tensors come first, then each child's, in the order of their making. A tied one comes
+  // once.
 
   std::vector<Tensor> parameters() const;
   std::vector<NamedTensor> named_parameters() const;
   std::vector<Tensor> buffers() const;
   std::vector<NamedTensor> named_buffers() const;
-  /// A table of the modules with their parameter counts, and the totals. Streams print it too. It does not wait.
+  /// A table of the modules with their parameter counts, and the totals. Streams print it too.
   std::string summary() const;
 
   // Each of these acts on this module and all below it.
@@ -100,8 +102,10 @@ class Module {
   void zero_grad() const;
   /// Moves parameters, buffers, gradients and optimizer state in place; see `move_to`.
   void to(Device device, Place place = Place::here()) const;
-  /// Converts the floating-point ones in place; see `convert_to`. It does not wait.
+  /// Converts the floating-point ones in place; see `convert_to`.
   void to(DType dtype) const;
+
+  // Saving and loading.
 
   /// Aliases of the parameters and buffers, a tied one under each of its names.
   std::map<std::string, Tensor> state_dict() const;

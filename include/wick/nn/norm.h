@@ -1,6 +1,7 @@
 #pragma once
 
 // Normalisation layers. A `weight` starts as ones and a `bias` as zeros; what the options leave out is undefined.
+// A call returns a new tensor and does not wait for the GPU.
 
 #include <wick/nn/module.h>
 #include <wick/ops/norm.h>
@@ -63,13 +64,13 @@ struct GroupNorm : Module {
   double eps;
 };
 
-struct RmsNormOptions {
+struct RMSNormOptions {
   std::optional<double> eps = {};  ///< Unset: as for `rms_norm`.
   bool elementwise_affine = true;
 };
 
 struct RMSNorm : Module {
-  using Options = RmsNormOptions;
+  using Options = RMSNormOptions;
   RMSNorm(const Module& module, const Shape& normalized_shape, const Options& options = {});
 
   Tensor operator()(const Tensor& input) const { return rms_norm(input, normalized_shape, weight, eps); }

@@ -3,6 +3,8 @@
 // Recurrent layers. The input is [steps, batch, input_size], or [batch, steps, input_size] with `batch_first`, or
 // [steps, input_size]. The output has each direction's `hidden_size` values side by side. States are
 // [num_layers * directions, batch, hidden_size]. All parameters start uniform within ±1/sqrt(hidden_size).
+//
+// A call's results alias no argument, though they may be views of one tensor, and it does not wait for the GPU.
 
 #include <wick/nn/module.h>
 #include <wick/ops/recurrent.h>
@@ -19,7 +21,7 @@ struct RecurrentOptions {
 };
 
 /// Each may be left out. `lengths` does the work of PyTorch's packed sequences; see ops/recurrent.h.
-struct LstmInputs {
+struct LSTMInputs {
   Tensor h_0 = {};
   Tensor c_0 = {};
   Tensor lengths = {};
@@ -29,13 +31,13 @@ struct LSTM : Module {
   using Options = RecurrentOptions;
   LSTM(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options = {});
 
-  LstmResult operator()(const Tensor& input, const LstmInputs& inputs = {}) const;
+  LSTMResult operator()(const Tensor& input, const LSTMInputs& inputs = {}) const;
 
   std::vector<RecurrentWeights> weights;  ///< By layer, then direction: "weight_ih_l0", "weight_ih_l0_reverse"...
   Options options;
 };
 
-struct GruInputs {
+struct GRUInputs {
   Tensor h_0 = {};
   Tensor lengths = {};
 };
@@ -44,7 +46,7 @@ struct GRU : Module {
   using Options = RecurrentOptions;
   GRU(const Module& module, int64_t input_size, int64_t hidden_size, const Options& options = {});
 
-  GruResult operator()(const Tensor& input, const GruInputs& inputs = {}) const;
+  GRUResult operator()(const Tensor& input, const GRUInputs& inputs = {}) const;
 
   std::vector<RecurrentWeights> weights;  ///< As for `LSTM`.
   Options options;

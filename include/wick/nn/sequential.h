@@ -1,5 +1,7 @@
 #pragma once
 
+// A chain of layers. A call aliases and waits only as they do; with none, it returns its input.
+
 #include <wick/nn/module.h>
 #include <wick/ops/elementwise.h>
 

@@ -2,6 +2,8 @@
 
 // Convolution, pooling and resizing. Images are [batch, channels, height, width], or lack the batch. A channels-last
 // image, such as `x.permute({0, 3, 1, 2})` of a contiguous one, gives a channels-last result.
+//
+// Each op returns a new tensor and does not wait for the GPU.
 
 #include <wick/ops/activation.h>
 #include <wick/tensor.h>
@@ -57,7 +59,7 @@ struct Conv2dEpilogue {
 
 /// `weight` is [out, in / groups, height, width]. Where no gradient is recorded, a `norm` that is not training is
 /// folded into a copy of the weight, which is kept until one of its sources changes, and the residual and ReLU join the
-/// convolution's kernel where they can. It never waits, but for the first use of cuDNN on each shape.
+/// convolution's kernel where they can. A `norm` that is training updates its running statistics in place.
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {},
               const Conv2dEpilogue& epilogue = {});
 

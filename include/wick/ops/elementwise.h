@@ -1,6 +1,6 @@
 #pragma once
 
-// Ops on each element by itself.
+// Ops on each element by itself. Each returns a new tensor and does not wait for the GPU, unless it says otherwise.
 
 #include <wick/tensor.h>
 
@@ -12,9 +12,9 @@ Tensor add(const Operand& input, const Operand& other);
 Tensor sub(const Operand& input, const Operand& other);
 Tensor mul(const Operand& input, const Operand& other);
 Tensor div(const Operand& input, const Operand& other);  ///< True division: integers give float32.
-/// These two round the quotient down, as Python does, so a remainder has the sign of `other`.
+/// Rounds the quotient down, as Python does.
 Tensor floor_divide(const Operand& input, const Operand& other);
-Tensor remainder(const Operand& input, const Operand& other);
+Tensor remainder(const Operand& input, const Operand& other);  ///< It has the sign of `other`, as in Python.
 Tensor pow(const Operand& input, const Operand& exponent);
 Tensor maximum(const Operand& input, const Operand& other);  ///< NaN wins.
 Tensor minimum(const Operand& input, const Operand& other);  ///< NaN wins.
@@ -51,6 +51,7 @@ Tensor relu(const Tensor& input);
 Tensor leaky_relu(const Tensor& input, double negative_slope = 0.01);
 Tensor silu(const Tensor& input);
 Tensor softplus(const Tensor& input, double beta = 1, double threshold = 20);
+/// How `gelu` is computed: exactly, or by the formula with tanh.
 enum class Approximate { none, tanh };
 Tensor gelu(const Tensor& input, Approximate approximate = Approximate::none);
 
@@ -77,14 +78,19 @@ bool allclose(const Tensor& input, const Tensor& other, double rtol = 1e-5, doub
 /// Whether the shapes and all elements are equal. Waits.
 bool equal(const Tensor& input, const Tensor& other, Place place = Place::here());
 
+// Choosing, by a mask or at random.
+
 /// `input` where the boolean `condition` holds, else `other`.
 Tensor where(const Tensor& condition, const Operand& input, const Operand& other);
 Tensor masked_fill(const Tensor& input, const Tensor& mask, Scalar value);
 
-/// Zeroes each element with probability `p` and scales up the rest. Returns `input` itself when not `training`.
+/// Zeroes each element with probability `p` and scales up the rest. Returns `input` itself if `p` is 0 or it is not
+/// `training`.
 Tensor dropout(const Tensor& input, double p = 0.5, bool training = true);
 /// 1 with the probability in each element of `input`, else 0.
 Tensor bernoulli(const Tensor& input);
+
+// Operators, which take a number on either side.
 
 inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b); }

@@ -1,11 +1,12 @@
 #pragma once
 
-// Losses.
+// Losses. Each returns a new tensor and does not wait for the GPU.
 
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
 
+/// How the losses of all elements become the result.
 enum class Reduction { none, mean, sum };
 
 struct CrossEntropyOptions {

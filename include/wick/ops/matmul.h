@@ -1,6 +1,8 @@
 #pragma once
 
 // Products. The operands share a dtype. Float32 is computed in float32, unless `set_allow_tf32` says otherwise.
+//
+// Each op returns a new tensor and does not wait for the GPU.
 
 #include <wick/ops/activation.h>
 #include <wick/tensor.h>
@@ -14,9 +16,8 @@ Tensor matmul(const Tensor& input, const Tensor& other);
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
               Activation activation = Activation::none);
 
-/// Exactly two matrices, and exactly two batches of one size.
-Tensor mm(const Tensor& input, const Tensor& other);
-Tensor bmm(const Tensor& input, const Tensor& other);
+Tensor mm(const Tensor& input, const Tensor& other);   ///< `matmul` of exactly two matrices.
+Tensor bmm(const Tensor& input, const Tensor& other);  ///< `matmul` of exactly two batches of one size.
 /// One or two operands, as in `einsum("bij,bjk->bik", {a, b})`. `...` and an implicit output work as in NumPy.
 Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 

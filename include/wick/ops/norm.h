@@ -1,6 +1,8 @@
 #pragma once
 
 // Normalisations. A `weight` or `bias` may be left undefined.
+//
+// Each op returns new tensors and does not wait for the GPU.
 
 #include <wick/tensor.h>
 

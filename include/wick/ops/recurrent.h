@@ -19,7 +19,7 @@ struct RecurrentWeights {
   Tensor bias_hh = {};
 };
 
-struct LstmOptions {
+struct LSTMOptions {
   Tensor h_0 = {};
   Tensor c_0 = {};
   bool batch_first = false;
@@ -27,23 +27,23 @@ struct LstmOptions {
   Tensor lengths = {};
 };
 
-struct LstmResult {
+struct LSTMResult {
   Tensor output, h_n, c_n;
 };
 
-LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const LstmOptions& options = {});
+LSTMResult lstm(const Tensor& input, const RecurrentWeights& weights, const LSTMOptions& options = {});
 
-struct GruOptions {
+struct GRUOptions {
   Tensor h_0 = {};
   bool batch_first = false;
   bool reverse = false;
   Tensor lengths = {};
 };
 
-struct GruResult {
+struct GRUResult {
   Tensor output, h_n;
 };
 
-GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOptions& options = {});
+GRUResult gru(const Tensor& input, const RecurrentWeights& weights, const GRUOptions& options = {});
 
 }  // namespace wick

@@ -1,6 +1,8 @@
 #pragma once
 
 // Reductions over `dims`, or over all dimensions if there are none. Results repeat bit for bit.
+//
+// Each op returns a new tensor and does not wait for the GPU.
 
 #include <wick/tensor.h>
 
@@ -25,7 +27,8 @@ Tensor stddev(const Tensor& input, const Dims& dims = {}, int64_t correction = 1
 /// Running sums along `dim`. Integers and booleans give int64.
 Tensor cumsum(const Tensor& input, int64_t dim);
 
-/// `sum`, `mean`, `amax` and `amin` under TensorFlow's names.
+// `sum`, `mean`, `amax` and `amin` under TensorFlow's names.
+
 inline Tensor reduce_sum(const Tensor& input, const Dims& dims = {}, bool keepdim = false) {
   return sum(input, dims, keepdim);
 }

@@ -255,7 +255,7 @@ bool blas_gemm(Launch& launch, const Gemm& product) {
   const auto planned = plan_blas(product);
   const auto epilogue = planned ? epilogue_of(product, *planned) : std::nullopt;
   if (!epilogue || !is_installed()) return false;
-  const Request problem{*planned, planned->dtype == float32 && allow_tf32(), *epilogue};
+  const Request problem{*planned, planned->dtype == float32 && is_tf32_allowed(), *epilogue};
   Cache& cache = Cache::get();
   const cublasLtHandle_t handle = cache.handle(launch);
   const Description description(problem, product);

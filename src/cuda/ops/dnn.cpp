@@ -197,7 +197,7 @@ class Session {
   }
 
   bool convolve(Launch& launch, const Convolution& problem) {
-    const Numerics numerics{problem.input.dtype != float32 || allow_tf32(), are_deterministic_algorithms_enabled(),
+    const Numerics numerics{problem.input.dtype != float32 || is_tf32_allowed(), are_deterministic_algorithms_enabled(),
                             may_narrow_sums(problem)};
     const Key key = key_of(problem, numerics);
     if (const auto known = plans_.find(key); known != plans_.end()) {

@@ -15,6 +15,6 @@ std::unique_ptr<detail::Transport> connect(double /*timeout_seconds*/) {
 
 }  // namespace
 
-ProcessGroup::ProcessGroup(const GroupOptions& options) : ProcessGroup(options, connect) {}
+ProcessGroup::ProcessGroup(const ProcessGroupOptions& options) : ProcessGroup(options, connect) {}
 
 }  // namespace wick::distributed

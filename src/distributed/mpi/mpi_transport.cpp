@@ -228,4 +228,5 @@ std::unique_ptr<Transport> connect(double timeout_seconds) {
 }  // namespace
 }  // namespace wick::detail
 
-wick::distributed::ProcessGroup::ProcessGroup(const GroupOptions& options) : ProcessGroup(options, detail::connect) {}
+wick::distributed::ProcessGroup::ProcessGroup(const ProcessGroupOptions& options)
+    : ProcessGroup(options, detail::connect) {}

@@ -45,10 +45,10 @@ void describe(Key& key, const Tensor& tensor) {
 }
 
 Key key_of(StepArguments arguments, Device beside) {
-  const std::optional<DType> autocast = autocast_dtype();
+  const std::optional<DType> autocast = get_autocast_dtype();
   Key key;
   key.reserve(64);
-  key.insert(key.end(), {grad_enabled, autocast ? static_cast<int64_t>(*autocast) : -1, allow_tf32(),
+  key.insert(key.end(), {grad_enabled, autocast ? static_cast<int64_t>(*autocast) : -1, is_tf32_allowed(),
                          are_deterministic_algorithms_enabled()});
   for (const StepArgument& argument : arguments) {
     if (const Tensor* tensor = argument.value.tensor()) {

@@ -87,7 +87,7 @@ class Passes {
 
   /// Threads share out the tasks, or else, if there are too few, each product within them.
   void share(int64_t tasks, FunctionRef<void(int64_t task, int threads)> body) const {
-    const int threads = num_threads();
+    const int threads = get_num_threads();
     const int64_t per_task = images_ * pixels_ / tasks + 1;
     const bool shares_tasks = 3 * tasks > threads;
     const int64_t grain = items_per_task(product_grain / per_task, depth_ * (filters_ + 8));

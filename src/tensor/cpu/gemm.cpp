@@ -120,7 +120,7 @@ void CpuBackend::gemm(const Gemm& product) {
 
   // Threads share out a batch of many or of small products, and else each product. The results are the same.
   const int64_t per_task = items_per_task(product_grain / 4 / (m * n), k);
-  const int threads = num_threads();
+  const int threads = get_num_threads();
   const bool shares_batch =
       batch >= 4 * int64_t{threads} || batch % threads == 0 || batch * product_grain / (m * n) > k;
   parallel_for(batch, shares_batch ? per_task : batch, [&](int64_t begin, int64_t end) {

@@ -34,7 +34,7 @@ int helper_number() {
 
 }  // namespace
 
-int num_threads() {
+int get_num_threads() {
   if (const int count = requested_threads.load(std::memory_order_relaxed)) return count;
   static const int by_default = default_threads();
   return by_default;
@@ -49,7 +49,7 @@ void set_num_threads(int count) {
 void detail::host::share_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   static ThreadPool& pool = ThreadPool::create("wick-cpu");
   const int64_t ranges = divide_up(count, grain);
-  const auto threads = static_cast<int>(std::min<int64_t>(num_threads(), ranges));
+  const auto threads = static_cast<int>(std::min<int64_t>(get_num_threads(), ranges));
   // Each thread starts on a span of its own, and then helps with the others. So from one op to the next, the same
   // elements tend to stay in one core's cache.
   constexpr int most_spans = 64;

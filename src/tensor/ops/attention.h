@@ -3,7 +3,7 @@
 // The two ways to compute attention. Both take checked operands, whose leading sizes broadcast to `batch`, and options
 // whose scale is set.
 
-#include <wick/ops/sequence.h>
+#include <wick/ops/attention.h>
 
 namespace wick::detail {
 

@@ -133,7 +133,7 @@ class Layer {
     WICK_CHECK(steps_.size(0) > 0, shape, "the input of shape ", input_.shape, " has no steps; it needs at least one");
   }
 
-  LstmResult run(bool is_lstm, const RecurrentWeights& weights, const LstmOptions& options) const {
+  LSTMResult run(bool is_lstm, const RecurrentWeights& weights, const LSTMOptions& options) const {
     const int64_t steps = steps_.size(0), sums = weights.weight_hh.size(0);
     const Tensor weight_ih = checked("weight_ih", weights.weight_ih, {sums, steps_.size(2)});
     const Tensor weight_hh = checked("weight_hh", weights.weight_hh, {sums, hidden_}).contiguous();
@@ -209,14 +209,14 @@ class Layer {
 
 }  // namespace
 
-LstmResult lstm(const Tensor& input, const RecurrentWeights& weights, const LstmOptions& options) {
+LSTMResult lstm(const Tensor& input, const RecurrentWeights& weights, const LSTMOptions& options) {
   const Call call("lstm");
   return Layer(call, input, weights.weight_hh, 4, options.batch_first).run(/*is_lstm=*/true, weights, options);
 }
 
-GruResult gru(const Tensor& input, const RecurrentWeights& weights, const GruOptions& options) {
+GRUResult gru(const Tensor& input, const RecurrentWeights& weights, const GRUOptions& options) {
   const Call call("gru");
-  const LstmResult result = Layer(call, input, weights.weight_hh, 3, options.batch_first)
+  const LSTMResult result = Layer(call, input, weights.weight_hh, 3, options.batch_first)
                                 .run(/*is_lstm=*/false, weights,
                                      {.h_0 = options.h_0, .reverse = options.reverse, .lengths = options.lengths});
   return {result.output, result.h_n};

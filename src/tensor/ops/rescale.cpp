@@ -4,16 +4,13 @@
 #include <cmath>
 
 #include <wick/autograd.h>
+#include <wick/detail/update.h>
 #include <wick/ops.h>
-#include <wick/update.h>
 
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
 
-namespace wick {
-
-using namespace detail;
-
+namespace wick::detail {
 namespace {
 
 /// The tensors of one device that have elements, as a back end takes them.
@@ -99,4 +96,4 @@ void unscale_(std::span<const Tensor> tensors, const Tensor& scale, const Tensor
   note_written(found_inf);
 }
 
-}  // namespace wick
+}  // namespace wick::detail

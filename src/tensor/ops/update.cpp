@@ -3,17 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include <wick/update.h>
+#include <wick/detail/update.h>
 
 #include "kernels/element.h"
 #include "src/tensor/autocast.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
 
-namespace wick {
-
-using namespace detail;
-
+namespace wick::detail {
 namespace {
 
 void check_signal(const char* name, const Tensor& signal, DType dtype, int64_t count) {
@@ -161,7 +158,7 @@ void check_setting(const char* name, double setting, double end = INFINITY) {
   WICK_CHECK(setting >= 0 && setting < end, value, name, " is ", setting, ", but it must be in [0, ", end, ")");
 }
 
-void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals,
+void adam_step(std::span<const AdamWEntry> entries, const optim::AdamWOptions& options, const StepSignals& signals,
                bool decays_gradient) {
   check_setting("lr", options.lr);
   check_setting("betas.first", options.betas.first, 1);
@@ -184,14 +181,14 @@ void adam_step(std::span<const AdamWEntry> entries, const AdamWOptions& options,
 
 }  // namespace
 
-void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options, const StepSignals& signals) {
+void sgd_update(std::span<const SGDEntry> entries, const optim::SGDOptions& options, const StepSignals& signals) {
   const Call call("sgd_update");
   check_setting("lr", options.lr);
   check_setting("momentum", options.momentum);
   check_setting("weight_decay", options.weight_decay);
   WICK_CHECK(!options.nesterov || options.momentum > 0, value, "nesterov needs a momentum above 0");
   Step step(entries.size(), signals);
-  for (const SgdEntry& entry : entries) {
+  for (const SGDEntry& entry : entries) {
     if (options.momentum == 0) {
       step.add({&entry.param, &entry.grad}, 1, entry.skipped);
     } else {
@@ -205,14 +202,14 @@ void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options, co
             .beta1 = options.momentum});
 }
 
-void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals) {
+void adamw_update(std::span<const AdamWEntry> entries, const optim::AdamWOptions& options, const StepSignals& signals) {
   const Call call("adamw_update");
   adam_step(entries, options, signals, /*decays_gradient=*/false);
 }
 
-void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options, const StepSignals& signals) {
+void adam_update(std::span<const AdamWEntry> entries, const optim::AdamOptions& options, const StepSignals& signals) {
   const Call call("adam_update");
   adam_step(entries, {options.lr, options.betas, options.eps, options.weight_decay}, signals, /*decays_gradient=*/true);
 }
 
-}  // namespace wick
+}  // namespace wick::detail

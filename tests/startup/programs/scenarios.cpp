@@ -9,6 +9,7 @@
 #include <string>
 #include <thread>
 
+#include <wick/doctor.h>
 #include <wick/wick.h>
 
 namespace {

@@ -62,10 +62,10 @@ struct Layer {
     const RecurrentWeights weights{x[weight_ih], x[weight_hh], x[bias_ih], x[bias_hh]};
     const auto by_step = [&](const Tensor& output) { return batch_first ? output.transpose(0, 1) : output; };
     if (is_lstm) {
-      const LstmResult result = lstm(x[input], weights, {x[h_0], x[c_0], batch_first});
+      const LSTMResult result = lstm(x[input], weights, {x[h_0], x[c_0], batch_first});
       return cat({by_step(result.output), result.h_n, result.c_n});
     }
-    const GruResult result = gru(x[input], weights, {x[h_0], batch_first});
+    const GRUResult result = gru(x[input], weights, {x[h_0], batch_first});
     return cat({by_step(result.output), result.h_n});
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Attention.
+// Attention. The result is a new tensor, and nothing waits for the GPU.
 
 #include <wick/tensor.h>
 
@@ -13,8 +13,8 @@ struct AttentionOptions {
   std::optional<double> scale = {};  ///< Unset: one over the square root of the queries' width.
 };
 
-/// The operands are [..., length, width]. A query whose keys are all masked gives zeros, and zero gradients. The
-/// result is new, and on a GPU its dimensions may lie in memory in the order of the query's. Does not wait.
+/// The operands are [..., length, width]. A query whose keys are all masked gives zeros, and zero gradients. On
+/// a GPU the result's dimensions may lie in memory in the order of the query's.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 

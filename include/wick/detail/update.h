@@ -1,14 +1,19 @@
 #pragma once
 
-// Ops over many tensors at once, in one kernel: optimizer steps, norms and scaling. optim.h builds on these. They
-// record no graph and do not wait. The arrays of an entry share one shape, floating-point dtype and device; entries may
-// differ.
+// What the built-in optimizers need of the core; not part of the API. Most are ops over many tensors at once, in one
+// kernel, which record no graph and do not wait. The arrays of an entry share one shape, floating-point dtype and
+// device; entries may differ.
 
 #include <span>
 
+#include <wick/optim/options.h>
 #include <wick/tensor.h>
 
-namespace WICK_API wick {
+namespace wick::detail {
+
+/// Makes `move_to` take `companion` wherever `tensor` goes, as an optimizer's state follows its parameter.
+void add_companion(const Tensor& tensor, const Tensor& companion);
+void remove_companion(const Tensor& tensor, const Tensor& companion) noexcept;
 
 /// What a step reads as it runs, so that the host need not know it. Either may be undefined; if not, it is on the
 /// device of all entries.
@@ -20,33 +25,14 @@ struct StepSignals {
   Tensor found_inf = {};
 };
 
-struct SgdOptions {
-  double lr = 1e-3;
-  double momentum = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
-};
-
-struct SgdEntry {
+struct SGDEntry {
   Tensor param;
   Tensor grad;
   Tensor momentum_buffer = {};  ///< Zeros at first. Unused, and may be undefined, when `momentum` is 0.
   Tensor skipped = {};          ///< One int64, or undefined: how many steps `found_inf` has skipped.
 };
 
-void sgd_update(std::span<const SgdEntry> entries, const SgdOptions& options, const StepSignals& signals = {});
-
-struct Betas {
-  double first = 0.9;
-  double second = 0.999;
-};
-
-struct AdamWOptions {
-  double lr = 1e-3;
-  Betas betas = {};
-  double eps = 1e-8;
-  double weight_decay = 1e-2;
-};
+void sgd_update(std::span<const SGDEntry> entries, const optim::SGDOptions& options, const StepSignals& signals = {});
 
 struct AdamWEntry {
   Tensor param;
@@ -57,16 +43,11 @@ struct AdamWEntry {
   Tensor skipped = {};  ///< One int64, or undefined: how many steps `found_inf` has skipped. They are taken off `step`.
 };
 
-void adamw_update(std::span<const AdamWEntry> entries, const AdamWOptions& options, const StepSignals& signals = {});
+void adamw_update(std::span<const AdamWEntry> entries, const optim::AdamWOptions& options,
+                  const StepSignals& signals = {});
 
-struct AdamOptions {
-  double lr = 1e-3;
-  Betas betas = {};
-  double eps = 1e-8;
-  double weight_decay = 0;  ///< Added to the gradient, where AdamW shrinks the parameter.
-};
-
-void adam_update(std::span<const AdamWEntry> entries, const AdamOptions& options, const StepSignals& signals = {});
+void adam_update(std::span<const AdamWEntry> entries, const optim::AdamOptions& options,
+                 const StepSignals& signals = {});
 
 // These take floating-point tensors of any dtypes, shapes and devices.
 
@@ -77,4 +58,4 @@ void clip_with_norm_(std::span<const Tensor> tensors, double max_norm, const Ten
 /// Multiplies each by `1 / scale`, and sets `found_inf` to 1 if any result is not finite. Both are one float32.
 void unscale_(std::span<const Tensor> tensors, const Tensor& scale, const Tensor& found_inf);
 
-}  // namespace wick
+}  // namespace wick::detail
