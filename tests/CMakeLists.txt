@@ -53,3 +53,10 @@ wick_add_tests(distributed FAKE_GPU)
 wick_add_tests(docs FAKE_GPU)
 wick_add_tests(startup)
 wick_add_tests(project)
+
+# It runs none of the library, so a sanitizer would find nothing.
+if(NOT WICK_SANITIZE)
+  add_subdirectory(api)
+  wick_set_options(api_uses)
+  add_test(NAME api COMMAND api_uses)
+endif()

@@ -1,0 +1,161 @@
+"""Fails if main.cpp leaves a public declaration unused. It needs libclang's bindings: Debian's python3-clang."""
+
+import unittest
+from collections import defaultdict
+from pathlib import Path
+
+from clang.cindex import AccessSpecifier, CursorKind, Diagnostic, Index
+
+ROOT = Path(__file__).resolve().parents[2]
+FLAGS = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include", "-isystem/usr/include/eigen3", "-DHAS_IMAGE", "-DHAS_EIGEN"]
+
+TYPES = {
+    CursorKind.CLASS_DECL,
+    CursorKind.STRUCT_DECL,
+    CursorKind.CLASS_TEMPLATE,
+    CursorKind.CLASS_TEMPLATE_PARTIAL_SPECIALIZATION,
+    CursorKind.ENUM_DECL,
+}
+NAMELESS = {
+    CursorKind.CXX_ACCESS_SPEC_DECL,
+    CursorKind.DESTRUCTOR,
+    CursorKind.PARM_DECL,
+    CursorKind.STATIC_ASSERT,
+    CursorKind.TEMPLATE_TYPE_PARAMETER,
+    CursorKind.TEMPLATE_NON_TYPE_PARAMETER,
+    CursorKind.USING_DECLARATION,
+}
+# Concepts, variable templates and alias templates: libclang does not follow references to these, so their names count.
+BY_NAME = {"UNEXPOSED_DECL", "CONCEPT_DECL", "TYPE_ALIAS_TEMPLATE_DECL"}
+
+
+def words(cursor):
+    return [token.spelling for token in cursor.get_tokens()]
+
+
+def key(cursor):
+    """Equal for all declarations of one thing, and for a template and its instances."""
+    location = cursor.canonical.location
+    return str(location.file), location.offset
+
+
+def has_name_of_its_own(cursor):
+    is_deduction_guide = cursor.spelling.startswith("<deduction guide")
+    return cursor.kind.is_declaration() and cursor.kind not in NAMELESS and not is_deduction_guide
+
+
+def is_boilerplate(cursor):
+    """Whether it is a deleted member, or a copy or move that the compiler writes. The test's concepts check those."""
+    if cursor.kind == CursorKind.CONSTRUCTOR or cursor.spelling == "operator=":
+        is_deleted = cursor.availability.name == "NOT_AVAILABLE"
+        return is_deleted or (cursor.is_default_method() and any(cursor.get_arguments()))
+    return False
+
+
+def public_declarations(scope):
+    for cursor in scope.get_children():
+        if cursor.kind == CursorKind.NAMESPACE:
+            if cursor.spelling != "detail":
+                yield from public_declarations(cursor)
+        elif cursor.access_specifier == AccessSpecifier.PRIVATE:
+            continue
+        elif cursor.kind == CursorKind.FRIEND_DECL:
+            yield from public_declarations(cursor)
+        elif cursor.kind in TYPES:
+            if cursor.is_definition():
+                if cursor.kind != CursorKind.CLASS_TEMPLATE_PARTIAL_SPECIALIZATION:
+                    yield cursor
+                yield from public_declarations(cursor)
+        elif has_name_of_its_own(cursor) and not is_boilerplate(cursor):
+            yield cursor
+
+
+def count_defaults(function):
+    return sum("=" in words(child) for child in function.get_children() if child.kind == CursorKind.PARM_DECL)
+
+
+def unused(source):
+    """What namespace `wick` declares and namespace `api` does not use, as "file:line: name" with any remark."""
+    unit = Index.create().parse("uses.cpp", FLAGS, [("uses.cpp", source)])
+    errors = [str(diagnostic) for diagnostic in unit.diagnostics if diagnostic.severity >= Diagnostic.Error]
+    assert not errors, "\n".join(errors)
+    namespaces = defaultdict(list)
+    for cursor in unit.cursor.get_children():
+        if cursor.kind == CursorKind.NAMESPACE:
+            namespaces[cursor.spelling].append(cursor)
+
+    spelled, referenced, defaults_taken = set(), set(), defaultdict(set)
+    for namespace in namespaces["api"]:
+        spelled.update(words(namespace))
+        for cursor in namespace.walk_preorder():
+            if cursor.kind.is_declaration() or (target := cursor.referenced) is None:
+                continue
+            referenced.add(key(target))
+            if cursor.kind == CursorKind.CALL_EXPR:
+                # An argument that the call left to its default has no place in the source.
+                defaults_taken[key(target)].add(sum(a.extent.start.file is None for a in cursor.get_arguments()))
+
+    problems = []
+    for namespace in namespaces["wick"]:
+        for cursor in public_declarations(namespace):
+            where = f"{cursor.location.file}:{cursor.location.line}: {cursor.spelling}"
+            if not (cursor.spelling in spelled if cursor.kind.name in BY_NAME else key(cursor) in referenced):
+                problems.append(where)
+            elif defaults := count_defaults(cursor):
+                if 0 not in defaults_taken[key(cursor)]:
+                    problems.append(f"{where} is never given all its arguments")
+                if defaults not in defaults_taken[key(cursor)]:
+                    problems.append(f"{where} is never left all its defaults")
+    return problems
+
+
+SAMPLE = """
+namespace wick {
+namespace detail { void hidden(); }
+void overloaded(int);
+void overloaded(double);
+void short_only(int = 0);
+void long_only(int = 0);
+enum class Kind { used, spare };
+struct Fields { int given, left; };
+struct Spare {};
+template <class T> struct Box { void open() const; void shut() const; private: void secret(); };
+template <class T> concept Anything = true;
+using Alias = int;
+}
+namespace api {
+void use(wick::Box<int> box) {
+  wick::overloaded(1);
+  wick::short_only();
+  wick::long_only(1);
+  const wick::Fields fields{.given = static_cast<int>(wick::Kind::used)};
+  box.open();
+}
+}
+"""
+
+
+class Coverage(unittest.TestCase):
+    def test_every_public_declaration_is_used(self):
+        headers = sorted(path.relative_to(ROOT / "include") for path in (ROOT / "include").rglob("*.h"))
+        source = "".join(f"#include <{header}>\n" for header in headers) + '#include "tests/api/main.cpp"\n'
+        if problems := unused(source):
+            self.fail("add a use of each of these to tests/api:\n" + "\n".join(problems))
+
+    def test_each_kind_of_unused_declaration_is_found(self):
+        expected = [
+            "5: overloaded",
+            "6: short_only is never given all its arguments",
+            "7: long_only is never left all its defaults",
+            "8: spare",
+            "9: left",
+            "10: Spare",
+            "11: shut",
+            "12: Anything",
+            "13: Alias",
+        ]
+        self.assertEqual(unused(SAMPLE), [f"uses.cpp:{problem}" for problem in expected])
+
+
+if __name__ == "__main__":
+    unittest.main()

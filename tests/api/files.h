@@ -1,0 +1,49 @@
+#pragma once
+
+// io.h, checkpoint.h and dlpack.h.
+
+#include <wick/dlpack.h>
+
+#include "check.h"
+
+namespace api {
+
+[[gnu::used]] inline void use_tensor_files() {
+  static_assert(std::copyable<TensorFile>);
+  const TensorFile file(text);
+  are<State>(load_tensors(text), load_tensors(text, cuda), file.load_all(), file.load_all(cuda));
+  are<Tensor>(load_tensor(text), load_tensor(text, cuda), file.load(text), file.load(text, cuda), file.map(text));
+  are<TensorInfo>(file.tensors()[0], TensorInfo{.name = text, .shape = {n}, .dtype = float16, .stored_dtype = text});
+  are<bool>(file.contains(text));
+  save_tensors(text, state);
+  save_tensors(text, state, SaveOptions{.metadata = file.metadata(), .max_shard_bytes = 1}, here);
+  save_tensor(text, t);
+  save_tensor(text, t, here);
+}
+
+[[gnu::used]] inline void use_checkpoints(const nn::Module& model, optim::SGD* optimizer, optim::Schedule* schedule,
+                                          optim::GradScaler* scaler, DataLoader<2>* loader) {
+  int64_t step = 0;
+  double best = 0;
+  are<Stateful>(Stateful(model), Stateful(optimizer));
+  const Stateful nothing, count = &step, number = &best, tensor = &t;
+  const Checkpoint checkpoint{.model = model,
+                              .optimizer = optimizer,
+                              .schedule = schedule,
+                              .scaler = scaler,
+                              .loader = loader,
+                              .extras = {{"a", nothing}, {"b", count}, {"c", number}, {"d", tensor}},
+                              .rng = false};
+  save_checkpoint(text, checkpoint);
+  save_checkpoint(text, checkpoint, here);
+  load_checkpoint(text, checkpoint);
+  load_checkpoint(text, checkpoint, here);
+}
+
+[[gnu::used]] inline void use_dlpack() {
+  are<DLManagedTensorVersioned*>(to_dlpack(t), to_dlpack(t, here));
+  are<DLManagedTensor*>(to_dlpack_unversioned(t), to_dlpack_unversioned(t, here));
+  are<Tensor>(from_dlpack(to_dlpack(t)), from_dlpack(to_dlpack_unversioned(t)));
+}
+
+}  // namespace api

@@ -1,0 +1,36 @@
+#pragma once
+
+// image.h.
+
+#include <wick/image.h>
+
+#include "check.h"
+
+namespace api {
+
+[[gnu::used]] inline void use_images(std::span<const std::byte> bytes) {
+  are<ImageMode>(ImageMode::unchanged, ImageMode::gray, ImageMode::gray_alpha, ImageMode::rgb_alpha);
+  const ImageOptions options{
+      .mode = ImageMode::rgb, .dtype = float32, .apply_exif_orientation = false, .max_pixels = n};
+  constexpr ImageOptions defaults;
+  static_assert(defaults.mode == ImageMode::rgb && defaults.dtype == uint8 && defaults.apply_exif_orientation &&
+                defaults.max_pixels == 1 << 28);
+  are<Tensor>(load_image(text), load_image(text, options), decode_image(bytes), decode_image(bytes, options));
+  save_image(text, t);
+  save_image(text, t, here);
+
+  static_assert(Dataset<ImageFolder>);
+  const ImageFolder::Transform transform = transforms::hflip;
+  const ImageFolder folder(text, transform, options);
+  are<int64_t>(ImageFolder(text).size());
+  are<std::pair<Tensor, Tensor>>(folder[n]);
+  are<std::string>(folder.classes()[0]);
+  are<ImageFolder::Sample>(folder.samples()[0], ImageFolder::Sample{.path = text, .label = n});
+
+  using namespace transforms;
+  const Interpolation bicubic = Interpolation::bicubic;
+  are<Tensor>(resize(t, {n, n}), resize(t, {n, n}, bicubic), resize(t, n), resize(t, n, bicubic));
+  are<Tensor>(crop(t, n, n, n, n), center_crop(t, n), hflip(t), vflip(t), normalize(t, {x, x, x}, {x}));
+}
+
+}  // namespace api

@@ -1,0 +1,21 @@
+// The public API as programs spell it: every name and overload, each call with all of its default arguments and with
+// none, and every struct's fields in order. Whatever would break a user's build breaks this one, so add lines and never
+// change them. coverage_test.py lists the names that have no line yet.
+//
+// The uses are compiled and linked, but not run. Only the options' default values are checked at run time.
+
+#include "core.h"
+#include "defaults.h"
+#include "files.h"
+#include "gpu.h"
+#include "nn.h"
+#include "ops.h"
+#include "training.h"
+#ifdef HAS_EIGEN
+#include "eigen.h"
+#endif
+#ifdef HAS_IMAGE
+#include "image.h"
+#endif
+
+int main() { return api::count_changed_defaults() == 0 ? 0 : 1; }
