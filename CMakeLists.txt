@@ -11,43 +11,41 @@ option(WICK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_CLI "Build the wick program" ${PROJECT_IS_TOP_LEVEL})
+option(WICK_INSTALL "Install wick along with the project" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/settings.cmake)
+include(cmake/sealing.cmake)
 include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(nlohmann_json 3 REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/tensor/*.cpp src/cuda/*.cpp src/nn/*.cpp src/io/*.cpp
      src/distributed/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(io/zip.cpp$|distributed/mpi/)")
-# Only these files include NVIDIA's headers; the rest of src/cuda also runs on the tests' fake driver.
+list(FILTER sources EXCLUDE REGEX "/src/(cuda/nvidia|distributed/mpi)/")
+
+# The code that touches a dependency is sealed with it.
+set(wick_sealed_objects "")
+set(wick_system_libraries ${CMAKE_DL_LIBS})
+include(kernels/cpu/cpu_kernels.cmake)
+include(cmake/file_libraries.cmake)
 if(WICK_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/src/cuda/absent/")
-else()
-  list(FILTER sources EXCLUDE REGEX "/src/cuda/nvidia/")
+  include(kernels/cuda/cuda_kernels.cmake)
 endif()
+# Libraries in other folders use these objects too, and Makefiles order that only by target.
+add_custom_target(wick_sealed DEPENDS ${wick_sealed_objects})
 
 # The tests link these objects directly, since a shared library hides the internals that they reach.
 add_library(wick_objects OBJECT ${sources})
 wick_set_options(wick_objects)
-target_link_libraries(wick_objects PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
-set(wick_object_files $<TARGET_OBJECTS:wick_objects>)
-set(wick_private_libraries Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
-
-include(kernels/cpu/cpu_kernels.cmake)
-include(cmake/minizip.cmake)
-if(WICK_HAS_CUDA)
-  include(kernels/cuda/cuda_kernels.cmake)
-endif()
 
 function(wick_add_library name)
-  add_library(${name} ${ARGN} ${wick_object_files})
-  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+  add_library(${name} ${ARGN} $<TARGET_OBJECTS:wick_objects> ${wick_sealed_objects})
+  add_dependencies(${name} wick_sealed)
+  wick_set_library_options(${name})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${name} PUBLIC cxx_std_20)
-  target_link_libraries(${name} PRIVATE ${wick_private_libraries})
+  target_link_libraries(${name} PRIVATE ${wick_system_libraries} Threads::Threads)
 endfunction()
 
 wick_add_library(wick)
@@ -72,3 +70,10 @@ if(WICK_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 include(cmake/precompiled_headers.cmake)
+
+if(WICK_INSTALL)
+  include(cmake/install.cmake)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/cpack.cmake)
+  endif()
+endif()

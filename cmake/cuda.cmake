@@ -116,6 +116,9 @@ wick_choose_architectures("${requested}" "${supported}" "${CMAKE_CUDA_ARCHITECTU
 wick_architecture_flags(architecture_flags)
 list(JOIN architecture_flags " " architecture_flags)
 string(APPEND CMAKE_CUDA_FLAGS " ${architecture_flags} -Wno-deprecated-gpu-targets")
+if(wick_adds_release_flags)
+  string(APPEND CMAKE_CUDA_FLAGS " ${CMAKE_CUDA_FLAGS_RELEASE}")
+endif()
 wick_describe_build()
 wick_print_architectures("CUDA ${CUDAToolkit_VERSION}")
 

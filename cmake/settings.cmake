@@ -3,12 +3,20 @@
 option(WICK_WERROR "Treat warnings as errors" OFF)
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-if(PROJECT_IS_TOP_LEVEL)
-  # Kernels ask for more where it pays; elsewhere -O3 only lengthens the build.
-  string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
-  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+# Kernels ask for more where it pays; elsewhere -O3 only lengthens the build.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(wick_adds_release_flags 0)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  elseif(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+    # The build type is the parent's to set. One that chose nothing did not ask for unoptimised kernels.
+    string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
+    set(wick_adds_release_flags 1)
   endif()
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -33,4 +41,22 @@ function(wick_set_options target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-fno-semantic-interposition>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${WICK_WERROR}>>:-Werror>")
+endfunction()
+
+# For a library that programs link, static or shared.
+function(wick_set_library_options target)
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+  get_target_property(type ${target} TYPE)
+  if(NOT type STREQUAL SHARED_LIBRARY)
+    return()
+  endif()
+  # Source stays compatible across releases, and binaries across patch releases only.
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set_target_properties(${target} PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                             LINK_DEPENDS ${exports})
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}")
+  # clang++ leaves a sanitizer's runtime to the program.
+  if(NOT WICK_SANITIZE AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()

@@ -1,19 +1,15 @@
-# The CPU kernels, built once per instruction set. Appends to wick_object_files.
+# The CPU kernels, built once per instruction set. Appends to wick_sealed_objects.
 #
 # The builds share inline functions and templates, of which a linker keeps any one copy: baseline code would silently
-# call AVX-512 code, or the reverse. So Eigen gets a namespace per build, and each build is linked into one object
+# call AVX-512 code, or the reverse. So Eigen gets a namespace per build, and each build is sealed into one object
 # whose only global symbol is its table.
 
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
-# CMAKE_LINKER may be lld, which cannot dissolve section groups.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd OUTPUT_VARIABLE gnu_linker
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
-
 file(GLOB cpu_kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 # Philox is vectorised only once its rounds are unrolled.
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/random.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3>")
+  COMPILE_OPTIONS "$<$<OR:$<CONFIG:Release,RelWithDebInfo>,${wick_adds_release_flags}>:-O3>")
 set(wick_cpu_kernel_objects)
 
 # The flags after `isa` must be no more than what src/tensor/cpu/instruction_set.cpp checks for.
@@ -33,13 +29,8 @@ function(wick_add_cpu_kernels isa)
     "$<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique;-fvect-cost-model=dynamic;-Wno-ignored-attributes>"
     "$<$<CXX_COMPILER_ID:Clang>:-fno-addrsig>")
 
-  set(object ${PROJECT_BINARY_DIR}/${table}.o)
-  add_custom_command(OUTPUT ${object}
-    COMMAND ${gnu_linker} -r --force-group-allocation -o ${object} $<TARGET_OBJECTS:${target}>
-    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${table} ${object}
-    DEPENDS ${target} $<TARGET_OBJECTS:${target}>
-    COMMENT "Sealing the ${isa} kernels" COMMAND_EXPAND_LISTS VERBATIM)
-  set(wick_cpu_kernel_objects ${wick_cpu_kernel_objects} ${object} PARENT_SCOPE)
+  wick_seal(${table} TARGETS ${target} GLOBAL ${table})
+  set(wick_cpu_kernel_objects ${wick_cpu_kernel_objects} ${sealed} PARENT_SCOPE)
 endfunction()
 
 wick_add_cpu_kernels(baseline)
@@ -55,9 +46,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT WICK_SANITIZE
                        "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()
 
-# Libraries in other folders use these objects too, and Makefiles order that only by target.
-add_custom_target(wick_cpu_kernels DEPENDS ${wick_cpu_kernel_objects})
-add_library(wick_cpu_kernels_built INTERFACE)
-add_dependencies(wick_cpu_kernels_built wick_cpu_kernels)
-list(APPEND wick_private_libraries $<BUILD_INTERFACE:wick_cpu_kernels_built>)
-list(APPEND wick_object_files ${wick_cpu_kernel_objects})
+list(APPEND wick_sealed_objects ${wick_cpu_kernel_objects})

@@ -22,10 +22,9 @@ target_link_libraries(wick_image_objects PUBLIC JPEG::JPEG PNG::PNG)
 
 add_library(wick_image $<TARGET_OBJECTS:wick_image_objects>)
 add_library(wick::image ALIAS wick_image)
-wick_set_options(wick_image)
-set_target_properties(wick_image PROPERTIES LINKER_LANGUAGE CXX)
+wick_set_library_options(wick_image)
 target_link_libraries(wick_image PUBLIC wick::wick PRIVATE JPEG::JPEG PNG::PNG)
 if(BUILD_SHARED_LIBS)
   # A shared wick hides these.
-  target_sources(wick_image PRIVATE ../io/file.cpp ../io/foreign.cpp)
+  target_sources(wick_image PRIVATE "$<FILTER:$<TARGET_OBJECTS:wick_objects>,INCLUDE,/io/(file|foreign)[.]cpp>")
 endif()

@@ -12,7 +12,7 @@ add_library(wick_distributed_objects OBJECT)
 wick_set_options(wick_distributed_objects)
 add_library(wick_distributed $<TARGET_OBJECTS:wick_distributed_objects>)
 add_library(wick::distributed ALIAS wick_distributed)
-set_target_properties(wick_distributed PROPERTIES LINKER_LANGUAGE CXX)
+wick_set_library_options(wick_distributed)
 target_link_libraries(wick_distributed PUBLIC wick::wick)
 
 set(WICK_HAS_MPI ${MPI_CXX_FOUND} CACHE INTERNAL "")
