@@ -53,6 +53,7 @@ wick_add_tests(distributed FAKE_GPU)
 wick_add_tests(docs FAKE_GPU)
 wick_add_tests(startup)
 wick_add_tests(project)
+include(package/package.cmake)
 
 # It runs none of the library, so a sanitizer would find nothing.
 if(NOT WICK_SANITIZE)

@@ -1,0 +1,5 @@
+#include "bystander.h"
+
+#include <cstdio>
+
+void announce(const std::string& line) { std::puts(line.c_str()); }
