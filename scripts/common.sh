@@ -127,8 +127,9 @@ is_older() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
 # Makes sure of what every build needs, and of the packages given.
 require_build_tools() {
   local needed=(g++ cmake libeigen3-dev zlib1g-dev libminizip-dev nlohmann-json3-dev libcli11-dev "$@") missing
-  has_command make || needed+=(ninja-build)
-  if ! try_install "${needed[@]}" ninja-build ccache; then
+  local for_speed=(ccache)
+  if has_command make; then for_speed=(ninja-build ccache); else needed+=(ninja-build); fi
+  if ! try_install "${needed[@]}" "${for_speed[@]}"; then
     find_missing "${needed[@]}"
     ((${#missing[@]} == 0)) || die "${missing[*]} must be installed first; see the command above"
     say "Going on without, which only makes builds slower."
