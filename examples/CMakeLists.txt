@@ -18,6 +18,14 @@ wick_add_example(pipeline)
 
 wick_add_example(seq2seq)
 
+if(WICK_HAS_CUDA)
+  add_executable(custom_op custom_op.cu)
+  wick_set_options(custom_op)
+  # CMake 3.25 ignores CUDA_STANDARD 20.
+  target_compile_options(custom_op PRIVATE -std=c++20 $<$<BOOL:${WICK_WERROR}>:--Werror=all-warnings>)
+  target_link_libraries(custom_op PRIVATE wick::wick)
+endif()
+
 find_path(WICK_PCRE2_INCLUDE_DIR pcre2.h)
 find_library(WICK_PCRE2_LIBRARY pcre2-8)
 if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
