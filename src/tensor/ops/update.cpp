@@ -94,7 +94,10 @@ class Step {
 
   /// `array` if it is contiguous, else a copy that stands in for it.
   const Tensor& operand(const Tensor& array, bool is_written) {
-    if (is_written) written_.push_back(impl(array).storage.get());
+    if (is_written) {
+      check_not_read_only(array);
+      written_.push_back(impl(array).storage.get());
+    }
     if (array.is_contiguous()) return array;
     if (!is_written) return copies_.emplace_back(packed(array));
     check_writable(array);
