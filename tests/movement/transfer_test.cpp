@@ -308,6 +308,33 @@ TEST(TransferOnTheBus, AConversionSendsTheFewerBytes) {
   EXPECT_EQ(fake->counts().bytes_down, 3 * count);
 }
 
+TEST(TransferOnTheBus, WaitsJustWhereTheDeclarationsSay) {
+  const ScopedFake fake;
+  const Tensor x = ones({4, 4}, cuda), mask = ones({4, 4}, {.dtype = boolean, .device = cuda});
+  const auto pinned = [](const Shape& shape, DType dtype) { return empty(shape, {.dtype = dtype, .pinned = true}); };
+  const auto waits = [&](const auto& call) {
+    call();
+    gpu::synchronize();
+    x.add_(1);
+    const NoHostWait guard;
+    return static_cast<bool>(throws(ErrorKind::host_wait, {}, call));
+  };
+  EXPECT_FALSE(waits([&] { x.to(cpu); }));
+  EXPECT_FALSE(waits([&] { x.slice(1, 0, 2).to(cpu, float16); }));
+  EXPECT_TRUE(waits([&] { x.to(cpu, float64); }));
+  EXPECT_FALSE(waits([&] { x.pin_memory(); }));
+
+  EXPECT_FALSE(waits([&] { pinned({4, 4}, float16).t().copy_(x); }));
+  EXPECT_TRUE(waits([&] { empty({4, 4}).copy_(x); }));
+  EXPECT_TRUE(waits([&] { pinned({4, 8}, float32).slice(1, 0, 4).copy_(x); }));
+  EXPECT_TRUE(waits([&] { pinned({2, 4, 4}, float32).copy_(x); }));
+  EXPECT_TRUE(waits([&] { pinned({4, 4}, float64).copy_(x); }));
+
+  EXPECT_FALSE(waits([&] { x.index_put_({mask}, 1); }));
+  EXPECT_TRUE(waits([&] { x.index_put_({mask}, 1, /*accumulate=*/true); }));
+  EXPECT_TRUE(waits([&] { x[mask]; }));
+}
+
 TEST(TransferOnTheBus, ManyTensorsMoveInFewCopies) {
   const ScopedFake fake;
   std::vector<Tensor> tensors;

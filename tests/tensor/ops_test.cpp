@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <sstream>
 
 #include "tests/tensor/helpers.h"
@@ -238,6 +239,42 @@ void check_no_gradient(const OpRow& row, Device device) {
   EXPECT_FALSE(row.samples[0].run(inputs).requires_grad());
 }
 
+/// Overwriting a result reaches an input only for `dropout`, as declared. The rows of `split` and its like join their
+/// views into a copy.
+void check_aliasing(const OpRow& row, Device device) {
+  std::string aliasing;
+  for (const Sample& sample : row.samples) {
+    const Trial trial(sample, float32, Layout::contiguous);
+    const Tensors inputs = trial.tensors(device);
+    sample.run(inputs).fill_(77);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!holds(inputs[i], trial.inputs[i].values)) aliasing = trial.describe(row);
+    }
+  }
+  EXPECT_EQ(!aliasing.empty(), row.name == "dropout") << aliasing;
+}
+
+/// Only the ops whose declarations say so wait, once a first call has loaded their kernels and got their memory.
+void check_waiting(const OpRow& row, Device device) {
+  std::string waiting;
+  for (const Sample& sample : row.samples) {
+    const Tensors inputs = Trial(sample, float32, Layout::contiguous).tensors(device);
+    sample.run(inputs);
+    gpu::synchronize(device);
+    try {
+      const NoHostWait guard;
+      sample.run(inputs);
+    } catch (const Error& error) {
+      ASSERT_EQ(error.kind(), ErrorKind::host_wait) << error.what();
+      waiting = error.what();
+    }
+  }
+  const bool may_wait = std::set<std::string>{"allclose", "equal", "masked_select", "nonzero"}.contains(row.name);
+  // Real hardware may have a small result ready before the host asks for it.
+  if (may_wait && !gpu_is_fake()) return;
+  EXPECT_EQ(!waiting.empty(), may_wait) << waiting;
+}
+
 using Check = void (*)(const OpRow&, Device);
 
 class RowTest : public testing::Test {
@@ -256,8 +293,8 @@ class RowTest : public testing::Test {
 };
 
 /// Registers `suite.op/cpu` and `suite.op/cuda`.
-void add_tests(const char* suite, Check check, const OpRow& row) {
-  for (const Device device : {cpu, cuda}) {
+void add_tests(const char* suite, Check check, const OpRow& row, std::initializer_list<Device> devices = {cpu, cuda}) {
+  for (const Device device : devices) {
     const std::string name = row.name + (device.is_cpu() ? "/cpu" : "/cuda");
     testing::RegisterTest(suite, name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
                           [=, &row] { return new RowTest(check, row, device); });
@@ -268,6 +305,8 @@ void add_tests(const char* suite, Check check, const OpRow& row) {
   for (const OpRow& row : op_table()) {
     add_tests("MatchesReference", check_values, row);
     if (row.takes != Takes::all) add_tests("RefusesOtherDtypes", check_refused_dtypes, row);
+    add_tests("AliasesAsDeclared", check_aliasing, row);
+    add_tests("WaitsAsDeclared", check_waiting, row, {cuda});
     if (row.elementwise) add_tests("HandlesSpecialValues", check_special_values, row);
     if (is_floating_point(result_dtype(row.gives, float32))) {
       add_tests("GradientMatchesDifferences", check_gradients, row);
