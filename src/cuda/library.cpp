@@ -2,15 +2,14 @@
 
 #include <dlfcn.h>
 #include <elf.h>
-#include <glob.h>
 #include <link.h>
 #include <sys/stat.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/environment.h"
 #include "src/tensor/check.h"
 
 namespace wick::detail {
@@ -145,27 +144,6 @@ void* SharedLibrary::required_address_of(const char* name) const {
 }
 
 std::string Version::text() const { return message(major, ".", minor, ".", patch); }
-
-std::optional<std::string> environment(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) return std::nullopt;
-  return value;
-}
-
-std::vector<std::string> find_paths(const std::string& folder, const std::string& pattern) {
-  std::string escaped;
-  for (const char letter : folder) {
-    if (std::strchr("*?[\\", letter) != nullptr) escaped += '\\';
-    escaped += letter;
-  }
-  glob_t found{};
-  std::vector<std::string> paths;
-  if (glob((escaped + "/" + pattern).c_str(), 0, nullptr, &found) == 0) {
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  }
-  globfree(&found);
-  return paths;
-}
 
 std::vector<std::string> library_search_places(Vendor vendor, int cuda_major) {
   const Product product = product_of(vendor, cuda_major);

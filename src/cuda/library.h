@@ -2,7 +2,6 @@
 
 // NVIDIA's libraries, opened at first need, so that a program pays for and depends on only those that it uses.
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -76,11 +75,5 @@ std::vector<std::string> library_search_places(Vendor vendor, int cuda_major);
 
 /// The search behind `vendor_library`, for a build on that major version of CUDA. Remembers nothing.
 VendorLibrary open_vendor_library(Vendor vendor, int cuda_major);
-
-/// An environment variable, unless it is unset.
-std::optional<std::string> environment(const char* name);
-
-/// The paths that match `pattern` under `folder`, sorted. Only `pattern` has wildcards.
-std::vector<std::string> find_paths(const std::string& folder, const std::string& pattern);
 
 }  // namespace wick::detail

@@ -8,7 +8,6 @@
 
 #include "src/cuda/host_wait.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/library.h"
 #include "src/cuda/runtime.h"
 #include "src/tensor/check.h"
 
@@ -19,78 +18,24 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 using namespace std::chrono_literals;
 
-/// The part of NCCL 2 that wick uses, so that building needs none of its files. The numbers are those of nccl.h.
-struct Nccl {
-  using Ring = void*;
-  using Reduce = int(const void* from, void* to, size_t count, int type, int op, Ring, void* stream);
-  static constexpr int bytes_type = 1, in_progress = 7;
+const nccl::Api& api() {
+  static const nccl::Api functions;
+  return functions;
+}
 
-  const SharedLibrary& file = require_library(Vendor::nccl);
-  int (*make_id)(Communicator::Id*) = file.symbol<int(Communicator::Id*)>("ncclGetUniqueId");
-  int (*join)(Ring*, int, Communicator::Id,
-              int) = file.symbol<int(Ring*, int, Communicator::Id, int)>("ncclCommInitRank");
-  int (*destroy)(Ring) = file.symbol<int(Ring)>("ncclCommDestroy");
-  int (*abort)(Ring) = file.symbol<int(Ring)>("ncclCommAbort");
-  int (*late_error)(Ring, int*) = file.symbol<int(Ring, int*)>("ncclCommGetAsyncError");
-  const char* (*error_text)(int) = file.symbol<const char*(int)>("ncclGetErrorString");
-  Reduce* all_reduce = file.symbol<Reduce>("ncclAllReduce");
-  Reduce* reduce_scatter = file.symbol<Reduce>("ncclReduceScatter");
-  Reduce* broadcast = file.symbol<Reduce>("ncclBroadcast");  // With the source's rank in place of the op.
-  using Gather = int(const void* from, void* to, size_t count, int type, Ring, void* stream);
-  Gather* all_gather = file.symbol<Gather>("ncclAllGather");
+std::string describe(nccl::Status status) {
+  return message("NCCL reports \"", api().GetErrorString(status), "\" (NCCL_DEBUG=WARN shows more)");
+}
 
-  static const Nccl& get() {
-    static const Nccl nccl;
-    return nccl;
-  }
-
-  std::string describe(int status) const {
-    return message("NCCL reports \"", error_text(status), "\" (NCCL_DEBUG=WARN shows more)");
-  }
-  void check(int status) const { WICK_CHECK(status == 0, distributed, describe(status)); }
-
-  static int type_of(DType dtype) {
-    switch (dtype) {
-      case DType::float64:
-        return 8;
-      case DType::float32:
-        return 7;
-      case DType::float16:
-        return 6;
-      case DType::bfloat16:
-        return 9;
-      case DType::int64:
-        return 4;
-      case DType::int32:
-        return 2;
-      default:
-        return bytes_type;
-    }
-  }
-};
+void check(nccl::Status status) { WICK_CHECK(status == nccl::success, distributed, describe(status)); }
 
 size_t bytes_of(const View& view) { return view.numel() * element_size(view.dtype); }
 
 }  // namespace
 
-std::string gpu_identity(Device device) {
-  const SharedLibrary driver("libcuda.so.1");
-  const auto get = driver ? driver.find<int(int*, int)>("cuDeviceGet") : nullptr;
-  const auto get_uuid = driver ? driver.find<int(unsigned char*, int)>("cuDeviceGetUuid_v2") : nullptr;
-  int handle = 0;
-  unsigned char uuid[16];
-  if (get == nullptr || get_uuid == nullptr || get(&handle, device.index()) != 0 || get_uuid(uuid, handle) != 0) {
-    return to_string(device);
-  }
-  std::string identity;
-  for (const int byte : uuid) identity += {static_cast<char>('a' + byte / 16), static_cast<char>('a' + byte % 16)};
-  return identity;
-}
-
 struct Communicator::Shared {
-  const Nccl& nccl = Nccl::get();
   Context* context = nullptr;
-  Nccl::Ring ring = nullptr;
+  void* ring = nullptr;
   double timeout = 0;
   bool has_peers = false;
   bool is_in_a_graph = false;
@@ -117,9 +62,9 @@ struct Communicator::Shared {
     }
     launch.run_external([&](StreamHandle stream) {
       is_in_a_call = true;
-      const int status = queue_work(stream.native);
+      const nccl::Status status = queue_work(stream.native);
       is_in_a_call = false;
-      nccl.check(status);
+      check(status);
     });
   }
 
@@ -140,9 +85,10 @@ struct Communicator::Shared {
         since = Clock::now();
         watched = context->all_work();
       }
-      int status = 0;
-      if (nccl.late_error(ring, &status) == 0 && status != 0 && status != Nccl::in_progress) {
-        found = nccl.describe(status);
+      nccl::Status status = nccl::success;
+      if (api().CommGetAsyncError(ring, &status) == nccl::success && status != nccl::success &&
+          status != nccl::in_progress) {
+        found = describe(status);
       } else if (is_stuck_in_a_call) {
         found = message("NCCL's connections timed out after ", timeout, " s");
       } else if (watched && are_done(*watched)) {
@@ -166,13 +112,13 @@ struct Communicator::Shared {
     if (const std::lock_guard lock(mutex); problem.empty()) return;
     // A call that does not return is waiting for a lost rank too, and aborting ends it.
     const std::unique_lock use(in_use, 1s);
-    nccl.abort(ring);
+    api().CommAbort(ring);
   }
 };
 
 Communicator::Id Communicator::make_id() {
   Id id{};
-  Nccl::get().check(Nccl::get().make_id(&id));
+  check(api().GetUniqueId(&id));
   return id;
 }
 
@@ -183,17 +129,17 @@ Communicator::Communicator(Device device, const Id& id, int rank, int size, doub
   own.timeout = timeout_seconds;
   own.has_peers = size > 1;
   // NCCL can wait for good, as behind a firewall, so it does that on a thread which can be left behind.
-  std::packaged_task<int()> join([shared = shared_, id, rank, size] {
+  std::packaged_task<nccl::Status()> join([shared = shared_, id, rank, size] {
     shared->context->driver().activate(shared->context->index());
-    return shared->nccl.join(&shared->ring, size, id, rank);
+    return api().CommInitRank(&shared->ring, size, id, rank);
   });
-  std::future<int> status = join.get_future();
+  std::future<nccl::Status> status = join.get_future();
   host_wait("NCCL to connect the GPUs", [&] {
     std::thread(std::move(join)).detach();
     const auto is_late = [&] { return status.wait_for(Seconds(timeout_seconds)) != std::future_status::ready; };
     WICK_CHECK(!own.has_peers || !is_late(), distributed, "NCCL has not connected the GPUs after ", timeout_seconds,
                " s; NCCL_DEBUG=INFO shows how far it came, and NCCL_SOCKET_IFNAME chooses the network");
-    own.nccl.check(status.get());
+    check(status.get());
   });
   watcher_ = std::thread([shared = shared_] { shared->watch_and_abort(); });
 }
@@ -211,33 +157,30 @@ Communicator::~Communicator() {
     return;
   }
   watcher_.join();
-  if (shared_->problem.empty() && !shared_->is_in_a_graph) shared_->nccl.destroy(shared_->ring);
+  if (shared_->problem.empty() && !shared_->is_in_a_graph) api().CommDestroy(shared_->ring);
 }
 
 void Communicator::all_reduce(const View& data, Op op) {
   shared_->queue(data, data, [&](void* stream) {
-    return shared_->nccl.all_reduce(data.data, data.data, data.numel(), Nccl::type_of(data.dtype), static_cast<int>(op),
-                                    shared_->ring, stream);
+    return api().AllReduce(data.data, data.data, data.numel(), nccl::type_of(data.dtype), op, shared_->ring, stream);
   });
 }
 
 void Communicator::broadcast(const View& data, int source) {
   shared_->queue(data, data, [&](void* stream) {
-    return shared_->nccl.broadcast(data.data, data.data, bytes_of(data), Nccl::bytes_type, source, shared_->ring,
-                                   stream);
+    return api().Broadcast(data.data, data.data, bytes_of(data), nccl::Type::uint8, source, shared_->ring, stream);
   });
 }
 
 void Communicator::all_gather(const View& all, const View& own) {
   shared_->queue(all, own, [&](void* stream) {
-    return shared_->nccl.all_gather(own.data, all.data, bytes_of(own), Nccl::bytes_type, shared_->ring, stream);
+    return api().AllGather(own.data, all.data, bytes_of(own), nccl::Type::uint8, shared_->ring, stream);
   });
 }
 
 void Communicator::reduce_scatter(const View& own, const View& all, Op op) {
   shared_->queue(own, all, [&](void* stream) {
-    return shared_->nccl.reduce_scatter(all.data, own.data, own.numel(), Nccl::type_of(own.dtype), static_cast<int>(op),
-                                        shared_->ring, stream);
+    return api().ReduceScatter(all.data, own.data, own.numel(), nccl::type_of(own.dtype), op, shared_->ring, stream);
   });
 }
 

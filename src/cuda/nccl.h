@@ -2,17 +2,14 @@
 
 // NCCL, opened at first need.
 
-#include <array>
 #include <memory>
 #include <string>
 #include <thread>
 
+#include "src/cuda/nccl_api.h"
 #include "src/tensor/backend.h"
 
 namespace wick::detail {
-
-/// Equal for two processes exactly if they mean the same GPU of one machine, whichever GPUs each of them sees.
-std::string gpu_identity(Device device);
 
 /// One rank's end of a ring of GPUs. The collectives take contiguous views, and are queued on the current stream.
 ///
@@ -20,8 +17,8 @@ std::string gpu_identity(Device device);
 /// under way, and past the timeout aborts them: their results are then undefined, and `problem()` says why.
 class Communicator {
  public:
-  enum class Op { sum, prod, max, min, mean };  ///< As NCCL numbers them.
-  using Id = std::array<char, 128>;
+  using Op = nccl::Op;
+  using Id = nccl::Id;
   /// One rank makes it, and all ranks are given it.
   static Id make_id();
 

@@ -20,8 +20,6 @@ using distributed::DataParallelOptions;
 /// Positions in a list of tensors that share a dtype and a device.
 using Bucket = std::vector<int>;
 
-size_t bytes_of(const Tensor& tensor) { return tensor.numel() * element_size(tensor.dtype()); }
-
 /// Cuts `order` into buckets, in the order in which they fill. A tensor that would fill one has one to itself.
 std::vector<Bucket> buckets_of(const std::vector<Tensor>& tensors, const std::vector<int>& order, size_t bucket_bytes) {
   struct Open {
@@ -189,7 +187,7 @@ class Reducer::Pass final : public Intake {
 
   void finish() override {
     send_full_buckets();
-    group_.finish_jobs();
+    group_.worker.finish();
     for (const Bucket& bucket : buckets_) {
       if (const View first = view_of(gradients_[bucket[0]]); first.device().is_cuda())
         Launch(first.device()).reads(first);
@@ -239,7 +237,7 @@ class Reducer::Pass final : public Intake {
       ++group_.buckets_under_way;
       return group_.all_reduce(whole, Group::ReduceOp::mean);
     }
-    group_.post([&group = group_, whole, stream = device.is_cuda() ? side : std::nullopt, number = sent_] {
+    group_.worker.post([&group = group_, whole, stream = device.is_cuda() ? side : std::nullopt, number = sent_] {
       const Call call("all_reduce");
       std::optional<gpu::StreamGuard> guard;
       if (stream) guard.emplace(*stream);

@@ -15,8 +15,6 @@ namespace {
 
 using distributed::ReduceOp;
 
-size_t bytes_of(const Tensor& tensor) { return tensor.numel() * element_size(tensor.dtype()); }
-
 /// Booleans are bytes of 0 and 1, and must stay so.
 ReduceOp op_for(DType dtype, ReduceOp op) {
   if (dtype != boolean) return op;
@@ -73,7 +71,7 @@ std::vector<std::string> Group::gather_lines(const std::string& own) {
 }
 
 std::vector<int64_t> Group::agree(const std::string& call, int64_t number) {
-  if (std::this_thread::get_id() != worker_.get_id()) finish_jobs();
+  if (!worker.is_this_thread()) worker.finish();
   if (const std::string problem = nccl_ ? nccl_->problem() : ""; !problem.empty()) {
     by_mpi({}, [&] { transport_->find_stalled_ranks(problem); });
     fail(ErrorKind::distributed, problem, "; if the GPU is only busy, raise WICK_TIMEOUT");
@@ -186,47 +184,10 @@ void Group::reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
   write_back(own, to);
 }
 
-void Group::post(std::function<void()> job) {
-  const std::lock_guard lock(mutex_);
-  if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
-  jobs_.push_back(std::move(job));
-  changed_.notify_all();
-}
-
-void Group::work() {
-  std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [&] { return is_closing_ || !jobs_.empty(); });
-    if (jobs_.empty()) return;
-    std::exception_ptr error = job_error_;
-    std::function<void()> job = std::move(jobs_.front());
-    lock.unlock();
-    try {
-      if (!error) job();
-    } catch (...) {
-      error = std::current_exception();
-    }
-    job = nullptr;
-    lock.lock();
-    job_error_ = error;
-    jobs_.pop_front();
-    changed_.notify_all();
-  }
-}
-
-void Group::finish_jobs() {
-  std::unique_lock lock(mutex_);
-  if (!jobs_.empty()) {
-    const AllowHostWait allowed;
-    host_wait("the other ranks' gradients", [&] { changed_.wait(lock, [&] { return jobs_.empty(); }); });
-  }
-  if (job_error_) std::rethrow_exception(std::exchange(job_error_, nullptr));
-}
-
 void Group::give_up(const std::string& reason) noexcept {
   if (!transport_) return;
   try {
-    finish_jobs();
+    worker.finish();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the reason that is given came first.
   }
   transport_->give_up(reason);

@@ -5,15 +5,11 @@
 // Before any data moves, the ranks `agree`: each says in words what it is about to do, and all compare. That is what
 // turns a mismatch into an error, and what finds a missing rank before a GPU starts to wait for it.
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
-#include <thread>
-
 #include <wick/distributed.h>
 
 #include "src/cuda/nccl.h"
 #include "src/distributed/transport.h"
+#include "src/distributed/worker.h"
 #include "src/tensor/capture/peers.h"
 
 namespace wick::detail {
@@ -56,10 +52,6 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   std::vector<std::string> gather_lines(const std::string& own);
   static constexpr size_t line_bytes = 256;
 
-  /// Runs `job` on another thread, after those posted earlier.
-  void post(std::function<void()> job);
-  /// Waits for all jobs, and throws the first one's error.
-  void finish_jobs();
   /// Makes every later call throw, here and on the other ranks.
   void give_up(const std::string& reason) noexcept;
   /// Has a successful `exit` leave the group, since that runs no destructor of a local or a leaked one.
@@ -68,6 +60,7 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   /// Collectives queued on NCCL since the last agreement that covered them. Ranks must agree on this too.
   int buckets_under_way = 0;
   int models = 0;  ///< How many `DataParallel` it has had, which numbers them.
+  Worker worker;   ///< Has MPI carry gradients while the backward pass goes on.
 
  private:
   void place(const distributed::ProcessGroupOptions& options);
@@ -78,7 +71,6 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   std::vector<int64_t> agree(const std::string& call, int64_t number);
   static constexpr const char* last_call = "the end of its group";  ///< Its number is 1 from a rank that has thrown.
   void leave() noexcept;
-  void work();
 
   std::unique_ptr<Transport> transport_;  ///< Null in a group of one.
   std::unique_ptr<Communicator> nccl_;
@@ -88,14 +80,9 @@ class Group final : public StepPeers, public std::enable_shared_from_this<Group>
   bool has_left_ = false;
   int64_t agreements_ = 0;
   int exceptions_at_first_ = std::uncaught_exceptions();
-
-  std::mutex mutex_;  ///< Guards what follows.
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> jobs_;  ///< The front one is running.
-  std::exception_ptr job_error_;
-  bool is_closing_ = false;
-  std::thread worker_;
 };
+
+inline size_t bytes_of(const Tensor& tensor) { return tensor.numel() * element_size(tensor.dtype()); }
 
 /// As in "float32[3, 4] on a GPU": what must be the same on all ranks.
 std::string layout_text(const Tensor& tensor);

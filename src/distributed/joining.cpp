@@ -9,7 +9,9 @@
 #include <wick/create.h>
 #include <wick/gpu.h>
 
+#include "src/cuda/environment.h"
 #include "src/cuda/host_wait.h"
+#include "src/cuda/libcuda.h"
 #include "src/cuda/library.h"
 #include "src/cuda/runtime.h"
 #include "src/distributed/group.h"
@@ -132,12 +134,7 @@ void Group::start_nccl(double timeout_seconds) {
 }
 
 Group::~Group() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_closing_ = true;
-  }
-  changed_.notify_all();
-  if (worker_.joinable()) worker_.join();
+  worker.close();
   leave();
 }
 

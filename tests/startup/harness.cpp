@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "src/cuda/library.h"
+#include "src/cuda/environment.h"
 
 namespace wick::test {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "src/cuda/diagnosis/code.h"
 #include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/environment.h"
 #include "src/cuda/library.h"
 #include "tests/startup/harness.h"
 #include "tests/support/devices.h"

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "src/cuda/diagnosis/facts.h"
-#include "src/cuda/library.h"
+#include "src/cuda/environment.h"
 #include "src/tensor/check.h"
 
 namespace wick::detail {

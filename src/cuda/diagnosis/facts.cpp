@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "src/cuda/diagnosis/cuda_error.h"
+#include "src/cuda/environment.h"
 #include "src/cuda/library.h"
 #include "src/tensor/check.h"
 

@@ -33,9 +33,7 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
   for (int64_t first = 0; first < batch; first += most) {
     Gemm piece = product;
     for (View* view : {&piece.out, &piece.a, &piece.b, &piece.preactivation}) {
-      if (!*view) continue;
-      view->data = static_cast<std::byte*>(view->data) + first * view->strides[0] * element_size(view->dtype);
-      view->shape[0] = std::min(most, batch - first);
+      if (*view) *view = narrowed(*view, 0, first, std::min(most, batch - first));
     }
     run_own(launch, piece);
   }

@@ -1,7 +1,6 @@
 #include "src/cuda/ops/gemv.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cuda/gemv.h"
 #include "src/cuda/launch.h"
@@ -30,10 +29,7 @@ bool has_few_rows(const Gemm& product) {
   return m <= gemv_rows || (m <= 8 * gemv_rows && dtype != float32 && !is_large(product));
 }
 
-uint8_t log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
-int64_t power_within(int64_t value, int64_t least, int64_t most) {
-  return std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))), least, most);
-}
+int64_t power_within(int64_t value, int64_t least, int64_t most) { return std::clamp(power_above(value), least, most); }
 
 }  // namespace
 

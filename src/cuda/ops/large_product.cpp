@@ -44,12 +44,6 @@ bool is_worth_padding(const Gemm& product) {
 /// A size that must grow goes on to whole cache lines.
 int64_t padded(int64_t size) { return size % line_unit == 0 ? size : divide_up(size, 64) * 64; }
 
-View narrowed(View view, int dim, int64_t start, int64_t length) {
-  view.data = static_cast<std::byte*>(view.data) + start * view.strides[dim] * element_size(view.dtype);
-  view.shape[dim] = length;
-  return view;
-}
-
 /// A matrix with aligned lines and at least its own shape: itself if it will do, and else a stand-in.
 class Padded {
  public:

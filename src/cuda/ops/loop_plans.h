@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/cuda/arguments.h"
@@ -21,6 +22,10 @@ inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_
 inline uint32_t alignment_of(uintptr_t addresses, uint32_t most = 256) {
   return uint32_t{1} << __builtin_ctzll(addresses | most);
 }
+
+/// The least power of two that is no less than `count`.
+inline int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))); }
+inline uint8_t log2_of(int64_t power) { return static_cast<uint8_t>(std::countr_zero(static_cast<uint64_t>(power))); }
 
 /// Enough blocks of the usual size for that many threads.
 inline kernels::Grid grid_for(int64_t threads) {

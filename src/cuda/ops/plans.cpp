@@ -1,7 +1,5 @@
 #include "src/cuda/ops/plans.h"
 
-#include <bit>
-
 #include "src/cuda/launch.h"
 
 namespace wick::detail {
@@ -13,9 +11,6 @@ using kernels::Lanes;
 using kernels::ReduceVariant;
 using kernels::vector_bytes;
 using kernels::warp_size;
-
-int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))); }
-uint8_t log2_of(int64_t power) { return static_cast<uint8_t>(std::countr_zero(static_cast<uint64_t>(power))); }
 
 /// Blocks that fill half of the GPU's thread slots. That many are resident at once whatever their registers, so none
 /// runs late and alone, and with a batch of loads per thread they saturate memory.

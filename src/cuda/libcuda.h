@@ -1,0 +1,17 @@
+#pragma once
+
+// What only the driver's own library can tell of a GPU, and the runtime cannot. The driver has started.
+
+#include <string>
+
+#include <wick/device.h>
+
+namespace wick::detail {
+
+/// Equal for two processes exactly if they mean the same GPU of one machine, whichever GPUs each of them sees.
+std::string gpu_identity(Device device);
+
+/// Whether anything in this process has started the GPU's context. Asking starts none.
+bool has_primary_context(int device);
+
+}  // namespace wick::detail
