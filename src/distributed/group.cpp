@@ -27,8 +27,11 @@ Communicator::Op nccl_op(ReduceOp op) {
   return ops[static_cast<int>(op)];
 }
 
-/// MPI has no 16-bit floats.
-DType summed_as(DType dtype) { return dtype == float16 || dtype == bfloat16 ? float32 : dtype; }
+/// MPI has no 16-bit floats, and Open MPI's vector sums of bytes stop at 255 where all others wrap.
+DType reduced_as(DType dtype, ReduceOp op) {
+  if (dtype == uint8 && op == ReduceOp::sum) return int32;
+  return dtype == float16 || dtype == bfloat16 ? float32 : dtype;
+}
 
 /// Host memory for MPI to fill, and then to copy into `target`: `target` itself where it can be.
 Tensor landing_for(const Tensor& target, DType dtype) {
@@ -137,7 +140,7 @@ void Group::all_reduce(const Tensor& data, ReduceOp op) {
   op = op_for(data.dtype(), op);
   if (uses_nccl(data.device())) return nccl_->all_reduce(writing(data), nccl_op(op));
   if (!transport_) return;
-  const Tensor host = data.to(cpu).to(summed_as(data.dtype()));
+  const Tensor host = data.to(cpu).to(reduced_as(data.dtype(), op));
   void* elements = writing(host).data;
   by_mpi({host}, [&] {
     transport_->all_reduce(elements, host.numel(), host.dtype(), op == ReduceOp::mean ? ReduceOp::sum : op);
@@ -174,7 +177,7 @@ void Group::reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
   op = op_for(own.dtype(), op);
   if (uses_nccl(own.device())) return nccl_->reduce_scatter(writing(own), reading(all), nccl_op(op));
   if (!transport_) return write_elements(own, all);
-  const Tensor from = all.to(cpu).to(summed_as(all.dtype())), to = landing_for(own, from.dtype());
+  const Tensor from = all.to(cpu).to(reduced_as(all.dtype(), op)), to = landing_for(own, from.dtype());
   const View source = reading(from), target = writing(to);
   by_mpi({from, to}, [&] {
     transport_->reduce_scatter(source.data, target.data, to.numel(), to.dtype(),

@@ -63,6 +63,13 @@ TEST_P(Collectives, AMeanOfLargeHalvesDoesNotOverflow) {
   EXPECT_TRUE(holds(own, {60000, 60000, 60000}));
 }
 
+TEST_P(Collectives, SumsOfBytesWrap) {
+  const Tensor own = full({256 * size()}, 200, {.dtype = uint8, .device = device()});
+  EXPECT_TRUE(all(group().reduce_scatter(own) == 200 * size() % 256).item<bool>());
+  group().all_reduce(own);
+  EXPECT_TRUE(all(own == 200 * size() % 256).item<bool>());
+}
+
 TEST_P(Collectives, WritesAreSeenByAutograd) {
   const Tensor weight = ones({2}, device()).requires_grad_();
   const Tensor loss = sum(weight * weight);
