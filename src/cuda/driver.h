@@ -63,8 +63,12 @@ class Driver {
 
   /// Starts the context of a device that `diagnose` found usable. Throws `gpu::Unavailable` if it will not start.
   virtual DeviceLimits start(int device) = 0;
-  /// Makes `device` this thread's current one, as vendor libraries need.
+  /// This thread's, which it shares with the host program; -1 if the driver cannot tell. See `DeviceScope`.
+  virtual int current_device() = 0;
+  /// Makes `device` this thread's current one, which starts its context.
   virtual void activate(int device) = 0;
+  /// Whether wick or the host program has started that.
+  virtual bool has_context(int device) = 0;
   virtual const KernelLibrary& kernels() = 0;
 
   /// Null when there is no room, as from `allocate_pinned`.

@@ -1,6 +1,7 @@
 #include "src/cuda/launch.h"
 
 #include "src/cuda/allocation.h"
+#include "src/cuda/device_scope.h"
 #include "src/cuda/graph.h"
 #include "src/cuda/host_wait.h"
 #include "src/cuda/profile/recording.h"
@@ -31,7 +32,7 @@ void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, 
   const uint64_t this_device = uint64_t{1} << context_.index();
   const std::atomic_ref loaded_on(kernel.loaded_on);
   if ((loaded_on.load(std::memory_order_acquire) & this_device) == 0) {
-    host_wait("a kernel to load", [&] { driver().load(kernel, context_.index()); });
+    prepare("a kernel to load", [&] { driver().load(kernel, context_.index()); });
     loaded_on |= this_device;
   }
   submit(WorkKind::kernel, 0, [&](StreamHandle stream) { driver().launch(kernel, grid, arguments, bytes, stream); });
@@ -51,8 +52,28 @@ void Launch::copy(void* to, const void* from, size_t bytes, Direction direction)
 }
 
 void Launch::run_external(FunctionRef<void(StreamHandle)> queue_work) {
-  driver().activate(context_.index());
+  const DeviceScope scope(driver(), context_.index(), /*bind=*/true);
   submit(WorkKind::kernel, 0, queue_work);
+}
+
+void Launch::prepare(const char* cause, FunctionRef<void()> step) const {
+  host_wait(cause, [&] {
+    const DeviceScope scope(driver(), context_.index(), /*bind=*/true);
+    try {
+      return step();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::out_of_memory) throw;
+    }
+    context_.cache().release_unused();
+    step();
+  });
+}
+
+void Launch::check_gpu(const char* library) const {
+  constexpr size_t enough = size_t{64} << 20;  // For a library's handle, or a file of its kernels.
+  const size_t free = driver().memory(context_.index()).free;
+  WICK_CHECK(free >= enough, out_of_memory, "out of memory on ", context_.device(), ": ", library, " failed with only ",
+             Bytes{free}, " free. Drop some tensors, or stop other programs on this GPU");
 }
 
 void* Launch::scratch(size_t bytes) {

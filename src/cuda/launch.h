@@ -40,6 +40,13 @@ class Launch {
   /// Queues work by other means than `run`, such as a vendor library, with the device current and the profile kept.
   void run_external(FunctionRef<void(StreamHandle)> queue_work);
 
+  /// Runs a step that only a first use needs, such as loading a kernel, with the device current and as a wait for
+  /// `cause`. The driver and the libraries take memory that the cache may be holding idle, so a step that runs out of
+  /// it runs again once the cache has let go.
+  void prepare(const char* cause, FunctionRef<void()> step) const;
+  /// For a failure that `library` does not explain: throws if the GPU has faulted or is full.
+  void check_gpu(const char* library) const;
+
   /// Uninitialised device memory, aligned to 256 bytes, that lasts for this op's kernels.
   void* scratch(size_t bytes);
 

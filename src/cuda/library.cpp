@@ -92,7 +92,7 @@ std::string examine(Vendor vendor, int cuda_major, const SharedLibrary& file, st
     if (get_version == nullptr || get_version(&code) != 0) return "it has no working ncclGetVersion";
     // Before 2.9 the minor version had one digit.
     unpack(code < 10000 ? code / 1000 * 10000 + code % 1000 : code);
-    return {};
+    return version.is_before(2, 10) ? message("it is ", version.text(), ", and means and bfloat16 need 2.10") : "";
   }
   const std::string prefix = vendor == Vendor::cudnn ? "cudnn" : "cublasLt";
   auto* get_version = file.find<size_t()>((prefix + "GetVersion").c_str());
@@ -219,7 +219,7 @@ const SharedLibrary& require_library(Vendor vendor) {
 }
 
 std::string cudnn_problem_on_card(Version cudnn, int capability) {
-  if (capability >= 75 || cudnn.major * 100 + cudnn.minor <= 910) return {};
+  if (capability >= 75 || cudnn.is_before(9, 11)) return {};
   return message("cuDNN ", cudnn.text(), " is too new for a card of capability ", capability / 10, ".", capability % 10,
                  ". Install 9.10.2, the last for 5.0 to 7.0, with `conda install -c conda-forge cudnn=9.10.2 "
                  "cuda-version=12`, or set WICK_CUDNN_PATH to the folder that holds it.");

@@ -49,6 +49,9 @@ struct Version {
   int patch = 0;
 
   std::string text() const;
+  bool is_before(int other_major, int other_minor) const {
+    return major < other_major || (major == other_major && minor < other_minor);
+  }
 };
 
 struct VendorLibrary {

@@ -70,6 +70,8 @@ struct Communicator::Shared {
 
   /// Returns when there is a problem, or when the communicator closes.
   void watch() {
+    // Aborting goes back to this thread's GPU afterwards, and would so start GPU 0.
+    context->driver().activate(context->index());
     constexpr auto tick = 100ms;
     std::optional<Uses> watched;
     Clock::time_point since = Clock::now();

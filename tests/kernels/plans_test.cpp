@@ -201,6 +201,12 @@ TEST(Plans, EveryGridIsWithinTheHardwaresLimits) {
   }
 }
 
+TEST(Plans, AGridIsNeverCutShort) {
+  constexpr int64_t most_threads = int64_t{INT32_MAX} * kernels::block_size;
+  EXPECT_EQ(grid_for(most_threads).blocks_x, INT32_MAX);
+  EXPECT_THROW(grid_for(most_threads + 1), Error);
+}
+
 TEST(Plans, BlasGetsTheRealLeadingDimensionAndAlignment) {
   const auto matrix = [](const View& a) {
     const auto problem = plan_blas({view({a.shape[0], a.shape[1], 8}), a, view({a.shape[0], a.shape[2], 8})});

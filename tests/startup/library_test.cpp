@@ -87,6 +87,16 @@ TEST_F(Libraries, OneThatIsCutOffOrForAnotherCudaIsRefused) {
   EXPECT_TRUE(mentions(open_vendor_library(Vendor::nccl, 13).problem, {"cut off"}));
 }
 
+TEST_F(Libraries, AnNcclWithoutMeansIsRefused) {
+  set("WICK_NCCL_PATH", stand_in("libnccl.so.2"));
+  for (const auto& [code, version] : {std::pair("2804", "2.8.4"), std::pair("20909", "2.9.9")}) {
+    set("STAND_IN_NCCL", code);
+    EXPECT_TRUE(mentions(open_vendor_library(Vendor::nccl, 13).problem, {version, "2.10", "pip install"}));
+  }
+  set("STAND_IN_NCCL", "21003");
+  EXPECT_EQ(open_vendor_library(Vendor::nccl, 13).problem, "");
+}
+
 TEST_F(Libraries, ACudnnThatIsTooNewForTheCardIsNamed) {
   EXPECT_TRUE(mentions(detail::cudnn_problem_on_card({9, 11, 0}, 61), {"9.11.0", "6.1", "9.10.2"}));
   EXPECT_NE(detail::cudnn_problem_on_card({9, 19, 0}, 70), "");

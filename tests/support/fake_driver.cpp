@@ -72,9 +72,15 @@ gpu::Diagnosis FakeDriver::diagnose(int device) {
   return {gpu::Cause::no_such_device, message("There is no cuda:", device, "."), "Use cuda:0."};
 }
 
-DeviceLimits FakeDriver::start(int /*device*/) {
+DeviceLimits FakeDriver::start(int device) {
   const auto lock = enter("start");
+  contexts_ |= uint64_t{1} << device;
   return {.multiprocessors = 4, .threads_per_multiprocessor = 2048, .capability = 90};
+}
+
+void FakeDriver::activate(int device) {
+  current_device_ = device;
+  contexts_ |= uint64_t{1} << device;
 }
 
 const KernelLibrary& FakeDriver::kernels() { return emulated_kernels(); }
@@ -239,7 +245,10 @@ void FakeDriver::clear(void* data, size_t bytes, StreamHandle stream) {
   enqueue(stream, {{}, [=] { std::memset(data, 0, bytes); }});
 }
 
-void FakeDriver::load(const Kernel& /*kernel*/, int /*device*/) { const auto lock = enter("load"); }
+void FakeDriver::load(const Kernel& /*kernel*/, int device) {
+  const auto lock = enter("load");
+  WICK_CHECK(options_.device_memory - held_by(device) >= options_.kernel_bytes, out_of_memory, "no room for a kernel");
+}
 
 void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
                         StreamHandle stream) {

@@ -3,6 +3,7 @@
 // A GPU driver made of host memory. It runs queued work as late as CUDA's rules permit, or in a seeded random order
 // that they permit, so a missing wait or an early reuse shows as wrong bytes. It fails the current test on misuse.
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <map>
@@ -21,6 +22,7 @@ struct FakeOptions {
   size_t device_memory = size_t{16} << 30;  ///< Address space only, until it is touched.
   size_t pinned_memory = size_t{4} << 30;
   std::optional<unsigned> seed = {};  ///< Unset: nothing runs until the host waits for it.
+  size_t kernel_bytes = 0;            ///< The free device memory that loading a kernel needs.
 };
 
 class FakeDriver final : public detail::Driver {
@@ -58,7 +60,9 @@ class FakeDriver final : public detail::Driver {
   int device_count() override { return options_.devices; }
   DeviceInfo describe(int device) override { return {cuda(device), "Fake GPU", options_.device_memory, 4, 90}; }
   detail::DeviceLimits start(int device) override;
-  void activate(int /*device*/) override {}
+  int current_device() override { return current_device_; }
+  void activate(int device) override;
+  bool has_context(int device) override { return (contexts_ >> device & 1) != 0; }
   const detail::KernelLibrary& kernels() override;
   void* allocate(int device, size_t bytes) override;
   void free(int device, void* data) noexcept override;
@@ -159,7 +163,10 @@ class FakeDriver final : public detail::Driver {
   void run_step(Stream& stream);
   void run_at_random();
 
+  static inline constinit thread_local int current_device_ = 0;
+
   FakeOptions options_;
+  std::atomic<uint64_t> contexts_{0};  ///< A bit for each device.
   std::mutex mutex_;
   std::mt19937 random_;
   std::map<const std::byte*, Range> ranges_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The error codes that diagnosis tells apart. The runtime and the driver share these numbers, which are part of
+// The error codes that wick tells apart. The runtime and the driver share these numbers, which are part of
 // their binary interface.
 
 namespace wick::detail {
@@ -8,6 +8,7 @@ namespace wick::detail {
 namespace cuda_error {
 inline constexpr int out_of_memory = 2;
 inline constexpr int not_initialized = 3;
+inline constexpr int unloading = 4;
 inline constexpr int stub_library = 34;
 inline constexpr int insufficient_driver = 35;
 inline constexpr int call_needs_newer_driver = 36;
@@ -29,6 +30,29 @@ inline constexpr int driver_mismatch = 803;
 inline constexpr int compatibility_not_supported = 804;
 inline constexpr int mps_connection_failed = 805;
 inline constexpr int unknown = 999;
+
+/// Faults of a kernel: a bad address, a timeout, an assertion, a bad instruction, a leak of tensor memory.
+constexpr bool is_kernel_fault(int code) {
+  return code == 700 || code == 702 || code == 710 || (code >= 714 && code <= 719) || code == 721;
+}
+
+/// Whether the context is lost for good. Besides a kernel, that can come from memory, NVLink, a peer's contained fault,
+/// the MPS server or an external device.
+constexpr bool is_sticky(int code) {
+  return is_kernel_fault(code) || code == 214 || code == 220 || code == 226 || code == 810 || code == 911;
+}
+
+/// What to do about a call that failed on a GPU that had started.
+constexpr const char* advice(int code) {
+  if (is_kernel_fault(code)) {
+    return "An earlier kernel faulted, and this process cannot use the GPU again; run it under compute-sanitizer to "
+           "find the kernel";
+  }
+  if (is_sticky(code)) return "This process cannot use the GPU again; restart it, and see `nvidia-smi -q` and `dmesg`";
+  if (code == unloading) return "The process is exiting; finish GPU work before main returns";
+  if (code == out_of_memory) return "Drop tensors, call gpu::empty_cache, or stop other programs on this GPU";
+  return "`wick doctor` checks the GPU and its driver";
+}
 }  // namespace cuda_error
 
 namespace nvml_error {

@@ -53,6 +53,18 @@ void check(cublasStatus_t status, const char* doing) {
        ": ", api().GetStatusString(status), ". Set CUBLASLT_LOG_LEVEL=1 for its own account");
 }
 
+/// For a call that reaches the GPU, where a full or faulted one can show as any status.
+void check(const Launch& launch, cublasStatus_t status, const char* doing) {
+  if (status != CUBLAS_STATUS_SUCCESS) launch.check_gpu("cuBLASLt");
+  check(status, doing);
+}
+
+/// Whether cuBLASLt has declined the problem, and so queued nothing.
+bool is_refusal(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH ||
+         status == CUBLAS_STATUS_INVALID_VALUE;
+}
+
 /// Says once, if it is not, that products will be slower and how to fix that.
 bool is_installed() {
   static constinit std::atomic<bool> opened{false}, told{false};
@@ -160,10 +172,10 @@ struct Description {
 /// Empty if cuBLASLt has no kernel for the problem.
 using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
 
-Choice choose(cublasLtHandle_t handle, const Request& problem, const Description& description, int capability) {
+Choice choose(const Launch& launch, cublasLtHandle_t handle, const Request& problem, const Description& description) {
   Preference preference(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy,
                         api().MatmulPreferenceSetAttribute);
-  preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (capability >= 90 ? 32 : 4) << 20);
+  preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (launch.limits().capability >= 90 ? 32 : 4) << 20);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
@@ -182,8 +194,21 @@ Choice choose(cublasLtHandle_t handle, const Request& problem, const Description
   const cublasStatus_t status =
       api().MatmulAlgoGetHeuristic(handle, description.operation.get(), description.b.get(), description.a.get(),
                                    description.out.get(), description.out.get(), preference.get(), 1, &result, &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH) check(status, "choose a kernel");
-  return status == CUBLAS_STATUS_SUCCESS && found > 0 ? Choice(result) : std::nullopt;
+  if (is_refusal(status)) return std::nullopt;
+  check(launch, status, "choose a kernel");
+  return found > 0 && result.state == CUBLAS_STATUS_SUCCESS ? Choice(result) : std::nullopt;
+}
+
+/// Null if cuBLASLt cannot serve the GPU.
+cublasLtHandle_t start(const Launch& launch) {
+  cublasLtHandle_t handle = nullptr;
+  const cublasStatus_t status = api().Create(&handle);
+  if (status == CUBLAS_STATUS_SUCCESS) return handle;
+  launch.check_gpu("cuBLASLt");
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) check(status, "start");
+  notice(message("large matrix products run on wick's own, slower kernel: cuBLASLt will not start on ",
+                 cuda(launch.device_index()), " (", api().GetStatusString(status), ")"));
+  return nullptr;
 }
 
 /// Each GPU's handle, and the kernels chosen so far. The lock is never held across a call that can take long.
@@ -201,12 +226,11 @@ class Cache {
     if (const auto known = handles_.find(device); known != handles_.end()) return known->second;
     lock.unlock();
     cublasLtHandle_t created = nullptr;
-    launch.driver().activate(device);
-    host_wait("cuBLASLt to start", [&] { check(api().Create(&created), "start"); });
+    launch.prepare("cuBLASLt to start", [&] { created = start(launch); });
     lock.lock();
     const cublasLtHandle_t first = handles_.emplace(device, created).first->second;
     lock.unlock();
-    if (first != created) api().Destroy(created);
+    if (created != nullptr && created != first) api().Destroy(created);
     return first;
   }
 
@@ -231,8 +255,8 @@ class Cache {
   std::map<std::pair<int, Request>, Choice> choices_;
 };
 
-void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, const Description& description,
-              const cublasLtMatmulHeuristicResult_t& choice) {
+cublasStatus_t multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, const Description& description,
+                        const cublasLtMatmulHeuristicResult_t& choice) {
   static constexpr float narrow_factors[] = {1, 0};
   static constexpr double wide_factors[] = {1, 0};
   const auto factor = [&](int which) -> const void* {
@@ -240,13 +264,33 @@ void multiply(Launch& launch, cublasLtHandle_t handle, const Gemm& product, cons
     return &narrow_factors[which];
   };
   void* workspace = choice.workspaceSize > 0 ? launch.scratch(choice.workspaceSize) : nullptr;
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
   launch.run_external([&](StreamHandle stream) {
-    check(api().Matmul(handle, description.operation.get(), factor(0), product.b.data, description.b.get(),
-                       product.a.data, description.a.get(), factor(product.accumulate ? 0 : 1), product.out.data,
-                       description.out.get(), product.out.data, description.out.get(), &choice.algo, workspace,
-                       choice.workspaceSize, static_cast<cudaStream_t>(stream.native)),
-          "multiply");
+    status = api().Matmul(handle, description.operation.get(), factor(0), product.b.data, description.b.get(),
+                          product.a.data, description.a.get(), factor(product.accumulate ? 0 : 1), product.out.data,
+                          description.out.get(), product.out.data, description.out.get(), &choice.algo, workspace,
+                          choice.workspaceSize, static_cast<cudaStream_t>(stream.native));
   });
+  return status;
+}
+
+/// The heuristics may offer a kernel that the product itself then refuses, so only running it settles the choice.
+Choice choose_and_multiply(Launch& launch, cublasLtHandle_t handle, const Request& problem, const Gemm& product,
+                           const Description& description) {
+  if (const Choice choice = choose(launch, handle, problem, description)) {
+    const cublasStatus_t status = multiply(launch, handle, product, description, *choice);
+    if (!is_refusal(status)) {
+      check(launch, status, "multiply");
+      return choice;
+    }
+  }
+  // A product with an activation comes again without it.
+  static constinit std::atomic<bool> told{false};
+  if (product.activation == Activation::none && !told.exchange(true)) {
+    notice(message("cuBLASLt has no kernel for a product of ", problem.dtype, " ", product.a.shape, " by ",
+                   product.b.shape, "; this and any other that it refuses run on wick's own, slower kernel"));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -258,18 +302,16 @@ bool blas_gemm(Launch& launch, const Gemm& product) {
   const Request problem{*planned, planned->dtype == float32 && is_tf32_allowed(), *epilogue};
   Cache& cache = Cache::get();
   const cublasLtHandle_t handle = cache.handle(launch);
+  if (handle == nullptr) return false;
   const Description description(problem, product);
 
   Choice choice;
   if (cache.find(launch.device_index(), problem, choice)) {
-    if (choice) multiply(launch, handle, product, description, *choice);
+    if (choice) check(launch, multiply(launch, handle, product, description, *choice), "multiply");
     return choice.has_value();
   }
-  host_wait("cuBLASLt to choose and load a kernel", [&] {
-    launch.driver().activate(launch.device_index());
-    choice = choose(handle, problem, description, launch.limits().capability);
-    if (choice) multiply(launch, handle, product, description, *choice);
-  });
+  launch.prepare("cuBLASLt to choose and load a kernel",
+                 [&] { choice = choose_and_multiply(launch, handle, problem, product, description); });
   cache.remember(launch.device_index(), problem, choice);
   return choice.has_value();
 }

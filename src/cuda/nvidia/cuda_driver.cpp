@@ -8,10 +8,15 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <wick/doctor.h>
+
 #include "kernels/cuda/library.h"
 #include "src/cuda/context.h"
+#include "src/cuda/device_scope.h"
+#include "src/cuda/diagnosis/cuda_error.h"
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/driver.h"
+#include "src/cuda/libcuda.h"
 #include "src/tensor/check.h"
 
 namespace wick::detail {
@@ -19,11 +24,7 @@ namespace {
 
 constexpr size_t huge_page = size_t{2} << 20;
 
-/// Errors after which the context is lost for good.
-bool is_sticky(cudaError_t code) {
-  return code == cudaErrorECCUncorrectable || code == cudaErrorIllegalAddress || code == cudaErrorLaunchTimeout ||
-         code == cudaErrorAssert || (code >= cudaErrorHardwareStackError && code <= cudaErrorLaunchFailure);
-}
+using cuda_error::is_sticky;
 
 /// Clears the runtime's last error, which would otherwise fail the host program's next check of it.
 bool failed(cudaError_t code) {
@@ -35,9 +36,7 @@ void check(cudaError_t code, const char* action) {
   if (!failed(code)) return;
   fail(code == cudaErrorMemoryAllocation ? ErrorKind::out_of_memory : ErrorKind::gpu, "CUDA could not ", action, ": ",
        cudaGetErrorString(code), " (", cudaGetErrorName(code), ", ", static_cast<int>(code), "). ",
-       is_sticky(code) ? "An earlier kernel faulted, and this process cannot use the GPU again; run it under "
-                         "compute-sanitizer to find the kernel"
-                       : "`wick doctor` checks the GPU and its driver");
+       cuda_error::advice(code));
 }
 
 bool is_finished(cudaError_t code, const char* action) {
@@ -77,7 +76,7 @@ class CudaDriver final : public Driver {
 
   DeviceLimits start(int device) override {
     announce_ptx_compile(device);
-    if (const cudaError_t code = cudaSetDevice(device); failed(code)) refuse(device, code);
+    const DeviceScope scope(*this, device, /*bind=*/true);
     started_ |= uint64_t{1} << device;
     if (attribute(cudaDevAttrCanUseHostPointerForRegisteredMem, device) == 0) registers_in_place_ = false;
     return {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device),
@@ -86,11 +85,22 @@ class CudaDriver final : public Driver {
                           attribute(cudaDevAttrComputeCapabilityMinor, device)};
   }
 
-  void activate(int device) override { check(cudaSetDevice(device), "choose the device"); }
+  int current_device() override {
+    int current = -1;
+    return failed(cudaGetDevice(&current)) ? -1 : current;
+  }
+
+  void activate(int device) override {
+    const cudaError_t code = cudaSetDevice(device);
+    if (failed(code) && !has_started(device)) refuse(device, code);
+    check(code, "choose the device");
+  }
+
+  bool has_context(int device) override { return has_started(device) || has_primary_context(device); }
   const KernelLibrary& kernels() override { return kernels::native_kernels(); }
 
   void* allocate(int device, size_t bytes) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     void* data = nullptr;
     const cudaError_t code = cudaMalloc(&data, bytes);
     if (failed(code) && code == cudaErrorMemoryAllocation) return nullptr;
@@ -104,14 +114,14 @@ class CudaDriver final : public Driver {
   }
 
   DeviceMemory memory(int device) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     DeviceMemory memory;
     check(cudaMemGetInfo(&memory.free, &memory.total), "read the free memory");
     return memory;
   }
 
   void* allocate_pinned(int device, size_t bytes) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     constexpr unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped;
     if (registers_in_place_) {
       void* data = map_huge_pages(whole_pages(bytes));
@@ -137,7 +147,7 @@ class CudaDriver final : public Driver {
   }
 
   bool pin(int device, void* data, size_t bytes) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     const auto* last = static_cast<const std::byte*>(data) + bytes - 1;
     if (facts_of(data).type == cudaMemoryTypeHost && facts_of(last).type == cudaMemoryTypeHost) return false;
     const cudaError_t code = cudaHostRegister(data, bytes, cudaHostRegisterPortable);
@@ -160,7 +170,7 @@ class CudaDriver final : public Driver {
   }
 
   StreamHandle create_stream(int device) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
     return {stream, device};
@@ -176,19 +186,19 @@ class CudaDriver final : public Driver {
   }
 
   EventHandle create_event(int device, bool timed) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming), "create an event");
     return {event};
   }
 
   void record(EventHandle event, StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     check(cudaEventRecord(native(event), native(stream)), "record an event");
   }
 
   void wait(StreamHandle stream, EventHandle event) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     check(cudaStreamWaitEvent(native(stream), native(event)), "order two streams");
   }
 
@@ -209,7 +219,7 @@ class CudaDriver final : public Driver {
   }
 
   void copy(void* to, const void* from, size_t bytes, Direction direction, StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     const cudaMemcpyKind kind = direction == Direction::upload     ? cudaMemcpyHostToDevice
                                 : direction == Direction::download ? cudaMemcpyDeviceToHost
                                                                    : cudaMemcpyDefault;
@@ -219,17 +229,18 @@ class CudaDriver final : public Driver {
   void enable_peer_access(int device, int peer) override {
     int possible = 0;
     check(cudaDeviceCanAccessPeer(&possible, device, peer), "ask about peer access");
-    select(device);
+    const DeviceScope scope(*this, device);
     // If it is on already, or the GPU has too many peers, copies work all the same.
     if (possible != 0) failed(cudaDeviceEnablePeerAccess(peer, 0));
   }
 
   void clear(void* data, size_t bytes, StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     check(cudaMemsetAsync(data, 0, bytes, native(stream)), "clear device memory");
   }
 
   void load(const Kernel& kernel, int device) override {
+    const DeviceScope scope(*this, device);
     // Older PTX that the driver compiled for a newer GPU lacks the wait that makes an early start safe.
     if (code_capability(kernel, device) >= 90) {
       early_multiprocessors_[device] = attribute(cudaDevAttrMultiProcessorCount, device);
@@ -241,7 +252,7 @@ class CudaDriver final : public Driver {
   }
 
   int code_capability(const Kernel& kernel, int device) override {
-    select(device);
+    const DeviceScope scope(*this, device);
     cudaFuncAttributes facts;
     const cudaError_t code = cudaFuncGetAttributes(&facts, kernel.entry);
     if (failed(code) && code != cudaErrorMemoryAllocation && !is_sticky(code)) refuse(device, code);
@@ -251,7 +262,7 @@ class CudaDriver final : public Driver {
 
   void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t /*bytes*/,
               StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     cudaLaunchAttribute early_start{};
     early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early_start.val.programmaticStreamSerializationAllowed = 1;
@@ -260,19 +271,19 @@ class CudaDriver final : public Driver {
                                     .dynamicSmemBytes = grid.shared_bytes,
                                     .stream = native(stream),
                                     .attrs = &early_start,
-                                    .numAttrs = starts_early(grid, stream.device) ? 1U : 0U};
+                                    .numAttrs = starts_early(grid, stream.device) && can_start_early(stream) ? 1U : 0U};
     void* parameters[] = {const_cast<void*>(arguments)};
     check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
   }
 
   void begin_capture(StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     // The stricter modes forbid allocating and loading, which a step may need; wick itself refuses what cannot replay.
     check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeRelaxed), "begin a capture");
   }
 
   bool is_capturing(StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     const cudaError_t code = cudaStreamIsCapturing(native(stream), &status);
     if (failed(code) && code == cudaErrorStreamCaptureImplicit) return true;
@@ -287,7 +298,7 @@ class CudaDriver final : public Driver {
                "CUDA could not record the step: ", cudaGetErrorString(ended),
                ". A CUDA call of your own may have waited for the GPU; move it out of the step");
     check(ended, "end a capture");
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     cudaGraphExec_t runnable = nullptr;
     const cudaError_t built = cudaGraphInstantiateWithFlags(&runnable, graph, 0);
     failed(cudaGraphDestroy(graph));
@@ -296,7 +307,7 @@ class CudaDriver final : public Driver {
   }
 
   void replay(GraphHandle graph, StreamHandle stream) override {
-    select(stream.device);
+    const DeviceScope scope(*this, stream.device);
     check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph.native), native(stream)), "launch a graph");
   }
 
@@ -308,18 +319,13 @@ class CudaDriver final : public Driver {
   bool has_vendor_libraries() const override { return true; }
 
  private:
-  /// The host program may have changed the thread's device since the last call.
-  void select(int device) {
-    int current = -1;
-    if (failed(cudaGetDevice(&current)) || current != device) activate(device);
-  }
+  bool has_started(int device) const { return device < max_devices && (started_ >> device & 1) != 0; }
 
   /// A new thread's device is GPU 0, on which even a call about another GPU would start a context.
   void select_any() noexcept {
     const uint64_t started = started_.load(std::memory_order_relaxed);
     if (started == 0 || (started & 1) != 0) return;
-    int current = 0;
-    if (!failed(cudaGetDevice(&current)) && current == 0) failed(cudaSetDevice(std::countr_zero(started)));
+    if (current_device() == 0 && !has_primary_context(0)) failed(cudaSetDevice(std::countr_zero(started)));
   }
 
   /// Blocks that start early go wherever there is room. Behind a kernel that fills the GPU, a grid of one wave would
@@ -332,6 +338,12 @@ class CudaDriver final : public Driver {
     const bool follows_full = std::exchange(last_blocks, blocks) > multiprocessors;
     const bool could_crowd = blocks > few_blocks && blocks <= blocks_per_multiprocessor * multiprocessors;
     return multiprocessors != 0 && !(follows_full && could_crowd);
+  }
+
+  /// Graphs have an edge for an early start only from the driver for CUDA 12.3 on.
+  bool can_start_early(StreamHandle stream) {
+    static const bool graphs_have_the_edge = gpu::driver_cuda_version() >= 12030;
+    return graphs_have_the_edge || !is_capturing(stream);
   }
 
   [[noreturn]] static void refuse(int device, cudaError_t code) {

@@ -8,11 +8,11 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include <wick/numerics.h>
 
 #include "src/cuda/context.h"
-#include "src/cuda/host_wait.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/dnn_api.h"
 #include "src/cuda/ops/loop_plans.h"
@@ -31,9 +31,20 @@ const dnn::Api& api() {
   return functions;
 }
 
+bool lacks_memory(dnn::Status status) { return status == dnn::no_host_memory || status == dnn::no_device_memory; }
+
 void check(dnn::Status status, const char* doing) {
-  WICK_CHECK(status == dnn::success, gpu, "cuDNN could not ", doing, ": ", api().GetErrorString(status),
-             ". Set CUDNN_LOGLEVEL_DBG=1 and CUDNN_LOGDEST_DBG=stderr for its own account");
+  if (status == dnn::success) return;
+  fail(lacks_memory(status) ? ErrorKind::out_of_memory : ErrorKind::gpu, "cuDNN could not ", doing, ": ",
+       api().GetErrorString(status), ". Set CUDNN_LOGLEVEL_DBG=1 and CUDNN_LOGDEST_DBG=stderr for its own account");
+}
+
+/// Whether a step on the GPU went well. Throws if the GPU is full or has faulted: that says nothing about cuDNN or the
+/// engine, and so must not be remembered against them.
+bool went_well(const Launch& launch, dnn::Status status, const char* doing) {
+  if (status >= dnn::first_failure) launch.check_gpu("cuDNN");
+  if (lacks_memory(status)) check(status, doing);
+  return status == dnn::success;
 }
 
 /// Remembers its first failure, since cuDNN may refuse a problem at any step of describing it.
@@ -70,10 +81,11 @@ class Descriptor {
     return std::move(*this);
   }
 
-  /// Returns how many there are, and 0 on failure.
-  int64_t get(Attribute attribute, Type type, void* values, int64_t room) const {
+  /// Returns how many there are, and nothing on failure.
+  std::optional<int64_t> get(Attribute attribute, Type type, void* values, int64_t room) const {
     int64_t count = 0;
-    return *this && api().BackendGetAttribute(raw_, attribute, type, room, &count, values) == dnn::success ? count : 0;
+    if (!*this || api().BackendGetAttribute(raw_, attribute, type, room, &count, values) != dnn::success) return {};
+    return count;
   }
 
  private:
@@ -147,9 +159,9 @@ struct Numerics {
     void* raw = engine.raw();
     if (config.get(Attribute::config_engine, Type::descriptor, &raw, 1) != 1) return false;
     std::array<dnn::Note, 32> notes{};
-    const int64_t count =
-        engine.get(Attribute::engine_numerical_notes, Type::numerical_note, notes.data(), notes.size());
-    return std::none_of(notes.begin(), notes.begin() + std::min<int64_t>(count, notes.size()), [&](dnn::Note note) {
+    const auto count = engine.get(Attribute::engine_numerical_notes, Type::numerical_note, notes.data(), notes.size());
+    if (!count) return false;
+    return std::none_of(notes.begin(), notes.begin() + std::min<int64_t>(*count, notes.size()), [&](dnn::Note note) {
       return note == dnn::Note::narrows_inputs || (note == dnn::Note::narrows_sums && !narrow_sums) ||
              (note == dnn::Note::tensor_core && !tensor_cores) ||
              (note == dnn::Note::nondeterministic && deterministic);
@@ -163,6 +175,16 @@ bool may_narrow_sums(const Convolution& problem) {
   constexpr int64_t most_terms = 256, large_output = int64_t{1} << 22;
   return problem.pass == Convolution::Pass::forward && problem.input.dtype == float16 &&
          problem.weight.numel() <= most_terms * problem.weight.shape[0] && problem.output.numel() >= large_output;
+}
+
+bool can_describe(const Convolution& problem) {
+  // A transposed convolution's output padding can make an input larger than cuDNN expects for that output.
+  for (const ConvAxis& axis : {problem.rows, problem.columns}) {
+    if (axis.source(axis.out, axis.kernel - 1) < axis.in + axis.padding) return false;
+  }
+  // Older versions may accept a larger array, and then index it in 32 bits.
+  return !vendor_library(Vendor::cudnn).version.is_before(9, 3) ||
+         std::max({problem.input.numel(), problem.weight.numel(), problem.output.numel()}) <= INT32_MAX;
 }
 
 /// All that the choice of a plan depends on.
@@ -184,31 +206,36 @@ Key key_of(const Convolution& problem, Numerics numerics) {
 struct Plan {
   std::deque<Descriptor> parts;  ///< The last is the plan itself. Empty if cuDNN has none.
   int64_t workspace_bytes = 0;
+  bool is_in_a_graph = false;  ///< Then it stays, since it owns any kernel that cuDNN compiled for it.
 };
 
 /// A handle, and the plans made with it. cuDNN lets only one thread at a time use either.
 class Session {
  public:
-  /// False if cuDNN will not start on the current device; `why` then says so.
-  bool start(std::string& why) {
+  /// Says why not, if cuDNN will not start on the GPU.
+  std::string start(const Launch& launch) {
     const dnn::Status status = api().Create(&handle_);
-    if (status != dnn::success) why = message("cuDNN will not start on this GPU (", api().GetErrorString(status), ")");
-    return status == dnn::success;
+    if (went_well(launch, status, "start")) return {};
+    launch.check_gpu("cuDNN");  // Here a full one can show as any status.
+    return message("cuDNN will not start on this GPU (", api().GetErrorString(status), ")");
   }
 
   bool convolve(Launch& launch, const Convolution& problem) {
     const Numerics numerics{problem.input.dtype != float32 || is_tf32_allowed(), are_deterministic_algorithms_enabled(),
                             may_narrow_sums(problem)};
     const Key key = key_of(problem, numerics);
-    if (const auto known = plans_.find(key); known != plans_.end()) {
-      const Plan& plan = known->second;
-      if (!plan.parts.empty()) check(execute(launch, problem, plan.parts.back(), plan.workspace_bytes), "convolve");
-      return !plan.parts.empty();
+    auto known = plans_.find(key);
+    if (known == plans_.end()) {
+      Plan plan;
+      launch.prepare("cuDNN to choose and load a kernel", [&] { plan = find_and_run(launch, problem, numerics); });
+      if (plans_.size() >= plan_limit) std::erase_if(plans_, [](const auto& old) { return !old.second.is_in_a_graph; });
+      known = plans_.emplace(key, std::move(plan)).first;
+    } else if (const Plan& plan = known->second; !plan.parts.empty()) {
+      const dnn::Status status = execute(launch, problem, plan.parts.back(), plan.workspace_bytes);
+      if (!went_well(launch, status, "convolve")) check(status, "convolve");
     }
-    Plan plan;
-    host_wait("cuDNN to choose and load a kernel", [&] { plan = find_and_run(launch, problem, numerics); });
-    if (plans_.size() >= plan_limit) plans_.clear();
-    return !plans_.emplace(key, std::move(plan)).first->second.parts.empty();
+    known->second.is_in_a_graph |= capture_serial != 0;
+    return !known->second.parts.empty();
   }
 
  private:
@@ -237,24 +264,21 @@ class Session {
                                       .set(Attribute::heuristics_mode, Type::heuristics_mode, mode)
                                       .finalized();
     std::deque<Descriptor> configs;
-    std::vector<void*> raw(heuristics.get(Attribute::heuristics_results, Type::descriptor, nullptr, 0));
+    std::vector<void*> raw(heuristics.get(Attribute::heuristics_results, Type::descriptor, nullptr, 0).value_or(0));
     if (raw.empty()) return configs;
     for (void*& each : raw) each = configs.emplace_back(Kind::engine_config).raw();
-    const size_t count = heuristics.get(Attribute::heuristics_results, Type::descriptor, raw.data(), std::ssize(raw));
+    const size_t count =
+        heuristics.get(Attribute::heuristics_results, Type::descriptor, raw.data(), std::ssize(raw)).value_or(0);
     while (configs.size() > count) configs.pop_back();
     return configs;
   }
 
   Plan find_and_run(Launch& launch, const Convolution& problem, Numerics numerics) const {
-    // A transposed convolution's output padding can make an input larger than cuDNN expects for that output.
-    for (const ConvAxis& axis : {problem.rows, problem.columns}) {
-      if (axis.source(axis.out, axis.kernel - 1) < axis.in + axis.padding) return {};
-    }
+    if (!can_describe(problem)) return {};
     // Enough to change the layout of every array, but not for transforms many times their size.
     const int64_t elements = problem.input.numel() + problem.weight.numel() + problem.output.numel();
     const int64_t most_bytes =
         (int64_t{1} << 30) + 4 * elements * static_cast<int64_t>(element_size(problem.input.dtype));
-    launch.driver().activate(launch.device_index());
     Plan found;
     const Descriptor& graph = describe(found.parts, problem, handle_);
     for (const auto mode : {dnn::HeuristicsMode::instant, dnn::HeuristicsMode::fallback}) {
@@ -264,9 +288,12 @@ class Session {
                               .set(Attribute::plan_handle, Type::handle, handle_)
                               .set(Attribute::plan_config, config)
                               .finalized();
-        plan.get(Attribute::plan_workspace_bytes, Type::int64, &found.workspace_bytes, 1);
-        if (!plan || found.workspace_bytes > most_bytes) continue;
-        if (execute(launch, problem, plan, found.workspace_bytes) != dnn::success) continue;
+        if (!went_well(launch, plan.status(), "plan a convolution") ||
+            !plan.get(Attribute::plan_workspace_bytes, Type::int64, &found.workspace_bytes, 1) ||
+            found.workspace_bytes > most_bytes ||
+            !went_well(launch, execute(launch, problem, plan, found.workspace_bytes), "convolve")) {
+          continue;
+        }
         found.parts.push_back(std::move(config));
         found.parts.push_back(std::move(plan));
         return found;
@@ -298,11 +325,12 @@ class Sessions {
     }
     if (!taken.empty()) return taken;
     std::string why;
-    host_wait("cuDNN to open and start", [&] {
+    launch.prepare("cuDNN to open and start", [&] {
       const VendorLibrary& library = vendor_library(Vendor::cudnn);
       why = library.usable() ? cudnn_problem_on_card(library.version, launch.limits().capability) : library.problem;
-      launch.driver().activate(launch.device_index());
-      if (why.empty() && !taken.emplace_back().start(why)) taken.clear();
+      Session session;
+      if (why.empty()) why = session.start(launch);
+      if (why.empty()) taken.push_back(std::move(session));
     });
     if (why.empty()) return taken;
     is_unusable_ = true;

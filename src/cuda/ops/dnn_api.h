@@ -11,6 +11,9 @@ namespace wick::detail::dnn {
 
 using Status = int;
 inline constexpr Status success = 0;
+/// From here up, something went wrong. Below, cuDNN has only declined.
+inline constexpr Status first_failure = 4000;
+inline constexpr Status no_host_memory = 4003, no_device_memory = 4004;
 
 enum class Kind {
   convolution = 1,

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/arguments.h"
+#include "src/tensor/check.h"
 #include "src/tensor/loop.h"
 
 namespace wick::detail {
@@ -29,7 +30,9 @@ inline uint8_t log2_of(int64_t power) { return static_cast<uint8_t>(std::countr_
 
 /// Enough blocks of the usual size for that many threads.
 inline kernels::Grid grid_for(int64_t threads) {
-  return {.blocks_x = static_cast<uint32_t>(divide_up(threads, kernels::block_size)), .threads = kernels::block_size};
+  const int64_t blocks = divide_up(threads, kernels::block_size);
+  WICK_CHECK(blocks <= INT32_MAX, shape, "this takes ", threads, " threads, more than a GPU can launch; split it");
+  return {.blocks_x = static_cast<uint32_t>(blocks), .threads = kernels::block_size};
 }
 
 template <class Index, int Operands, int MaxRank>

@@ -79,6 +79,6 @@ size_t cudnnGetVersion() {
   return 91900;
 }
 size_t cudnnGetCudartVersion() { return setting("STAND_IN_CUDA", 13000); }
-int ncclGetVersion(int* version) { return answer(version, 22809); }
+int ncclGetVersion(int* version) { return answer(version, setting("STAND_IN_NCCL", 22809)); }
 }
 #pragma GCC visibility pop
