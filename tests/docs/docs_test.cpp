@@ -8,7 +8,9 @@
 #include <iostream>
 
 #include <wick/distributed.h>
+#include <wick/dlpack.h>
 #include <wick/doctor.h>
+#include <wick/eigen.h>
 #include <wick/image.h>
 
 #include "kernels/ops.h"
@@ -439,6 +441,42 @@ TEST_P(DocsOnGpu, Streams) {
   Tensor y, z;
 #include "moving_data/streams_and_threads.inc"
   EXPECT_TRUE(holds(z, {1, 3}));
+}
+
+// embedding.md
+
+TEST_P(DocsOnGpu, YourOwnStream) {
+  const gpu::Stream owner;
+  const gpu::StreamGuard filling(owner);
+  const Tensor memory = arange(1024.0, cuda) - 1;
+  auto* const stream = owner.native();
+  float* const buffer = memory.data<float>();
+#include "embedding/your_own_stream.inc"
+  EXPECT_EQ(gpu::current_stream().native(), stream);
+  EXPECT_EQ(result, y.data<const float>());
+  EXPECT_TRUE(holds(y.slice(0, 0, 4), {0, 0, 2, 4}));
+}
+
+TEST_P(Docs, Dlpack) {
+  const Tensor x = tensor({1.f, 2.f}, device);
+#include "embedding/dlpack.inc"
+  EXPECT_EQ(alias.data<const float>(), x.data<const float>());
+  EXPECT_TRUE(matches(alias, x));
+}
+
+TEST(DocsOnTheCpu, Eigen) {
+#include "embedding/eigen.inc"
+  EXPECT_TRUE(holds(vector_norm(points[0]), {1}, near));
+  EXPECT_TRUE(holds(points[1] - centred[1], {centre.x(), centre.y(), centre.z()}, near));
+}
+
+TEST(DocsOnTheCpu, ThreadsAndMessages) {
+  const int threads = get_num_threads();
+#include "embedding/threads_and_messages.inc"
+  EXPECT_EQ(get_num_threads(), 2);
+  EXPECT_TRUE(printed_by([] { const Profile profile; }).starts_with("[ml] "));
+  set_message_handler({});
+  set_num_threads(threads);
 }
 
 // The other pages

@@ -32,7 +32,7 @@ foreach(block IN LISTS written)
 endforeach()
 
 target_include_directories(${target} PRIVATE ${blocks})
-target_link_libraries(${target} PRIVATE wick_distributed_objects)
+target_link_libraries(${target} PRIVATE wick_distributed_objects Eigen3::Eigen)
 if(TARGET wick::image)
   target_link_libraries(${target} PRIVATE wick_image_objects)
   set_source_files_properties(docs/docs_test.cpp PROPERTIES COMPILE_DEFINITIONS WICK_TEST_HAS_IMAGE)
