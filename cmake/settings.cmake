@@ -30,7 +30,6 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(WICK_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${WICK_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${WICK_SANITIZE})
 endif()
 
@@ -41,6 +40,12 @@ function(wick_set_options target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-fno-semantic-interposition>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${WICK_WERROR}>>:-Werror>")
+  if(WICK_SANITIZE)
+    # A target with the property WICK_UNSANITIZED keeps the flags of an ordinary build, so ccache may have its objects.
+    set(wanted "$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:$<TARGET_PROPERTY:WICK_UNSANITIZED>>>>")
+    set(flags -fsanitize=${WICK_SANITIZE} -fno-sanitize-recover=all -Og -g1 -fno-omit-frame-pointer -Wno-error)
+    target_compile_options(${target} PRIVATE "$<${wanted}:${flags}>")
+  endif()
 endfunction()
 
 # For a library that programs link, static or shared.

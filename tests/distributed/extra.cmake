@@ -32,3 +32,4 @@ wick_add_launched_test(on_2_ranks_on_fake_gpu ${CMAKE_COMMAND} -E env WICK_TEST_
                        --gtest_filter=-*/cpu)
 wick_add_launched_test(on_2_hosts bash ${CMAKE_CURRENT_LIST_DIR}/two_hosts.sh ${suite})
 wick_add_launched_test(jobs ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/jobs_test.py $<TARGET_FILE_DIR:${target}>)
+set_tests_properties(distributed_jobs PROPERTIES COST 100)  # It mostly waits, so it starts first.

@@ -11,6 +11,9 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.c
 add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp
                                  ${CMAKE_CURRENT_LIST_DIR}/fiber.cpp)
 wick_set_options(wick_emulator)
-# Integers wrap and vectors alias their elements, as on the GPU. ThreadSanitizer cannot follow the changes of stack.
-target_compile_options(wick_emulator PRIVATE -O1 -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-sanitize=thread)
+# Integers wrap and vectors alias their elements, as on the GPU.
+target_compile_options(wick_emulator PRIVATE -O1 -fwrapv -fno-strict-aliasing -ffp-contract=off)
+if(WICK_SANITIZE MATCHES thread)
+  set_target_properties(wick_emulator PROPERTIES WICK_UNSANITIZED ON)  # It could not follow the changes of stack.
+endif()
 target_link_libraries(wick_test_support PUBLIC wick_emulator)
