@@ -6,37 +6,39 @@
 
 namespace wick::detail {
 
-Text::Text(Scalar number) {
+void add_part(std::string& text, const char* part) { text += part; }
+void add_part(std::string& text, std::string_view part) { text += part; }
+void add_part(std::string& text, const Shape& shape) { text += to_string(shape); }
+void add_part(std::string& text, DType dtype) { text += to_string(dtype); }
+void add_part(std::string& text, Device device) { text += to_string(device); }
+
+void add_part(std::string& text, Scalar number) {
   if (number.dtype() == boolean) {
-    text = number.as<bool>() ? "true" : "false";
+    text += number.as<bool>() ? "true" : "false";
   } else if (number.dtype() == int64) {
-    text = std::to_string(number.as<int64_t>());
+    text += std::to_string(number.as<int64_t>());
   } else {
     char digits[32];
     std::snprintf(digits, sizeof digits, "%g", number.as<double>());
-    text = digits;
+    text += digits;
   }
 }
 
-Text::Text(Bytes bytes) {
+void add_part(std::string& text, Bytes bytes) {
   static constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes.count);
   int unit = 0;
   for (size_t rest = bytes.count; rest >= 1024; rest /= 1024, ++unit) amount /= 1024;
   char digits[32];
   std::snprintf(digits, sizeof digits, unit == 0 ? "%.0f %s" : "%.2f %s", amount, units[unit]);
-  text = digits;
-}
-
-std::string join(std::initializer_list<Text> parts) {
-  std::string joined;
-  for (const Text& part : parts) joined += part.text;
-  return joined;
+  text += digits;
 }
 
 std::string in_current_call(const std::string& text) {
   return current_call.name == nullptr ? text : message(current_call.name, ": ", text);
 }
+
+void throw_in_current_call(ErrorKind kind, const std::string& text) { throw Error(kind, in_current_call(text)); }
 
 Error index_error(const char* op, int64_t index, int64_t size) {
   if (size == kernels::bad_weights) {

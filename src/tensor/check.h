@@ -2,7 +2,6 @@
 
 // Errors and notices. Messages are built out of line and only on failure.
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -27,35 +26,36 @@ struct Bytes {
   size_t count;
 };
 
-/// One part of a message.
-struct Text {
-  std::string text;
-
-  Text(const char* part) : text(part) {}
-  Text(std::string_view part) : text(part) {}
-  Text(std::string part) : text(std::move(part)) {}
-  Text(const Shape& shape) : text(to_string(shape)) {}
-  Text(DType dtype) : text(to_string(dtype)) {}
-  Text(Device device) : text(to_string(device)) {}
-  Text(Scalar number);
-  Text(Bytes bytes);
-  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
-  Text(T number) : Text(Scalar(number)) {}
-};
-
-std::string join(std::initializer_list<Text> parts);
+// What a message can be made of. These are out of line because every check has an instance of `fail` of its own.
+void add_part(std::string& text, const char* part);
+void add_part(std::string& text, std::string_view part);
+void add_part(std::string& text, const Shape& shape);
+void add_part(std::string& text, DType dtype);
+void add_part(std::string& text, Device device);
+void add_part(std::string& text, Scalar number);
+void add_part(std::string& text, Bytes bytes);
+template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+void add_part(std::string& text, T number) {
+  add_part(text, Scalar(number));
+}
 
 template <class... Parts>
-std::string message(const Parts&... parts) {
-  return join({Text(parts)...});
+[[gnu::noinline]] std::string message(const Parts&... parts) {
+  std::string text;
+  (add_part(text, parts), ...);
+  return text;
 }
 
 /// `text` behind the current call's name, as in "matmul: ...".
 std::string in_current_call(const std::string& text);
 
+[[noreturn]] void throw_in_current_call(ErrorKind kind, const std::string& text);
+
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) {
-  throw Error(kind, in_current_call(message(parts...)));
+  std::string text;
+  (add_part(text, parts), ...);
+  throw_in_current_call(kind, text);
 }
 
 /// The one wording of a bad index, whichever device met it. `op` is given because a GPU reports it during a later call.

@@ -252,11 +252,12 @@ Finding not_ready(const Facts& facts, int error) {
     return down("The GPU has fallen off the bus.", "Reboot, and check the card's power and cooling.");
   }
   if (error == cuda_error::unknown && facts.machine.has_device_files) {
-    return facts.machine.has_uvm_file
-               ? down("The driver failed to start with error 999, as it does when a suspend has broken nvidia_uvm.",
-                      "Run `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`, or reboot.")
-               : down("The driver's nvidia_uvm module is not loaded: there is no /dev/nvidia-uvm.",
-                      "Run `sudo nvidia-modprobe -u -c 0`, on the host if this is a container.");
+    if (facts.machine.has_uvm_file) {
+      return down("The driver failed to start with error 999, as it does when a suspend has broken nvidia_uvm.",
+                  "Run `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`, or reboot.");
+    }
+    return down("The driver's nvidia_uvm module is not loaded: there is no /dev/nvidia-uvm.",
+                "Run `sudo nvidia-modprobe -u -c 0`, on the host if this is a container.");
   }
   return {};
 }

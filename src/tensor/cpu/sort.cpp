@@ -1,7 +1,6 @@
 // Sorting and searching. Threads take whole rows where there are many, and else pieces of each row.
 
 #include <array>
-#include <numeric>
 #include <vector>
 
 #include "kernels/order.h"
@@ -15,6 +14,18 @@ namespace {
 
 using kernels::digit_bits;
 using kernels::digit_values;
+
+/// The position breaks ties, so any sort of these is stable.
+template <class Key>
+struct Keyed {
+  Key position;
+  Key key;
+
+  bool operator<(const Keyed& other) const {
+    using Both = std::conditional_t<sizeof(Key) == 4, uint64_t, __uint128_t>;
+    return (Both{key} << 8 * sizeof(Key) | position) < (Both{other.key} << 8 * sizeof(Key) | other.position);
+  }
+};
 
 /// Sorts one row after another. `Item` has the size of an element, and `Key` holds its key or any position.
 template <class Item, class Key>
@@ -41,18 +52,8 @@ class RowSorter {
   }
 
  private:
+  using Entry = Keyed<Key>;
   static constexpr int64_t piece_length = 65536;
-
-  /// The position breaks ties, so any sort of these is stable.
-  struct Entry {
-    Key position;
-    Key key;
-
-    bool operator<(const Entry& other) const {
-      using Both = std::conditional_t<sizeof(Key) == 4, uint64_t, __uint128_t>;
-      return (Both{key} << 8 * sizeof(Key) | position) < (Both{other.key} << 8 * sizeof(Key) | other.position);
-    }
-  };
 
   const Entry* sort(const Item* in) {
     Entry *entries = memory_.data<Entry>(), *spare = entries + room_;
