@@ -94,7 +94,7 @@ std::pair<int64_t, int64_t> exact_integers(DType dtype) {
   if (dtype == uint8) return {0, UINT8_MAX};
   if (dtype == int32) return {INT32_MIN, INT32_MAX};
   if (dtype == int64) return {INT64_MIN, INT64_MAX};
-  const int64_t limit = int64_t{1} << (dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53);
+  const int64_t limit = int64_t{1} << significant_bits(dtype);
   return {-limit, limit};
 }
 

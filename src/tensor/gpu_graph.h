@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/tensor/gpu_memory.h"
+#include "src/tensor/override.h"
 
 namespace wick::detail {
 
@@ -14,15 +15,8 @@ namespace wick::detail {
 inline constinit thread_local int last_launched_gpu = -1;
 
 /// While one lives, this thread's work is run and not recorded.
-class Uncaptured {
- public:
-  Uncaptured() : serial_(std::exchange(capture_serial, 0)) {}
-  ~Uncaptured() { capture_serial = serial_; }
-  Uncaptured(const Uncaptured&) = delete;
-  Uncaptured& operator=(const Uncaptured&) = delete;
-
- private:
-  uint64_t serial_;
+struct Uncaptured : Override<uint64_t> {
+  Uncaptured() : Override(capture_serial, 0) {}
 };
 
 template <class Work>

@@ -3,25 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "src/tensor/roster.h"
+
 namespace wick::detail {
 namespace {
 
-constinit std::atomic<bool> has_sinks{false};
-
-/// The sinks that live, oldest first, after adding `added` unless that is null.
-std::vector<std::shared_ptr<GradientSink>> all_sinks(const std::shared_ptr<GradientSink>& added = nullptr) {
-  static std::mutex mutex;
-  static auto& known = *new std::vector<std::weak_ptr<GradientSink>>;
-  std::vector<std::shared_ptr<GradientSink>> sinks;
-  const std::lock_guard lock(mutex);
-  if (added != nullptr) known.push_back(added);
-  for (const std::weak_ptr<GradientSink>& entry : known) {
-    if (std::shared_ptr<GradientSink> sink = entry.lock()) sinks.push_back(std::move(sink));
-  }
-  known.assign(sinks.begin(), sinks.end());
-  has_sinks = !sinks.empty();
-  return sinks;
-}
+constinit std::atomic<bool> has_had_sinks{false};
 
 /// For each node under `root`, the lowest sequence number among the nodes that it is an input of.
 std::unordered_map<const Node*, uint64_t> last_users(const Node& root) {
@@ -41,10 +28,15 @@ std::unordered_map<const Node*, uint64_t> last_users(const Node& root) {
 
 }  // namespace
 
-void GradientSink::add(const std::shared_ptr<GradientSink>& sink) { all_sinks(sink); }
+void GradientSink::add(const std::shared_ptr<GradientSink>& sink) {
+  roster(sink);
+  has_had_sinks = true;
+}
 
 Deliveries::Deliveries(Node& root) {
-  if (!has_sinks.load(std::memory_order_relaxed)) return;
+  if (!has_had_sinks.load(std::memory_order_relaxed)) return;
+  const std::vector<std::shared_ptr<GradientSink>> sinks = roster<GradientSink>();
+  if (sinks.empty()) return;
   struct Share {
     std::shared_ptr<GradientSink> sink;
     std::vector<Tensor> parameters;
@@ -52,7 +44,7 @@ Deliveries::Deliveries(Node& root) {
   };
   std::unordered_map<const Node*, uint64_t> users = last_users(root);
   std::vector<Share> shares;
-  for (const std::shared_ptr<GradientSink>& sink : all_sinks()) {
+  for (const std::shared_ptr<GradientSink>& sink : sinks) {
     Share share{sink, sink->parameters()};
     for (size_t i = 0; i < share.parameters.size(); ++i) {
       // Extracting gives a parameter that two models share to the first alone.

@@ -33,7 +33,7 @@ class GradientSink {
   static void add(const std::shared_ptr<GradientSink>& sink);
 };
 
-/// The sinks of one pass. With none, it costs one load.
+/// The sinks of one pass. In a program that has none, it costs one load.
 class Deliveries {
  public:
   explicit Deliveries(Node& root);

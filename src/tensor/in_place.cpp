@@ -92,10 +92,9 @@ const Tensor& update(const char* name, const Tensor& target, const Kernel& kerne
 
 /// The largest element of a floating-point `dtype` that is less than `bound`.
 double largest_below(double bound, DType dtype) {
-  const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
   const int least_exponent = dtype == float16 ? -14 : dtype == float64 ? -1022 : -126;
   const double below = std::nextafter(bound, -INFINITY);
-  const double spacing = std::ldexp(1.0, std::max(std::ilogb(below), least_exponent) - digits + 1);
+  const double spacing = std::ldexp(1.0, std::max(std::ilogb(below), least_exponent) - significant_bits(dtype) + 1);
   return std::floor(below / spacing) * spacing;
 }
 
@@ -104,7 +103,7 @@ void fill_randomly(const Tensor& target, const Draw& draw, double scale = 1, dou
                    double ceiling = INFINITY) {
   check_writable(target);
   const bool tracked = tracks_write(target, false), is_plain = scale == 1 && shift == 0;
-  const DType own = target.dtype(), dtype = is_plain && is_floating_point(own) ? own : promote_types(own, float32);
+  const DType own = target.dtype(), dtype = is_plain && is_floating_point(own) ? own : wide_dtype(own);
   const bool is_direct = dtype == own && target.is_contiguous();
   const Tensor values = is_direct ? target : allocate(target.shape(), dtype, target.device());
   draw_into(values, draw);
@@ -297,7 +296,7 @@ const Tensor& Tensor::normal_(double mean, double stddev) const {
 
 const Tensor& Tensor::bernoulli_(double p) const {
   const Call call("bernoulli_");
-  WICK_CHECK(p >= 0 && p <= 1, value, "p is ", p, ", but a probability must be in [0, 1]");
+  check_probability("p", p);
   Draw draw = next_draw(kernels::Distribution::bernoulli);
   draw.probability = p;
   draw.value = 1;

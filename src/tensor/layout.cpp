@@ -51,6 +51,13 @@ bool is_contiguous(const Shape& shape, const Shape& strides) {
   return true;
 }
 
+bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] != 1 && a[dim] != b[dim]) return false;
+  }
+  return true;
+}
+
 bool is_dense(const Shape& shape, const Shape& strides) {
   return is_contiguous(shape, strides) ||
          (extent(shape, strides) == product(shape) && !overlaps_itself(shape, strides));
@@ -77,6 +84,16 @@ int existing_dim(int64_t dim, const Shape& shape) {
   return wrap_dim(dim, shape);
 }
 
+unsigned dim_mask(const Dims& dims, const Shape& shape) {
+  unsigned mask = 0;
+  for (const int64_t name : dims) {
+    const int dim = wrap_dim(name, shape);
+    WICK_CHECK((mask >> dim & 1) == 0, dim, "dims ", dims, " name dim ", dim, " of shape ", shape, " twice");
+    mask |= 1U << dim;
+  }
+  return mask;
+}
+
 Shape concatenated(Shape front, const Shape& back) {
   for (const int64_t size : back) front.push_back(size);
   return front;
@@ -86,6 +103,11 @@ int64_t product(const Shape& sizes) {
   int64_t total = 1;
   for (const int64_t size : sizes) total *= size;
   return total;
+}
+
+Shape zero_per_dim(Shape shape) {
+  std::fill(shape.begin(), shape.end(), 0);
+  return shape;
 }
 
 Shape around_dim(const Shape& shape, int dim) {

@@ -14,17 +14,24 @@ inline int wrap_dim(int64_t dim, const Shape& shape) { return wrap_dim(dim, shap
 /// As `wrap_dim`, for an op that needs the dimension to exist.
 int existing_dim(int64_t dim, const Shape& shape);
 
+/// A bit for each of `dims`. Throws if they name one twice.
+unsigned dim_mask(const Dims& dims, const Shape& shape);
+
 /// The sizes from `begin` up to `end`.
 inline Shape sub_shape(const Shape& shape, int begin, int end) {
   return std::span<const int64_t>(shape.begin() + begin, shape.begin() + end);
 }
 Shape concatenated(Shape front, const Shape& back);
 int64_t product(const Shape& sizes);
+/// A 0 for each dimension.
+Shape zero_per_dim(Shape shape);
 
 /// [the sizes before `dim`, its own, those after it], for kernels that work along one dimension.
 Shape around_dim(const Shape& shape, int dim);
 
 bool is_contiguous(const Shape& shape, const Shape& strides);
+/// Whether `a` and `b` place the elements of `shape` alike.
+bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
 
 /// The strides under which the same elements have `new_shape`, if there are any.
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, const Shape& new_shape);

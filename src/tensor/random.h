@@ -14,6 +14,10 @@ RngState take_draws(uint64_t count);
 /// That of a `LocalRng`; null for the shared one.
 const RngState* current_generator();
 
+inline void check_probability(const char* name, double p) {
+  WICK_CHECK(p >= 0 && p <= 1, value, name, " is ", p, ", but a probability must be in [0, 1]");
+}
+
 /// The next draw of dropout's scales: 0 with probability `p`, and else what keeps the mean.
 inline Draw next_dropout_draw(double p) {
   Draw draw = next_draw(kernels::Distribution::bernoulli);

@@ -6,24 +6,11 @@
 
 #include "src/tensor/derived.h"
 #include "src/tensor/graph.h"
+#include "src/tensor/override.h"
 
 namespace wick {
 namespace detail {
 namespace {
-
-/// Gives a variable another value until the end of the scope.
-template <class T>
-class Override {
- public:
-  Override(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
-  ~Override() { variable_ = old_; }
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-
- private:
-  T& variable_;
-  T old_;
-};
 
 /// A parameter, frozen or not, lives on anyway, and so does its 16-bit copy. Keeping it lets its version tell of an
 /// update before the backward pass.

@@ -53,6 +53,14 @@ inline TensorImpl& impl(const Tensor& tensor) {
 /// The bytes that `shape` takes. Throws if a size is negative or the total overflows.
 size_t checked_bytes(const Shape& shape, DType dtype);
 
+/// What ops on floats of `dtype` compute in: float64 for float64, and else float32.
+constexpr DType wide_dtype(DType dtype) { return dtype == float64 ? float64 : float32; }
+
+/// The binary digits that a floating-point `dtype` holds.
+constexpr int significant_bits(DType dtype) {
+  return dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
+}
+
 Shape contiguous_strides(const Shape& shape);
 
 /// Whether the elements fill a range of memory exactly once, in some order of the dimensions.
@@ -71,6 +79,12 @@ inline Tensor make_tensor(Ref<Storage> storage, DType dtype, const Shape& shape,
 inline Tensor allocate(const Shape& shape, DType dtype, Device device) {
   return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
                      contiguous_strides(shape));
+}
+
+/// The same in another order: `strides` are dense.
+inline Tensor allocate_strided(const Shape& shape, const Shape& strides, DType dtype, Device device) {
+  return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
+                     strides);
 }
 
 /// The tensor as it is, without waiting for anything. Back ends are given `reading` or `writing` instead.

@@ -1,41 +1,11 @@
 #include "src/tensor/transfer.h"
 
-#include <algorithm>
-
 #include "src/tensor/gpu_memory.h"
-#include "src/tensor/tensor_impl.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/write.h"
 
 namespace wick::detail {
 namespace {
-
-/// Copies on one device, broadcasting `source` to the shape of `target`.
-void copy_locally(const Tensor& target, const Tensor& source) {
-  const View out = writing(target);
-  View in = reading(source);
-  while (in.shape.size() < out.shape.size()) {
-    in.shape.insert(0, 1);
-    in.strides.insert(0, 0);
-  }
-  while (in.shape.size() > out.shape.size()) {
-    in.shape.erase(0);
-    in.strides.erase(0);
-  }
-  for (int dim = 0; dim < out.shape.size(); ++dim) {
-    if (in.shape[dim] != out.shape[dim]) in.strides[dim] = 0;
-  }
-  in.shape = out.shape;
-  backend(out.device()).copy(out, in);
-}
-
-/// A dense copy on the same device.
-Tensor packed(const Tensor& source, DType dtype, const Shape& strides) {
-  const TensorImpl& from = impl(source);
-  Ref<Storage> storage =
-      backend(from.device()).allocate(from.device(), checked_bytes(from.shape, dtype), {from.shape, dtype});
-  Tensor result = make_tensor(std::move(storage), dtype, from.shape, strides);
-  copy_locally(result, source);
-  return result;
-}
 
 /// The same bytes, gaps included, under the same strides on `device`.
 Tensor mirrored(const Tensor& source, Device device) {
@@ -67,15 +37,11 @@ Tensor sent(const Tensor& source, Device device, DType dtype) {
   const TensorImpl& from = impl(source);
   if (crosses_as_it_is(from, device, dtype)) return mirrored(source, device);
   const DType narrower = element_size(from.dtype) < element_size(dtype) ? from.dtype : dtype;
-  return mirrored(packed(source, narrower, result_strides(from)), device);
+  return mirrored(copied(source, narrower, result_strides(from)), device);
 }
 
 bool same_layout(const TensorImpl& a, const TensorImpl& b) {
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  for (int dim = 0; dim < a.shape.size(); ++dim) {
-    if (a.shape[dim] != 1 && a.strides[dim] != b.strides[dim]) return false;
-  }
-  return true;
+  return a.dtype == b.dtype && a.shape == b.shape && same_strides(a.shape, a.strides, b.strides);
 }
 
 }  // namespace
@@ -90,7 +56,7 @@ Tensor transfer(const Tensor& source, Device device, DType dtype) {
   Tensor landed = sent(source, device, dtype);
   const TensorImpl& result = impl(landed);
   if (result.dtype == dtype && is_dense(result.shape, result.strides)) return landed;
-  return packed(landed, dtype, result_strides(from));
+  return copied(landed, dtype, result_strides(from));
 }
 
 void transfer_into(const Tensor& target, const Tensor& source) {
@@ -102,10 +68,10 @@ void transfer_into(const Tensor& target, const Tensor& source) {
       is_dense(to.shape, to.strides) && (from.device().is_cuda() || capture_serial != 0 || to.storage->ready());
   if (direct && same_layout(to, from)) return copy_across(region_of(to), region_of(from));
   if (direct && to.device().is_cpu() && to.shape == from.shape && element_size(to.dtype) <= element_size(from.dtype)) {
-    const Tensor arranged = packed(source, to.dtype, to.strides);
+    const Tensor arranged = copied(source, to.dtype, to.strides);
     return copy_across(region_of(to), region_of(impl(arranged)));
   }
-  copy_locally(target, sent(source, to.device(), to.dtype));
+  write_elements(target, sent(source, to.device(), to.dtype));
 }
 
 Tensor allocate_pinned(const Shape& shape, DType dtype) {

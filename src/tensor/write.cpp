@@ -38,6 +38,18 @@ Tensor packed_as(const Tensor& source, DType dtype) {
   return from.dtype == dtype && is_contiguous(from.shape, from.strides) ? source : copied(source, dtype);
 }
 
+Tensor copied(const Tensor& source, DType dtype, const Shape& strides) {
+  const TensorImpl& from = impl(source);
+  Tensor result = allocate_strided(from.shape, strides, dtype, from.device());
+  write_elements(result, source);
+  return result;
+}
+
+Tensor with_strides(const Tensor& source, const Shape& strides) {
+  const TensorImpl& from = impl(source);
+  return same_strides(from.shape, from.strides, strides) ? source : copied(source, from.dtype, strides);
+}
+
 void check_fits(Scalar value, DType dtype) {
   if (is_floating_point(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
   // As in PyTorch, small negative numbers wrap into uint8, so that -1 sets every bit.

@@ -17,6 +17,10 @@ Tensor copied(const Tensor& source, DType dtype);
 /// `source` itself if it is contiguous and has that dtype, else a copy.
 Tensor packed_as(const Tensor& source, DType dtype);
 inline Tensor packed(const Tensor& source) { return packed_as(source, impl(source).dtype); }
+/// A new copy on the same device, with these dense `strides`.
+Tensor copied(const Tensor& source, DType dtype, const Shape& strides);
+/// `source` itself if it has these dense `strides`, else such a copy.
+Tensor with_strides(const Tensor& source, const Shape& strides);
 
 // These three pass on an operand that was left out.
 inline Tensor packed_if_defined(const Tensor& tensor) { return tensor.defined() ? packed(tensor) : Tensor(); }

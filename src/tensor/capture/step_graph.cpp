@@ -20,11 +20,6 @@ constexpr size_t words_per_part = 512;
 
 bool is_dense(const TensorImpl& self) { return detail::is_dense(self.shape, self.strides); }
 
-Tensor allocate_strided(const Shape& shape, const Shape& strides, DType dtype, Device device) {
-  return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
-                     strides);
-}
-
 bool is_same_view(const View& a, const View& b) {
   return a.storage == b.storage && a.data == b.data && a.strides == b.strides;
 }

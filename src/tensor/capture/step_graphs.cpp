@@ -11,6 +11,7 @@
 #include "src/tensor/capture/hooks.h"
 #include "src/tensor/capture/peers.h"
 #include "src/tensor/capture/step_graph.h"
+#include "src/tensor/roster.h"
 
 namespace wick::detail {
 namespace {
@@ -172,20 +173,6 @@ class Meeting {
   std::weak_ptr<StepPeers>* outer_;
 };
 
-/// Every step's shelf, after adding `added` unless that is null.
-std::vector<std::shared_ptr<Shelf>> all_shelves(const std::shared_ptr<Shelf>& added = nullptr) {
-  static std::mutex mutex;
-  static auto& known = *new std::vector<std::weak_ptr<Shelf>>;
-  std::vector<std::shared_ptr<Shelf>> shelves;
-  const std::lock_guard lock(mutex);
-  if (added != nullptr) known.push_back(added);
-  for (const std::weak_ptr<Shelf>& entry : known) {
-    if (std::shared_ptr<Shelf> shelf = entry.lock()) shelves.push_back(std::move(shelf));
-  }
-  known.assign(shelves.begin(), shelves.end());
-  return shelves;
-}
-
 std::vector<Tensor> Shelf::record(const Key& key, const Body& body, StepArguments arguments, Device beside) {
   if (graphs.size() == max_graphs) drop(std::prev(graphs.end()));
   Tally& tally = tallies[key];
@@ -270,7 +257,7 @@ struct StepGraphs::State {
 bool drop_idle_graphs() {
   const Uncaptured now;
   bool has_dropped = false;
-  for (const std::shared_ptr<Shelf>& shelf : all_shelves()) {
+  for (const std::shared_ptr<Shelf>& shelf : roster<Shelf>()) {
     const std::unique_lock lock(shelf->mutex, std::try_to_lock);
     if (!lock || shelf->is_in_use) continue;
     has_dropped |= !shelf->graphs.empty();
@@ -283,7 +270,7 @@ StepGraphs::StepGraphs(const CaptureOptions& options) : state_(std::make_shared<
   const Call call("capture");
   WICK_CHECK(options.max_graphs >= 1, value, "max_graphs is ", options.max_graphs, ", but it must be at least 1");
   state_->shelf.max_graphs = options.max_graphs;
-  all_shelves({state_, &state_->shelf});
+  roster<Shelf>({state_, &state_->shelf});
 }
 
 int StepGraphs::count() const {

@@ -2,6 +2,7 @@
 
 #include "src/tensor/check.h"
 #include "src/tensor/cpu/tiles.h"
+#include "src/tensor/layout.h"
 
 namespace wick::detail {
 
@@ -11,18 +12,10 @@ Backend& cpu_backend() {
 }
 
 namespace host {
-namespace {
-
-bool is_contiguous(const View& view) {
-  const Loop<1> loop = plan_loop<1>(view.shape, {&view.strides}, LoopOrder::row_major);
-  return loop.rank == 1 && loop.strides[0][0] == 1;
-}
-
-}  // namespace
 
 Widened::Widened(const View& view, Access access, Layout layout) : original_(view) {
   const DType dtype = compute_dtype(view.dtype);
-  if (!view || (view.dtype == dtype && (layout == Layout::any || is_contiguous(view)))) return;
+  if (!view || (view.dtype == dtype && (layout == Layout::any || is_contiguous(view.shape, view.strides)))) return;
   stand_in_ = Temporary(view.shape, dtype);
   if (access == Access::read) cpu_backend().copy(stand_in_.view(), view);
 }

@@ -130,7 +130,9 @@ void run_channels(const Normalization& problem) {
   parallel_for(count, costly_grain / 8, [&](int64_t begin, int64_t end) {
     for (T* to = terms.data<T>() + begin; begin < end; ++begin, ++to) {
       const kernels::Affine<T> affine = operands.prepare<T>(begin);
-      to[0] = affine.centre, to[count] = affine.scale, to[2 * count] = affine.shift,
+      to[0] = affine.centre;
+      to[count] = affine.scale;
+      to[2 * count] = affine.shift;
       to[3 * count] = affine.gradient_scale;
     }
   });

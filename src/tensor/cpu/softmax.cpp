@@ -2,19 +2,13 @@
 
 #include <cstring>
 
-#include "kernels/element.h"
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/tiles.h"
+#include "src/tensor/layout.h"
+#include "src/tensor/problems/norm_operands.h"
 
 namespace wick::detail::host {
 namespace {
-
-/// [outer, length, inner] as [outer, inner, length].
-View length_last(View view) {
-  std::swap(view.shape[1], view.shape[2]);
-  std::swap(view.strides[1], view.strides[2]);
-  return view;
-}
 
 /// An operand as rows along its last dimension.
 class Rows {
@@ -65,16 +59,6 @@ void softmax_of_columns(const View& out, const View& in, const View& gradient, b
   outputs.write_back();
 }
 
-double load(const void* data, DType dtype, int64_t index) {
-  return kernels::with_float(dtype,
-                             [&]<class T>() { return kernels::convert<double>(static_cast<const T*>(data)[index]); });
-}
-double load(const View& view, int64_t index) { return load(view.data, view.dtype, index); }
-
-void store(const View& view, int64_t index, double value) {
-  kernels::with_float(view.dtype, [&]<class T>() { static_cast<T*>(view.data)[index] = kernels::convert<T>(value); });
-}
-
 /// The labels, checked, and what they weigh.
 class Labels {
  public:
@@ -88,9 +72,7 @@ class Labels {
 
   int64_t operator[](int64_t row) const { return static_cast<const int64_t*>(problem_.labels.data)[row]; }
   bool ignores(int64_t row) const { return (*this)[row] == problem_.ignore_index; }
-  double weight(int64_t row) const {
-    return ignores(row) ? 0 : problem_.weight ? load(problem_.weight, (*this)[row]) : 1;
-  }
+  double weight(int64_t row) const { return ignores(row) ? 0 : numbers_of(problem_.weight).get((*this)[row], 1); }
 
  private:
   const CrossEntropy& problem_;
@@ -101,7 +83,7 @@ class Labels {
 void CpuBackend::softmax(const View& out, const View& in, bool log) {
   wait_for(out, {&in});
   if (has_wide_columns(in)) return softmax_of_columns(out, in, {}, log);
-  const Rows outputs(length_last(out), Access::write), inputs(length_last(in), Access::read);
+  const Rows outputs(transposed(out), Access::write), inputs(transposed(in), Access::read);
   const auto kernel = table().softmax[inputs.dtype()].forward;
   inputs.share([&](int64_t begin, int64_t end) {
     kernel(outputs[begin], inputs[begin], {end - begin, inputs.length()}, log);
@@ -112,8 +94,8 @@ void CpuBackend::softmax(const View& out, const View& in, bool log) {
 void CpuBackend::softmax_backward(const View& out, const View& gradient, const View& result, bool log) {
   wait_for(out, {&gradient, &result});
   if (has_wide_columns(result)) return softmax_of_columns(out, result, gradient, log);
-  const Rows outputs(length_last(out), Access::write);
-  const Rows gradients(length_last(gradient), Access::read), results(length_last(result), Access::read);
+  const Rows outputs(transposed(out), Access::write);
+  const Rows gradients(transposed(gradient), Access::read), results(transposed(result), Access::read);
   const auto kernel = table().softmax[results.dtype()].backward;
   results.share([&](int64_t begin, int64_t end) {
     kernel(outputs[begin], gradients[begin], results[begin], {end - begin, results.length()}, log);
@@ -134,10 +116,11 @@ void CpuBackend::cross_entropy(const View& loss, const CrossEntropy& problem) {
     for (int64_t row = begin; row < end; ++row) {
       double largest = 0, rest = 0;
       log_sum_exp(&largest, &rest, logits[row], logits.length());
-      store(problem.saved, row, largest + rest);
+      numbers_of(problem.saved).set(row, largest + rest);
       losses[row] = 0;
       if (labels.ignores(row)) continue;
-      losses[row] = labels.weight(row) * (largest - load(logits[row], logits.dtype(), labels[row]) + rest);
+      losses[row] =
+          labels.weight(row) * (largest - kernels::Numbers{logits[row], logits.dtype()}.get(labels[row]) + rest);
     }
   });
 
@@ -145,11 +128,11 @@ void CpuBackend::cross_entropy(const View& loss, const CrossEntropy& problem) {
   for (int64_t row = 0; row < rows; ++row) {
     total += losses[row];
     weight += labels.weight(row);
-    if (!problem.reduce) store(loss, row, losses[row]);
+    if (!problem.reduce) numbers_of(loss).set(row, losses[row]);
   }
   const double divisor = problem.reduce && problem.mean ? weight : 1;
-  store(problem.saved, rows, divisor);
-  if (problem.reduce) store(loss, 0, total / divisor);
+  numbers_of(problem.saved).set(rows, divisor);
+  if (problem.reduce) numbers_of(loss).set(0, total / divisor);
 }
 
 void CpuBackend::cross_entropy_backward(const View& out, const View& gradient, const CrossEntropy& problem) {
@@ -157,14 +140,14 @@ void CpuBackend::cross_entropy_backward(const View& out, const View& gradient, c
   const Labels labels(problem);
   const Rows outputs(out, Access::write), logits(problem.logits, Access::read);
   const auto label_gradient = table().softmax[logits.dtype()].label_gradient;
-  const double divisor = load(problem.saved, logits.count());
+  const double divisor = numbers_of(problem.saved).get(logits.count());
   logits.share([&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       if (labels.ignores(row)) {
         std::memset(outputs[row], 0, outputs.length() * element_size(outputs.dtype()));
         continue;
       }
-      const double incoming = gradient ? load(gradient, problem.reduce ? 0 : row) : 1;
+      const double incoming = numbers_of(gradient).get(problem.reduce ? 0 : row, 1);
       const double scale = incoming * labels.weight(row) / divisor;
       label_gradient(outputs[row], logits[row], logits.length(), labels[row], scale);
     }

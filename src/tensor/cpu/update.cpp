@@ -8,6 +8,7 @@
 
 #include "src/tensor/cpu/cpu_backend.h"
 #include "src/tensor/cpu/tiles.h"
+#include "src/tensor/problems/norm_operands.h"
 
 namespace wick::detail::host {
 namespace {
@@ -97,9 +98,7 @@ void CpuBackend::total_norm(const View& out, std::span<const View> arrays) {
 }
 
 void CpuBackend::rescale(const Rescaling& problem) {
-  const void* given = problem.number.data;
-  const double number =
-      problem.number.dtype == float64 ? *static_cast<const double*>(given) : *static_cast<const float*>(given);
+  const double number = numbers_of(problem.number).get(0);
   const bool clips = !problem.found_inf;
   if (clips && kernels::is_within(number, problem.max_norm)) return;
   const double factor = kernels::rescaling_factor(number, problem.max_norm, clips);

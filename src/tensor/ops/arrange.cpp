@@ -35,7 +35,7 @@ void write_reversed(const Tensor& target, const Tensor& source, unsigned marked)
   const Tensor positions = arange(in.shape[shortest], target.device());
   View index = reading(positions);
   index.shape = in.shape;
-  index.strides = broadcast_strides({}, {}, in.shape);
+  index.strides = zero_per_dim(in.shape);
   index.strides[shortest] = 1;
   backend(target.device()).gather(out, in, shortest, index);
 }
@@ -76,12 +76,7 @@ Tensor outside(Triangle kept, const Tensor& input, int64_t diagonal) {
 
 Tensor flip(const Tensor& input, const Dims& dims) {
   const Call call("flip");
-  unsigned marked = 0;
-  for (const int64_t name : dims) {
-    const int dim = wrap_dim(name, input.shape());
-    WICK_CHECK((marked >> dim & 1) == 0, dim, "dims ", dims, " name dim ", dim, " of shape ", input.shape(), " twice");
-    marked |= 1U << dim;
-  }
+  const unsigned marked = dim_mask(dims, input.shape());
   if (marked == 0 || input.numel() <= 1) return input.clone();
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
   write_reversed(result, input, marked);
@@ -96,7 +91,7 @@ Tensor roll(const Tensor& input, const Shape& shifts, const Dims& dims) {
              "; give one for each, or one alone to roll the flattened elements");
   const Shape shape = input.shape();
   if (dims.empty()) return roll(input.flatten(), shifts, 0).view(shape);
-  Shape totals = broadcast_strides({}, {}, shape);
+  Shape totals = zero_per_dim(shape);
   for (int i = 0; i < dims.size(); ++i) {
     const int dim = existing_dim(dims[i], shape);
     if (input.numel() != 0) totals[dim] = (totals[dim] + shifts[i] % shape[dim] + shape[dim]) % shape[dim];
@@ -154,7 +149,7 @@ Tensor pad(const Tensor& input, const std::vector<int64_t>& amounts, Scalar valu
              " amounts for shape ", shape, "; give a pair for each of its last dimensions");
   check_fits(value, input.dtype());
   Tensor kept = input;
-  Shape starts = broadcast_strides({}, {}, shape);
+  Shape starts = zero_per_dim(shape);
   for (int i = 0, dim = shape.size() - 1; i < std::ssize(amounts); i += 2, --dim) {
     const int64_t before = amounts[i], after = amounts[i + 1], size = shape[dim];
     const int64_t left = size + std::min<int64_t>(before, 0);

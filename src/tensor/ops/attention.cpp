@@ -7,6 +7,7 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/random.h"
 
 namespace wick {
 namespace {
@@ -60,8 +61,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     return scaled_dot_product_attention(lowered(query), lowered(key), lowered(value), kept);
   }
   const Shape batch = checked_batch(impl(query), impl(key), impl(value));
-  WICK_CHECK(options.dropout_p >= 0 && options.dropout_p <= 1, value, "dropout_p is ", options.dropout_p,
-             ", but a probability must be in [0, 1]");
+  check_probability("dropout_p", options.dropout_p);
   AttentionOptions settled = options;
   settled.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
   if (options.attn_mask.defined()) {

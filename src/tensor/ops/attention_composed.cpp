@@ -9,6 +9,8 @@
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/attention.h"
+#include "src/tensor/ops/softmax.h"
+#include "src/tensor/override.h"
 #include "src/tensor/random.h"
 #include "src/tensor/tf32.h"
 #include "src/tensor/write.h"
@@ -77,16 +79,6 @@ struct Kept {
   }
 };
 
-Tensor gradient_of_scores(const Tensor& gradient, const Tensor& probabilities) {
-  Tensor result = allocate(gradient.shape(), gradient.dtype(), gradient.device());
-  if (result.numel() == 0) return result;
-  const Shape rows = around_dim(result.shape(), result.dim() - 1);
-  backend(result.device())
-      .softmax_backward(reshaped(view_of(result), rows), reshaped(reading(packed(gradient)), rows),
-                        reshaped(reading(packed(probabilities)), rows), /*log=*/false);
-  return result;
-}
-
 /// Sums a block of scores over the dimensions that `bias` is repeated along.
 Tensor summed_like(const Tensor& scores, const Tensor& bias) {
   Dims repeated;
@@ -100,7 +92,7 @@ Tensor joined(const std::vector<Tensor>& parts) { return parts.size() == 1 ? par
 
 void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, const Tensor& gradient,
                      InputGradients in) {
-  const Tf32Scope tf32(problem.may_use_tf32);
+  const Override tf32(tf32_on_this_thread, problem.may_use_tf32);
   InputGradient &query = in[0], &key = in[1], &value = in[2], &bias = in[3];
   const Tensor g = packed(gradient);
   std::vector<Tensor> query_parts, bias_parts;
@@ -119,8 +111,9 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
       accumulate(value.value, *problem.value, matmul(transposed(kept.dropped(probabilities)), block.queries_of(g)));
     }
     if (!query.wanted && !key.wanted && !bias.wanted) continue;
-    const Tensor scores = gradient_of_scores(
-        kept.dropped(matmul(block.queries_of(g), transposed(block.keys_of(*problem.value)))), probabilities);
+    const Tensor scores =
+        softmax_gradient(kept.dropped(matmul(block.queries_of(g), transposed(block.keys_of(*problem.value)))),
+                         packed(probabilities), g.dim() - 1, /*log=*/false);
     if (query.wanted) query_parts.push_back(matmul(scores, block.keys_of(*problem.key)));
     if (key.wanted) accumulate(key.value, *problem.key, matmul(transposed(scores), block.queries_of(*problem.query)));
     if (!bias.wanted) continue;
@@ -147,7 +140,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
   Tensor result;
   {
     const NoGrad no_grad;
-    const Tf32Scope tf32(may_use_tf32);
+    const Override tf32(tf32_on_this_thread, may_use_tf32);
     std::vector<Tensor> parts;
     for (const Block& block : blocks) {
       const Tensor probabilities = problem.probabilities(block);
@@ -186,7 +179,7 @@ Bias bias_from(const Tensor& mask, DType dtype) {
 Tensor detail::composed_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Shape& batch,
                                   const AttentionOptions& options) {
   // A 16-bit score of 50 can be off by 0.125, and its probability so by an eighth.
-  const DType dtype = query.dtype(), wide = promote_types(dtype, float32);
+  const DType dtype = query.dtype(), wide = wide_dtype(dtype);
   const Bias bias = options.attn_mask.defined() ? bias_from(options.attn_mask, wide) : Bias();
   const auto prepared = [&](const Tensor& operand) {
     const Shape shape = concatenated(batch, {operand.size(-2), operand.size(-1)});

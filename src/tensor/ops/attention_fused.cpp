@@ -47,7 +47,7 @@ Tensor allocate_like(const View& model, const Shape& shape) {
   Shape strides = shape;
   strides[last] = 1;
   for (int64_t step = shape[last]; const int dim : order) strides[dim] = std::exchange(step, step * shape[dim]);
-  return make_tensor(impl(allocate(shape, model.dtype, model.device())).storage, model.dtype, shape, strides);
+  return allocate_strided(shape, strides, model.dtype, model.device());
 }
 
 /// The gradients of three operands that are the thirds of one array are likewise, and so join up with no copy.

@@ -207,7 +207,7 @@ Tensor atan2(const Tensor& input, const Tensor& other) {
   if (!tracks(input, other)) return result;
   attach(result, {&input, &other}, [a = Saved(input), b = Saved(other)](const Tensor& g, InputGradients in) {
     // The squares would overflow float16 from 256 on.
-    const DType wide = promote_types(g.dtype(), float32);
+    const DType wide = wide_dtype(g.dtype());
     const Tensor y = (*a).to(wide), x = (*b).to(wide), distance = square(y) + square(x);
     const Tensor share = where(distance == 0, 0, g / distance);
     if (in[0].wanted) in[0].value = share * x;
@@ -379,7 +379,7 @@ Tensor bernoulli(const Tensor& input) {
   // Looking at a GPU's tensor would wait, so there the nearer end of the range counts.
   WICK_CHECK(input.device().is_cuda() || all(logical_and(input >= 0, input <= 1)).item<bool>(), value,
              "the probabilities ", input.dtype(), input.shape(), " are not all in [0, 1]; clamp them first");
-  const Tensor draws = rand_like(input, {.dtype = promote_types(input.dtype(), float32)});
+  const Tensor draws = rand_like(input, {.dtype = wide_dtype(input.dtype())});
   Tensor result = (draws < input).to(input.dtype());
   if (tracks(input)) attach(result, {&input}, zero_gradients);
   return result;

@@ -4,6 +4,7 @@
 
 #include "src/tensor/derived.h"
 #include "src/tensor/graph.h"
+#include "src/tensor/layout.h"
 #include "src/tensor/ops/image.h"
 
 namespace wick::detail {
@@ -11,10 +12,8 @@ namespace {
 
 using Sources = std::span<const Tensor>;
 
-constexpr DType wide(DType dtype) { return dtype == float64 ? float64 : float32; }
-
 Tensor scale_of(const Tensor& variance, const Tensor& gain, const RecipeSettings& settings) {
-  const Tensor scale = rsqrt(variance.to(wide(settings.dtype)) + settings.number);
+  const Tensor scale = rsqrt(variance.to(wide_dtype(settings.dtype)) + settings.number);
   return gain.defined() ? scale * gain : scale;
 }
 
@@ -29,7 +28,7 @@ Tensor fold_weight(Sources from, const RecipeSettings& settings) {
 
 /// From the running mean and variance, the norm's weight and bias, and the convolution's bias.
 Tensor fold_bias(Sources from, const RecipeSettings& settings) {
-  Tensor shift = -from[0].to(wide(settings.dtype));
+  Tensor shift = -from[0].to(wide_dtype(settings.dtype));
   if (from[4].defined()) shift = shift + from[4];
   shift = shift * scale_of(from[1], from[2], settings);
   return packed_as(from[3].defined() ? shift + from[3] : shift, settings.dtype);
@@ -47,7 +46,8 @@ bool can_fold(const Tensor& weight, const Tensor& bias, const BatchNormArguments
   for (const Tensor* part : {&bias, &norm.running_mean, &norm.running_var, &norm.weight, &norm.bias}) {
     if (!part->defined()) continue;
     if (part->shape() != Shape(weight.size(0)) || part->device() != weight.device()) return false;
-    if (part == &bias ? part->dtype() != weight.dtype() : part->dtype() != dtype && part->dtype() != wide(dtype)) {
+    if (part == &bias ? part->dtype() != weight.dtype()
+                      : part->dtype() != dtype && part->dtype() != wide_dtype(dtype)) {
       return false;
     }
   }
@@ -61,7 +61,9 @@ Folded fold(const Tensor& weight, const Tensor& bias, const BatchNormArguments& 
 }
 
 Tensor kept_laid_out(const Tensor& weight, bool channels_last) {
-  return is_laid_out(weight, channels_last) ? weight : derived(lay_out, {weight}, {.variant = channels_last});
+  const TensorImpl& self = impl(weight);
+  const bool is_laid_out = same_strides(self.shape, self.strides, image_strides(self.shape, channels_last));
+  return is_laid_out ? weight : derived(lay_out, {weight}, {.variant = channels_last});
 }
 
 }  // namespace wick::detail

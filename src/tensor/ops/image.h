@@ -23,22 +23,9 @@ inline Tensor allocate_image(const Shape& shape, DType dtype, Device device, boo
   return image;
 }
 
-/// Whether `image` is dense in that order.
-inline bool is_laid_out(const Tensor& image, bool channels_last) {
-  const TensorImpl& self = impl(image);
-  const Shape strides = image_strides(self.shape, channels_last);
-  for (int dim = 0; dim < 4; ++dim) {
-    if (self.shape[dim] != 1 && self.strides[dim] != strides[dim]) return false;
-  }
-  return true;
-}
-
 /// `image` itself if it is dense in that order, else a copy with no history.
 inline Tensor laid_out(const Tensor& image, bool channels_last) {
-  if (is_laid_out(image, channels_last)) return image;
-  Tensor copy = allocate_image(image.shape(), image.dtype(), image.device(), channels_last);
-  write_elements(copy, image);
-  return copy;
+  return with_strides(image, image_strides(impl(image).shape, channels_last));
 }
 
 /// Throws unless the setting `name` is at least `least`, and small enough that products of two cannot overflow.

@@ -1,13 +1,13 @@
 // Reading and writing along one dimension, at the positions that another tensor gives.
 
 #include "src/tensor/ops/index.h"
-#include "src/tensor/autocast.h"
 
 #include <algorithm>
 
 #include <wick/ops/index.h>
 #include <wick/ops/reduce.h>
 
+#include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/write.h"
@@ -115,7 +115,7 @@ Tensor detail::as_int64(const Tensor& index) {
 
 Tensor detail::spread_over(const Tensor& list, const Shape& shape, int dim) {
   const TensorImpl& self = impl(list);
-  Shape strides = broadcast_strides({}, {}, shape);
+  Shape strides = zero_per_dim(shape);
   strides[dim] = self.shape.empty() ? 0 : self.strides[0];
   return make_tensor(self.storage, int64, shape, strides, self.offset);
 }

@@ -8,7 +8,9 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/loop.h"
 #include "src/tensor/ops/added_norm.h"
+#include "src/tensor/ops/softmax.h"
 #include "src/tensor/problems/norm.h"
 #include "src/tensor/random.h"
 #include "src/tensor/write.h"
@@ -21,22 +23,13 @@ namespace {
 
 using Pass = Normalization::Pass;
 
-DType wide_dtype(const Tensor& input) { return input.dtype() == float64 ? float64 : float32; }
-
-/// Whether a GPU would give only a few blocks to the lines of [outer, length, inner], and each a long task. Reductions
-/// and elementwise ops are then faster, since they share every line out.
-bool has_few_long_lines(const Tensor& input, const Shape& lines) {
-  constexpr int64_t lines_per_warp = 32, few = 16, long_task = 1 << 18;
-  const int64_t blocks = lines[2] == 1 ? lines[0] : (lines[0] * lines[2] + lines_per_warp - 1) / lines_per_warp;
-  return input.device().is_cuda() && blocks < few && input.numel() > blocks * long_task;
-}
-
 Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
   const TensorImpl& self = impl(input);
-  const Shape rows = around_dim(self.shape, wrap_dim(dim, self.shape));
+  const int along = wrap_dim(dim, self.shape);
+  const Shape rows = around_dim(self.shape, along);
   check_floating_point(self);
   if (has_few_long_lines(input, rows)) {
-    const Tensor x = input.to(wide_dtype(input)), shifted = x - amax(x.detach(), dim, true);
+    const Tensor x = input.to(wide_dtype(input.dtype())), shifted = x - amax(x.detach(), dim, true);
     const Tensor terms = exp(shifted), total = sum(terms, dim, true);
     return (log ? shifted - wick::log(total) : terms / total).to(self.dtype);
   }
@@ -45,12 +38,8 @@ Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
     backend(self.device()).softmax(reshaped(view_of(result), rows), reshaped(reading(packed(input)), rows), log);
   }
   if (!tracks(input)) return result;
-  attach(result, {&input}, [y = Saved(result), rows, log](const Tensor& g, InputGradients in) {
-    in[0].value = allocate(g.shape(), g.dtype(), g.device());
-    if (g.numel() == 0) return;
-    backend(g.device())
-        .softmax_backward(reshaped(view_of(in[0].value), rows), reshaped(reading(packed(g)), rows),
-                          reshaped(reading(*y), rows), log);
+  attach(result, {&input}, [y = Saved(result), along, log](const Tensor& g, InputGradients in) {
+    in[0].value = softmax_gradient(g, *y, along, log);
   });
   return result;
 }
@@ -62,12 +51,12 @@ void check_parameter(const char* name, const Tensor& parameter, const Tensor& in
   WICK_CHECK(parameter.shape() == shape, shape, name, " ", parameter.shape(), " differs from ", role, " ", shape,
              ", for an input of shape ", input.shape());
   check_same_device(impl(input), impl(parameter));
-  if (parameter.dtype() != wide_dtype(input)) check_same_dtype(impl(input), impl(parameter));
+  if (parameter.dtype() != wide_dtype(input.dtype())) check_same_dtype(impl(input), impl(parameter));
 }
 
 /// Room for the statistics that a backward pass needs.
 Tensor allocate_saved(const Tensor& input, int64_t sets) {
-  return allocate({sets, 4}, wide_dtype(input), input.device());
+  return allocate({sets, 4}, wide_dtype(input.dtype()), input.device());
 }
 
 /// The result for an empty input, whose parameters get gradients of zero.
@@ -83,7 +72,7 @@ Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor
 
 Tensor normalize_few_long_rows(const Tensor& input, const Shape& rows, const Tensor& weight, const Tensor& bias,
                                double eps, bool centred) {
-  Tensor x = input.to(wide_dtype(input)).reshape(rows);
+  Tensor x = input.to(wide_dtype(input.dtype())).reshape(rows);
   // The second round takes off what the first mean lost to rounding.
   for (int round = 0; centred && round < 2; ++round) x = x - mean(x, 1, true);
   x = (x * rsqrt(mean(square(x), 1, true) + eps)).reshape(input.shape());
@@ -153,27 +142,13 @@ struct ChannelLayout {
     strides = contiguous_strides(moved);
     strides.erase(strides.size() - 1);
     strides.insert(1, 1);
-    const bool last = holds(input);
+    const bool last = same_strides(input.shape, input.strides, strides);
     if (!last) strides = contiguous_strides(input.shape);
     shape = {span_batch ? 1 : batch, (span_batch ? batch : 1) * (last ? places : 1), channels, last ? 1 : places};
   }
 
-  bool holds(const TensorImpl& tensor) const {
-    for (int dim = 0; dim < strides.size(); ++dim) {
-      if (tensor.shape[dim] != 1 && tensor.strides[dim] != strides[dim]) return false;
-    }
-    return true;
-  }
   Tensor allocate_like(const Tensor& tensor) const {
-    Tensor result = allocate(tensor.shape(), tensor.dtype(), tensor.device());
-    impl(result).strides = strides;
-    return result;
-  }
-  Tensor arranged(const Tensor& tensor) const {
-    if (holds(impl(tensor))) return tensor;
-    Tensor copy = allocate_like(tensor);
-    write_elements(copy, tensor);
-    return copy;
+    return allocate_strided(tensor.shape(), strides, tensor.dtype(), tensor.device());
   }
 
   int64_t group_size;
@@ -205,7 +180,7 @@ Statistics channel_statistics(const Tensor& x, const ChannelLayout& layout) {
 /// `trains` says that the statistics came from the input.
 void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, const Tensor& weight, const Tensor& saved,
                        const ChannelLayout& layout, bool trains) {
-  const Tensor gradient = layout.arranged(g);
+  const Tensor gradient = with_strides(g, layout.strides);
   Normalization problem{.pass = Pass::channel_sums,
                         .in = reshaped(reading(x), layout.shape),
                         .gradient = reshaped(reading(gradient), layout.shape),
@@ -240,7 +215,7 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
 /// `problem` has its `eps`, and any running statistics. Without `given` statistics, it takes the input's own.
 Tensor normalize_channels(Normalization problem, const Tensor& input, const Tensor& weight, const Tensor& bias,
                           const ChannelLayout& layout, const Statistics& given = {}) {
-  const Tensor x = layout.arranged(input), w = packed_if_defined(weight), b = packed_if_defined(bias);
+  const Tensor x = with_strides(input, layout.strides), w = packed_if_defined(weight), b = packed_if_defined(bias);
   const bool trains = !given.mean.defined();
   const Statistics statistics = trains ? channel_statistics(x, layout) : given;
   const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, statistics.mean.numel()) : Tensor();
@@ -273,6 +248,22 @@ Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& 
 }
 
 }  // namespace
+
+bool detail::has_few_long_lines(const Tensor& input, const Shape& lines) {
+  constexpr int64_t lines_per_warp = 32, few = 16, long_task = 1 << 18;
+  const int64_t blocks = lines[2] == 1 ? lines[0] : divide_up(lines[0] * lines[2], lines_per_warp);
+  return input.device().is_cuda() && blocks < few && input.numel() > blocks * long_task;
+}
+
+Tensor detail::softmax_gradient(const Tensor& gradient, const Tensor& result, int dim, bool log) {
+  Tensor out = allocate(gradient.shape(), gradient.dtype(), gradient.device());
+  if (out.numel() == 0) return out;
+  const Shape rows = around_dim(out.shape(), dim);
+  backend(out.device())
+      .softmax_backward(reshaped(view_of(out), rows), reshaped(reading(packed(gradient)), rows),
+                        reshaped(reading(result), rows), log);
+  return out;
+}
 
 Tensor softmax(const Tensor& input, int64_t dim) {
   const Call call("softmax");
@@ -351,7 +342,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
 Tensor dropout(const Tensor& input, double p, bool training) {
   const Call call("dropout");
   const TensorImpl& self = impl(input);
-  WICK_CHECK(p >= 0 && p <= 1, value, "p is ", p, ", but a probability must be in [0, 1]");
+  check_probability("p", p);
   if (!training || p == 0) return input;
   check_floating_point(self);
   const Tensor scales = allocate(self.shape, self.dtype, self.device());

@@ -18,7 +18,7 @@ Tensor reduced(const Tensor& losses, Reduction reduction) {
 }
 
 /// In the dtype that a loss of `dtype` is computed in: a 16-bit term can overflow where the mean does not.
-Tensor widened(const Tensor& values, DType dtype) { return values.to(promote_types(dtype, float32)); }
+Tensor widened(const Tensor& values, DType dtype) { return values.to(wide_dtype(dtype)); }
 
 /// What the forward and backward kernels both read. All are contiguous.
 struct SavedProblem {
@@ -46,7 +46,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
   SavedProblem problem{.logits = Saved(packed(logits)),
                        .labels = Saved(packed_as(labels, int64)),
                        .weight = options.weight.defined() ? Saved(packed_as(options.weight, dtype)) : Saved(),
-                       .statistics = allocate(rows + 1, promote_types(self.dtype, float32), self.device()),
+                       .statistics = allocate(rows + 1, wide_dtype(self.dtype), self.device()),
                        .ignore_index = options.ignore_index,
                        .reduction = options.reduction};
   Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), dtype, self.device());

@@ -81,7 +81,7 @@ void check_integer_divisor(const Operand& divisor, DType dtype) {
   const bool has_zero = tensor != nullptr ? any(tensor->to(dtype) == 0).item<bool>()
                                           : rounded_to(divisor.scalar(), dtype).as<int64_t>() == 0;
   WICK_CHECK(!has_zero, value, "cannot divide ", dtype,
-             " by zero; replace the zeros with masked_fill, or convert with ", "to(float32) to get infinities and NaN");
+             " by zero; replace the zeros with masked_fill, or convert with to(float32) to get infinities and NaN");
 }
 
 /// Whether the tensor has an element of its own for each of `count` positions.

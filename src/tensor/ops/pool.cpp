@@ -26,7 +26,10 @@ struct Pooler {
   Tensor run(const Tensor& image, const Tensor& winners, bool backward) const {
     Tensor result = allocate_like(image, image.dtype(), !backward);
     if (result.numel() == 0) return result;
-    if (image.numel() == 0) return fill_elements(result, 0), result;
+    if (image.numel() == 0) {
+      fill_elements(result, 0);
+      return result;
+    }
     const Tensor dense = laid_out(image, channels_last);
     backend(image.device())
         .pool(

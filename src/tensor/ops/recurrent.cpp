@@ -161,7 +161,7 @@ class Layer {
   }
 
  private:
-  DType wide() const { return promote_types(input_.dtype, float32); }
+  DType wide() const { return wide_dtype(input_.dtype); }
 
   Tensor checked(const char* name, const Tensor& given, const Shape& shape) const {
     WICK_CHECK(given.shape() == shape, shape, name, " has shape ", given.shape(), ", but an input of shape ",

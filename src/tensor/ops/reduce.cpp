@@ -19,12 +19,7 @@ using namespace detail;
 /// What reducing a shape over some dimensions gives.
 struct Plan {
   Plan(const Shape& input, const Dims& named, bool keepdim) : kept(input) {
-    unsigned chosen = named.empty() ? ~0U : 0;
-    for (const int64_t name : named) {
-      const int dim = wrap_dim(name, input);
-      WICK_CHECK((chosen >> dim & 1) == 0, dim, "dims ", named, " name dim ", dim, " of shape ", input, " twice");
-      chosen |= 1U << dim;
-    }
+    const unsigned chosen = named.empty() ? ~0U : dim_mask(named, input);
     for (int dim = 0; dim < input.size(); ++dim) {
       const bool is_reduced = (chosen >> dim & 1) != 0;
       if (is_reduced) {
@@ -90,7 +85,7 @@ Tensor truth(ReduceOp op, const Tensor& input, const Dims& dims, bool keepdim) {
 }
 
 /// With no history, and in float32 or wider.
-Tensor widened(const Tensor& input) { return input.detach().to(input.dtype() == float64 ? float64 : float32); }
+Tensor widened(const Tensor& input) { return input.detach().to(wide_dtype(input.dtype())); }
 
 /// Completes `problem`, and gives its spread. `mean` may be undefined.
 Tensor moments(Moments problem, const Tensor& input, const Plan& plan, const Tensor& mean = {}) {

@@ -46,7 +46,7 @@ void check_number(const char* name, const Tensor& number, bool must_be_float32) 
 void rescale(std::span<const Tensor> tensors, const Tensor& number, double max_norm, const Tensor& found_inf) {
   const NoGrad no_grad;
   for (const Share& share : shares_of(tensors, Access::write)) {
-    const Tensor near = number.to(share.device, number.dtype() == float64 ? float64 : float32);
+    const Tensor near = number.to(share.device, wide_dtype(number.dtype()));
     const Tensor flag = found_inf.defined() ? found_inf.to(share.device) : Tensor();
     backend(share.device).rescale({share.arrays, reading(near), max_norm, flag.defined() ? writing(flag) : View{}});
     for (const auto& [original, copy] : share.stand_ins) write_elements(original, copy);

@@ -127,7 +127,9 @@ class Step {
     for (Job& job : jobs_) {
       if (given != nullptr) job.step = kernels::convert<int64_t>(given[1 + job.slot.position]);
       auto* skipped = static_cast<int64_t*>(job.slot.skipped.data);
-      if (job.device.is_cpu() && skipped != nullptr) job.step -= * skipped += skips ? 1 : 0;
+      if (!job.device.is_cpu() || skipped == nullptr) continue;
+      if (skips) ++*skipped;
+      job.step -= *skipped;
     }
     return !skips;
   }

@@ -26,8 +26,7 @@ struct Normalization {
     rows_backward,  ///< Writes `out`, if it is there, and both sums or neither: they are the parameters' gradients.
 
     // `in` is [batch, outer, channels, inner]. Counted through the batch, every `group_size` channels are a set, and
-    // the
-    // parameters repeat along them.
+    // the parameters repeat along them.
     channels,           ///< Takes `mean` and `variance`.
     channel_sums,       ///< Writes both sums, for each channel of the batch.
     channels_backward,  ///< Takes both sums for each set, over `weight * gradient` if a set has several channels.
