@@ -2,6 +2,7 @@
 
 // Errors that modules, optimizers and the data loader have in common.
 
+#include <map>
 #include <string>
 
 #include <wick/tensor.h>
@@ -14,8 +15,19 @@ std::string number_text(double number);
 /// Such as "float32 [2, 3] on cpu", or "undefined".
 std::string summary_of(const Tensor& tensor);
 
+/// With control characters, those of U+0080 to U+009F too, written as "\x1b", so that a terminal shows them.
+std::string printable(const std::string& text);
+
 /// Throws "OP: NAME is VALUE, but must be RULE." unless `holds`.
 void check_option(bool holds, const char* op, const char* name, double value, const char* rule);
+void check_non_negative(const char* op, const char* name, double value);
+void check_fraction(const char* op, const char* name, double value);
+
+/// Throws "LAYER: NAME is GIVEN, but its shape must be WANTED."
+[[noreturn]] void refuse_shape(const char* layer, const char* name, const Tensor& given, const std::string& wanted);
+
+/// Throws for an object that was moved from.
+void check_alive(bool alive, const char* type);
 
 /// All that is wrong with a state dict, gathered so that one error can list it.
 class Mismatches {
@@ -23,7 +35,7 @@ class Mismatches {
   void missing(const std::string& name) { add("\"" + name + "\" is missing"); }
   void unexpected(const std::string& name) { add("\"" + name + "\" is not expected"); }
   /// Names come from files, so control characters are shown as escapes.
-  void add(const std::string& problem);
+  void add(const std::string& problem) { list_ += "\n  " + printable(problem); }
   /// Whether `given` is defined and has that shape. If not, that is noted.
   bool check_shape(const std::string& name, const Tensor& given, const Shape& wanted);
   void throw_if_any(const char* target) const;
@@ -31,6 +43,27 @@ class Mismatches {
  private:
   std::string list_;
   ErrorKind kind_ = ErrorKind::value;
+};
+
+/// Takes entries from a state dict, and gathers all that is wrong with it.
+class StateReader {
+ public:
+  StateReader(std::map<std::string, Tensor> state, Place place) : unread_(std::move(state)), place_(place) {}
+
+  /// Undefined if the entry is missing or has another shape.
+  Tensor take(const std::string& key, const Shape& shape);
+  /// Numbers from `least` to `most`; meaningless if the entry is not that.
+  std::vector<double> take_numbers(const std::string& key, const Shape& shape, double least = 0, double most = 0x1p53);
+  double take_number(const std::string& key, double least = 0, double most = 0x1p53) {
+    return take_numbers(key, {}, least, most)[0];
+  }
+  /// Throws if anything was wrong, or is left.
+  void finish(const char* target);
+
+ private:
+  std::map<std::string, Tensor> unread_;
+  Place place_;
+  Mismatches mismatches_;
 };
 
 }  // namespace wick::detail

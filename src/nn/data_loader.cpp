@@ -214,21 +214,15 @@ std::map<std::string, Tensor> DataLoaderBase::state_dict() const {
 }
 
 void DataLoaderBase::load_state_dict(const std::map<std::string, Tensor>& state, Place place) {
-  Mismatches mismatches;
+  StateReader reader(state, place);
   std::map<std::string, int64_t> given;
-  const std::map<std::string, Tensor> own = state_dict();
-  for (const auto& [name, unused] : own) {
-    if (!state.contains(name)) mismatches.missing(name);
-  }
-  for (const auto& [name, value] : state) {
-    if (!own.contains(name)) {
-      mismatches.unexpected(name);
-    } else if (mismatches.check_shape(name, value, {})) {
+  for (const auto& [name, own] : state_dict()) {
+    if (const Tensor value = reader.take(name, own.shape()); value.defined())
       given[name] = value.to(int64).item<int64_t>(place);
-    }
   }
-  mismatches.throw_if_any("loader");
+  reader.finish("loader");
 
+  Mismatches mismatches;
   const LoaderPlace loaded{given["epoch"], given["position"]};
   const auto data_text = [](int64_t samples, bool shuffle) {
     return std::to_string(samples) + (shuffle ? " shuffled samples" : " samples in order");

@@ -29,7 +29,7 @@ double fan_of(const char* op, const Tensor& weight, Fan mode) {
 }
 
 double xavier_deviation(const char* op, const Tensor& weight, double gain) {
-  check_option(std::isfinite(gain) && gain >= 0, op, "gain", gain, "finite and at least 0");
+  check_non_negative(op, "gain", gain);
   return gain * std::sqrt(2 / (fan_of(op, weight, Fan::in) + fan_of(op, weight, Fan::out)));
 }
 

@@ -168,7 +168,7 @@ Embedding::Embedding(const Module& module, int64_t num_embeddings, int64_t embed
 Tensor Embedding::operator()(const Tensor& indices) const { return embedding(indices, weight, padding_idx); }
 
 Dropout::Dropout(const Module& module, double p) : Module(module), p(p) {
-  check_option(p >= 0 && p <= 1, "Dropout", "p", p, "from 0 to 1");
+  check_fraction("Dropout", "p", p);
   describe("Dropout(" + number_text(p) + ")");
 }
 
@@ -228,7 +228,7 @@ AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Module& module, Size2d output_size)
 BatchNorm::BatchNorm(const Module& module, int64_t num_features, const Options& options)
     : Module(module), eps(options.eps), momentum(options.momentum) {
   build_norm(*this, "BatchNorm", num_features, eps);
-  if (momentum) check_option(*momentum >= 0 && *momentum <= 1, "BatchNorm", "momentum", *momentum, "from 0 to 1");
+  if (momentum) check_fraction("BatchNorm", "momentum", *momentum);
   if (options.affine) {
     weight = constant_param(*this, "weight", num_features, 1);
     bias = constant_param(*this, "bias", num_features, 0);

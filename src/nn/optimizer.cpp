@@ -23,36 +23,6 @@ std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters) {
   return gradients;
 }
 
-void check_alive(bool alive, const char* type) {
-  if (!alive)
-    throw Error(ErrorKind::value, std::string(type) + ": it was moved from; use the one that it was moved to.");
-}
-
-void check_non_negative(const char* op, const char* name, double value) {
-  check_option(std::isfinite(value) && value >= 0, op, name, value, "finite and at least 0");
-}
-
-Tensor StateReader::take(const std::string& key, const Shape& shape) {
-  const auto entry = unread_.extract(key);
-  if (entry.empty()) mismatches_.missing(key);
-  return !entry.empty() && mismatches_.check_shape(key, entry.mapped(), shape) ? entry.mapped() : Tensor();
-}
-
-std::vector<double> StateReader::take_numbers(const std::string& key, const Shape& shape, double least, double most) {
-  const Tensor given = take(key, shape);
-  std::vector<double> numbers = (given.defined() ? given : zeros(shape)).to_vector<double>(place_);
-  for (double& number : numbers) {
-    if (!given.defined() || (number >= least && number <= most)) continue;
-    mismatches_.add("\"" + key + "\" is " + number_text(std::exchange(number, 0)) + ", which is out of range");
-  }
-  return numbers;
-}
-
-void StateReader::finish(const char* target) {
-  for (const auto& [key, tensor] : unread_) mismatches_.unexpected(key);
-  mismatches_.throw_if_any(target);
-}
-
 }  // namespace detail
 
 namespace optim {

@@ -54,29 +54,4 @@ struct OptimizerState {
 /// The gradients that there are, each once.
 std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters);
 
-/// Throws for an object that was moved from.
-void check_alive(bool alive, const char* type);
-void check_non_negative(const char* op, const char* name, double value);
-
-/// Takes entries from a state dict, and gathers all that is wrong with it.
-class StateReader {
- public:
-  StateReader(std::map<std::string, Tensor> state, Place place) : unread_(std::move(state)), place_(place) {}
-
-  /// Undefined if the entry is missing or has another shape.
-  Tensor take(const std::string& key, const Shape& shape);
-  /// Numbers from `least` to `most`; meaningless if the entry is not that.
-  std::vector<double> take_numbers(const std::string& key, const Shape& shape, double least = 0, double most = 0x1p53);
-  double take_number(const std::string& key, double least = 0, double most = 0x1p53) {
-    return take_numbers(key, {}, least, most)[0];
-  }
-  /// Throws if anything was wrong, or is left.
-  void finish(const char* target);
-
- private:
-  std::map<std::string, Tensor> unread_;
-  Place place_;
-  Mismatches mismatches_;
-};
-
 }  // namespace wick::detail

@@ -13,13 +13,6 @@ namespace {
 
 using namespace detail;
 
-[[noreturn]] void refuse_shape(const char* layer, const char* name, const Tensor& given, const std::string& wanted) {
-  throw Error(ErrorKind::shape, std::string(layer) + ": " + name + " is " + summary_of(given) +
-                                    ", but its shape must be " + wanted + ".");
-}
-
-void check_dropout(const char* layer, double p) { check_option(p >= 0 && p <= 1, layer, "dropout", p, "from 0 to 1"); }
-
 /// One call of a `MultiheadAttention`: its checked operands, as heads of [batch, num_heads, length, width].
 class Heads {
  public:
@@ -129,7 +122,7 @@ std::vector<RecurrentWeights> build_stack(const Module& module, const char* laye
   checked_size(layer, "input_size", input_size);
   checked_size(layer, "hidden_size", hidden_size);
   checked_size(layer, "num_layers", options.num_layers);
-  check_dropout(layer, options.dropout);
+  check_fraction(layer, "dropout", options.dropout);
   std::vector<RecurrentWeights> stack;
   for (int64_t level = 0; level < options.num_layers; ++level) {
     for (int direction = 0; direction < directions_of(options); ++direction) {
@@ -199,7 +192,7 @@ MultiheadAttention::MultiheadAttention(const Module& module, int64_t embed_dim, 
     throw Error(ErrorKind::shape, "MultiheadAttention: embed_dim is " + std::to_string(embed_dim) +
                                       ", but must be a multiple of the " + std::to_string(num_heads) + " heads.");
   }
-  check_dropout(Heads::name, options.dropout);
+  check_fraction(Heads::name, "dropout", options.dropout);
   const int64_t kdim = checked_size(Heads::name, "kdim", options.kdim.value_or(embed_dim));
   const int64_t vdim = checked_size(Heads::name, "vdim", options.vdim.value_or(embed_dim));
   const auto xavier = [&](const char* name, int64_t out, int64_t in) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include "src/nn/checks.h"
 #include "src/nn/module_node.h"
 
 namespace wick::nn {
@@ -10,6 +11,7 @@ namespace {
 
 using detail::Leaves;
 using detail::ModuleNode;
+using detail::printable;
 
 struct Row {
   std::string name, description, parameters;
@@ -20,23 +22,6 @@ std::string grouped(int64_t number) {
   std::string digits = std::to_string(number);
   for (auto position = std::ssize(digits) - 3; position > 0; position -= 3) digits.insert(position, ",");
   return digits;
-}
-
-/// With control characters, those of U+0080 to U+009F too, written as "\x1b", so that a terminal shows them.
-std::string printable(const std::string& text) {
-  std::string shown;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte_at = [&](size_t position) { return static_cast<unsigned char>(text[position]); };
-    const bool is_high_control = byte_at(i) == 0xc2 && (byte_at(i + 1) & 0xe0) == 0x80;
-    if (is_high_control || byte_at(i) < 0x20 || byte_at(i) == 0x7f) {
-      const unsigned code = byte_at(is_high_control ? ++i : i);
-      constexpr const char* hex = "0123456789abcdef";
-      shown += {'\\', 'x', hex[code / 16], hex[code % 16]};
-    } else {
-      shown += text[i];
-    }
-  }
-  return shown;
 }
 
 size_t characters_in(const std::string& text) {
