@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/tensor/tensor_impl.h"
+
 namespace wick::detail {
 namespace {
 

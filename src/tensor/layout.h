@@ -1,12 +1,34 @@
 #pragma once
 
-// Dimensions, broadcasting and overlap: the arithmetic on shapes and strides that ops share.
+// Dimensions, broadcasting and overlap: the arithmetic on shapes and strides that ops and back ends share.
 
 #include <optional>
 
-#include "src/tensor/tensor_impl.h"
+#include "src/tensor/backend.h"
+#include "src/tensor/check.h"
 
 namespace wick::detail {
+
+struct TensorImpl;
+
+/// The bytes that `shape` takes. Throws if a size is negative or the total overflows.
+size_t checked_bytes(const Shape& shape, DType dtype);
+
+/// What ops on floats of `dtype` compute in: float64 for float64, and else float32.
+constexpr DType wide_dtype(DType dtype) { return dtype == float64 ? float64 : float32; }
+
+/// The binary digits that a floating-point `dtype` holds.
+constexpr int significant_bits(DType dtype) {
+  return dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
+}
+
+Shape contiguous_strides(const Shape& shape);
+
+/// Whether the elements fill a range of memory exactly once, in some order of the dimensions.
+bool is_dense(const Shape& shape, const Shape& strides);
+
+/// The number of elements from the first to the last in memory, gaps included; 0 for an empty shape.
+int64_t extent(const Shape& shape, const Shape& strides);
 
 /// `dim` counted from the front, among `rank` choices. A tensor with no dimensions takes 0 and -1, as in PyTorch.
 int wrap_dim(int64_t dim, const Shape& shape, int rank);

@@ -9,6 +9,7 @@
 #include <wick/ops.h>
 
 #include "src/tensor/layout.h"
+#include "src/tensor/tensor_impl.h"
 
 namespace wick {
 namespace {
