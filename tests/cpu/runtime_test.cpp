@@ -9,6 +9,7 @@
 
 #include "kernels/ops.h"
 #include "src/tensor/cpu/parallel.h"
+#include "src/tensor/temporary.h"
 #include "tests/cpu/arrays.h"
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -35,7 +36,7 @@ namespace wick::test {
 namespace {
 
 namespace host = detail::host;
-using host::Temporary;
+using detail::Temporary;
 
 constexpr int64_t mebibyte = 1 << 20;
 

@@ -9,6 +9,7 @@
 #include "src/tensor/gpu_fusions.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/problems/norm_operands.h"
+#include "src/tensor/temporary.h"
 
 namespace wick::detail {
 namespace {
@@ -96,9 +97,9 @@ void sum_columns(const View& sums, const View& matrix) {
   if (run_on_gpu(ActivationGradient{{}, matrix, {}, sums, Activation::none})) return;
   const View kept = reshaped(sums, {1, 1, sums.numel()});
   if (sums.dtype == matrix.dtype) return cuda_backend().reduce(ReduceOp::sum, kept, matrix);
-  const Tensor narrow = allocate(kept.shape, matrix.dtype, matrix.device());
-  cuda_backend().reduce(ReduceOp::sum, view_of(narrow), matrix);
-  cuda_backend().copy(kept, view_of(narrow));
+  const Temporary narrow(kept.shape, matrix.dtype, matrix.device());
+  cuda_backend().reduce(ReduceOp::sum, narrow.view(), matrix);
+  cuda_backend().copy(kept, narrow.view());
 }
 
 bool fits_added_norm(const View& operand, int64_t length) {

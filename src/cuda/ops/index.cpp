@@ -11,6 +11,7 @@
 #include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/sort.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/temporary.h"
 
 namespace wick::detail {
 namespace {
@@ -42,21 +43,21 @@ struct SortedIndices {
     }
     strides[dim] = 1;
     const Shape rows{count / index.shape[dim], index.shape[dim]};
-    const Tensor lines = allocate(rows, int64, index.device());
-    keys = allocate(rows, int64, index.device());
-    order = allocate(rows, int64, index.device());
-    const View packed = view_of(lines);
+    const Temporary lines(rows, int64, index.device());
+    keys = Temporary(rows, int64, index.device());
+    order = Temporary(rows, int64, index.device());
+    const View packed = lines.view();
     cuda_backend().copy({packed.data, packed.storage, int64, distinct.shape, strides}, distinct);
-    sort_on_gpu({view_of(keys), view_of(order), packed}, std::bit_width(static_cast<uint64_t>(size)));
+    sort_on_gpu({keys.view(), order.view(), packed}, std::bit_width(static_cast<uint64_t>(size)));
   }
 
-  Tensor keys, order;
+  Temporary keys, order;
   Shape strides;  ///< That give both the shape of the index.
 };
 
 void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
   const SortedIndices sorted(index, dim, out.shape[dim]);
-  const View keys = view_of(sorted.keys), order = view_of(sorted.order);
+  const View keys = sorted.keys.view(), order = sorted.order.view();
   Launch launch(out.device());
   launch.writes(out);
   for (const View* view : {&in, &keys, &order}) launch.reads(*view);
@@ -96,11 +97,11 @@ void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, cons
 /// Adds by atomics to a 32-bit copy of the target.
 void add_widened(const View& out, const View& in, int dim, const View& index) {
   const DType wide = is_floating_point(in.dtype) ? float32 : int32;
-  const Tensor sums = allocate(out.shape, wide, out.device()), terms = allocate(in.shape, wide, out.device());
-  cuda_backend().copy(view_of(sums), out);
-  cuda_backend().copy(view_of(terms), in);
-  cuda_backend().scatter(ScatterOp::add, view_of(sums), view_of(terms), dim, index);
-  cuda_backend().copy(out, view_of(sums));
+  const Temporary sums(out.shape, wide, out.device()), terms(in.shape, wide, out.device());
+  cuda_backend().copy(sums.view(), out);
+  cuda_backend().copy(terms.view(), in);
+  cuda_backend().scatter(ScatterOp::add, sums.view(), terms.view(), dim, index);
+  cuda_backend().copy(out, sums.view());
 }
 
 /// Sorting is the cheaper where each index serves many elements, or few of the target's are touched.

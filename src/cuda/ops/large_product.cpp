@@ -7,6 +7,7 @@
 #include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/products.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/temporary.h"
 
 namespace wick::detail {
 namespace {
@@ -50,15 +51,15 @@ class Padded {
   Padded(const View& matrix, const Shape& shape) : original_(matrix), view_(matrix) {
     if (!matrix || (matrix.shape == shape && has_aligned_lines(matrix))) return;
     const bool by_rows = line_dim(matrix) == 2;
-    memory_ = allocate(by_rows ? shape : Shape{1, shape[2], shape[1]}, matrix.dtype, matrix.device());
-    view_ = by_rows ? view_of(memory_) : transposed(view_of(memory_));
+    memory_ = Temporary(by_rows ? shape : Shape{1, shape[2], shape[1]}, matrix.dtype, matrix.device());
+    view_ = by_rows ? memory_.view() : transposed(memory_.view());
   }
 
   const View& view() const { return view_; }
 
   /// Copies the matrix in, with zeros around it.
   const View& filled() const {
-    if (!memory_.defined()) return view_;
+    if (!memory_.view()) return view_;
     cuda_backend().copy(corner(), original_);
     for (const int dim : {1, 2}) {
       const int64_t size = original_.shape[dim];
@@ -68,14 +69,14 @@ class Padded {
   }
 
   void write_back() const {
-    if (memory_.defined()) cuda_backend().copy(original_, corner());
+    if (memory_.view()) cuda_backend().copy(original_, corner());
   }
 
  private:
   View corner() const { return {view_.data, view_.storage, view_.dtype, original_.shape, view_.strides}; }
 
   View original_, view_;
-  Tensor memory_;
+  Temporary memory_;
 };
 
 /// Goes through `a` and `out` in bands of rows, which bounds the memory for their stand-ins.

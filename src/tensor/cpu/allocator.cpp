@@ -179,15 +179,4 @@ Ref<Storage> allocate(size_t bytes, Purpose purpose) {
 
 MemoryUse memory_use() { return cache.use(); }
 
-Temporary::Temporary(const Shape& shape, DType dtype) : view_{.dtype = dtype, .shape = shape, .strides = shape} {
-  size_t bytes = element_size(dtype);
-  for (int dim = shape.size() - 1; dim >= 0; --dim) {
-    view_.strides[dim] = static_cast<int64_t>(bytes / element_size(dtype));
-    if (__builtin_mul_overflow(bytes, shape[dim], &bytes)) bytes = SIZE_MAX;
-  }
-  storage_ = allocate(bytes, {shape, dtype});
-  view_.storage = storage_.get();
-  view_.data = storage_->data();
-}
-
 }  // namespace wick::detail::host

@@ -18,21 +18,4 @@ struct MemoryUse {
 };
 MemoryUse memory_use();
 
-/// Contiguous working memory for the length of an op.
-class Temporary {
- public:
-  Temporary() = default;
-  Temporary(const Shape& shape, DType dtype);
-
-  const View& view() const { return view_; }
-  template <class T>
-  T* data() const {
-    return static_cast<T*>(view_.data);
-  }
-
- private:
-  Ref<Storage> storage_;
-  View view_;
-};
-
 }  // namespace wick::detail::host

@@ -6,6 +6,7 @@
 
 #include "src/tensor/backend.h"
 #include "src/tensor/cpu/allocator.h"
+#include "src/tensor/temporary.h"
 
 namespace wick::detail::host {
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "src/tensor/backend.h"
+
+namespace wick::detail {
+
+/// A back end's contiguous working memory, for the length of an op.
+class Temporary {
+ public:
+  Temporary() = default;
+  Temporary(const Shape& shape, DType dtype, Device device = cpu);
+
+  const View& view() const { return view_; }
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(view_.data);
+  }
+
+ private:
+  Ref<Storage> storage_;
+  View view_;
+};
+
+}  // namespace wick::detail
