@@ -84,44 +84,6 @@ Tensor with_arguments_of(const BatchNorm& layer, const Normalize& normalize) {
   return result;
 }
 
-/// `gelu`, or another function of its kind, as a layer.
-struct Exact {
-  Tensor (*function)(const Tensor&, Approximate);
-  Tensor operator()(const Tensor& input) const { return function(input, Approximate::none); }
-};
-
-struct ConvWithNorm {
-  Conv2d conv;
-  BatchNorm norm;
-  Tensor operator()(const Tensor& input, Activation activation = Activation::none) const {
-    if (input.dim() == 4) return conv(input, norm, activation);
-    throw Error(ErrorKind::shape, "Sequential: the input of a Conv2d with a BatchNorm is " + summary_of(input) +
-                                      ", but must be [batch, channels, height, width].");
-  }
-};
-
-Activation activation_of(const Sequential::Layer& layer) {
-  const auto* plain = layer.target<Tensor (*)(const Tensor&)>();
-  if (plain != nullptr && *plain == &relu) return Activation::relu;
-  const auto* exact = layer.target<Exact>();
-  return exact != nullptr && exact->function == &gelu ? Activation::gelu : Activation::none;
-}
-
-/// One call that does the work of two layers; empty if there is none.
-Sequential::Layer fused(const Sequential::Layer& first, const Sequential::Layer& second) {
-  const auto* conv = first.target<Conv2d>();
-  if (const auto* norm = second.target<BatchNorm>(); conv != nullptr && norm != nullptr)
-    return ConvWithNorm{*conv, *norm};
-  const Activation activation = activation_of(second);
-  if (activation == Activation::none) return nullptr;
-  const auto activated = [activation](const auto& layer) -> Sequential::Layer {
-    return [layer, activation](const Tensor& input) { return layer(input, activation); };
-  };
-  if (const auto* linear = first.target<Linear>()) return activated(*linear);
-  if (const auto* both = first.target<ConvWithNorm>()) return activated(*both);
-  return conv != nullptr ? activated(*conv) : nullptr;
-}
-
 }  // namespace
 
 Linear::Linear(const Module& module, int64_t in_features, int64_t out_features, const Options& options)
@@ -266,44 +228,6 @@ RMSNorm::RMSNorm(const Module& module, const Shape& normalized_shape, const Opti
     : Module(module), normalized_shape(normalized_shape), eps(options.eps) {
   build_norm(*this, "RMSNorm", normalized_shape, eps.value_or(0));
   if (options.elementwise_affine) weight = constant_param(*this, "weight", normalized_shape, 1);
-}
-
-Sequential::Sequential(const Module& module) : Module(module), layers_(std::make_shared<std::vector<Layer>>()) {
-  describe("Sequential");
-}
-
-Sequential& Sequential::add(Tensor (*function)(const Tensor&)) { return append(function, nullptr); }
-
-Sequential& Sequential::add(Tensor (*function)(const Tensor&, Approximate)) {
-  if (function == nullptr) return append({}, nullptr);
-  return append(Exact{function}, nullptr);
-}
-
-int64_t Sequential::size() const { return static_cast<int64_t>(layers_->size()); }
-
-Tensor Sequential::operator()(const Tensor& input) const {
-  Tensor value = input;
-  for (const Layer& layer : *layers_) value = layer(value);
-  return value;
-}
-
-// A layer joins the tree only once it is built, so one whose construction throws leaves no trace.
-Module Sequential::unattached_child() const {
-  const Module branch = root(placement());
-  branch.train(is_training());
-  return branch;
-}
-
-Sequential& Sequential::append(Layer layer, const Module* module) {
-  const std::string name = std::to_string(size());
-  if (!layer) throw Error(ErrorKind::value, "Sequential: layer " + name + " is an empty function.");
-  if (module != nullptr) add_module(name, *module);
-  if (Layer both = layers_->empty() ? nullptr : fused(layers_->back(), layer)) {
-    layers_->back() = [](const Tensor& input) { return input; };
-    layer = std::move(both);
-  }
-  layers_->push_back(std::move(layer));
-  return *this;
 }
 
 }  // namespace nn

@@ -1,5 +1,6 @@
+// What every optimizer does: groups, state, and the step around its rule.
+
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -10,22 +11,7 @@
 
 #include "src/nn/optimizer_state.h"
 
-namespace wick {
-namespace detail {
-
-std::vector<Tensor> gradients_of(const std::vector<Tensor>& parameters) {
-  std::vector<Tensor> gradients;
-  std::unordered_set<const void*> seen;
-  for (const Tensor& parameter : parameters) {
-    Tensor gradient = parameter.grad();
-    if (gradient.defined() && seen.insert(gradient.id()).second) gradients.push_back(std::move(gradient));
-  }
-  return gradients;
-}
-
-}  // namespace detail
-
-namespace optim {
+namespace wick::optim {
 
 using namespace detail;
 
@@ -74,44 +60,6 @@ void complete(OptimizerState& state, ParameterRecord& record, bool may_skip) {
   add_companion(record.param, record.skipped);
 }
 
-template <class Options>
-Options in_group(Options options, const ParameterGroup& group) {
-  options.lr = *group.lr;
-  options.weight_decay = group.weight_decay.value_or(options.weight_decay);
-  if constexpr (std::is_same_v<Options, SGDOptions>) {
-    options.momentum = group.momentum.value_or(options.momentum);
-  } else {
-    options.betas = group.betas.value_or(options.betas);
-    options.eps = group.eps.value_or(options.eps);
-  }
-  return options;
-}
-
-void admit_to_sgd(const SGDOptions& options, std::vector<std::string>& names) {
-  check_non_negative("SGD", "momentum", options.momentum);
-  check_option(!options.nesterov || options.momentum > 0, "SGD", "momentum", options.momentum, "above 0 for nesterov");
-  if (options.momentum != 0) names = {"momentum_buffer"};
-}
-
-/// Has each of a built-in optimizer's groups checked, now and when it is added.
-template <class Options>
-void build_in(const char* op, const Options& common, OptimizerState& state) {
-  state.admit = [op, common](const ParameterGroup& group, std::vector<std::string>& names) {
-    const Options options = in_group(common, group);
-    check_non_negative(op, "weight_decay", options.weight_decay);
-    if constexpr (std::is_same_v<Options, SGDOptions>) {
-      admit_to_sgd(options, names);
-    } else {
-      const auto [first, second] = options.betas;
-      check_option(first >= 0 && first < 1, op, "betas.first", first, "at least 0 and below 1");
-      check_option(second >= 0 && second < 1, op, "betas.second", second, "at least 0 and below 1");
-      check_non_negative(op, "eps", options.eps);
-      names = {"exp_avg", "exp_avg_sq"};
-    }
-  };
-  for (const ParameterGroup& group : state.groups) state.admit(group, state.names);
-}
-
 /// Changes nothing if it throws.
 void add_groups(OptimizerState& state, std::vector<ParameterGroup> groups) {
   std::unordered_map<const void*, size_t> group_of;
@@ -149,16 +97,6 @@ void add_groups(OptimizerState& state, std::vector<ParameterGroup> groups) {
 void hold_groups(const std::shared_ptr<OptimizerState>& state) {
   require_on_replay(state,
                     [count = state->groups.size()](const OptimizerState& now) { return now.groups.size() == count; });
-}
-
-std::vector<AdamWEntry> adam_entries(std::span<const Slot> slots) {
-  std::vector<AdamWEntry> entries;
-  entries.reserve(slots.size());
-  for (const Slot& slot : slots) {
-    entries.push_back({slot.param, slot.grad, slot.state("exp_avg"), slot.state("exp_avg_sq"), slot.step,
-                       OptimizerState::skipped(slot)});
-  }
-  return entries;
 }
 
 const OptimizerState& in_update(const OptimizerState* optimizer, const char* op) {
@@ -381,52 +319,4 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& entries, Pl
   for (size_t group = 0; group < rates.size(); ++group) own.groups[group].lr = rates[group];
 }
 
-SGD::SGD(const ParameterGroups& params, const SGDOptions& options) : Optimizer(params, options.lr), options_(options) {
-  build_in("SGD", options, state());
-}
-
-void SGD::update(std::span<const Slot> slots) {
-  const SGDOptions options = in_group(options_, group());
-  std::vector<SGDEntry> entries;
-  entries.reserve(slots.size());
-  for (const Slot& slot : slots) {
-    entries.push_back({slot.param, slot.grad, options.momentum != 0 ? slot.state("momentum_buffer") : Tensor(),
-                       OptimizerState::skipped(slot)});
-  }
-  sgd_update(entries, options, state().signals);
-}
-
-AdamW::AdamW(const ParameterGroups& params, const AdamWOptions& options)
-    : Optimizer(params, options.lr), options_(options) {
-  build_in("AdamW", options, state());
-}
-
-void AdamW::update(std::span<const Slot> slots) {
-  adamw_update(adam_entries(slots), in_group(options_, group()), state().signals);
-}
-
-Adam::Adam(const ParameterGroups& params, const AdamOptions& options)
-    : Optimizer(params, options.lr), options_(options) {
-  build_in("Adam", options, state());
-}
-
-void Adam::update(std::span<const Slot> slots) {
-  adam_update(adam_entries(slots), in_group(options_, group()), state().signals);
-}
-
-Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
-  check_option(max_norm >= 0, "clip_grad_norm_", "max_norm", max_norm, "at least 0");
-  check_option(norm_type > 0, "clip_grad_norm_", "norm_type", norm_type, "above 0");
-  const std::vector<Tensor> gradients = gradients_of(parameters);
-  Tensor norm = get_total_norm(gradients, norm_type);
-  clip_with_norm_(gradients, max_norm, norm);
-  return norm;
-}
-
-void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {
-  check_option(clip_value >= 0, "clip_grad_value_", "clip_value", clip_value, "at least 0");
-  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
-}
-
-}  // namespace optim
-}  // namespace wick
+}  // namespace wick::optim

@@ -1,14 +1,12 @@
-// Factories, and the random generator behind some of them.
+// Factories.
 
 #include <cmath>
-#include <mutex>
 
 #include <wick/create.h>
+#include <wick/ops/arrange.h>
 
-#include "src/tensor/capture/hooks.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/random.h"
-#include "src/tensor/recompute.h"
 #include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
 
@@ -17,21 +15,6 @@ namespace wick {
 using namespace detail;
 
 namespace {
-
-constinit struct {
-  std::mutex mutex;
-  RngState state;
-} generator;
-
-constinit thread_local RngState* local_generator = nullptr;
-
-/// Calls `use` with this thread's generator.
-template <class Use>
-auto with_generator(const Use& use) {
-  if (local_generator != nullptr) return use(*local_generator);
-  const std::lock_guard lock(generator.mutex);
-  return use(generator.state);
-}
 
 /// Uninitialised, and as `options` say but for `requires_grad`.
 Tensor blank(const Shape& shape, const Options& options, DType default_dtype) {
@@ -116,28 +99,6 @@ Tensor random_integers(const Shape& shape, kernels::Distribution distribution, i
 
 }  // namespace
 
-RngState detail::take_draws(uint64_t count) {
-  return with_generator([&](RngState& state) { return std::exchange(state, {state.seed, state.draws + count}); });
-}
-
-const RngState* detail::current_generator() { return local_generator; }
-
-Draw detail::next_draw(kernels::Distribution distribution) {
-  const auto fresh = [&] {
-    const RngState state = take_draws(1);
-    Draw draw{distribution, state.seed, state.draws};
-    if (capture_serial != 0) draw.replay = captured_rng_words(local_generator);
-    return draw;
-  };
-  return current_recomputation != nullptr ? current_recomputation->draw(fresh) : fresh();
-}
-
-void detail::draw_into(const Tensor& target, const Draw& draw) {
-  WICK_CHECK(capture_serial == 0 || target.device().is_cuda(), capture, "a captured step cannot draw random values on ",
-             "the CPU, since each replay would use the same ones; draw them on the GPU");
-  if (target.numel() != 0) backend(target.device()).random(writing(target), draw);
-}
-
 Tensor detail::copy_elements(const void* elements, size_t count, DType dtype, const Options& options) {
   const Call call("tensor");
   const Tensor source = from_blob(const_cast<void*>(elements), count, dtype);
@@ -216,24 +177,36 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const Options& options) {
   return finished(std::move(result), options);
 }
 
-void manual_seed(uint64_t seed) { set_rng_state({.seed = seed}); }
-
-RngState get_rng_state() {
-  const RngState state = take_draws(0);
-  if (capture_serial != 0) note_captured_rng_read(local_generator, state);
-  return state;
+Tensor linspace(double start, double end, int64_t steps, const Options& options) {
+  const Call call("linspace");
+  WICK_CHECK(steps >= 0, value, "steps is ", steps, ", but it must be 0 or more");
+  WICK_CHECK(options.dtype != boolean, dtype, "cannot count in boolean; ask for a numeric dtype");
+  Tensor result = empty(steps, options);
+  for (double* bound : {&start, &end}) {
+    check_fits(*bound, result.dtype());
+    if (!is_floating_point(result.dtype())) *bound = std::trunc(*bound);
+  }
+  if (steps <= 1) {
+    fill_elements(result, start);
+    return result;
+  }
+  // Each half counts from its own end, so both ends are exact.
+  const double step = (end - start) / static_cast<double>(steps - 1);
+  const Tensor values = result.detach(), tail = allocate(steps - steps / 2, result.dtype(), options.device);
+  backend(options.device).arange(writing(values.slice(0, 0, steps / 2)), start, step);
+  backend(options.device).arange(writing(tail), end, -step);
+  write_elements(values.slice(0, steps / 2), flip(tail, 0));
+  return result;
 }
 
-void set_rng_state(RngState state) {
-  if (capture_serial != 0) note_captured_rng_write(local_generator, state);
-  with_generator([&](RngState& current) { current = state; });
-}
+Tensor eye(int64_t n, const Options& options) { return eye(n, n, options); }
 
-LocalRng::LocalRng(RngState state) : state_(state), outer_(local_generator) {
-  if (capture_serial != 0) note_captured_rng_write(&state_, state);
-  local_generator = &state_;
+Tensor eye(int64_t n, int64_t m, const Options& options) {
+  const Call call("eye");
+  Tensor result = zeros({n, m}, options);
+  if (result.numel() != 0) fill_elements(make_tensor(impl(result).storage, result.dtype(), std::min(n, m), m + 1), 1);
+  return result;
 }
-LocalRng::~LocalRng() { local_generator = outer_; }
 
 Tensor rand(const Shape& shape, const Options& options) {
   const Call call("rand");

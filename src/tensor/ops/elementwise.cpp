@@ -10,6 +10,7 @@
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/ops/map.h"
+#include "src/tensor/random.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -383,6 +384,17 @@ Tensor bernoulli(const Tensor& input) {
   Tensor result = (draws < input).to(input.dtype());
   if (tracks(input)) attach(result, {&input}, zero_gradients);
   return result;
+}
+
+Tensor dropout(const Tensor& input, double p, bool training) {
+  const Call call("dropout");
+  const TensorImpl& self = impl(input);
+  check_probability("p", p);
+  if (!training || p == 0) return input;
+  check_floating_point(self);
+  const Tensor scales = allocate(self.shape, self.dtype, self.device());
+  draw_into(scales, next_dropout_draw(p));
+  return input * scales;
 }
 
 Tensor where(const Tensor& condition, const Operand& input, const Operand& other) {

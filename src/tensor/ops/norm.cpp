@@ -1,4 +1,4 @@
-// Softmax, normalisation and dropout.
+// Normalisations, over rows and over channels.
 
 #include <limits>
 
@@ -8,11 +8,9 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
-#include "src/tensor/loop.h"
 #include "src/tensor/ops/added_norm.h"
 #include "src/tensor/ops/softmax.h"
 #include "src/tensor/problems/norm.h"
-#include "src/tensor/random.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -22,27 +20,6 @@ using namespace detail;
 namespace {
 
 using Pass = Normalization::Pass;
-
-Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
-  const TensorImpl& self = impl(input);
-  const int along = wrap_dim(dim, self.shape);
-  const Shape rows = around_dim(self.shape, along);
-  check_floating_point(self);
-  if (has_few_long_lines(input, rows)) {
-    const Tensor x = input.to(wide_dtype(input.dtype())), shifted = x - amax(x.detach(), dim, true);
-    const Tensor terms = exp(shifted), total = sum(terms, dim, true);
-    return (log ? shifted - wick::log(total) : terms / total).to(self.dtype);
-  }
-  Tensor result = allocate(self.shape, self.dtype, self.device());
-  if (self.numel != 0) {
-    backend(self.device()).softmax(reshaped(view_of(result), rows), reshaped(reading(packed(input)), rows), log);
-  }
-  if (!tracks(input)) return result;
-  attach(result, {&input}, [y = Saved(result), along, log](const Tensor& g, InputGradients in) {
-    in[0].value = softmax_gradient(g, *y, along, log);
-  });
-  return result;
-}
 
 /// A weight, bias or running statistic may be undefined, and may be float32 beside a 16-bit input.
 void check_parameter(const char* name, const Tensor& parameter, const Tensor& input, const char* role,
@@ -249,34 +226,6 @@ Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& 
 
 }  // namespace
 
-bool detail::has_few_long_lines(const Tensor& input, const Shape& lines) {
-  constexpr int64_t lines_per_warp = 32, few = 16, long_task = 1 << 18;
-  const int64_t blocks = lines[2] == 1 ? lines[0] : divide_up(lines[0] * lines[2], lines_per_warp);
-  return input.device().is_cuda() && blocks < few && input.numel() > blocks * long_task;
-}
-
-Tensor detail::softmax_gradient(const Tensor& gradient, const Tensor& result, int dim, bool log) {
-  Tensor out = allocate(gradient.shape(), gradient.dtype(), gradient.device());
-  if (out.numel() == 0) return out;
-  const Shape rows = around_dim(out.shape(), dim);
-  backend(out.device())
-      .softmax_backward(reshaped(view_of(out), rows), reshaped(reading(packed(gradient)), rows),
-                        reshaped(reading(result), rows), log);
-  return out;
-}
-
-Tensor softmax(const Tensor& input, int64_t dim) {
-  const Call call("softmax");
-  if (autocasts(call)) return softmax(raised(input), dim);
-  return softmax_along(input, dim, /*log=*/false);
-}
-
-Tensor log_softmax(const Tensor& input, int64_t dim) {
-  const Call call("log_softmax");
-  if (autocasts(call)) return log_softmax(raised(input), dim);
-  return softmax_along(input, dim, /*log=*/true);
-}
-
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Call call("layer_norm");
@@ -337,17 +286,6 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
     note_written(*target);
   }
   return result;
-}
-
-Tensor dropout(const Tensor& input, double p, bool training) {
-  const Call call("dropout");
-  const TensorImpl& self = impl(input);
-  check_probability("p", p);
-  if (!training || p == 0) return input;
-  check_floating_point(self);
-  const Tensor scales = allocate(self.shape, self.dtype, self.device());
-  draw_into(scales, next_dropout_draw(p));
-  return input * scales;
 }
 
 }  // namespace wick

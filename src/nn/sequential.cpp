@@ -1,0 +1,90 @@
+// Layers in a row, with neighbours fused where one call can do the work of both.
+
+#include <wick/nn.h>
+
+#include "src/nn/checks.h"
+
+namespace wick::nn {
+namespace {
+
+using detail::summary_of;
+
+/// `gelu`, or another function of its kind, as a layer.
+struct Exact {
+  Tensor (*function)(const Tensor&, Approximate);
+  Tensor operator()(const Tensor& input) const { return function(input, Approximate::none); }
+};
+
+struct ConvWithNorm {
+  Conv2d conv;
+  BatchNorm norm;
+  Tensor operator()(const Tensor& input, Activation activation = Activation::none) const {
+    if (input.dim() == 4) return conv(input, norm, activation);
+    throw Error(ErrorKind::shape, "Sequential: the input of a Conv2d with a BatchNorm is " + summary_of(input) +
+                                      ", but must be [batch, channels, height, width].");
+  }
+};
+
+Activation activation_of(const Sequential::Layer& layer) {
+  const auto* plain = layer.target<Tensor (*)(const Tensor&)>();
+  if (plain != nullptr && *plain == &relu) return Activation::relu;
+  const auto* exact = layer.target<Exact>();
+  return exact != nullptr && exact->function == &gelu ? Activation::gelu : Activation::none;
+}
+
+/// One call that does the work of two layers; empty if there is none.
+Sequential::Layer fused(const Sequential::Layer& first, const Sequential::Layer& second) {
+  const auto* conv = first.target<Conv2d>();
+  if (const auto* norm = second.target<BatchNorm>(); conv != nullptr && norm != nullptr)
+    return ConvWithNorm{*conv, *norm};
+  const Activation activation = activation_of(second);
+  if (activation == Activation::none) return nullptr;
+  const auto activated = [activation](const auto& layer) -> Sequential::Layer {
+    return [layer, activation](const Tensor& input) { return layer(input, activation); };
+  };
+  if (const auto* linear = first.target<Linear>()) return activated(*linear);
+  if (const auto* both = first.target<ConvWithNorm>()) return activated(*both);
+  return conv != nullptr ? activated(*conv) : nullptr;
+}
+
+}  // namespace
+
+Sequential::Sequential(const Module& module) : Module(module), layers_(std::make_shared<std::vector<Layer>>()) {
+  describe("Sequential");
+}
+
+Sequential& Sequential::add(Tensor (*function)(const Tensor&)) { return append(function, nullptr); }
+
+Sequential& Sequential::add(Tensor (*function)(const Tensor&, Approximate)) {
+  if (function == nullptr) return append({}, nullptr);
+  return append(Exact{function}, nullptr);
+}
+
+int64_t Sequential::size() const { return static_cast<int64_t>(layers_->size()); }
+
+Tensor Sequential::operator()(const Tensor& input) const {
+  Tensor value = input;
+  for (const Layer& layer : *layers_) value = layer(value);
+  return value;
+}
+
+// A layer joins the tree only once it is built, so one whose construction throws leaves no trace.
+Module Sequential::unattached_child() const {
+  const Module branch = root(placement());
+  branch.train(is_training());
+  return branch;
+}
+
+Sequential& Sequential::append(Layer layer, const Module* module) {
+  const std::string name = std::to_string(size());
+  if (!layer) throw Error(ErrorKind::value, "Sequential: layer " + name + " is an empty function.");
+  if (module != nullptr) add_module(name, *module);
+  if (Layer both = layers_->empty() ? nullptr : fused(layers_->back(), layer)) {
+    layers_->back() = [](const Tensor& input) { return input; };
+    layer = std::move(both);
+  }
+  layers_->push_back(std::move(layer));
+  return *this;
+}
+
+}  // namespace wick::nn

@@ -1,0 +1,74 @@
+// The random generator.
+
+#include "src/tensor/random.h"
+
+#include <mutex>
+
+#include "src/tensor/capture/hooks.h"
+#include "src/tensor/recompute.h"
+
+namespace wick {
+
+using namespace detail;
+
+namespace {
+
+constinit struct {
+  std::mutex mutex;
+  RngState state;
+} generator;
+
+constinit thread_local RngState* local_generator = nullptr;
+
+/// Calls `use` with this thread's generator.
+template <class Use>
+auto with_generator(const Use& use) {
+  if (local_generator != nullptr) return use(*local_generator);
+  const std::lock_guard lock(generator.mutex);
+  return use(generator.state);
+}
+
+}  // namespace
+
+RngState detail::take_draws(uint64_t count) {
+  return with_generator([&](RngState& state) { return std::exchange(state, {state.seed, state.draws + count}); });
+}
+
+const RngState* detail::current_generator() { return local_generator; }
+
+Draw detail::next_draw(kernels::Distribution distribution) {
+  const auto fresh = [&] {
+    const RngState state = take_draws(1);
+    Draw draw{distribution, state.seed, state.draws};
+    if (capture_serial != 0) draw.replay = captured_rng_words(local_generator);
+    return draw;
+  };
+  return current_recomputation != nullptr ? current_recomputation->draw(fresh) : fresh();
+}
+
+void detail::draw_into(const Tensor& target, const Draw& draw) {
+  WICK_CHECK(capture_serial == 0 || target.device().is_cuda(), capture, "a captured step cannot draw random values on ",
+             "the CPU, since each replay would use the same ones; draw them on the GPU");
+  if (target.numel() != 0) backend(target.device()).random(writing(target), draw);
+}
+
+void manual_seed(uint64_t seed) { set_rng_state({.seed = seed}); }
+
+RngState get_rng_state() {
+  const RngState state = take_draws(0);
+  if (capture_serial != 0) note_captured_rng_read(local_generator, state);
+  return state;
+}
+
+void set_rng_state(RngState state) {
+  if (capture_serial != 0) note_captured_rng_write(local_generator, state);
+  with_generator([&](RngState& current) { current = state; });
+}
+
+LocalRng::LocalRng(RngState state) : state_(state), outer_(local_generator) {
+  if (capture_serial != 0) note_captured_rng_write(&state_, state);
+  local_generator = &state_;
+}
+LocalRng::~LocalRng() { local_generator = outer_; }
+
+}  // namespace wick
