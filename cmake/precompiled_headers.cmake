@@ -5,6 +5,14 @@ target_precompile_headers(wick_objects PRIVATE <algorithm> <array> <atomic> <bit
                           <deque> <functional> <map> <memory> <mutex> <optional> <span> <string> <thread>
                           <unordered_map> <vector>)
 
+# <immintrin.h> takes longer to parse than most CPU kernels do to compile. random.cpp has flags of its own.
+set_source_files_properties(kernels/cpu/random.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+foreach(kernels IN ITEMS wick_cpu_avx2 wick_cpu_avx512)
+  if(TARGET ${kernels})
+    target_precompile_headers(${kernels} PRIVATE <algorithm> <cmath> <limits> <immintrin.h>)
+  endif()
+endforeach()
+
 if(WICK_BUILD_TESTS)
   get_directory_property(test_programs DIRECTORY tests BUILDSYSTEM_TARGETS)
   list(FILTER test_programs INCLUDE REGEX "^test_")
