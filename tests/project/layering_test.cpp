@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -124,6 +125,27 @@ TEST(Layering, EveryIncludeFollowsTheArrows) {
     }
     EXPECT_GT(includes, 0) << folder;
   }
+}
+
+void add_reached(const std::filesystem::path& root, const std::string& file, std::set<std::string>& reached) {
+  if (!reached.insert(file).second) return;
+  std::ifstream source(root / file);
+  for (std::string line; std::getline(source, line);) {
+    if (const std::string header = included_by(line); header.starts_with("src/")) add_reached(root, header, reached);
+  }
+}
+
+TEST(Layering, NoHeaderBringsTensorsIntoABackEnd) {
+  const std::filesystem::path root = WICK_SOURCE_DIR;
+  if (!std::filesystem::exists(root / "include/wick")) GTEST_SKIP() << "the sources are no longer in " << root;
+  std::set<std::string> reached;
+  for (const char* folder : {"src/cuda", "src/tensor/cpu"}) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(root / folder)) {
+      if (entry.is_regular_file()) add_reached(root, entry.path().lexically_relative(root).string(), reached);
+    }
+  }
+  EXPECT_TRUE(reached.contains("src/tensor/layout.h"));
+  EXPECT_FALSE(reached.contains("src/tensor/tensor_impl.h"));
 }
 
 TEST(Layering, CatchesEachKindOfBreach) {
