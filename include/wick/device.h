@@ -62,8 +62,8 @@ std::vector<DeviceInfo> list_devices();
 /// The first usable GPU, else the CPU; `gpu::diagnose()` then says why. Starts no GPU context.
 Device best_device();
 
-/// How many threads CPU ops use. The default is `WICK_NUM_THREADS`, else the cores that this process may run on.
-/// Results do not depend on it.
+/// How many threads CPU ops use, and the most that a copy uses. The default is `WICK_NUM_THREADS`, else the cores that
+/// this process may run on. Results do not depend on it.
 int get_num_threads();
 void set_num_threads(int count);
 

@@ -33,7 +33,7 @@ struct OpTime {
 };
 
 struct ProfileOptions {
-  bool print = true;       ///< Print the report to stderr when the profile ends.
+  bool print = true;       ///< Print the report, to stderr or the message handler, when the profile ends.
   std::string trace = {};  ///< Write a Chrome trace to this path when the profile ends.
 };
 
