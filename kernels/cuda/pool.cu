@@ -73,6 +73,15 @@ class Job {
     return lanes.count_log2 == 0 ? value : combine<block_size>(value, lanes, merge);
   }
 
+  template <class Real>
+  WICK_DEVICE Pack<Real, Width> summed(const Pack<Real, Width>& totals) const {
+    return merged(totals, [](Pack<Real, Width> a, const Pack<Real, Width>& b) {
+      WICK_UNROLL
+      for (int i = 0; i < Width; ++i) a.at[i] += b.at[i];
+      return a;
+    });
+  }
+
  private:
   const PoolArguments& args_;
   uint64_t in_first_, out_first_, in_step_, out_step_;
@@ -163,7 +172,7 @@ struct MaxBackward : PoolKernel<T, Form> {
         for (int i = 0; i < width; ++i) totals.at[i] += winners.at[i] == own ? widen(pack.at[i]) : 0;
       }
     }
-    job.template write<T>(args.out, job.merged(totals, Plus{}));
+    job.template write<T>(args.out, job.summed(totals));
   }
 };
 
@@ -238,7 +247,7 @@ struct Blend : PoolKernel<T, Form> {
       WICK_UNROLL
       for (int i = 0; i < width; ++i) totals.at[i] += factor * line.at[i];
     }
-    totals = job.merged(totals, Plus{});
+    totals = job.summed(totals);
     if (const Real divisor = down.divisor * across.divisor; divisor != 1) {
       WICK_UNROLL
       for (Real& total : totals.at) total /= divisor;

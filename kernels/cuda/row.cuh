@@ -85,7 +85,7 @@ class Row {
       Sums parts{};
       for_each_held([&]([[maybe_unused]] Spot spot, const auto& loads) {
         [[maybe_unused]] constexpr int count = sizeof(loads.at[0]) / sizeof(T);
-        parts = Plus{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(spot.position)...));
+        parts = Add{}(parts, sum_load<Count>(terms, loads, parameters.template at<count>(spot.position)...));
       });
       WICK_UNROLL
       for (int i = 0; i < Count; ++i) totals[i] += parts.at[i];
@@ -93,7 +93,7 @@ class Row {
     Sums own;
     WICK_UNROLL
     for (int i = 0; i < Count; ++i) own.at[i] = static_cast<Value>(totals[i]);
-    return combine<row_block_limit>(own, lanes_, Plus{});
+    return combine<row_block_limit>(own, lanes_, Add{});
   }
 
   template <class Term>
@@ -136,6 +136,15 @@ class Row {
     WICK_DEVICE double operator()(double a, double b) const { return ::fmax(a, b); }
   };
 
+  struct Add {
+    template <int Count>
+    WICK_DEVICE Pack<Value, Count> operator()(Pack<Value, Count> a, const Pack<Value, Count>& b) const {
+      WICK_UNROLL
+      for (int i = 0; i < Count; ++i) a.at[i] += b.at[i];
+      return a;
+    }
+  };
+
   template <int Width>
   WICK_DEVICE static Pack<Value, Arrays> values_of(const Loads<Width>& loads, int element) {
     Pack<Value, Arrays> values;
@@ -148,7 +157,7 @@ class Row {
   WICK_DEVICE static Pack<Value, Count> sum_load(Terms terms, const Loads<Width>& loads, const Packs&... packs) {
     Pack<Value, Count> parts = terms(values_of(loads, 0), packs.at[0]...);
     WICK_UNROLL
-    for (int j = 1; j < Width; ++j) parts = Plus{}(parts, terms(values_of(loads, j), packs.at[j]...));
+    for (int j = 1; j < Width; ++j) parts = Add{}(parts, terms(values_of(loads, j), packs.at[j]...));
     return parts;
   }
 
