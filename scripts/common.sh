@@ -9,7 +9,7 @@ cache=${XDG_CACHE_HOME:-${HOME:-$PWD}/.cache}/wick
 
 # For the tests, the benchmarks, the optional components and the examples that use them.
 # shellcheck disable=SC2034
-optional_packages=(libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev libopenmpi-dev openmpi-bin)
+optional_packages=(libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev libopenmpi-dev openmpi-bin python3)
 
 say() { printf '==> %s\n' "$*"; }
 

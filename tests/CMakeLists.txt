@@ -7,6 +7,7 @@ add_library(wick_test_support OBJECT ${support_sources})
 wick_set_options(wick_test_support)
 target_link_libraries(wick_test_support PUBLIC GTest::gtest wick_internals)
 include(emulator/emulator.cmake)
+set(python_on_path bash ${CMAKE_CURRENT_LIST_DIR}/support/python.sh)
 
 function(wick_set_test_options target)
   wick_set_options(${target})

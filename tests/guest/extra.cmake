@@ -18,7 +18,7 @@ if(NOT WICK_SANITIZE)
   set_target_properties(wick_bridge PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   # With the python3 that is first on PATH when the tests run.
   foreach(suite NumPy TorchOnCpu TorchOnCuda)
-    add_test(NAME dlpack_${suite} COMMAND env python3 -B ${CMAKE_CURRENT_LIST_DIR}/peers_test.py
+    add_test(NAME dlpack_${suite} COMMAND ${python_on_path} ${CMAKE_CURRENT_LIST_DIR}/peers_test.py
                                           $<TARGET_FILE:wick_bridge> ${suite})
     set_tests_properties(dlpack_${suite} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()

@@ -103,7 +103,7 @@ expect_no dataset-fashion-mnist
 new_machine "a user without sudo"
 become_user
 run 1 scripts/test.sh
-expect "sudo apt-get install g++ cmake" "must be installed first"
+expect "sudo apt-get install g++ cmake" " python3 " "must be installed first"
 scenario="sudo wants a password, and there is no terminal"
 provide sudo
 run 1 SUDO_STATUS=1 scripts/test.sh
