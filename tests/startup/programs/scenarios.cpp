@@ -71,9 +71,10 @@ void name_missing_libraries() {
   compute();
 }
 
+/// In float64, since a small convolution of float32 never asks for cuDNN.
 void convolve_twice() {
   for (int64_t side : {3, 4}) {
-    const Tensor result = conv2d(ones({1, 1, side, side}, cuda), ones({1, 1, 2, 2}, cuda));
+    const Tensor result = conv2d(ones({1, 1, side, side}, {float64, cuda}), ones({1, 1, 2, 2}, {float64, cuda}));
     say_value("fours", sum(result == 4));
   }
 }
