@@ -1,7 +1,5 @@
 #include "src/cuda/ops/implicit_conv.h"
 
-#include <optional>
-
 #include "kernels/cuda/conv.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
@@ -9,7 +7,6 @@
 #include "src/cuda/ops/tensor_cores.h"
 #include "src/tensor/layout.h"
 #include "src/tensor/problems/conv.h"
-#include "src/tensor/sideline.h"
 
 namespace wick::detail {
 namespace {
@@ -182,8 +179,6 @@ bool convolve_directly(const Convolution& problem, double most_products) {
                arguments);
   }
   if (parts[0] == 1) return true;
-  std::optional<Sideline> aside;
-  if (is_weight_gradient) aside.emplace(result.numel());
   cuda_backend().reduce(ReduceOp::sum, reshaped(result, {1, parts[1]}),
                         reshaped({partials->data(), partials.get(), float32}, parts));
   const Input sums[] = {{result}};

@@ -176,8 +176,7 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
           y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
            const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
            if (in[2].wanted) {
-             // A sum needs little of the arithmetic that the convolutions beside it are short of.
-             const Sideline aside(g.numel() / 4);
+             const Sideline aside(g.numel());
              in[2].value = sum(g, {0, 2, 3});
            }
            if (in[1].wanted) {
