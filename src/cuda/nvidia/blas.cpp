@@ -180,8 +180,9 @@ Choice choose(const Launch& launch, cublasLtHandle_t handle, const Request& prob
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
   preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
-  if (element_size(problem.dtype) == 2) {
-    // The other ways to split k round the partial sums to the output's dtype. All of them add in a fixed order.
+  // Every way to split k adds in a fixed order, but the others round the partial sums to the output's dtype, and they
+  // gain nothing on tensor cores.
+  if (element_size(problem.dtype) == 2 || problem.tf32) {
     preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   }
   if (!problem.tf32) {
