@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # consumers.sh BUILD: builds and runs a user's project, outside the checkout, against wick got in each way: installed
 # and then moved, fetched from git, and packed; static and shared; by CMake and pkg-config; with g++ and clang++.
-# BUILD is a finished Ninja build of this checkout, static, with the wick program and wick::image.
+# BUILD is a finished Ninja build of this checkout, static, with the tests, the wick program and wick::image.
 
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -145,6 +145,9 @@ expect 'SONAME +libwick\.so\.[0-9]+\.[0-9]+' objdump --private-headers shared/li
 use_with_cmake shared clang++
 expect 'NEEDED +libwick\.so' objdump --private-headers shared-consumer/train
 use_with_pkg_config shared g++ -Wl,--as-needed
+step "The shared libraries export every public name"
+link_with_pkg_config shared g++ "wick-image wick-distributed" "$build"/tests/api/CMakeFiles/api_uses.dir/*.o
+run ./linked
 
 step "Packed"
 run cpack --config "$build/CPackConfig.cmake" -B packed

@@ -1,4 +1,4 @@
-"""reuse_object.py BUILD FETCHED COMMAND...: a compiler launcher for a copy of wick that FetchContent has put in FETCHED.
+"""reuse_object.py BUILD FETCHED COMMAND...: a compiler launcher for the wick that FetchContent has put in FETCHED.
 
 BUILD is a finished build of the same sources. Where it ran the same command, folders aside, its object is copied. Any
 other command is run. ccache cannot do this, as the paths from the build folder to the sources differ.
