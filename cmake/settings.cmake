@@ -33,9 +33,16 @@ if(WICK_SANITIZE)
   add_link_options(-fsanitize=${WICK_SANITIZE})
 endif()
 
+# clang++ takes a function's visibility from the namespace body that defines it, so WICK_API on the one that declares it
+# would export nothing. There exports.map alone decides, and lets wick's internal names through too.
+set(wick_visibility hidden)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  set(wick_visibility default)
+endif()
+
 function(wick_set_options target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
-                                             CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+                                             CXX_VISIBILITY_PRESET ${wick_visibility} VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-fno-semantic-interposition>"

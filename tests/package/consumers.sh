@@ -149,6 +149,13 @@ step "The shared libraries export every public name"
 link_with_pkg_config shared g++ "wick-image wick-distributed" "$build"/tests/api/CMakeFiles/api_uses.dir/*.o
 run ./linked
 
+step "A sample of wick itself, by clang++"
+run cmake -S "$source_dir" -B by-clang -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DWICK_WERROR=ON \
+  -DWICK_{CUDA,IMAGE,MPI,INSTALL,BUILD_TESTS,BUILD_EXAMPLES,BUILD_BENCH,BUILD_CLI}=OFF -DCMAKE_CXX_COMPILER_LAUNCHER=env
+run ninja -C by-clang CMakeFiles/wick_objects.dir/src/tensor/create.cpp.o
+expect 'GLOBAL +DEFAULT +[0-9]+ _ZN4wick5zeros' readelf --wide --symbols by-clang/CMakeFiles/*/src/tensor/create.cpp.o
+if [[ $(uname -m) == x86_64 ]]; then run ninja -C by-clang CMakeFiles/wick_cpu_avx2.dir/kernels/cpu/table.cpp.o; fi
+
 step "Packed"
 run cpack --config "$build/CPackConfig.cmake" -B packed
 listing() { (cd "$1" && find . ! -type d | sort); }
