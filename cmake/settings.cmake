@@ -23,7 +23,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(WICK_CCACHE ccache)
   if(WICK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # Relative paths let checkouts in different folders share one cache. The sloppiness lets it take precompiled headers.
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
                                     CCACHE_SLOPPINESS=pch_defines,time_macros ${WICK_CCACHE})
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
