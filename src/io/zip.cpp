@@ -1,4 +1,4 @@
-// The only file that calls minizip. The build joins the two, and hides minizip's names: see cmake/minizip.cmake.
+// The only file that calls minizip. cmake/file_libraries.cmake joins the two, and hides minizip's names.
 
 #include "src/io/zip.h"
 
