@@ -26,6 +26,12 @@ constexpr size_t small_tensor_bytes = 64 << 10;
 
 bool is_plain(const Entry& entry) { return is_seekable(entry) && !needs_reordering(entry); }
 
+/// For filling a new tensor. Asking for a writable pointer would tell wick that the elements may change unseen at any
+/// time, and it would then keep nothing derived from them, such as a 16-bit copy.
+std::byte* bytes_to_fill(const Tensor& fresh) {
+  return static_cast<std::byte*>(const_cast<void*>(fresh.data<const void>()));
+}
+
 Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   Tensor result = empty(entry.shape, {.dtype = entry.type->dtype, .device = device});
   Dims reversed;
@@ -35,7 +41,7 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
   for_each_piece(in_file_order, [&](const Tensor& piece) {
     const bool is_direct = device.is_cpu() && piece.is_contiguous();
     const Tensor landing = is_direct ? piece : empty(piece.shape(), piece.dtype());
-    reader.read(static_cast<std::byte*>(landing.data<void>()), static_cast<size_t>(piece.numel()));
+    reader.read(bytes_to_fill(landing), static_cast<size_t>(piece.numel()));
     if (!is_direct) piece.copy_(landing);
   });
   reader.finish();
@@ -46,7 +52,7 @@ Tensor load_in_order(const InputFile& file, const Entry& entry, Device device) {
 Tensor start_loading(const Catalog& catalog, const Entry& entry, Device device, std::vector<Fill>& fills) {
   if (device.is_cpu() && entry.data_bytes() >= small_tensor_bytes && (is_seekable(entry) || !needs_reordering(entry))) {
     Tensor result = empty(entry.shape, entry.type->dtype);
-    fills.push_back({&entry, static_cast<std::byte*>(result.data<void>()), bytes_of(result)});
+    fills.push_back({&entry, bytes_to_fill(result), bytes_of(result)});
     return result;
   }
   const std::shared_ptr<const InputFile> file = catalog.file_of(entry);

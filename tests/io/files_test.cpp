@@ -6,6 +6,8 @@
 
 #include <cmath>
 
+#include "src/tensor/tensor_impl.h"
+
 namespace wick::test {
 namespace {
 
@@ -30,6 +32,16 @@ TEST_P(Safetensors, ReadAndWriteTheFirstReleasesFile) {
   expect_same(load_tensors(folder.write(first_release_file()), device()), content, device());
   save_tensors(folder.path("new.safetensors"), content);
   EXPECT_EQ(bytes_in(folder.path("new.safetensors")), first_release_file());
+}
+
+TEST_P(Safetensors, LoadedWeightsMayKeepDerivedCopies) {
+  const Folder folder;
+  for (const char* file : {"weights.safetensors", "weights.npz"}) {
+    save_tensors(folder.path(file), {{"large", ones({300, 300})}, {"small", ones({3})}});
+    for (const auto& [name, weight] : load_tensors(folder.path(file), device())) {
+      EXPECT_FALSE(detail::impl(weight).storage->has_escaped()) << file << ": " << name;
+    }
+  }
 }
 
 TEST_P(Safetensors, KeepEveryDtypeLayoutAndName) {
