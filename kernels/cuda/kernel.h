@@ -23,8 +23,7 @@ requires(Body::shared_limit > 0) inline constexpr uint32_t shared_limit_of<Body>
 
 struct Grid {
   uint32_t blocks_x = 1;
-  uint32_t blocks_y = 1;  ///< At most 65535, as is `blocks_z`.
-  uint32_t blocks_z = 1;
+  uint32_t blocks_y = 1;  ///< At most 65535.
   uint32_t threads = 256;
   uint32_t shared_bytes = 0;  ///< Dynamic shared memory, at most 48 KiB or the kernel's `shared_limit`.
 };

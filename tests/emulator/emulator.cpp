@@ -118,8 +118,7 @@ void run_block(Scheduler& state) {
 }
 
 void check(const Grid& grid, const Entry& entry) {
-  if (grid.blocks_x == 0 || grid.blocks_x > INT32_MAX || grid.blocks_y == 0 || grid.blocks_y > 65535 ||
-      grid.blocks_z != 1) {
+  if (grid.blocks_x == 0 || grid.blocks_x > INT32_MAX || grid.blocks_y == 0 || grid.blocks_y > 65535) {
     refuse("a bad number of blocks");
   }
   if (grid.threads == 0 || grid.threads % warp_size != 0 || grid.threads > entry.max_threads)

@@ -266,7 +266,7 @@ class CudaDriver final : public Driver {
     cudaLaunchAttribute early_start{};
     early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early_start.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{.gridDim = {grid.blocks_x, grid.blocks_y, grid.blocks_z},
+    const cudaLaunchConfig_t config{.gridDim = {grid.blocks_x, grid.blocks_y, 1},
                                     .blockDim = {grid.threads, 1, 1},
                                     .dynamicSmemBytes = grid.shared_bytes,
                                     .stream = native(stream),
@@ -334,7 +334,7 @@ class CudaDriver final : public Driver {
     constexpr int64_t few_blocks = 16, blocks_per_multiprocessor = 8;
     static constinit thread_local int64_t last_blocks = 0;
     const int64_t multiprocessors = early_multiprocessors_[device].load(std::memory_order_relaxed);
-    const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y * grid.blocks_z;
+    const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y;
     const bool follows_full = std::exchange(last_blocks, blocks) > multiprocessors;
     const bool could_crowd = blocks > few_blocks && blocks <= blocks_per_multiprocessor * multiprocessors;
     return multiprocessors != 0 && !(follows_full && could_crowd);
