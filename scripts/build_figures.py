@@ -6,6 +6,7 @@ It works on a copy of the sources, with a new ccache for each clean build. Run i
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,11 +64,10 @@ class Copy:
     def slowest_kernel_file(self) -> Path:
         steps = [line.split("\t") for line in (self.build / ".ninja_log").read_text().splitlines()[1:]]
         _, output = max((int(end) - int(start), name) for start, end, _, name, _ in steps if name.endswith(".cu.o"))
-        return self.source / output.split(".dir/")[1].removesuffix(".o")
+        return self.source / re.sub(r"CMakeFiles/\w+\.dir/", "", output).removesuffix(".o")
 
     def build_after_editing(self, path: Path) -> float:
-        with path.open("a") as file:
-            file.write("static_assert(true);\n")  # ccache would see through a comment.
+        path.write_text(path.read_text() + "static_assert(true);\n")  # ccache would see through a comment.
         return self._compile()
 
 
