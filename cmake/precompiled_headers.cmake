@@ -1,9 +1,10 @@
-# Precompiles the standard headers that most files parse, which is a third of their time. Include it after all targets.
+# Precompiles the headers that most files parse, which is half of their time. Include it after all targets.
 # clang-tidy runs without them, and so shows that each file includes what it uses.
 
 target_precompile_headers(wick_objects PRIVATE <algorithm> <array> <atomic> <bit> <chrono> <cmath> <condition_variable>
                           <deque> <functional> <map> <memory> <mutex> <optional> <span> <string> <thread>
-                          <unordered_map> <vector>)
+                          <unordered_map> <vector> <wick/create.h> <wick/ops.h> <src/tensor/backend.h>
+                          <src/tensor/graph.h>)
 
 # <immintrin.h> takes longer to parse than most CPU kernels do to compile. random.cpp has flags of its own.
 # clang++ 14 finds __builtin_va_list ambiguous after such a header.

@@ -23,8 +23,9 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(WICK_CCACHE ccache)
   if(WICK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # Relative paths let checkouts in different folders share one cache. The sloppiness lets it take precompiled headers.
+    # Its depend mode saves running the preprocessor once more on each miss.
     set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-                                    CCACHE_SLOPPINESS=pch_defines,time_macros ${WICK_CCACHE})
+                                    CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${WICK_CCACHE})
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
 endif()
