@@ -22,7 +22,8 @@ testing::AssertionResult is_near(const Tensor& actual, const Tensor& expected, d
   return matches(actual.to(float64), expected.to(float64), {precision, precision * scale});
 }
 
-double precision_of(DType dtype) { return dtype == float32 ? 2e-5 : dtype == float16 ? 3e-3 : 2e-2; }
+/// bfloat16 has three bits fewer. Both allow for a convolution that is rounded before its epilogue, as on older GPUs.
+double precision_of(DType dtype) { return dtype == float32 ? 2e-5 : dtype == float16 ? 3e-3 : 8 * 3e-3; }
 
 struct Layer {
   Tensor input, weight, bias, residual, gain, shift, mean, variance;
