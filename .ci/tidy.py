@@ -29,6 +29,9 @@ BATCH_LINES = 4000  # Small enough that the cores finish together.
 ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=22500")
 # In a test it would follow little but the branches of GoogleTest's macros, and it takes their pointers for leaks.
 TEST_CHECKS = "--checks=-clang-analyzer-*"
+# Kernel files are checked as C++, so a launch is checked as a call.
+LAUNCH = re.compile(r"(\w+)<<<(.*)>>>")
+LAUNCH_PRELUDE = ("#include <device_launch_parameters.h>", "template <class... T> void configure_launch(T...);")
 
 
 @dataclass
@@ -55,10 +58,14 @@ class Batch:
     def __init__(self, units: list[Unit]) -> None:
         self.units = units
         self._origins: list[tuple[Path, int]] = []  # of each line
+        self._is_rewritten = len(units) > 1
         lines: list[str] = []
         for index, unit in enumerate(units):
-            source = ["#undef main", f"#define main main_{index}", *unit.path.read_text().splitlines()]
-            self._origins += [(unit.path, number) for number, _ in enumerate(source, -1)]
+            text, launches = LAUNCH.subn(r"(configure_launch(\2), \1)", unit.path.read_text())
+            self._is_rewritten |= launches > 0
+            prelude = ["#undef main", f"#define main main_{index}", *(LAUNCH_PRELUDE if launches else ())]
+            source = [*prelude, *text.splitlines()]
+            self._origins += [(unit.path, number) for number, _ in enumerate(source, 1 - len(prelude))]
             lines += source
         self._text = "\n".join(lines) + "\n"
 
@@ -67,7 +74,7 @@ class Batch:
         with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
             joined.write(self._text)
             joined.flush()
-            source = joined.name if len(self.units) > 1 else str(self.units[0].path)
+            source = joined.name if self._is_rewritten else str(self.units[0].path)
             # A renamed `main` would need a return statement. The build checks for those.
             flags = [*self.units[0].flags, *ANALYZER_FLAGS, "-ferror-limit=0", "-Wno-return-type"]
             result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)

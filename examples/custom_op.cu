@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 
 #include <wick/wick.h>
@@ -30,7 +31,7 @@ __global__ void snake_gradient_kernel(int64_t count, float a, const float* x, co
 template <class Kernel, class... Others>
 Tensor launch(Kernel kernel, float a, const Tensor& x, const Others&... others) {
   cudaStream_t stream = gpu::current_stream(x.device()).native();  // Asked each time, since capture changes it.
-  const Tensor result = empty(x.shape(), x.device());
+  Tensor result = empty(x.shape(), x.device());
   if (x.numel() == 0) return result;
   cudaSetDevice(x.device().index());
   // data() checks the dtype, orders the stream after pending work on the tensor, and has a captured graph keep it.
