@@ -9,24 +9,24 @@ namespace seq2seq {
 
 using namespace wick;
 
-std::pair<Memory, nn::LSTMInputs> Network::encode(const Tensor& source) const {
+Encoded Network::encode(const Tensor& source) const {
   const Tensor is_padding = source.t() == Vocabulary::padding;
   const LSTMResult encoded = encoder(source_embedding(source), {.lengths = sum(logical_not(is_padding), 1)});
   const auto both_directions = [&](const Tensor& state) {
     return state.reshape({config.layers, 2, -1, width / 2}).transpose(1, 2).flatten(2);
   };
-  const nn::LSTMInputs state{both_directions(encoded.h_n), both_directions(encoded.c_n)};
-  return {{encoded.output, is_padding}, state};
+  return {encoded.output, is_padding, both_directions(encoded.h_n), both_directions(encoded.c_n)};
 }
 
-Tensor Network::predict(const Tensor& decoded, const Memory& memory) const {
+Tensor Network::predict(const Tensor& decoded, const Encoded& memory) const {
   const Tensor context = attention(decoded, memory.values, memory.values, {.key_padding_mask = memory.is_padding});
   return output(drop(tanh(mix(drop(cat({decoded, context}, -1))))));
 }
 
 Tensor Network::loss(const Tensor& source, const Tensor& target) const {
-  const auto [memory, state] = encode(source);
-  const Tensor logits = predict(decoder(target_embedding(target.slice(0, 0, -1)), state).output, memory);
+  const Encoded encoded = encode(source);
+  const Tensor decoded = decoder(target_embedding(target.slice(0, 0, -1)), {encoded.h, encoded.c}).output;
+  const Tensor logits = predict(decoded, encoded);
   return cross_entropy(logits.flatten(0, 1), target.slice(0, 1).flatten(),
                        {.ignore_index = Vocabulary::padding, .reduction = Reduction::sum});
 }

@@ -20,10 +20,11 @@ struct Config {
   double dropout = 0;
 };
 
-/// What the decoder attends to.
-struct Memory {
+/// What the decoder attends to, and starts from.
+struct Encoded {
   Tensor values;      ///< [steps, batch, width]
   Tensor is_padding;  ///< [batch, steps]
+  Tensor h, c;        ///< [layers, batch, width]
 };
 
 struct Network : nn::Module {
@@ -43,10 +44,9 @@ struct Network : nn::Module {
   nn::Dropout drop{child("drop"), config.dropout};
   nn::Linear output{child("output"), width, config.target_symbols};
 
-  /// Also gives the decoder's first state.
-  std::pair<Memory, nn::LSTMInputs> encode(const Tensor& source) const;
+  Encoded encode(const Tensor& source) const;
   /// Logits from any number of the decoder's outputs for each line: [count, batch, width].
-  Tensor predict(const Tensor& decoded, const Memory& memory) const;
+  Tensor predict(const Tensor& decoded, const Encoded& memory) const;
   /// The summed cross-entropy of each symbol of `target` after the first, given those before it.
   Tensor loss(const Tensor& source, const Tensor& target) const;
 };

@@ -21,8 +21,8 @@ Tensor beam_search(const Translator& translator, const Tensor& source, int64_t b
   const Network& network = translator.network;
   const Device device = source.device();
   const int64_t batch = source.size(1), symbols = translator.target.size();
-  auto [memory, state] = network.encode(source);
-  state = {repeat(state.h_0, {1, beams, 1}), repeat(state.c_0, {1, beams, 1})};
+  const Encoded encoded = network.encode(source);
+  Tensor h = repeat(encoded.h, {1, beams, 1}), c = repeat(encoded.c, {1, beams, 1});
 
   const Tensor line = arange(batch, device), symbol = arange(symbols, device);
   // A hypothesis that has ended repeats its end at no cost.
@@ -30,16 +30,17 @@ Tensor beam_search(const Translator& translator, const Tensor& source, int64_t b
   Tensor scores = where(arange(beams, device) == 0, 0, impossible).unsqueeze(1).expand({beams, batch});
   Tensor last = full({1, beams * batch}, Vocabulary::boundary, device), history = last.slice(0, 0, 0);
   for (int64_t step = 0; step < translator.longest_target; ++step) {
-    const LSTMResult decoded = network.decoder(network.target_embedding(last), state);
-    const Tensor logits = network.predict(decoded.output.view({beams, batch, -1}), memory);
+    const LSTMResult decoded = network.decoder(network.target_embedding(last), {h, c});
+    const Tensor logits = network.predict(decoded.output.view({beams, batch, -1}), encoded);
     Tensor next = log_softmax(masked_fill(logits, symbol == Vocabulary::padding, impossible), -1);
     if (step > 0) next = where(last.view({beams, batch, 1}) == Vocabulary::boundary, after_end, next);
 
-    const auto [best, choices] = topk((scores.unsqueeze(2) + next).transpose(0, 1).flatten(1), beams);
-    const Tensor parents = (floor_divide(choices.t(), symbols) * batch + line).flatten();
-    scores = best.t();
-    last = remainder(choices.t(), symbols).flatten().unsqueeze(0);
-    state = {index_select(decoded.h_n, 1, parents), index_select(decoded.c_n, 1, parents)};
+    const ValuesAndIndices best = topk((scores.unsqueeze(2) + next).transpose(0, 1).flatten(1), beams);
+    const Tensor parents = (floor_divide(best.indices.t(), symbols) * batch + line).flatten();
+    scores = best.values.t();
+    last = remainder(best.indices.t(), symbols).flatten().unsqueeze(0);
+    h = index_select(decoded.h_n, 1, parents);
+    c = index_select(decoded.c_n, 1, parents);
     history = cat({index_select(history, 1, parents), last});
     // Scores only fall, so nothing can overtake a leader that has ended.
     if (all(last.slice(1, 0, batch) == Vocabulary::boundary).item<bool>()) break;
