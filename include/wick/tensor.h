@@ -55,7 +55,8 @@ class Tensor {
   Tensor(const Tensor& other) noexcept;
   Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
   ~Tensor() {
-    if (impl_ != nullptr) release();
+    // clang-tidy 14 takes the tensors behind a structured binding for uninitialised.
+    if (impl_ != nullptr) release();  // NOLINT(clang-analyzer-core.UndefinedBinaryOperatorResult)
   }
 
   /// Assigning to a name rebinds the handle, which then aliases `other`.
