@@ -3,7 +3,6 @@
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -32,18 +31,9 @@ def measure(step: Step) -> Figures:
     return {"seconds": seconds, "first_seconds": first, "memory": torch.cuda.max_memory_allocated()}
 
 
-def print_kernels(step: Step) -> None:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        seconds_for(step, 1)
-    kernels = [event for event in profile.key_averages() if event.device_time_total > 0]
-    for event in sorted(kernels, key=lambda event: -event.device_time_total):
-        print(f"{event.device_time_total:9.1f} us {event.count:5} x {event.key[:150]}", file=sys.stderr)
-
-
 def main(cases: Mapping[str, Callable[[], Step]]) -> None:
     """Runs the cases that the command line names. A first step's time is true only for a process's first case."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("--kernels", action="store_true", help="also list one step's GPU time by kernel")
     parser.add_argument("names", nargs="+", choices=list(cases))
     arguments, _ = parser.parse_known_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
@@ -54,5 +44,3 @@ def main(cases: Mapping[str, Callable[[], Step]]) -> None:
             for figure, value in measure(step).items():
                 print(f"@figure {value} {figure}")
             print("@done", flush=True)
-            if arguments.kernels:
-                print_kernels(step)

@@ -1,4 +1,4 @@
-"""bench/compare.py, on stand-in programs with fixed figures."""
+"""bench/compare.py and bench/kernel_times.py, on stand-in programs with fixed figures."""
 
 import json
 import os
@@ -143,6 +143,30 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(named - listed, set())
         tables = ("large/", "awkward/", "other/", "product/", "one_thread/", "all_threads/", "scaling/")
         self.assertEqual({name for name in listed - named if name.startswith(tables)}, set())
+
+
+class KernelTimesTest(unittest.TestCase):
+    def list_kernels(self, steps):
+        """A step is `first` twice, and then `second`, which starts 1 us before those are over."""
+        step = [(0, 2000, "void a::first<1>()"), (2000, 4000, "void a::first<1>()"), (3000, 9000, "second")]
+        runs = [(start + i * 10000, end + i * 10000, name) for i in range(steps) for start, end, name in step]
+        runs.append((10**7, 10**7 + 1, "read_the_loss"))
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "kernel_trace.so").touch()
+            Path(folder, "runs").write_text("".join(f"{start}\t{end}\t7\t{name}\n" for start, end, name in runs))
+            program = ["sh", "-c", f'cat {folder}/runs >"$KERNEL_TRACE"']
+            command = [sys.executable, "-B", BENCH / "kernel_times.py", "--bin", folder, *program]
+            return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def test_counts_overlapping_time_once(self):
+        rows = [line.split() for line in self.list_kernels(50).stdout.splitlines()[1:]]
+        expected = ["6.0 5.0 1 7 second", "4.0 4.0 2 7 first<1>()", "10.0 9.0 3 in all"]
+        self.assertEqual(rows, [line.split() for line in expected])
+
+    def test_says_when_there_are_too_few_steps(self):
+        finished = self.list_kernels(5)
+        self.assertEqual(finished.returncode, 1)
+        self.assertIn("fewer than 42 steps", finished.stderr)
 
 
 if __name__ == "__main__":
