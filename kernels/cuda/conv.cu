@@ -87,6 +87,7 @@ const ConvKernels& conv_kernels() {
   static constexpr ConvKernels lookups{.unfold = lookup<Unfold>,
                                        .fold = lookup<Fold>,
                                        .direct = direct_conv_kernel,
+                                       .winograd = winograd_kernel,
                                        .tensor = tensor_conv_kernel,
                                        .runs = runs_kernel};
   return lookups;

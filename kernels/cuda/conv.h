@@ -63,6 +63,30 @@ struct DirectConvArguments {
   Divisor<uint32_t> column_tiles;
 };
 
+/// An [outer, channels, height, width] array, of which a Winograd convolution takes small squares.
+struct Squares {
+  float* data;
+  uint32_t outer_stride, channel_stride, y_stride, x_stride;  ///< Negative ones wrap around.
+  uint32_t height, width;
+};
+
+inline constexpr int winograd_tile = 32, winograd_step = 8, winograd_threads = 256;
+
+/// A float32 convolution of 3x3 adjacent taps, over the cells of 2x2 pixels that cover its result. Rows, columns and
+/// depth are cells, filters and channels; for a weight gradient they are channels, filters and cells. Blocks divide
+/// them as for `DirectConvArguments`.
+struct WinogradArguments {
+  Squares out;  ///< Dense, and aligned to two elements.
+  Squares image, factor;
+  ConvEpilogue epilogue;
+  uint32_t top, left;  ///< Of the first cell's square in the image.
+  uint32_t rows, columns, depth;
+  uint32_t out_elements;
+  uint32_t depth_per_block;  ///< A multiple of `winograd_step`.
+  Divisor<uint32_t> cells_across, cells_down, column_tiles;
+  bool image_along_depth, factor_along_depth, out_along_rows;  ///< Which way neighbours in memory differ.
+};
+
 /// How a block of the tensor-core convolution is cut. A step takes `tensor_conv_step` of the depth.
 struct ConvTile {
   int pixels, filters;
@@ -119,6 +143,7 @@ struct ConvKernels {
   const Kernel& (*unfold)(DType);                      ///< `PatchArguments`, for float32 and float64.
   const Kernel& (*fold)(DType);                        ///< Likewise. Adds to the image.
   const Kernel& (*direct)(int tile, bool along_rows);  ///< `DirectConvArguments`
+  const Kernel& (*winograd)(bool is_weight_gradient);  ///< `WinogradArguments`
   const Kernel& (*tensor)(DType, int tile);            ///< `TensorConvArguments`; needs code for capability 8.0.
   const Kernel& (*runs)();                             ///< `RunsArguments`
 };

@@ -114,6 +114,24 @@ TEST_P(Convolutions, SmallOnesAgreeInEveryTile) {
   expect_convolution({5, 2, 11, 9}, {33, 2, 3, 3}, 2, 0);
 }
 
+TEST_P(Convolutions, ThreeByThreeAgreesAtEveryEdge) {
+  for (const int64_t padding : {0, 1, 3}) expect_convolution({2, 17, 5, 6}, {16, 17, 3, 3}, 1, padding);
+  expect_convolution({1, 16, 1, 1}, {16, 16, 3, 3}, 1, 1);
+  expect_convolution({1, 67, 3, 4}, {65, 67, 3, 3}, 1, 1);   // Blocks split the channels.
+  expect_convolution({3, 16, 10, 9}, {33, 16, 3, 3}, 1, 1);  // And here the pixels, for the weight's gradient.
+  if (!is_emulated()) expect_convolution({128, 32, 14, 14}, {64, 32, 3, 3}, 1, 1);
+}
+
+TEST_P(Convolutions, NanReachesOnlyThePixelsThatReadIt) {
+  const Tensor weight = coarse({16, 16, 3, 3}).to(float32).to(device());
+  for (const int64_t place : {2, 3}) {
+    const Tensor x = coarse({1, 16, 6, 6}).to(float32).to(device()), expected = zeros(x.shape(), boolean);
+    x[0][5][place][place] = NAN;
+    expected.slice(2, place - 1, place + 2).slice(3, place - 1, place + 2).fill_(true);
+    EXPECT_TRUE(matches(isnan(conv2d(x, weight, {}, {.padding = 1})), expected));
+  }
+}
+
 TEST_P(Convolutions, Float32IsNotRoundedToTf32) {
   const int64_t channels = is_emulated() ? 8 : 256;
   const Tensor x = full({is_emulated() ? 1 : 16, channels, 8, 8}, 1024.5, device());

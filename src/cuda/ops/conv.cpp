@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include <wick/numerics.h>
+
 #include "kernels/ops.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/cuda_backend.h"
@@ -160,7 +162,8 @@ bool run_if_better_than_dnn(const Convolution& problem) {
   const bool has_more_than_bias = problem.residual || problem.relu;
   const bool fusion_pays =
       (problem.bias || has_more_than_bias) && (depth <= 1024 || products <= (has_more_than_bias ? 0x1p34 : 0x1p31));
-  return (fusion_pays && convolve_on_tensor_cores(problem)) || convolve_directly(problem, 0x1p30);
+  return (fusion_pays && convolve_on_tensor_cores(problem)) ||
+         convolve_by_winograd(problem, is_tf32_allowed() ? 0x1p30 : 0x1p32) || convolve_directly(problem, 0x1p30);
 }
 
 }  // namespace
@@ -168,7 +171,10 @@ bool run_if_better_than_dnn(const Convolution& problem) {
 void CudaBackend::convolve(const Convolution& problem) {
   if (own_convolutions_come_first && run_if_better_than_dnn(problem)) return;
   if (!run_on_dnn(problem)) {
-    if (convolve_on_tensor_cores(problem) || convolve_directly(problem, HUGE_VAL)) return;
+    if (convolve_on_tensor_cores(problem) || convolve_by_winograd(problem, HUGE_VAL) ||
+        convolve_directly(problem, HUGE_VAL)) {
+      return;
+    }
     PatchProducts(problem).run();
   }
   apply_epilogue(problem, problem.bias);

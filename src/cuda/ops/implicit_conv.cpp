@@ -1,12 +1,9 @@
 #include "src/cuda/ops/implicit_conv.h"
 
-#include "kernels/cuda/conv.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/cuda_backend.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/ops/conv_plans.h"
 #include "src/cuda/ops/tensor_cores.h"
-#include "src/tensor/layout.h"
-#include "src/tensor/problems/conv.h"
+#include "src/tensor/temporary.h"
 
 namespace wick::detail {
 namespace {
@@ -14,20 +11,6 @@ namespace {
 using kernels::PatchAxis;
 using Divisor = kernels::Divisor<uint32_t>;
 using Pass = Convolution::Pass;
-
-constexpr uint32_t narrow(int64_t value) { return static_cast<uint32_t>(value); }
-
-/// Whether offsets and coordinates fit 32 bits, with room for the kernels' marks.
-bool is_short(const Convolution& problem) {
-  const int64_t limit = std::min<int64_t>(index_limit.load(std::memory_order_relaxed), kernels::nowhere - 1);
-  return std::max({problem.input.numel(), problem.weight.numel(), problem.output.numel()}) <= limit &&
-         std::max(problem.rows.in + 2 * problem.rows.padding, problem.columns.in + 2 * problem.columns.padding) <
-             1 << 28;
-}
-
-kernels::ConvEpilogue epilogue_of(const Convolution& problem) {
-  return {problem.bias.data, problem.residual.data, problem.relu};
-}
 
 /// Three dimensions of `other`, innermost first. One step along its height and width moves by `down` and `across` in
 /// `image`, and one along its dimension `third` moves along the image's dimension `image_third`.
@@ -73,11 +56,6 @@ kernels::DirectConvArguments direct_arguments(const Convolution& problem) {
           .factor_column_stride = narrow(exchanges ? other.strides[1] : weight_stride),
           .depth_per_block = 0,
           .column_tiles = {}};
-}
-
-/// The steps that each block takes, so that there are up to `wanted` blocks, and none with fewer than `least`.
-int64_t steps_per_block(int64_t steps, int64_t tiles, int64_t wanted, int64_t least) {
-  return divide_up(steps, std::max<int64_t>(1, std::min(wanted / tiles, steps / least)));
 }
 
 kernels::ShortAxis short_axis(const ConvAxis& axis) {
@@ -157,32 +135,26 @@ bool convolve_directly(const Convolution& problem, double most_products) {
   if (static_cast<double>(tiles * steps) * products_per_step > most_products) return false;
 
   const View& result = problem.result();
-  Shape parts{1, result.numel()};
-  Ref<Storage> partials;
+  Temporary parts;
   {
     Launch launch(result.device());
     // Few blocks land unevenly on a GPU that other kernels are just leaving.
     const int64_t wanted = (is_weight_gradient ? 4 : 8) * launch.limits().multiprocessors;
     const int64_t share = steps_per_block(steps, tiles, wanted, /*least=*/4);
     arguments.depth_per_block = narrow(share * kernels::direct_step);
-    parts[0] = divide_up(steps, share);
-    if (parts[0] > 1) {
-      partials = cuda_backend().allocate(result.device(), product(parts) * sizeof(float), {parts, float32});
-      arguments.out = reinterpret_cast<float*>(partials->data());
+    const int64_t count = divide_up(steps, share);
+    if (count > 1) {
+      parts = Temporary({count, result.numel()}, float32, result.device());
+      arguments.out = parts.data<float>();
       arguments.epilogue.relu = false;
     }
     name_operands(launch, problem);
-    launch.uses(partials.get(), Access::write);
+    launch.writes(parts.view());
     const bool along_rows = problem.channels_last == is_weight_gradient;  // Planes are contiguous along the pixels.
     launch.run(launch.kernels().conv().direct(choice, along_rows),
-               {.blocks_x = narrow(tiles), .blocks_y = narrow(parts[0]), .threads = kernels::direct_threads},
-               arguments);
+               {.blocks_x = narrow(tiles), .blocks_y = narrow(count), .threads = kernels::direct_threads}, arguments);
   }
-  if (parts[0] == 1) return true;
-  cuda_backend().reduce(ReduceOp::sum, reshaped(result, {1, parts[1]}),
-                        reshaped({partials->data(), partials.get(), float32}, parts));
-  const Input sums[] = {{result}};
-  if (problem.relu) cuda_backend().map(kernels::map_op<kernels::Relu>, result, sums);
+  if (parts.view()) sum_parts(problem, parts.view());
   return true;
 }
 

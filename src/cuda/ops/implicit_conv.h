@@ -15,6 +15,10 @@ void name_operands(Launch& launch, const Convolution& problem);
 /// the multiplications, counted in whole tiles.
 bool convolve_directly(const Convolution& problem, double most_products);
 
+/// Float32 with one group, 3x3 adjacent taps, a stride of 1, and 16 or more channels and filters, in any pass.
+/// `most_products` is as above, though this makes fewer.
+bool convolve_by_winograd(const Convolution& problem, double most_products);
+
 /// The forward pass of channels-last 16-bit floats with one group, from Ampere on.
 bool convolve_on_tensor_cores(const Convolution& problem);
 

@@ -1,0 +1,264 @@
+// Float32 convolutions of 3x3 taps by Winograd's method, with 16 multiplications for each 2x2 pixels in place of 36.
+// Both operands are spread into squares of 4x4, and each of the 16 places in a square has a product of its own, made
+// by half a warp with 8x8 sums to a thread. Around the products, a thread takes one whole square at a time.
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/conv.cuh"
+
+namespace wick::kernels::WICK_TARGET {
+namespace {
+
+template <int Length>
+using Line = Pack<float, Length>;
+template <int Side>
+using Square = Pack<Line<Side>, Side>;
+
+// The method along one axis. Pixels and taps are spread to four values, and four sums are gathered to either.
+struct Spread {
+  WICK_DEVICE Line<4> operator()(Line<4> inputs) const {
+    const auto [a, b, c, d] = inputs.at;
+    return {{a - c, b + c, c - b, b - d}};
+  }
+  WICK_DEVICE Line<4> operator()(Line<3> taps) const {
+    const auto [a, b, c] = taps.at;
+    const float ends = 0.5F * a + 0.5F * c;
+    return {{a, ends + 0.5F * b, ends - 0.5F * b, c}};
+  }
+  WICK_DEVICE Line<4> operator()(Line<2> gradients) const {
+    const auto [a, b] = gradients.at;
+    return {{a, a + b, a - b, -b}};
+  }
+};
+
+struct GatherPixels {
+  WICK_DEVICE Line<2> operator()(Line<4> sums) const {
+    const auto [a, b, c, d] = sums.at;
+    return {{a + b + c, b - c - d}};
+  }
+};
+
+struct GatherTaps {
+  WICK_DEVICE Line<3> operator()(Line<4> sums) const {
+    const auto [a, b, c, d] = sums.at;
+    return {{a + 0.5F * (b + c), 0.5F * (b - c), d + 0.5F * (b + c)}};
+  }
+};
+
+/// Transforms each row, and makes it a column.
+template <int To, int From, int Rows, class Transform>
+WICK_DEVICE Pack<Line<Rows>, To> turned(const Pack<Line<From>, Rows>& rows, Transform transform) {
+  Pack<Line<Rows>, To> result;
+  WICK_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    const Line<To> line = transform(rows.at[i]);
+    WICK_UNROLL
+    for (int j = 0; j < To; ++j) result.at[j].at[i] = line.at[j];
+  }
+  return result;
+}
+
+template <int To, int From, class Transform>
+WICK_DEVICE Square<To> on_both_axes(const Square<From>& square, Transform transform) {
+  return turned<To>(turned<To>(square, transform), transform);
+}
+
+struct Corner {
+  uint32_t outer, y, x;
+};
+
+/// Calls `visit(i, j, offset, is_inside)` for each element of a square. Only one of 3x3 taps is sure to be inside.
+template <int Side, class Visit>
+WICK_DEVICE void for_square(const Squares& array, Corner corner, uint32_t channel, bool exists, Visit visit) {
+  const uint32_t first = corner.outer * array.outer_stride + channel * array.channel_stride +
+                         corner.y * array.y_stride + corner.x * array.x_stride;
+  WICK_UNROLL
+  for (int i = 0; i < Side; ++i) {
+    WICK_UNROLL
+    for (int j = 0; j < Side; ++j) {
+      const bool is_inside = (Side == 3) | ((corner.y + i < array.height) & (corner.x + j < array.width));
+      visit(i, j, static_cast<int32_t>(first + i * array.y_stride + j * array.x_stride), exists & is_inside);
+    }
+  }
+}
+
+template <int Side>
+WICK_DEVICE Square<Side> read_square(const Squares& array, Corner corner, uint32_t channel, bool exists) {
+  Square<Side> square;
+  for_square<Side>(array, corner, channel, exists, [&](int i, int j, int32_t offset, bool is_inside) {
+    square.at[i].at[j] = is_inside ? array.data[offset] : 0;
+  });
+  return square;
+}
+
+template <int Side>
+WICK_DEVICE void write_square(const Squares& array, Corner corner, uint32_t channel, const Square<Side>& square) {
+  for_square<Side>(array, corner, channel, true, [&](int i, int j, int32_t offset, bool is_inside) {
+    if (is_inside) array.data[offset] = square.at[i].at[j];
+  });
+}
+
+template <bool IsWeightGradient>
+struct Winograd {
+  using Arguments = WinogradArguments;
+  static constexpr const char* name = "winograd";
+  static constexpr int max_threads = winograd_threads, min_blocks = 2;
+  static constexpr int tile = winograd_tile, step = winograd_step, half = tile / 2;
+  static constexpr int factor_side = IsWeightGradient ? 2 : 3;
+  static constexpr int padding = 4;  ///< Spreads the lanes that lie along the depth over the banks.
+  static_assert(tile * step == max_threads && 2 * step == half);
+
+  /// For each place, a step of the image and then one of the factor. In the end, half of the columns of its sums.
+  struct alignas(vector_bytes) Shared {
+    float lines[16][2 * step][tile + padding];
+  };
+
+  /// The square that a thread moves in each step. `line` is a row or a column; for a result, `depth` is a column.
+  struct Slot {
+    uint32_t line, depth;
+
+    WICK_DEVICE explicit Slot(bool along_depth)
+        : line(along_depth ? thread_index() / step : thread_index() % tile),
+          depth(along_depth ? thread_index() % step : thread_index() / tile) {}
+  };
+
+  /// A thread sums four rows and four columns of each half of the tile. Pairs of close lanes share each load.
+  using Sums = Line<4>[8][2];  // By column, then by half of the rows.
+  WICK_DEVICE static uint32_t own_place() { return thread_index() / 16; }
+  WICK_DEVICE static uint32_t own_row() { return (thread_index() / 8 % 2 * 2 + thread_index() % 2) * 4; }
+  WICK_DEVICE static uint32_t own_column() { return thread_index() / 2 % 4 * 4; }
+
+  WICK_DEVICE static Corner corner_of(const Arguments& args, uint32_t cell, uint32_t top = 0, uint32_t left = 0) {
+    const uint32_t line = args.cells_across.divide(cell), outer = args.cells_down.divide(line);
+    return {outer, 2 * (line - outer * args.cells_down.value) + top,
+            2 * (cell - line * args.cells_across.value) + left};
+  }
+
+  WICK_DEVICE static Square<4> read_image(const Arguments& args, uint32_t row, uint32_t depth) {
+    const Corner corner = corner_of(args, IsWeightGradient ? depth : row, args.top, args.left);
+    return read_square<4>(args.image, corner, IsWeightGradient ? row : depth, (row < args.rows) & (depth < args.depth));
+  }
+
+  WICK_DEVICE static Square<factor_side> read_factor(const Arguments& args, uint32_t column, uint32_t depth) {
+    return read_square<factor_side>(args.factor, IsWeightGradient ? corner_of(args, depth) : Corner{column, 0, 0},
+                                    IsWeightGradient ? column : depth, (column < args.columns) & (depth < args.depth));
+  }
+
+  WICK_DEVICE static void put(Shared& shared, uint32_t depth, uint32_t line, const Square<4>& square) {
+    WICK_UNROLL
+    for (int place = 0; place < 16; ++place) shared.lines[place][depth][line] = square.at[place / 4].at[place % 4];
+  }
+
+  WICK_DEVICE static void write_taps(const Arguments& args, const Squares& out, uint32_t row, uint32_t column,
+                                     const Square<4>& sums) {
+    if (column < args.columns) write_square(out, {column, 0, 0}, row, on_both_axes<3>(sums, GatherTaps{}));
+  }
+
+  WICK_DEVICE static void write_pixels(const Arguments& args, const Squares& out, Corner corner, uint32_t column,
+                                       const Square<4>& sums, float bias) {
+    if (column >= args.columns) return;
+    Square<2> pixels = on_both_axes<2>(sums, GatherPixels{}), residual = {};
+    if (args.epilogue.residual != nullptr && block_y() == 0) {
+      Squares array = out;
+      array.data = static_cast<float*>(const_cast<void*>(args.epilogue.residual));
+      residual = read_square<2>(array, corner, column, true);
+    }
+    WICK_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      float& pixel = pixels.at[i / 2].at[i % 2];
+      pixel += bias + residual.at[i / 2].at[i % 2];
+      if (args.epilogue.relu & (pixel < 0)) pixel = 0;
+    }
+    // Halves of sectors are slow to write where the cache does not hold them yet.
+    if (out.x_stride != 1 || out.width % 2 != 0) return write_square(out, corner, column, pixels);
+    for_square<2>(out, corner, column, true, [&](int i, int j, int32_t offset, bool is_inside) {
+      if (j == 0 && is_inside) store(out.data + offset, pixels.at[i]);
+    });
+  }
+
+  /// Each square's 16 sums lie with 16 threads, and meet in shared memory.
+  WICK_DEVICE static void write_tile(const Arguments& args, Shared& shared, const Sums& sums, uint32_t first_row,
+                                     uint32_t first_column) {
+    const Slot slot(!args.out_along_rows);
+    const uint32_t row = first_row + slot.line;
+    const Corner corner = corner_of(args, row);
+    Squares out = args.out;
+    out.data += uint64_t{block_y()} * args.out_elements;
+    const auto* bias = static_cast<const float*>(args.epilogue.bias);
+    float biases[tile / step];
+    WICK_UNROLL
+    for (int part = 0; part < tile / step; ++part) {
+      const uint32_t column = first_column + part * step + slot.depth;
+      biases[part] = load_if<1>((bias != nullptr) & (block_y() == 0) & (column < args.columns), bias + column).at[0];
+    }
+    WICK_UNROLL
+    for (int part = 0; part < tile / step; ++part) {
+      if (part % 2 == 0) {
+        if (part > 0) barrier();
+        WICK_UNROLL
+        for (int i = 0; i < 8; ++i) {
+          store(&shared.lines[own_place()][own_column() + i / 2][i % 2 * half + own_row()],
+                sums[2 * part + i / 2][i % 2]);
+        }
+        barrier();
+      }
+      if (row >= args.rows) continue;
+      Square<4> square;
+      WICK_UNROLL
+      for (int place = 0; place < 16; ++place) {
+        square.at[place / 4].at[place % 4] = shared.lines[place][part % 2 * step + slot.depth][slot.line];
+      }
+      const uint32_t column = first_column + part * step + slot.depth;
+      IsWeightGradient ? write_taps(args, out, row, column, square)
+                       : write_pixels(args, out, corner, column, square, biases[part]);
+    }
+  }
+
+  WICK_DEVICE static void multiply(const Shared& shared, Sums& sums) {
+    const auto& lines = shared.lines[own_place()];
+    WICK_UNROLL
+    for (int k = 0; k < step; ++k) {
+      const Line<4> rows[] = {load<4>(&lines[k][own_row()]), load<4>(&lines[k][half + own_row()])};
+      const Line<4> columns[] = {load<4>(&lines[step + k][own_column()]),
+                                 load<4>(&lines[step + k][half + own_column()])};
+      WICK_UNROLL
+      for (int i = 0; i < 64; ++i) {
+        sums[i / 8][i / 4 % 2].at[i % 4] += rows[i / 4 % 2].at[i % 4] * columns[i / 32].at[i / 8 % 4];
+      }
+    }
+  }
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    Shared& shared = *shared_array<Shared, 1>();
+    const uint32_t row_tile = args.column_tiles.divide(block_x());
+    const uint32_t first_row = row_tile * tile, first_column = (block_x() - row_tile * args.column_tiles.value) * tile;
+    uint32_t depth = block_y() * args.depth_per_block;
+    const uint32_t last_depth = lesser(depth + args.depth_per_block, args.depth);
+    const Slot image_slot(args.image_along_depth), factor_slot(args.factor_along_depth);
+
+    Sums sums = {};
+    Square<4> image = read_image(args, first_row + image_slot.line, depth + image_slot.depth);
+    Square<factor_side> factor = read_factor(args, first_column + factor_slot.line, depth + factor_slot.depth);
+    WICK_NO_UNROLL
+    while (depth < last_depth) {
+      put(shared, image_slot.depth, image_slot.line, on_both_axes<4>(image, Spread{}));
+      put(shared, step + factor_slot.depth, factor_slot.line, on_both_axes<4>(factor, Spread{}));
+      barrier();
+      depth += step;
+      if (depth < last_depth) {
+        image = read_image(args, first_row + image_slot.line, depth + image_slot.depth);
+        factor = read_factor(args, first_column + factor_slot.line, depth + factor_slot.depth);
+      }
+      multiply(shared, sums);
+      barrier();
+    }
+    write_tile(args, shared, sums, first_row, first_column);
+  }
+};
+
+}  // namespace
+
+const Kernel& winograd_kernel(bool is_weight_gradient) {
+  return is_weight_gradient ? kernel<Winograd<true>>() : kernel<Winograd<false>>();
+}
+
+}  // namespace wick::kernels::WICK_TARGET
