@@ -68,6 +68,14 @@ void* map_huge_pages(size_t bytes) {
 
 size_t whole_pages(size_t bytes) { return (bytes + huge_page - 1) / huge_page * huge_page; }
 
+/// The size of the last kernel that this thread put on a stream. Two are remembered, for a graph's sideline.
+int64_t& last_blocks_on(StreamHandle stream) {
+  static constinit thread_local std::pair<void*, int64_t> latest{}, other{};
+  if (latest.first != stream.native) std::swap(latest, other);
+  if (latest.first != stream.native) latest = {stream.native, other.second};
+  return latest.second;
+}
+
 class CudaDriver final : public Driver {
  public:
   gpu::Diagnosis diagnose(int device) override { return diagnose_system(device); }
@@ -271,7 +279,7 @@ class CudaDriver final : public Driver {
                                     .dynamicSmemBytes = grid.shared_bytes,
                                     .stream = native(stream),
                                     .attrs = &early_start,
-                                    .numAttrs = starts_early(grid, stream.device) && can_start_early(stream) ? 1U : 0U};
+                                    .numAttrs = starts_early(grid, stream) && can_start_early(stream) ? 1U : 0U};
     void* parameters[] = {const_cast<void*>(arguments)};
     check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
   }
@@ -330,12 +338,11 @@ class CudaDriver final : public Driver {
 
   /// Blocks that start early go wherever there is room. Behind a kernel that fills the GPU, a grid of one wave would
   /// crowd onto the multiprocessors that finish first and leave the others idle, which costs more than the start saves.
-  bool starts_early(const Grid& grid, int device) const {
+  bool starts_early(const Grid& grid, StreamHandle stream) const {
     constexpr int64_t few_blocks = 16, blocks_per_multiprocessor = 8;
-    static constinit thread_local int64_t last_blocks = 0;
-    const int64_t multiprocessors = early_multiprocessors_[device].load(std::memory_order_relaxed);
+    const int64_t multiprocessors = early_multiprocessors_[stream.device].load(std::memory_order_relaxed);
     const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y;
-    const bool follows_full = std::exchange(last_blocks, blocks) > multiprocessors;
+    const bool follows_full = std::exchange(last_blocks_on(stream), blocks) > multiprocessors;
     const bool could_crowd = blocks > few_blocks && blocks <= blocks_per_multiprocessor * multiprocessors;
     return multiprocessors != 0 && !(follows_full && could_crowd);
   }
