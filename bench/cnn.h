@@ -11,7 +11,7 @@ namespace bench {
 inline int64_t cnn_batch(const Settings& settings) { return settings.quick ? 4 : 128; }
 
 /// Twice a 3x3 convolution, batch norm, ReLU and 2x2 max pool, then two linear layers; with one batch of 28x28 images.
-/// It is made of ops, so that both libraries run the same ones.
+/// Each library runs the calls that its own `nn::Sequential` would.
 template <class Runtime>
 class CnnTraining {
   using Tensor = typename Runtime::Tensor;
@@ -28,10 +28,9 @@ class CnnTraining {
   Tensor step(Tensor x, const Tensor& labels) {
     optimizer_.zero_grad();
     for (const Stage& stage : stages_) {
-      x = Runtime::conv2d(x, stage.conv.weight, stage.conv.bias, 1);
-      x = max_pool2d(relu(Runtime::batch_norm(x, stage.mean, stage.variance, stage.norm.weight, stage.norm.bias)), 2);
+      x = max_pool2d(Runtime::conv_norm_relu(x, stage), 2);
     }
-    x = relu(linear(x.flatten(1), hidden_.weight, hidden_.bias));
+    x = Runtime::linear_relu(x.flatten(1), hidden_.weight, hidden_.bias);
     Tensor loss = Runtime::cross_entropy(linear(x, head_.weight, head_.bias), labels);
     loss.backward();
     optimizer_.step();

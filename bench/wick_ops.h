@@ -31,6 +31,13 @@ struct WickOps : Wick {
   static Tensor batch_norm(In input, In mean, In variance, In weight, In bias) {
     return wick::batch_norm(input, mean, variance, weight, bias, true);
   }
+  static Tensor conv_norm_relu(In input, const auto& stage) {
+    const wick::BatchNormArguments norm{stage.mean, stage.variance, stage.norm.weight, stage.norm.bias, true};
+    return wick::conv2d(input, stage.conv.weight, stage.conv.bias, {.padding = 1}, {norm, {}, wick::Activation::relu});
+  }
+  static Tensor linear_relu(In input, In weight, In bias) {
+    return linear(input, weight, bias, wick::Activation::relu);
+  }
   static Tensor causal_attention(In query, In key, In value) {
     return scaled_dot_product_attention(query, key, value, {.is_causal = true});
   }

@@ -77,6 +77,8 @@ struct alignas(4 * sizeof(T)) Affine {
   T scale;
   T shift;
   T gradient_scale;
+
+  WICK_HD T operator()(T x) const { return (x - centre) * scale + shift; }
 };
 
 /// The small operands of a `Normalization` over channels. The pass is forward if there is a `variance`.

@@ -83,6 +83,11 @@ struct LibtorchOps : Libtorch {
   static Tensor batch_norm(In input, In mean, In variance, In weight, In bias) {
     return at::batch_norm(input, weight, bias, mean, variance, /*training=*/true, 0.1, 1e-5, /*cudnn_enabled=*/true);
   }
+  static Tensor conv_norm_relu(In input, const auto& stage) {
+    const Tensor convolved = conv2d(input, stage.conv.weight, stage.conv.bias, 1);
+    return relu(batch_norm(convolved, stage.mean, stage.variance, stage.norm.weight, stage.norm.bias));
+  }
+  static Tensor linear_relu(In input, In weight, In bias) { return relu(linear(input, weight, bias)); }
   static Tensor causal_attention(In query, In key, In value) {
     return at::scaled_dot_product_attention(query, key, value, std::nullopt, 0, /*is_causal=*/true);
   }

@@ -8,7 +8,7 @@
 namespace wick::kernels::WICK_TARGET {
 
 const Kernel& moments_kernel(DType dtype, ReduceVariant variant);
-const Kernel& gradient_sums_kernel(DType dtype, ReduceVariant variant);
+const Kernel& gradient_sums_kernel(DType dtype, ReduceVariant variant, bool with_relu);
 const Kernel& row_norm_kernel(DType dtype, Variant variant);
 const Kernel& row_norm_backward_kernel(DType dtype, Variant variant);
 

@@ -15,6 +15,7 @@ struct MomentsArguments : ReduceArguments {
 struct GradientSumsArguments : ReduceArguments {
   const void* gradient;
   const void* saved;
+  const void* relu_affines;  ///< As in `Normalization`.
   Numbers gradient_sum, product_sum;
   Divisor<uint64_t> group_size;  ///< Neighbouring results that share a `Standard`.
   bool by_position;              ///< Each reduced position has its own instead. Not for the `rows` variant.
@@ -49,6 +50,7 @@ struct ChannelsArguments {
   const void* in;
   const void* gradient;  ///< May be null.
   const void* affines;
+  const void* relu_affines;  ///< As in `Normalization`.
   uint64_t jobs;
   uint64_t rows;
   uint64_t channels;
@@ -56,12 +58,12 @@ struct ChannelsArguments {
 };
 
 struct NormKernels {
-  const Kernel& (*moments)(DType, ReduceVariant);        ///< `MomentsArguments`
-  const Kernel& (*gradient_sums)(DType, ReduceVariant);  ///< `GradientSumsArguments`
-  const Kernel& (*rows)(DType, Variant);                 ///< `RowNormArguments`
-  const Kernel& (*rows_backward)(DType, Variant);        ///< `RowNormArguments`
-  const Kernel& (*prepare_channels)(DType);              ///< `PrepareChannelsArguments`
-  const Kernel& (*channels)(DType, Variant);             ///< `ChannelsArguments`
+  const Kernel& (*moments)(DType, ReduceVariant);                        ///< `MomentsArguments`
+  const Kernel& (*gradient_sums)(DType, ReduceVariant, bool with_relu);  ///< `GradientSumsArguments`
+  const Kernel& (*rows)(DType, Variant);                                 ///< `RowNormArguments`
+  const Kernel& (*rows_backward)(DType, Variant);                        ///< `RowNormArguments`
+  const Kernel& (*prepare_channels)(DType);                              ///< `PrepareChannelsArguments`
+  const Kernel& (*channels)(DType, Variant, bool with_relu);             ///< `ChannelsArguments`
 };
 
 }  // namespace wick::kernels

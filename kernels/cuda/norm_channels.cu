@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/row.cuh"
+#include "kernels/ops.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -18,7 +19,7 @@ struct PrepareChannels {
   }
 };
 
-template <class T, Variant variant>
+template <class T, Variant variant, bool WithRelu>
 struct Channels {
   using Arguments = ChannelsArguments;
   static constexpr const char* name = "channels";
@@ -32,12 +33,13 @@ struct Channels {
     const uint64_t line = args.row_loads.divide(job), column = (job - line * args.row_loads.value) * width;
     const uint64_t entry = args.bands.divide(line), bands = args.bands.value, pitch = args.row_loads.value * width;
 
-    Affine<Value> affines[width];
+    Affine<Value> affines[width], forward[width];
     uint64_t channel = args.inner.divide(column), next = (channel + 1) * args.inner.value;
     WICK_UNROLL
     for (int j = 0; j < width; ++j) {
       if (column + j == next) ++channel, next += args.inner.value;
       affines[j] = static_cast<const Affine<Value>*>(args.affines)[entry * args.channels + channel];
+      if (WithRelu) forward[j] = static_cast<const Affine<Value>*>(args.relu_affines)[entry * args.channels + channel];
     }
 
     const auto* gradient = static_cast<const T*>(args.gradient);
@@ -58,15 +60,26 @@ struct Channels {
         Pack<T, width> results;
         WICK_UNROLL
         for (int j = 0; j < width; ++j) {
-          const Affine<Value>& a = affines[j];
-          results.at[j] =
-              convert<T>((widen(x.at[j]) - a.centre) * a.scale + a.shift + widen(g.at[j]) * a.gradient_scale);
+          const Value element = widen(x.at[j]);
+          Value incoming = widen(g.at[j]);
+          if (WithRelu) incoming = Relu::grad(incoming, forward[j](element));
+          const Value result = affines[j](element) + incoming * affines[j].gradient_scale;
+          results.at[j] = convert<T>(WithRelu && gradient == nullptr ? Relu::value(result) : result);
         }
         store(static_cast<T*>(args.out) + first + i * step, results);
       }
     }
   }
 };
+
+template <class T, Variant variant>
+using PlainChannels = Channels<T, variant, false>;
+template <class T, Variant variant>
+using ChannelsWithRelu = Channels<T, variant, true>;
+
+const Kernel& channels_kernel(DType dtype, Variant variant, bool with_relu) {
+  return with_relu ? row_kernel<ChannelsWithRelu>(dtype, variant) : row_kernel<PlainChannels>(dtype, variant);
+}
 
 const Kernel& prepare_channels_kernel(DType dtype) {
   return dtype == float64 ? kernel<PrepareChannels<double>>() : kernel<PrepareChannels<float>>();
@@ -80,7 +93,7 @@ const NormKernels& norm_kernels() {
                                        .rows = row_norm_kernel,
                                        .rows_backward = row_norm_backward_kernel,
                                        .prepare_channels = prepare_channels_kernel,
-                                       .channels = row_kernel<Channels>};
+                                       .channels = channels_kernel};
   return lookups;
 }
 

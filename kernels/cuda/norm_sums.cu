@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/ops.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -52,7 +53,7 @@ struct Deviations : TwoSums {
   }
 };
 
-template <class T>
+template <class T, bool WithRelu>
 struct GradientSums : TwoSums {
   using Arguments = GradientSumsArguments;
   static constexpr const char* name = "gradient_sums";
@@ -64,22 +65,24 @@ struct GradientSums : TwoSums {
     Value plain, products;
   };
 
-  Value centre;
+  Affine<Value> forward;  ///< With no ReLU, only its centre.
 
   /// The result's `Standard` is applied after the position's, and one of them changes nothing.
   WICK_DEVICE static Note of_result(const Arguments& args, uint64_t offset) {
     return args.by_position ? Note{0, 0, 1} : static_cast<const Note*>(args.saved)[args.group_size.divide(offset)];
   }
   WICK_DEVICE void start(const Arguments& args, const T* /*first*/, uint64_t offset) {
-    centre = of_result(args, offset).centre;
+    forward = WithRelu ? static_cast<const Affine<Value>*>(args.relu_affines)[offset]
+                       : Affine<Value>{of_result(args, offset).centre, 0, 0, 0};
   }
   WICK_DEVICE static Note note(const Arguments& args, uint64_t position) {
     return args.by_position ? static_cast<const Note*>(args.saved)[position] : Note{0, 0, 1};
   }
 
   WICK_DEVICE void take(const Arguments&, Batch& batch, T element, T gradient, const Note& note) const {
-    batch.plain += widen(gradient);
-    batch.products += widen(gradient) * (note(widen(element)) - centre);
+    const Value passed = WithRelu ? Relu::grad(widen(gradient), forward(widen(element))) : widen(gradient);
+    batch.plain += passed;
+    batch.products += passed * (note(widen(element)) - forward.centre);
   }
 
   template <class PositionOf>
@@ -94,14 +97,21 @@ struct GradientSums : TwoSums {
   }
 };
 
+template <class T>
+using PlainSums = GradientSums<T, false>;
+template <class T>
+using SumsWithRelu = GradientSums<T, true>;
+
 }  // namespace
 
 const Kernel& moments_kernel(DType dtype, ReduceVariant variant) {
   return *with_float(dtype, [variant]<class T>() { return &reduce_kernel<Deviations, T>(variant); });
 }
 
-const Kernel& gradient_sums_kernel(DType dtype, ReduceVariant variant) {
-  return *with_float(dtype, [variant]<class T>() { return &reduce_kernel<GradientSums, T>(variant); });
+const Kernel& gradient_sums_kernel(DType dtype, ReduceVariant variant, bool with_relu) {
+  return *with_float(dtype, [=]<class T>() {
+    return with_relu ? &reduce_kernel<SumsWithRelu, T>(variant) : &reduce_kernel<PlainSums, T>(variant);
+  });
 }
 
 }  // namespace wick::kernels::WICK_TARGET

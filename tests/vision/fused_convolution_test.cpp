@@ -75,6 +75,7 @@ TEST_P(FusedConvolution, AgreesWithItsStepsInEveryGeometry) {
                           {{1, 3, 13, 12}, {8, 3, 7, 7}, {.stride = 2, .padding = 3}},
                           {{1, 24, 6, 9}, {8, 24, 2, 3}, {.stride = {2, 1}, .padding = {0, 3}, .dilation = {1, 2}}},
                           {{1, 136, 3, 3}, {16, 136, 3, 3}, {.padding = 1}},
+                          {{2, 16, 5, 7}, {40, 16, 3, 3}, {.padding = {0, 2}}},
                           {{2, 4, 4, 4}, {6, 2, 1, 1}, {.groups = 2}}};
   for (const Layer& layer : layers) {
     expect_fused(device(), layer, {float32, float16, bfloat16});
@@ -113,6 +114,37 @@ TEST_P(FusedConvolution, HasTheGradientsAndStatisticsOfItsSteps) {
       const Tensors expected = gradients(exact, &Layer::step_by_step), found = gradients(actual, &Layer::fused);
       for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(matches(found[i].to(float64), expected[i], {1e-4, 1e-4}));
       EXPECT_TRUE(is_near(actual.variance, exact.variance, 1e-5));
+    }
+  }
+}
+
+TEST_P(FusedConvolution, TrainsThroughANormAndReluWithNoResidual) {
+  for (const Shape& image : {Shape{3, 4, 5, 3}, Shape{2, 4, 16, 18}}) {
+    const Layer layer(image, {8, 4, 3, 3}, {.padding = 1});
+    for (const Tensor& term : {layer.gain, layer.shift}) term[0] = 0;  // One channel lies wholly on ReLU's corner.
+    const Tensor seed = eighths(layer.residual.shape());
+    const auto both_passes = [&](const Layer& x, bool fused) {
+      const Tensors wanted{x.input, x.weight, x.gain, x.shift, x.bias};
+      for (const Tensor& each : wanted) each.requires_grad_();
+      const BatchNormArguments norm{x.mean, x.variance, x.gain, x.shift, /*training=*/true};
+      const Tensor result = fused ? conv2d(x.input, x.weight, x.bias, x.options, {norm, {}, Activation::relu})
+                                  : relu(batch_norm(conv2d(x.input, x.weight, x.bias, x.options), x.mean, x.variance,
+                                                    x.gain, x.shift, true));
+      Tensors all = grad({result}, wanted, {{seed.to(result.dtype()).to(result.device())}});
+      all.insert(all.begin(), {result.detach(), x.variance});
+      return all;
+    };
+    for (const DType dtype : {float64, float32, float16, bfloat16}) {
+      for (const bool last : {false, true}) {
+        SCOPED_TRACE(to_string(image) + to_string(dtype) + (last ? " channels last" : ""));
+        const Tensors expected = both_passes(layer.copy(device(), dtype, last), false);
+        const Tensors found = both_passes(layer.copy(device(), dtype, last), true);
+        for (size_t i = 0; i + 1 < found.size(); ++i) EXPECT_TRUE(is_near(found[i], expected[i], 1e-6)) << i;
+        EXPECT_TRUE(matches(found.back(), zeros_like(found.back())));
+        if (dtype == float64) {
+          EXPECT_TRUE(matches(found.back(), expected.back(), {0, 1e-10}));
+        }
+      }
     }
   }
 }

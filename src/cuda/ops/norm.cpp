@@ -48,11 +48,13 @@ void run_gradient_sums(Launch& launch, const Normalization& problem) {
   const kernels::GradientSumsArguments arguments{plan.bound(launch, in),
                                                  problem.gradient.data,
                                                  problem.saved.data,
+                                                 problem.relu_affines.data,
                                                  numbers_of(problem.gradient_sum),
                                                  numbers_of(problem.product_sum),
                                                  Divisor::of(problem.group_size),
                                                  by_position};
-  launch.run(launch.kernels().norm().gradient_sums(in.dtype, plan.variant), plan.grid, arguments);
+  launch.run(launch.kernels().norm().gradient_sums(in.dtype, plan.variant, bool(problem.relu_affines)), plan.grid,
+             arguments);
 }
 
 void run_channels(Launch& launch, const Normalization& problem) {
@@ -61,8 +63,9 @@ void run_channels(Launch& launch, const Normalization& problem) {
   int64_t batch = problem.in.shape[0], rows = problem.in.shape[1];
   int64_t channels = problem.in.shape[2], inner = problem.in.shape[3];
   const int64_t count = batch * channels;
-  void* affines =
-      launch.scratch(count * (dtype == float64 ? sizeof(kernels::Affine<double>) : sizeof(kernels::Affine<float>)));
+  const size_t affine_bytes = dtype == float64 ? sizeof(kernels::Affine<double>) : sizeof(kernels::Affine<float>);
+  const bool keeps_affines = problem.relu_affines && problem.pass == Pass::channels;
+  void* affines = keeps_affines ? problem.relu_affines.data : launch.scratch(count * affine_bytes);
   launch.run(library.prepare_channels(dtype), grid_for(count),
              kernels::PrepareChannelsArguments{affines, static_cast<uint64_t>(count), channel_terms(problem)});
 
@@ -72,6 +75,7 @@ void run_channels(Launch& launch, const Normalization& problem) {
   arguments.in = scales_gradient ? problem.gradient.data : problem.in.data;
   arguments.gradient = scales_gradient ? nullptr : problem.gradient.data;
   arguments.affines = affines;
+  arguments.relu_affines = problem.relu_affines.data;
 
   // With one row there would be no use in keeping a channel's terms, so each long channel is cut into rows instead.
   const bool cuts_channels = rows == 1 && inner >= 8 * kernels::warp_size;
@@ -93,7 +97,7 @@ void run_channels(Launch& launch, const Normalization& problem) {
   arguments.row_loads = Divisor::of(row_loads);
   arguments.bands = Divisor::of(bands);
   arguments.inner = Divisor::of(inner);
-  launch.run(library.channels(dtype, variant), grid_for(jobs), arguments);
+  launch.run(library.channels(dtype, variant, bool(problem.relu_affines)), grid_for(jobs), arguments);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <wick/ops/arrange.h>
 #include <wick/ops/conv.h>
 #include <wick/ops/elementwise.h>
-#include <wick/ops/norm.h>
 #include <wick/ops/reduce.h>
 
 #include "src/tensor/autocast.h"
@@ -13,6 +12,7 @@
 #include "src/tensor/ops/folding.h"
 #include "src/tensor/ops/image.h"
 #include "src/tensor/ops/map.h"
+#include "src/tensor/ops/norm.h"
 #include "src/tensor/sideline.h"
 
 namespace wick {
@@ -78,6 +78,7 @@ struct Request {
   AxisSettings rows, columns;
   Tensor residual = {};  ///< Of the input's dtype. This and `relu` are as for `Geometry::compute`.
   bool relu = false;
+  bool bias_cancels = false;  ///< Each channel's mean is taken off next, so the bias has a gradient of zero.
 
   int64_t out_channels() const { return transposed ? weight.size(1) * groups : weight.size(0); }
   bool has_batch() const { return input.dim() == spatial_rank + 2; }
@@ -172,12 +173,13 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
                              : geometry.compute(Pass::forward, input, filters, request.bias, residual, request.relu);
   if (!tracks(input, weight, request.bias, residual)) return result;
   attach(result, {&input, &weight, &request.bias, &residual},
-         [geometry, transposed, x = saved_if(tracks(weight), input), w = saved_if(tracks(input), weight),
+         [geometry, transposed, bias_cancels = request.bias_cancels, x = saved_if(tracks(weight), input),
+          w = saved_if(tracks(input), weight),
           y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
            const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
            if (in[2].wanted) {
-             const Sideline aside(g.numel());
-             in[2].value = sum(g, {0, 2, 3});
+             const Sideline aside(bias_cancels ? 0 : g.numel());
+             in[2].value = bias_cancels ? filled({g.size(1)}, 0, g.dtype(), g.device()) : sum(g, {0, 2, 3});
            }
            if (in[1].wanted) {
              std::optional<Sideline> aside;
@@ -214,14 +216,14 @@ Tensor convolve(Request request) {
   return request.has_batch() ? result : result.squeeze(0);
 }
 
-/// The epilogue, step by step, but for the residual and ReLU, which share a pass.
+/// The epilogue, step by step, but for ReLU, which shares a pass with the step before it.
 Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Tensor& residual, Activation activation) {
   check_residual(residual, y.shape(), y);
   if (norm) {
     const bool has_batch = y.dim() == 4;
-    y = batch_norm(has_batch ? y : y.unsqueeze(0), norm->running_mean, norm->running_var, norm->weight, norm->bias,
-                   norm->training, norm->momentum, norm->eps);
+    y = activated_batch_norm(has_batch ? y : y.unsqueeze(0), *norm, residual.defined() ? Activation::none : activation);
     if (!has_batch) y = y.squeeze(0);
+    if (!residual.defined()) return y;
   }
   if (residual.defined() && activation == Activation::relu) {
     Tensor result = map_promoted(kernel_of<kernels::ReluOfSum>, {y, residual, 0});
@@ -281,7 +283,10 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
     const Folded folded = fold(weight, bias, *norm, x.dtype(), channels_last);
     return convolve_and_finish(request(folded.weight, folded.bias), residual, activation);
   }
-  return finish(convolve(request(operand(weight), operand(bias))), norm, residual, activation);
+  const Tensor w = operand(weight), b = operand(bias);
+  Request plain = request(w, b);
+  plain.bias_cancels = norm->training;
+  return finish(convolve(plain), norm, residual, activation);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

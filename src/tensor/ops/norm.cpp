@@ -1,5 +1,7 @@
 // Normalisations, over rows and over channels.
 
+#include "src/tensor/ops/norm.h"
+
 #include <limits>
 
 #include <wick/ops.h>
@@ -8,6 +10,7 @@
 #include "src/tensor/autocast.h"
 #include "src/tensor/graph.h"
 #include "src/tensor/layout.h"
+#include "src/tensor/ops/activation.h"
 #include "src/tensor/ops/added_norm.h"
 #include "src/tensor/ops/softmax.h"
 #include "src/tensor/problems/norm.h"
@@ -156,14 +159,15 @@ Statistics channel_statistics(const Tensor& x, const ChannelLayout& layout) {
 
 /// `trains` says that the statistics came from the input.
 void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, const Tensor& weight, const Tensor& saved,
-                       const ChannelLayout& layout, bool trains) {
+                       const Tensor& relu_affines, const ChannelLayout& layout, bool trains) {
   const Tensor gradient = with_strides(g, layout.strides);
   Normalization problem{.pass = Pass::channel_sums,
                         .in = reshaped(reading(x), layout.shape),
                         .gradient = reshaped(reading(gradient), layout.shape),
                         .weight = read_if_defined(weight),
                         .saved = view_of(saved),
-                        .group_size = layout.group_size};
+                        .group_size = layout.group_size,
+                        .relu_affines = read_if_defined(relu_affines)};
   Tensor sums[2];  // For the weight, then the bias.
   const int64_t batch = layout.shape[0], channels = layout.shape[2];
   if (trains || in[1].wanted || in[2].wanted) {
@@ -191,11 +195,14 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
 
 /// `problem` has its `eps`, and any running statistics. Without `given` statistics, it takes the input's own.
 Tensor normalize_channels(Normalization problem, const Tensor& input, const Tensor& weight, const Tensor& bias,
-                          const ChannelLayout& layout, const Statistics& given = {}) {
+                          const ChannelLayout& layout, const Statistics& given = {},
+                          Activation activation = Activation::none) {
   const Tensor x = with_strides(input, layout.strides), w = packed_if_defined(weight), b = packed_if_defined(bias);
   const bool trains = !given.mean.defined();
   const Statistics statistics = trains ? channel_statistics(x, layout) : given;
   const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, statistics.mean.numel()) : Tensor();
+  const bool fuses = trains && activation == Activation::relu && input.device().is_cuda();
+  const Tensor relu_affines = fuses ? allocate_saved(input, layout.shape[0] * layout.shape[2]) : Tensor();
   Tensor result = layout.allocate_like(input);
   problem.in = reshaped(reading(x), layout.shape);
   problem.out = reshaped(view_of(result), layout.shape);
@@ -205,13 +212,15 @@ Tensor normalize_channels(Normalization problem, const Tensor& input, const Tens
   problem.group_size = layout.group_size;
   problem.mean = reading(statistics.mean);
   problem.variance = reading(statistics.variance);
+  problem.relu_affines = write_if_defined(relu_affines);
   backend(input.device()).normalize(problem);
-  if (!saved.defined()) return result;
-  attach(result, {&input, &weight, &bias},
-         [x = Saved(x), w = Saved(w), saved, layout, trains](const Tensor& g, InputGradients in) {
-           channel_gradients(g, in, *x, *w, saved, layout, trains);
-         });
-  return result;
+  if (saved.defined()) {
+    attach(result, {&input, &weight, &bias},
+           [x = Saved(x), w = Saved(w), saved, relu_affines, layout, trains](const Tensor& g, InputGradients in) {
+             channel_gradients(g, in, *x, *w, saved, relu_affines, layout, trains);
+           });
+  }
+  return fuses ? result : activated(result, activation);
 }
 
 /// The shape of a parameter that has an element for each channel.
@@ -260,6 +269,12 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
                   const Tensor& bias, bool training, double momentum, double eps) {
   const Call call("batch_norm");
   if (input.dim() == 1 && input.numel() == 0) return input.clone();  // As in PyTorch.
+  return activated_batch_norm(input, {running_mean, running_var, weight, bias, training, momentum, eps},
+                              Activation::none);
+}
+
+Tensor detail::activated_batch_norm(const Tensor& input, const BatchNormArguments& norm, Activation activation) {
+  const auto& [running_mean, running_var, weight, bias, training, momentum, eps] = norm;
   const Shape channels = checked_channels(input, weight, bias);
   check_parameter("running_mean", running_mean, input, "the channels", channels);
   check_parameter("running_var", running_var, input, "the channels", channels);
@@ -273,14 +288,14 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   const ChannelLayout layout(impl(input), 1, /*span_batch=*/true);
   const Statistics running{packed_if_defined(running_mean), packed_if_defined(running_var)};
   Normalization problem{.pass = Pass::channels, .eps = eps, .momentum = momentum};
-  if (!training) return normalize_channels(problem, input, weight, bias, layout, running);
-  if (!runs || is_recomputing()) return normalize_channels(problem, input, weight, bias, layout);
+  if (!training) return normalize_channels(problem, input, weight, bias, layout, running, activation);
+  if (!runs || is_recomputing()) return normalize_channels(problem, input, weight, bias, layout, {}, activation);
 
   check_writable(running_mean);
   check_writable(running_var);
   problem.running_mean = writing(running.mean);
   problem.running_var = writing(running.variance);
-  Tensor result = normalize_channels(problem, input, weight, bias, layout);
+  Tensor result = normalize_channels(problem, input, weight, bias, layout, {}, activation);
   for (const auto& [target, updated] : {std::pair{&running_mean, &running.mean}, {&running_var, &running.variance}}) {
     if (!target->is_same(*updated)) write_elements(*target, *updated);
     note_written(*target);

@@ -51,6 +51,10 @@ struct Normalization {
   View running_mean = {};  ///< With `running_var`, if they are there: moved toward the mean and the unbiased variance.
   View running_var = {};
   double momentum = 0;
+  /// [channels of the batch, 4], wide; only on a GPU, and with the input's own statistics. If it is there, ReLU ends
+  /// the forward pass, which writes each channel's `Affine` here. From those the backward passes find what ReLU let
+  /// through.
+  View relu_affines = {};
 };
 
 }  // namespace wick::detail
