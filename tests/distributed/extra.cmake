@@ -12,12 +12,13 @@ add_dependencies(${target} nccl_stand_in)
 
 find_package(Python3 3.10 QUIET)
 
-# The launcher may be run as root, and with more ranks than cores. Open MPI keeps memory until the exit.
+# The launcher may be run as root, and with more ranks than cores. Open MPI keeps memory until the exit. It
+# would load the OpenCL drivers, and PoCL's takes the launcher's SIGUSR1 for itself.
 function(wick_add_launched_test name)
   add_test(NAME distributed_${name} COMMAND ${ARGN})
   set(variables OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
                 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe ASAN_OPTIONS=detect_leaks=0 WICK_TIMEOUT=120
-                MPIRUN=${MPIEXEC_EXECUTABLE})
+                HWLOC_COMPONENTS=-opencl MPIRUN=${MPIEXEC_EXECUTABLE})
   set_tests_properties(distributed_${name} PROPERTIES ENVIRONMENT "${variables}" SKIP_RETURN_CODE 77 RESOURCE_LOCK mpirun)
   if(NOT WICK_HAS_MPI OR NOT MPIEXEC_EXECUTABLE OR NOT Python3_FOUND)
     set_tests_properties(distributed_${name} PROPERTIES DISABLED ON)
