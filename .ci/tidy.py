@@ -21,13 +21,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Older ones run their checks over the system's headers too, which takes several times as long.
+CLANG_TIDY = "clang-tidy-22"
 # The flags that change what code means. The others are for g++, and clang refuses some.
 KEPT_FLAGS = ("-I", "-D", "-U", "-std=", "-m", "-fno-exceptions")
 KEPT_FLAGS_WITH_VALUE = ("-isystem", "-include")
 BATCH_LINES = 4000  # Small enough that the cores finish together.
 # The analyzer's shallow mode, which follows calls only into short functions, keeps CI short.
 ANALYZER_FLAGS = ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=22500")
-# In a test it would follow little but the branches of GoogleTest's macros, and it takes their pointers for leaks.
+# A renamed `main` would need a return statement, and g++ 12's stable_sort calls a function that it deprecates.
+LEFT_TO_THE_BUILD = ("-Wno-return-type", "-Wno-deprecated-declarations")
+# In a test the analyzer would follow little but the branches of GoogleTest's macros.
 TEST_CHECKS = "--checks=-clang-analyzer-*"
 # Kernel files are checked as C++, so a launch is checked as a call.
 LAUNCH = re.compile(r"(\w+)<<<(.*)>>>")
@@ -69,15 +73,15 @@ class Batch:
             lines += source
         self._text = "\n".join(lines) + "\n"
 
-    def tidy(self, *options: str) -> str:
+    def tidy(self) -> str:
         """The findings, at their places in the real files; empty if there are none."""
+        options = [TEST_CHECKS] if self.units[0].path.is_relative_to(ROOT / "tests") else []
         with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
             joined.write(self._text)
             joined.flush()
             source = joined.name if self._is_rewritten else str(self.units[0].path)
-            # A renamed `main` would need a return statement. The build checks for those.
-            flags = [*self.units[0].flags, *ANALYZER_FLAGS, "-ferror-limit=0", "-Wno-return-type"]
-            result = run("clang-tidy", "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
+            flags = [*self.units[0].flags, *ANALYZER_FLAGS, *LEFT_TO_THE_BUILD, "-ferror-limit=0"]
+            result = run(CLANG_TIDY, "--quiet", "--config-file=.clang-tidy", *options, source, "--", *flags)
         if result.returncode == 0:
             return ""
         findings = result.stdout or result.stderr or f"clang-tidy ended with status {result.returncode} on {source}"
@@ -87,18 +91,17 @@ class Batch:
         path, line = self._origins[int(place[1]) - 1]
         return f"{path}:{line}"
 
-    def without_clashes(self) -> list["Batch"]:
-        """The same units in batches that compile, or else alone."""
-        # One check of the preprocessor's makes clang-tidy little more than a parser.
-        findings = self.tidy("--checks=-*,bugprone-macro-parentheses") if len(self.units) > 1 else ""
+    def check(self) -> list[tuple[list[Unit], str]]:
+        """Units with their findings. A batch that does not compile is split until it does, or its units are alone."""
+        findings = self.tidy()
         errors = "\n".join(line for line in findings.splitlines() if line.endswith("[clang-diagnostic-error]"))
-        if not errors:
-            return [self]
+        if not errors or len(self.units) == 1:
+            return [(self.units, findings)]
         clashing = [unit for unit in self.units if f"{unit.path}:" in errors]
         if len(clashing) in (0, len(self.units)):
             clashing = self.units[::2]
         rest = [unit for unit in self.units if unit not in clashing]
-        return [*Batch(rest).without_clashes(), *Batch(clashing).without_clashes()]
+        return [*Batch(rest).check(), *Batch(clashing).check()]
 
 
 def run(*command: str) -> subprocess.CompletedProcess[str]:
@@ -186,7 +189,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
-    version = run("clang-tidy", "--version").stdout.split("Host CPU")[0]
+    version = run(CLANG_TIDY, "--version").stdout.split("Host CPU")[0]
     settings = version + file_digest(ROOT / ".clang-tidy")
 
     def mark(unit: Unit) -> Path:
@@ -194,13 +197,12 @@ def main() -> int:
 
     def count_failing(batch: Batch) -> int:
         failing = 0
-        for part in batch.without_clashes():
-            is_test = part.units[0].path.is_relative_to(ROOT / "tests")
-            if findings := part.tidy(*[TEST_CHECKS] * is_test):
+        for part, findings in batch.check():
+            if findings:
                 print(findings, flush=True)
                 failing += 1
             else:
-                for unit in part.units:
+                for unit in part:
                     mark(unit).touch()
         return failing
 

@@ -27,6 +27,7 @@ struct Traits {
 };
 
 // The formulas read best at one line each.
+// NOLINTBEGIN(performance-unnecessary-value-param): `T` is mostly a number, and a tensor only in composed gradients.
 // clang-format off
 
 struct Add {
@@ -357,6 +358,7 @@ struct Grad {
 };
 
 // clang-format on
+// NOLINTEND(performance-unnecessary-value-param)
 
 template <class... Ops>
 struct OpList {

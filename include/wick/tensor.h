@@ -55,8 +55,7 @@ class Tensor {
   Tensor(const Tensor& other) noexcept;
   Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
   ~Tensor() {
-    // clang-tidy 14 takes the tensors behind a structured binding for uninitialised.
-    if (impl_ != nullptr) release();  // NOLINT(clang-analyzer-core.UndefinedBinaryOperatorResult)
+    if (impl_ != nullptr) release();
   }
 
   /// Assigning to a name rebinds the handle, which then aliases `other`.

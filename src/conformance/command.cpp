@@ -25,7 +25,8 @@ Request parse(const std::vector<std::string>& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
     const bool takes_value = word == "--device" || word == "--only";
-    if (takes_value && (++i == arguments.size() || arguments[i].empty())) {
+    if (takes_value) ++i;
+    if (takes_value && (i == arguments.size() || arguments[i].empty())) {
       throw std::invalid_argument(word + " needs a value");
     }
     if (word == "--device") {

@@ -155,7 +155,8 @@ std::vector<Ref<Storage>> upload_together(Device device, std::span<const Region>
     refuse_under_capture("move tensors to another device");
     size_t count = 1;
     for (size_t bytes = sources[0].bytes; count < sources.size(); ++count) {
-      if ((bytes += sources[count].bytes) > group_limit) break;
+      bytes += sources[count].bytes;
+      if (bytes > group_limit) break;
     }
     upload_group(Runtime::get().context(device).upload_queue(), sources.first(count), landed);
     sources = sources.subspan(count);

@@ -191,7 +191,7 @@ void Group::give_up(const std::string& reason) noexcept {
   if (!transport_) return;
   try {
     worker.finish();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the reason that is given came first.
+  } catch (...) {  // The reason that is given came first.
   }
   transport_->give_up(reason);
   if (nccl_) nccl_->abort(message("rank ", rank(), " ", reason));

@@ -151,7 +151,9 @@ class Pass {
 
   static void settle(Arrival& sum) {
     const std::vector<Piece> pieces = std::exchange(sum.held, {});
-    if (pieces.empty() || (sum.gradient = joined(pieces, *sum.node)).defined()) return;
+    if (pieces.empty()) return;
+    sum.gradient = joined(pieces, *sum.node);
+    if (sum.gradient.defined()) return;
     for (const Piece& piece : pieces) add_piece(sum, piece);
   }
 

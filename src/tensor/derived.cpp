@@ -81,6 +81,7 @@ bool is_up_to_date(const Result& result) { return result.value.defined() && pres
 void bring_up_to_date(Result& result) {
   if (is_up_to_date(result)) return;
   std::vector<Tensor> sources;
+  sources.reserve(result.sources.size());
   for (const auto& [storage, serial, offset, dtype, shape, strides] : result.sources) {
     sources.push_back(storage != nullptr ? make_tensor(Ref<Storage>::share(*storage), dtype, shape, strides, offset)
                                          : Tensor());

@@ -52,7 +52,7 @@ void prepare(void*& context, std::byte* stack, void (*start)()) {
   context = frame;
 }
 
-void swap(void*& from, void*& to) { wick_switch_stack(&from, to); }
+void switch_context(void*& from, void*& to) { wick_switch_stack(&from, to); }
 #else
 void prepare(ucontext_t& context, std::byte* stack, void (*start)()) {
   getcontext(&context);
@@ -61,7 +61,7 @@ void prepare(ucontext_t& context, std::byte* stack, void (*start)()) {
   makecontext(&context, start, 0);
 }
 
-void swap(ucontext_t& from, ucontext_t& to) { swapcontext(&from, &to); }
+void switch_context(ucontext_t& from, ucontext_t& to) { swapcontext(&from, &to); }
 #endif
 
 void leaving(void** saved, const void* stack, size_t bytes) {
@@ -91,7 +91,7 @@ void Fiber::resume() {
   current = this;
   void* saved = nullptr;
   leaving(&saved, stack_, stack_bytes);
-  swap(caller_, own_);
+  switch_context(caller_, own_);
   arrived(saved, nullptr, nullptr);
 }
 
@@ -99,7 +99,7 @@ void Fiber::yield() {
   Fiber& self = *current;
   void* saved = nullptr;
   leaving(&saved, self.caller_stack_, self.caller_stack_bytes_);
-  swap(self.own_, self.caller_);
+  switch_context(self.own_, self.caller_);
   arrived(saved, &self.caller_stack_, &self.caller_stack_bytes_);
 }
 

@@ -145,6 +145,7 @@ TEST_P(Stress, EightThreadsOnFourStreamsLoseNoByte) {
     Commons commons;
     std::atomic<int64_t> steps{0};
     std::vector<std::jthread> threads;
+    threads.reserve(8);
     for (unsigned thread = 0; thread < 8; ++thread) {
       threads.emplace_back([&, seed = 8 * GetParam() + thread] {
         // Threads with small tensors make many calls, and those with large ones keep the bus busy.

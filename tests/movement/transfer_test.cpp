@@ -337,8 +337,8 @@ TEST(TransferOnTheBus, WaitsJustWhereTheDeclarationsSay) {
 
 TEST(TransferOnTheBus, ManyTensorsMoveInFewCopies) {
   const ScopedFake fake;
-  std::vector<Tensor> tensors;
-  for (uint32_t i = 0; i < 300; ++i) tensors.push_back(pattern(100 + 37 * i, i));
+  std::vector<Tensor> tensors(300);
+  for (uint32_t i = 0; i < tensors.size(); ++i) tensors[i] = pattern(100 + 37 * i, i);
   move_to(tensors, cuda);
   EXPECT_LE(fake->counts().uploads, 4);
   for (uint32_t i = 0; i < 300; ++i) ASSERT_TRUE(same_bytes(tensors[i].to(cpu), pattern(100 + 37 * i, i))) << i;

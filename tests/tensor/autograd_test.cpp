@@ -497,7 +497,7 @@ TEST(GraphMemoryOnHost, HoldsOnlyTheTensorsThatGradientsNeed) {
 
 constexpr int deep = 1'000'000;
 
-TEST(DeepGraph, IsWalkedWithoutRecursion) {
+TEST(DeepGraphOnTheCpu, IsWalkedWithoutRecursion) {
   const Tensor x = tensor(1.0).requires_grad_();
   Tensor y = x;
   for (int i = 0; i < deep; ++i) y = y + x;
@@ -505,7 +505,7 @@ TEST(DeepGraph, IsWalkedWithoutRecursion) {
   EXPECT_HOLDS(x.grad(), deep + 1);
 }
 
-TEST(DeepGraph, IsDestroyedWithoutRecursion) {
+TEST(DeepGraphOnTheCpu, IsDestroyedWithoutRecursion) {
   const auto token = std::make_shared<int>();
   const std::function<Tensor(const Tensor&)> links[] = {
       [](const Tensor& y) { return -y; },

@@ -133,6 +133,7 @@ template <class M, class... Arguments>
 std::vector<M> repeat(const Module& list, int64_t count, const Arguments&... arguments) {
   if (count < 0) throw Error(ErrorKind::value, "repeat: the count is " + std::to_string(count) + ", below 0.");
   std::vector<M> modules;
+  // NOLINTNEXTLINE(performance-inefficient-vector-operation): reserving a wild count would throw no wick::Error
   for (int64_t i = 0; i < count; ++i) modules.push_back(M{list.child(std::to_string(i)), arguments...});
   return modules;
 }

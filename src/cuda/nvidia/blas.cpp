@@ -116,7 +116,7 @@ struct Request : BlasProblem {
   bool tf32;
   cublasLtEpilogue_t epilogue;
 
-  auto operator<=>(const Request&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const Request&) const = default;
 };
 
 /// Nothing for what wick's own passes do better. cuBLASLt's sums are a slower pass of their own, its ReLU is not bound

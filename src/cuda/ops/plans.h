@@ -87,7 +87,7 @@ struct BlasMatrix {
   int64_t batch_stride;
   uint32_t alignment;  ///< Of every line, in bytes, up to 256.
 
-  auto operator<=>(const BlasMatrix&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang 14
+  auto operator<=>(const BlasMatrix&) const = default;
 };
 
 /// All that cuBLASLt's choice of a kernel depends on, and so the key of the cached choices.
@@ -98,7 +98,7 @@ struct BlasProblem {
   uint32_t bias_alignment;  ///< 0 for no bias.
   DType out_dtype;
 
-  auto operator<=>(const BlasProblem&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const BlasProblem&) const = default;
 };
 
 /// Nothing if BLAS cannot describe the product: lines that overlap, or a size past 32 bits.

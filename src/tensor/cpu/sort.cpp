@@ -174,6 +174,7 @@ void list_flags(int64_t* positions, const uint8_t* flags, int64_t first, int cou
     if (flat - row_begin >= width) {
       int64_t rest = flat / width;
       row_begin = rest * width;
+      // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a shape has at most `max_rank` sizes
       for (int dim = last - 1; dim >= 0; rest /= shape[dim--]) outer[dim] = rest % shape[dim];
     }
     for (int dim = 0; dim < last; ++dim) positions[dim] = outer[dim];

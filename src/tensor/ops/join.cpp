@@ -118,6 +118,7 @@ std::vector<Tensor> unbind(const Tensor& input, int64_t dim) {
   const Call call("unbind");
   const int along = existing_dim(dim, input.shape());
   std::vector<Tensor> parts;
+  parts.reserve(input.size(along));
   for (int64_t i = 0; i < input.size(along); ++i) parts.push_back(input.select(along, i));
   return parts;
 }
