@@ -60,13 +60,8 @@ class Published(unittest.TestCase):
             expected = self.tokenizer.decode(tokens[0], clean_up_tokenization_spaces=False)
             self.assertEqual(run("generate", "--tokens", 50, prompt), expected + "\n")
 
-    def test_ten_training_steps(self):
-        self.file.write_text(PROSE, encoding="utf-8")
-        flags = ["--steps", 10, "--batch", 2, "--context", 32, "--dtype", "float32", "--in-order", "--warm-up", 0]
-        output = run("train", *flags, "--out", self.folder / "tuned", self.file)
-        losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
-
-        model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval()
+    def train_reference(self, dtype):
+        model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval().to(dtype)
         groups = [
             {"params": [it for it in model.parameters() if (it.dim() > 1) == decays], "weight_decay": 0.1 * decays}
             for decays in (True, False)
@@ -76,7 +71,7 @@ class Published(unittest.TestCase):
             optimizer, lambda step: 0.55 + 0.45 * math.cos(math.pi * step / 10)
         )
         tokens = torch.tensor(self.tokenizer.encode(PROSE))
-        expected = []
+        losses = []
         for start in range(0, 640, 64):
             logits = model(tokens[start : start + 64].view(2, 32)).logits
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[start + 1 : start + 65])
@@ -85,13 +80,24 @@ class Published(unittest.TestCase):
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
             schedule.step()
-            expected.append(loss.item())
-        difference = max(abs(got - wanted) for got, wanted in zip(losses, expected, strict=True))
-        print(f"The losses differ by at most {difference:.2g}")
-        self.assertLess(difference, 1e-3)
+            losses.append(loss.item())
+        return losses, model.transformer.wpe.weight.float()
 
+    def test_ten_training_steps(self):
+        self.file.write_text(PROSE, encoding="utf-8")
+        flags = ["--steps", 10, "--batch", 2, "--context", 32, "--dtype", "float32", "--in-order", "--warm-up", 0]
+        output = run("train", *flags, "--out", self.folder / "tuned", self.file)
+        losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+
+        for dtype, tolerance in ((torch.float32, 1e-3), (torch.float64, 1e-4)):
+            expected, positions = self.train_reference(dtype)
+            difference = max(abs(got - wanted) for got, wanted in zip(losses, expected, strict=True))
+            print(f"The losses differ from those in {dtype} by at most {difference:.2g}")
+            self.assertLess(difference, tolerance)
+
+        # Against float64, since PyTorch's own float32 weights stray from those by as much as a whole step.
         tuned = transformers.AutoModelForCausalLM.from_pretrained(self.folder / "tuned")
-        torch.testing.assert_close(tuned.transformer.wpe.weight, model.transformer.wpe.weight, rtol=0, atol=1e-4)
+        torch.testing.assert_close(tuned.transformer.wpe.weight, positions, rtol=0, atol=2e-5)
 
 
 if __name__ == "__main__":
