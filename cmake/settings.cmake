@@ -52,10 +52,6 @@ function(wick_set_options target)
     # A target with the property WICK_UNSANITIZED keeps the flags of an ordinary build, so ccache may have its objects.
     set(wanted "$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:$<TARGET_PROPERTY:WICK_UNSANITIZED>>>>")
     set(flags -fsanitize=${WICK_SANITIZE} -fno-sanitize-recover=all -Og -g1 -fno-omit-frame-pointer -Wno-error)
-    # AddressSanitizer finds these faults too, and checking twice is slow to compile.
-    if(WICK_SANITIZE MATCHES address)
-      list(APPEND flags -fno-sanitize=null,object-size)
-    endif()
     target_compile_options(${target} PRIVATE "$<${wanted}:${flags}>")
   endif()
 endfunction()
