@@ -29,6 +29,16 @@ WICK_HD T where(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
+/// `a * b + c`. A GPU rounds a float's only once. Formulas spell this out, since their compilers are told to contract
+/// nothing, so that a formula has the same bits in every kernel.
+template <class T>
+WICK_HD T multiply_add(T a, T b, T c) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_floating_point_v<T>) return ::fma(a, b, c);
+#endif
+  return a * b + c;
+}
+
 // clang-format off
 WICK_HD float exp(float x) { return ::expf(x); }
 WICK_HD float log(float x) { return ::logf(x); }

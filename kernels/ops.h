@@ -122,6 +122,12 @@ struct AddQuotient {
   template <class T> WICK_HD static T value(T x, T a, T b, T factor) { return x + factor * a / b; }
 };
 
+/// Batch norm with known statistics, given its three numbers for each channel.
+struct ScaleAbout {
+  static constexpr Traits traits{.name = "batch_norm", .arity = 4};
+  template <class T> WICK_HD static T value(T x, T centre, T scale, T shift) { return multiply_add(x - centre, scale, shift); }
+};
+
 struct IsInf {
   static constexpr Traits traits{.name = "isinf", .gives_boolean = true};
   template <class T> WICK_HD static auto value(T x) { return abs(x) == T(INFINITY); }
@@ -379,7 +385,7 @@ using BinaryFunctionOps = OpList<Pow, Atan2, FloorDivide, Remainder>;
 using ActivationOps = OpList<Tanh, Sigmoid, Silu, Gelu, GeluTanh>;
 using GradientOps = OpList<Grad<Relu>, Grad<Tanh>, Grad<Sigmoid>, Grad<Silu>, Grad<Gelu>, Grad<GeluTanh>>;
 using TernaryOps = OpList<Clamp, Lerp, LeakyReluGrad, Softplus, SumOfThree, ReluOfSum>;
-using QuaternaryOps = OpList<AddProduct, AddQuotient, IsClose, SoftplusGrad>;
+using QuaternaryOps = OpList<AddProduct, AddQuotient, ScaleAbout, IsClose, SoftplusGrad>;
 using MapOps = decltype(ArithmeticOps{} + SimpleOps{} + FunctionOps{} + CircularOps{} + BinaryFunctionOps{} +
                         ActivationOps{} + GradientOps{} + TernaryOps{} + QuaternaryOps{});
 

@@ -33,6 +33,7 @@
 #include <wick/diagnosis.h>
 #include <wick/dtype.h>
 #include <wick/error.h>
+#include <wick/fusion.h>
 #include <wick/gpu.h>
 #include <wick/io.h>
 #include <wick/messages.h>

@@ -1,0 +1,25 @@
+#pragma once
+
+// Fusion runs several ops as one kernel. It needs no call, and it changes no result.
+//
+//     Tensor y = relu(x * 2 + 1);          // Checks the shapes, and launches nothing yet.
+//     float total = sum(y).item<float>();  // One kernel computes the whole formula.
+//
+// An op's result is pending until something needs its elements. The functions here are for comparing and measuring.
+
+#include <initializer_list>
+
+#include <wick/tensor.h>
+
+namespace WICK_API wick {
+
+/// With `false`, each op runs when it is called, in a kernel of its own. It applies to all threads, starting with the
+/// next op. On by default.
+void set_fusion(Flag enabled);
+[[nodiscard]] bool is_fusion_enabled();
+
+/// Queues the work that these tensors still need, together, and does not wait for it. A result that nobody reads is
+/// never computed, so a benchmark calls this on what it would otherwise drop. Undefined tensors are passed over.
+void evaluate(std::initializer_list<Tensor> tensors);
+
+}  // namespace wick
