@@ -15,7 +15,7 @@ Figures infer(const Wick& runtime, const Settings& settings, int64_t batch) {
   const example::ResNet net{nn::root({.dtype = float16, .device = runtime.device}), {{3, 4, 6, 3}, true}};
   net.eval();
   const int64_t side = settings.quick ? 32 : 224;
-  const Tensor images = runtime.randn({batch, side, side, 3}).to(float16).permute({0, 3, 1, 2});
+  const Tensor images = to_channels_last(runtime.randn({batch, 3, side, side}).to(float16));
   const auto step = capture([&](const Tensor& x) { return net(x); });
   const auto run = [&] { step(images); };
   const auto wait = [&] { runtime.synchronize(); };

@@ -133,7 +133,7 @@ struct CacheStats {
   size_t parked = 0;              ///< Freed, but queued work on another stream may still use it.
   size_t cached = 0;              ///< Ready for reuse.
   size_t captured = 0;            ///< The working space of captured steps.
-  size_t peak_live = 0;           ///< The highest `live` so far.
+  size_t peak_live = 0;           ///< The highest `live` since the start, or since `reset_peak_memory_stats`.
   size_t limit = 0;               ///< The cap on what it holds.
   size_t driver_allocations = 0;  ///< A count: how often it had to ask the driver.
 
@@ -151,6 +151,8 @@ struct MemoryStats {
 
 /// How much memory wick holds now, and for what.
 MemoryStats memory_stats(Device device = cuda);
+/// Lowers each `peak_live` in `memory_stats(device)` to the bytes that are live now.
+void reset_peak_memory_stats(Device device = cuda);
 
 /// Gives all memory that no tensor uses back to the driver, device and pinned alike. Waits for queued work.
 void empty_cache(Place place = Place::here());

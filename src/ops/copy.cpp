@@ -1,6 +1,7 @@
 // The ops that copy a tensor: to another device or dtype, into another layout, or into pinned memory.
 
 #include "src/autograd/node.h"
+#include "src/ops/image.h"
 #include "src/ops/map.h"
 #include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
@@ -43,6 +44,14 @@ Tensor Tensor::clone() const {
 Tensor Tensor::contiguous() const {
   const Call call("contiguous");
   return is_contiguous() ? *this : clone();
+}
+
+Tensor to_channels_last(const Tensor& input) {
+  const Call call("to_channels_last");
+  WICK_CHECK(input.dim() == 4, shape, "the input must be [batch, channels, height, width], not ", input.shape(),
+             input.dim() == 3 ? "; for a single image, call unsqueeze(0) first" : "; use permute for another order");
+  if (input.permute({0, 2, 3, 1}).is_contiguous()) return input;
+  return recorded_as_copy(laid_out(input, /*channels_last=*/true), input);
 }
 
 Tensor Tensor::pin_memory(Place place) const {

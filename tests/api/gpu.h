@@ -43,6 +43,8 @@ namespace api {
       .live = 1, .parked = 1, .cached = 1, .captured = 1, .peak_live = 1, .limit = 1, .driver_allocations = 1};
   are<MemoryStats>(memory_stats(), memory_stats(cuda),
                    MemoryStats{.device = cache, .pinned = cache, .staging = cache, .free = 1, .total = 1});
+  reset_peak_memory_stats();
+  reset_peak_memory_stats(cuda);
   empty_cache();
   empty_cache(here);
   set_memory_limit(cache.reserved());

@@ -100,7 +100,7 @@ namespace api {
   const InterpolateOptions resizing{.mode = Interpolation::bicubic, .align_corners = true, .antialias = true};
   are<Tensor>(interpolate(t, Size2d(n), {.mode = Interpolation::nearest_exact}), interpolate(t, InterpolateSize(n, n)));
   are<bool>(InterpolateSize(n).is_one_number);
-  are<Tensor>(adaptive_avg_pool2d(t, n), interpolate(t, n), interpolate(t, {n, n}, resizing));
+  are<Tensor>(to_channels_last(t), adaptive_avg_pool2d(t, n), interpolate(t, n), interpolate(t, {n, n}, resizing));
 }
 
 [[gnu::used]] inline void use_recurrent_ops() {

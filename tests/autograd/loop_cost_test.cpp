@@ -13,9 +13,7 @@ constexpr int64_t rows = 64, width = 512, steps = 4;
 /// Runs `work`. On a GPU, which counts its bytes, expects it to hold only one more tensor of all the rows at any time.
 void expect_one_whole_gradient(const std::function<void()>& work) {
   if (here().is_cpu()) return work();
-  // The peak cannot be reset, so the live bytes are raised to meet it.
-  const gpu::CacheStats start = gpu::memory_stats().device;
-  const Tensor ballast = empty({start.peak_live - start.live}, {.dtype = uint8, .device = here()});
+  gpu::reset_peak_memory_stats();
   const size_t before = gpu::memory_stats().device.live;
   work();
   EXPECT_LT(gpu::memory_stats().device.peak_live - before, rows * width * sizeof(float) * 3 / 2);

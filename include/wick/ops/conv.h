@@ -3,8 +3,8 @@
 // Convolution, pooling and resizing. An input has the shape [batch, channels, height, width], or
 // [channels, height, width] for a single image.
 //
-//     Tensor x = randn({8, 32, 32, 3}).permute({0, 3, 1, 2});  // [8, 3, 32, 32], with the channels last in memory.
-//     Tensor y = conv2d(x, randn({16, 3, 3, 3}));              // [8, 16, 30, 30], also with the channels last.
+//     Tensor x = to_channels_last(randn({8, 3, 32, 32}));  // The same shape, with the channels last in memory.
+//     Tensor y = conv2d(x, randn({16, 3, 3, 3}));          // [8, 16, 30, 30], also with the channels last.
 //
 // If the input has its channels last in memory, so does the result. Each op returns a new tensor and does not wait for
 // the GPU.
@@ -13,6 +13,10 @@
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
+
+/// The same shape and values, with each pixel's channels next to each other in memory. `input` has four dimensions. It
+/// is returned itself if it already lies that way with no gaps, and otherwise the result is a copy.
+[[nodiscard]] Tensor to_channels_last(const Tensor& input);
 
 /// Height and width. One number stands for both.
 struct Size2d {

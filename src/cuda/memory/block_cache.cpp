@@ -213,6 +213,11 @@ gpu::CacheStats BlockCache::stats() {
   return stats;
 }
 
+void BlockCache::reset_peak() {
+  const Lock lock(mutex_);
+  stats_.peak_live = stats_.live;
+}
+
 BlockCache::Pool& BlockCache::pool_of(Queue* queue) {
   for (Pool& pool : pools_) {
     if (pool.queue == queue) return pool;

@@ -92,6 +92,7 @@ class BlockCache {
   /// Whether `bytes` more would fit under the limit, if all but the live blocks went.
   bool could_hold(size_t bytes);
   gpu::CacheStats stats();
+  void reset_peak();
 
  private:
   struct BestFit {

@@ -20,6 +20,14 @@ MemoryStats memory_stats(Device device) {
   return stats;
 }
 
+void reset_peak_memory_stats(Device device) {
+  const Call call("reset_peak_memory_stats");
+  Runtime& runtime = Runtime::get();
+  runtime.context(device).cache().reset_peak();
+  runtime.pinned().reset_peak();
+  runtime.staging().reset_peak();
+}
+
 void empty_cache(Place place) {
   const Call call("empty_cache", place);
   Runtime& runtime = Runtime::get();

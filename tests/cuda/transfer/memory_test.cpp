@@ -36,6 +36,22 @@ class Memory : public OnEachGpu {
 };
 INSTANTIATE_TEST_SUITE_P(, Memory, testing::Values(0U, 1U), gpu_name);
 
+TEST_P(Memory, ThePeakStartsAgainFromWhatIsLive) {
+  const Tensor kept = bytes_on_gpu(2 * mib);
+  bytes_on_gpu(30 * mib);
+  (void)empty({mib}).pin_memory();
+  EXPECT_GE(gpu::memory_stats().device.peak_live, 32 * mib);
+  EXPECT_GE(gpu::memory_stats().pinned.peak_live, 4 * mib);
+
+  gpu::reset_peak_memory_stats();
+  const gpu::MemoryStats reset = gpu::memory_stats();
+  EXPECT_EQ(reset.device.peak_live, before().device.live + 2 * mib);
+  EXPECT_EQ(reset.pinned.peak_live, before().pinned.live);
+  bytes_on_gpu(4 * mib);
+  EXPECT_EQ(gpu::memory_stats().device.peak_live, before().device.live + 6 * mib);
+  EXPECT_THROW(gpu::reset_peak_memory_stats(cpu), Error);
+}
+
 TEST_P(Memory, StatsFollowTensorsAndTheCacheIsReused) {
   Tensor x = bytes_on_gpu(30 * mib);
   const Tensor view = x.slice(0, 0, 1);
