@@ -20,7 +20,8 @@ namespace WICK_API wick {
 
 namespace detail {
 struct DroppedTensor;
-}
+class SavedElements;
+}  // namespace detail
 
 /// While this guard exists, this thread's ops record no autograd graph, and leaves can be written in place.
 class NoGrad {
@@ -48,23 +49,24 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
                          const GradOptions& options = {});
 
 /// A tensor that is kept for a gradient function. It shares the tensor's elements but not its autograd graph, so an op
-/// can save its own output without making a reference cycle.
+/// can save its own output without making a reference cycle. If the elements could be written through a pointer, it
+/// keeps a copy of them, so save an output after you have computed it.
 class Saved {
  public:
   Saved() = default;
   explicit Saved(const Tensor& tensor);
 
-  /// An alias of the tensor, undefined if it was. Throws if it has been written in place since.
+  /// The tensor as it was saved, undefined if it was. Throws if it has been written in place since.
   const Tensor& operator*() const;
 
  private:
-  Tensor tensor_;
-  uint64_t version_ = 0;
+  std::shared_ptr<detail::SavedElements> elements_;
   std::shared_ptr<detail::DroppedTensor> dropped_;  ///< Stands for the tensor under `recompute`.
 };
 
-/// Call this before you change a tensor's elements through a pointer, so that a `Saved` of the old ones throws. It
-/// refuses what an in-place op would, and outside `NoGrad` any tensor that requires a gradient. It does not wait.
+/// Makes a write through a pointer count as an in-place op, if you call it first. A `Saved` of the old elements then
+/// throws, where it would otherwise keep a copy. It refuses what an in-place op would, and outside `NoGrad` any tensor
+/// that requires a gradient. It does not wait.
 void mark_modified(const Tensor& tensor);
 
 /// Given the output's gradient, returns one gradient per input; an undefined one counts as zero. They may keep the

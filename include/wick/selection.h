@@ -9,9 +9,13 @@ namespace WICK_API wick {
 
 /// The result of `a[mask]` or `a[indices]`. It is a copy of the chosen elements that remembers where they came from.
 ///
-///     a[mask] = 0;       // Writes into a.
-///     a[indices] += 1;   // Writes into a.
-///     a[mask].fill_(0);  // Does not compile, because it would change only the copy.
+///     a[mask] = 0;             // Writes into a.
+///     a[indices] += 1;         // Writes into a.
+///     a[mask].fill_(0);        // Does not compile, because it would change only the copy.
+///     a[indices][0].fill_(0);  // Throws, for the same reason.
+///     Tensor c = a[indices];   // The copy now has a name, so you may write to it.
+///
+/// The copy also becomes writable when you pass it to a parameter of type `Tensor`, or convert it with `to`.
 ///
 /// These assignments wait for the GPU in the same cases as `index_put_`. If every index is a single number, as in
 /// `a[argmax(v)]`, PyTorch would return a view. wick's copy cannot act as one, so it can never be written: `clone()` it

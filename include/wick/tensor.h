@@ -29,14 +29,39 @@
 
 namespace WICK_API wick {
 
+class Selection;
+class Tensor;
+
 namespace detail {
+
 class Link;
 struct TensorImpl;
 struct TensorAccess;
-}  // namespace detail
 
-class Selection;
-class Tensor;
+/// A hidden argument of indexing by tensors. C++ destroys it at the end of the statement that indexes, and until then
+/// it makes writes to the result throw, since they would be lost; see selection.h.
+class Statement {
+ public:
+  Statement() = default;
+  ~Statement();
+  Statement(const Statement&) = delete;
+  Statement& operator=(const Statement&) = delete;
+
+  void guard(const Tensor& copy) const;
+
+ private:
+  mutable TensorImpl* copy_ = nullptr;
+};
+
+/// The tensor between the brackets of `a[indices]`. It carries the `Statement`, as `[]` takes only one argument.
+struct TensorIndex {
+  TensorIndex(const Tensor& indices) : tensor(&indices) {}
+
+  const Tensor* tensor;
+  Statement statement;
+};
+
+}  // namespace detail
 
 /// An argument that is a tensor or a number. It only borrows the tensor, so do not keep one.
 class Operand {
@@ -72,6 +97,8 @@ class Tensor {
       impl_ = std::exchange(other.impl_, nullptr);
     }
   }
+  /// Gives the copy that `a[indices]` has made a name, so that it can be written.
+  Tensor(Selection&& selection) noexcept;
   ~Tensor() {
     if (impl_ != nullptr) release();
   }
@@ -131,11 +158,11 @@ class Tensor {
   // learn the count; `masked_fill_` does not.
 
   /// The rows that an integer tensor names, or the elements where a boolean mask is true.
-  [[nodiscard]] Selection operator[](const Tensor& indices) const&;
-  [[nodiscard]] Selection operator[](const Tensor& indices) &&;
+  [[nodiscard]] Selection operator[](const detail::TensorIndex& indices) const&;
+  [[nodiscard]] Selection operator[](const detail::TensorIndex& indices) &&;
   /// NumPy's `a[i, j, ...]` for integer tensors and masks, which broadcast together. An undefined tensor stands for a
   /// whole dimension, so `a[:, j]` is `a.index({{}, j})`.
-  [[nodiscard]] Selection index(const std::vector<Tensor>& indices) const;
+  [[nodiscard]] Selection index(const std::vector<Tensor>& indices, const detail::Statement& statement = {}) const;
 
   // Copies and conversions. All but `clone` return this tensor itself if nothing would change. Gradients flow through
   // all of them.
@@ -178,7 +205,8 @@ class Tensor {
 
   /// The first element's address; mind `strides()`. `T` is the dtype's C++ type or `void`, and const if you only read.
   /// On the CPU it waits for copies in flight. On a GPU it does not wait: the pointer is good for work that you queue
-  /// on the current stream before the tensor's next use through wick.
+  /// on the current stream before the tensor's next use through wick. Unless `T` is const, whatever a backward pass
+  /// needs of this tensor is copied, so your writes cannot spoil a gradient.
   template <class T>
   T* data(Place place = Place::here()) const {
     std::optional<DType> expected;

@@ -5,6 +5,18 @@
 #include "src/autograd/node.h"
 
 namespace wick::detail {
+namespace {
+
+void count_own_write(TensorImpl& self) {
+  const auto count = [](TensorImpl& writer) {
+    writer.own_version.store(writer.own_version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  };
+  count(self);
+  const AutogradState* state = self.autograd.get();
+  if (state != nullptr && state->base.defined() && impl(state->base).is_state_entry) count(impl(state->base));
+}
+
+}  // namespace
 
 void Link::set_directly(Tensor& handle, const Tensor& value) noexcept {
   TensorImpl* target = value.target();
@@ -19,12 +31,13 @@ bool is_frozen(const Tensor& tensor) noexcept {
 }
 
 void TensorImpl::note_written() {
-  const auto count = [](TensorImpl& writer) {
-    writer.own_version.store(writer.own_version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  };
   storage->bump_version();
-  count(*this);
-  if (autograd && autograd->base.defined() && impl(autograd->base).is_state_entry) count(impl(autograd->base));
+  count_own_write(*this);
+}
+
+void TensorImpl::note_handed_out() {
+  storage->count_hand_out();
+  count_own_write(*this);
 }
 
 Tensor state_entry(const Tensor& tensor) {
@@ -35,7 +48,7 @@ Tensor state_entry(const Tensor& tensor) {
 
 bool is_state_entry(const Tensor& tensor) { return impl(tensor).is_state_entry; }
 
-bool is_overtaken(const Tensor& alias) { return impl(alias).own_version != impl(alias).storage->version(); }
+bool is_overtaken(const Tensor& alias) { return impl(alias).own_version != impl(alias).storage->possible_writes(); }
 
 std::pair<uintptr_t, uintptr_t> address_range(const Tensor& tensor) {
   const TensorImpl& self = impl(tensor);

@@ -7,6 +7,7 @@
 
 #include "src/autograd/recompute.h"
 #include "src/core/layout.h"
+#include "src/tensor/saved_elements.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -70,6 +71,19 @@ const char* interned(const char* name) {
   const std::lock_guard lock(mutex);
   const auto known = names.find(name);
   return (known != names.end() ? known : names.emplace(name).first)->c_str();
+}
+
+/// Whether the user could write `tensor` through a pointer with no further call to wick.
+///
+/// A pointer from `data()` into a GPU's memory is good only until the tensor's next use, so a program has to ask again.
+/// We rely on that only for parameters, of which a loop would otherwise keep a copy for each of its steps.
+bool may_change_unannounced(const Tensor& tensor) {
+  const TensorImpl& self = impl(tensor);
+  if (!self.storage->has_escaped()) return false;
+  if (self.device().is_cpu() || self.storage->is_shared()) return true;
+  const Tensor* base = base_of(self);
+  const AutogradState* state = impl(base != nullptr ? *base : tensor).autograd.get();
+  return state == nullptr || !state->leaf;
 }
 
 uint64_t next_sequence() {
@@ -257,11 +271,10 @@ bool is_grad_enabled() { return thread_modes.grad_enabled; }
 
 Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
-  tensor_ = tensor.detach();
-  version_ = impl(tensor).storage->version();
+  elements_ = SavedElements::save(tensor, /*copy_now=*/thread_modes.grad_enabled && may_change_unannounced(tensor));
   if (thread_modes.recomputation == nullptr) return;
   dropped_ = thread_modes.recomputation->note_saved(tensor, *this);
-  if (dropped_) tensor_ = Tensor();
+  if (dropped_) elements_.reset();
 }
 
 const Tensor& Saved::operator*() const {
@@ -269,12 +282,8 @@ const Tensor& Saved::operator*() const {
     dropped_->source->run_again();
     return *dropped_->value;
   }
-  if (!tensor_.defined()) return tensor_;
-  const TensorImpl& self = impl(tensor_);
-  WICK_CHECK(self.storage->version() == version_, autograd, "the ", self.dtype, self.shape,
-             " tensor that it saved for backward() has since been modified in place (version ", version_, ", now ",
-             self.storage->version(), "); write to a clone(), or call backward() before the write");
-  return tensor_;
+  static const Tensor undefined;
+  return elements_ ? elements_->read() : undefined;
 }
 
 void mark_modified(const Tensor& tensor) {
@@ -332,6 +341,7 @@ Tensor Tensor::requires_grad_(bool required) const {
   WICK_CHECK(is_leaf(), autograd, "the ", self.dtype, self.shape,
              " tensor is the result of a recorded op, and only a leaf can be frozen; use detach()");
   if (required) check_floating_point(self);
+  self.storage->note_named();  // A leaf is meant to be updated, even one that indexing made.
   leaf_of(self).frozen = !required;
   AutogradState& state = *self.autograd;
   state.node = Ref<Node>(required ? new Node(self) : nullptr);

@@ -7,8 +7,11 @@
 #include <wick/device.h>
 
 #include "src/core/counted.h"
+#include "src/core/spin_lock.h"
 
 namespace wick::detail {
+
+class SavedElements;
 
 enum class Access : uint8_t { read, write };
 
@@ -19,6 +22,13 @@ class Storage : public Counted {
   /// What the weight cache keeps for as long as the storage lives.
   struct Attachment {
     virtual ~Attachment() = default;
+  };
+
+  /// What backward passes have saved from it; see tensor/saved_elements.h.
+  struct SavedLists {
+    SpinLock lock;
+    SavedElements* in_place = nullptr;
+    SavedElements* copied = nullptr;
   };
 
   virtual ~Storage() {
@@ -38,10 +48,22 @@ class Storage : public Counted {
   /// Whether it is the copy that `a[position]` makes for a tensor `position`, where a write would be meant for `a`.
   bool stands_for_view() const { return stands_for_view_; }
   void stand_for_view() { stands_for_view_ = true; }
+  /// While it is the copy that `a[indices]` makes and has no name yet, the thread that is indexing. Otherwise null.
+  const void* unnamed_on() const { return unnamed_on_.load(std::memory_order_relaxed); }
+  void note_unnamed(const void* thread) { unnamed_on_.store(thread, std::memory_order_relaxed); }
+  void note_named() {
+    if (unnamed_on() != nullptr) note_unnamed(nullptr);
+  }
 
   /// Whether the user can write it through a pointer, which leaves the version alone.
-  bool has_escaped() const { return borrowed_ || escaped_.load(std::memory_order_relaxed); }
-  void note_escaped() { escaped_.store(true, std::memory_order_relaxed); }
+  bool has_escaped() const { return borrowed_ || hand_outs() != 0; }
+  /// Counts the writable pointers that the user has been given.
+  uint64_t hand_outs() const { return hand_outs_.load(std::memory_order_relaxed); }
+  void count_hand_out() { hand_outs_.fetch_add(1, std::memory_order_relaxed); }
+  /// Whether its lender or another library may write it at any time, with no call to wick before.
+  bool is_shared() const { return borrowed_ || exported_.load(std::memory_order_relaxed); }
+  void note_exported() { exported_.store(true, std::memory_order_relaxed); }
+  SavedLists& saved() { return saved_; }
   /// To call when the user has its address, and so may make another storage over it; see aliases.h.
   void list_address();
   bool is_listed() const { return is_listed_.load(std::memory_order_relaxed); }
@@ -50,6 +72,8 @@ class Storage : public Counted {
 
   /// Counts in-place writes, through any view or alias. Autograd compares it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  /// Also counts the writes that pointers may have made.
+  uint64_t possible_writes() const { return version() + hand_outs(); }
   void bump_version(uint64_t writes = 1) {
     version_.fetch_add(writes, std::memory_order_relaxed);
     if (has_aliases()) bump_aliases(writes);
@@ -84,11 +108,14 @@ class Storage : public Counted {
   bool borrowed_;
   bool read_only_ = false;
   bool stands_for_view_ = false;
-  std::atomic<bool> escaped_{false};
+  std::atomic<bool> exported_{false};
   std::atomic<bool> is_listed_{false};
   std::atomic<bool> has_aliases_{false};
   std::atomic<Attachment*> attachment_{nullptr};
   std::atomic<uint64_t> version_{0};
+  std::atomic<uint64_t> hand_outs_{0};
+  std::atomic<const void*> unnamed_on_{nullptr};
+  SavedLists saved_;
 };
 
 }  // namespace wick::detail

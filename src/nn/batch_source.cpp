@@ -26,7 +26,8 @@ Tensor gather_rows(const Tensor& source, std::span<const int64_t> indices, Devic
   shape[0] = static_cast<int64_t>(indices.size());
   Tensor batch = batch_beside(source, shape, destination);
   const auto* rows = static_cast<const std::byte*>(source.data<const void>());
-  auto* next = static_cast<std::byte*>(batch.data<void>());
+  // Asking for a writable pointer would make every op that saves the batch for its gradient copy it.
+  auto* next = static_cast<std::byte*>(const_cast<void*>(batch.data<const void>()));
   for (const int64_t index : indices) {
     std::memcpy(next, rows + static_cast<size_t>(index) * row_bytes, row_bytes);
     next += row_bytes;

@@ -33,7 +33,9 @@ Tensor Tensor::to(Device device, DType dtype, Place place) const {
   const Call call("to", place);
   const TensorImpl& self = impl(*this);
   if (self.device() != device) return recorded_as_copy(transfer(*this, device, dtype), *this);
-  return self.dtype == dtype ? *this : recorded_as_copy(copied_in_order(*this, dtype), *this);
+  if (self.dtype != dtype) return recorded_as_copy(copied_in_order(*this, dtype), *this);
+  self.storage->note_named();  // Whether `a[indices].to(device).div_(255)` is allowed must not depend on the device.
+  return *this;
 }
 
 Tensor Tensor::clone() const {

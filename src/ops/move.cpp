@@ -33,7 +33,7 @@ std::vector<Tensor> with_dependants(std::span<const Tensor> tensors, const char*
 /// Points every handle to `self` at other memory.
 void rehouse(TensorImpl& self, Ref<Storage> storage, const Shape& strides) noexcept {
   self.storage = std::move(storage);
-  self.own_version = self.storage->version();
+  self.own_version = self.storage->possible_writes();
   self.strides = strides;
   self.offset = 0;
   note_moved(self);

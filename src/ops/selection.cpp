@@ -162,7 +162,11 @@ bool try_masked_fill(const Tensor& target, const std::vector<Tensor>& indices, S
   return true;
 }
 
-Tensor writable(const Tensor& values) { return impl(values).storage->stands_for_view() ? values.clone() : values; }
+/// A selection's `values`, to be updated and then written back.
+Tensor writable(const Tensor& values) {
+  impl(values).storage->note_named();
+  return impl(values).storage->stands_for_view() ? values.clone() : values;
+}
 
 void write_through(const Tensor& origin, const std::vector<Tensor>& indices, const Operand& values) {
   check_write_is_seen(origin);
@@ -186,13 +190,30 @@ Tensor masked_select(const Tensor& input, const Tensor& mask, Place place) {
   return gathered(input.expand(shape).flatten(), 0, positions, ScatterOp::assign);
 }
 
-Selection Tensor::index(const std::vector<Tensor>& indices) const {
+void detail::Statement::guard(const Tensor& copy) const {
+  copy_ = &impl(copy);
+  copy_->retain();
+  // Only this thread is refused. Another one may be handed the copy, and cannot know when this statement ends.
+  copy_->storage->note_unnamed(&thread_modes);
+}
+
+detail::Statement::~Statement() {
+  const Tensor copy = TensorAccess::adopt(copy_);
+  if (copy_ != nullptr) copy_->storage->note_named();
+}
+
+Tensor::Tensor(Selection&& selection) noexcept : Tensor(static_cast<Tensor&&>(selection)) {
+  if (defined()) target()->storage->note_named();
+}
+
+Selection Tensor::index(const std::vector<Tensor>& indices, const Statement& statement) const {
   const Call call("index");
   Tensor values = Picks(*this, indices).read();
   const auto is_list = [](const Tensor& index) {
     return index.defined() && (index.dim() != 0 || index.dtype() == boolean);
   };
   if (std::ranges::none_of(indices, is_list)) impl(values).storage->stand_for_view();
+  statement.guard(values);
   return {std::move(values), *this, indices};
 }
 
@@ -214,15 +235,15 @@ const Tensor& Tensor::index_put_(const std::vector<Tensor>& indices, const Opera
   return *this;
 }
 
-Selection Tensor::operator[](const Tensor& indices) && {
+Selection Tensor::operator[](const TensorIndex& indices) && {
   const Tensor source = std::move(*this);
   return source[indices];
 }
 
-Selection Tensor::operator[](const Tensor& indices) const& {
+Selection Tensor::operator[](const TensorIndex& indices) const& {
   const Call call("operator[]");
-  impl(indices);  // Only in a list does an undefined tensor stand for a whole dimension.
-  return index({indices});
+  impl(*indices.tensor);  // Only in a list does an undefined tensor stand for a whole dimension.
+  return index({*indices.tensor}, indices.statement);
 }
 
 Selection::Selection(Tensor values, Tensor origin, std::vector<Tensor> indices)

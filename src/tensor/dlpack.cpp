@@ -10,7 +10,7 @@
 #include <wick/gpu.h>
 
 #include "src/backend/backend.h"
-#include "src/tensor/tensor_impl.h"
+#include "src/tensor/saved_elements.h"
 
 namespace wick {
 namespace {
@@ -65,7 +65,10 @@ class Export {
   explicit Export(const Tensor& tensor) : alias_(tensor.detach()), shape_(tensor.shape()), strides_(tensor.strides()) {
     WICK_CHECK(!tensor.requires_grad(), autograd, "the ", tensor.dtype(), shape_,
                " tensor requires a gradient, which DLPack cannot carry; detach() it");
-    if (!is_read_only()) storage().note_escaped();
+    if (!is_read_only()) {
+      hand_out_for_writing(tensor);
+      storage().note_exported();
+    }
     expose(storage(), access());
     if (tensor.device().is_cuda()) stream_ = gpu::current_stream(tensor.device());
   }

@@ -9,6 +9,7 @@
 
 #include "kernels/element.h"
 #include "src/core/layout.h"
+#include "src/tensor/saved_elements.h"
 #include "src/tensor/transfer.h"
 #include "src/tensor/write.h"
 
@@ -27,6 +28,13 @@ namespace {
 [[gnu::always_inline]] inline const TensorImpl& impl_in(const char* name, const Tensor& tensor) {
   const TensorImpl* self = TensorAccess::pointer(tensor);
   return self != nullptr ? *self : refuse_undefined(name);
+}
+
+/// `wait()` and `ready()` are how a program asks to use a pointer that it has kept.
+Storage& before_pointer_is_reused(const Tensor& tensor) {
+  Storage& storage = *impl(tensor).storage;
+  if (storage.has_escaped()) SavedElements::copy_all(storage);
+  return storage;
 }
 
 // Copying, assigning and destroying a handle save no registers, since all else that they do is in calls of these.
@@ -164,7 +172,7 @@ void* Tensor::address(std::optional<DType> expected, bool writable, Place place)
              self.shape, "; convert it with to(dtype), or ask for data<void>()");
   if (writable) {
     check_not_read_only(*this);
-    self.storage->note_escaped();
+    hand_out_for_writing(*this);
   }
   expose(*self.storage, writable ? Access::write : Access::read);
   return self.data();
@@ -172,12 +180,12 @@ void* Tensor::address(std::optional<DType> expected, bool writable, Place place)
 
 void Tensor::wait(Place place) const {
   const Call call("wait", place);
-  impl(*this).storage->wait(Access::write);
+  before_pointer_is_reused(*this).wait(Access::write);
 }
 
 bool Tensor::ready(Place place) const {
   const Call call("ready", place);
-  return impl(*this).storage->ready();
+  return before_pointer_is_reused(*this).ready();
 }
 
 void detail::move_together(const Tensor& tensor, const Tensor& follower) {

@@ -9,7 +9,7 @@ TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, const Shape& shape, co
       offset(offset),
       numel(product(shape)),
       dtype(dtype),
-      own_version(this->storage->version()) {}
+      own_version(this->storage->possible_writes()) {}
 
 TensorImpl::~TensorImpl() = default;
 

@@ -34,7 +34,7 @@ struct TensorImpl final : Counted, Recycled<TensorImpl> {
   int64_t numel;
   DType dtype;
   bool is_state_entry = false;  ///< Whether a `state_dict()` gave it out.
-  /// The version that the storage would have if, since this tensor was made, nothing else had written it.
+  /// The storage's `possible_writes()` if, since this tensor was made, nothing else had written it.
   std::atomic<uint64_t> own_version;
   /// Null until the tensor takes part in an autograd graph.
   std::unique_ptr<AutogradState, AutogradStateDeleter> autograd;
@@ -44,6 +44,8 @@ struct TensorImpl final : Counted, Recycled<TensorImpl> {
   std::byte* data() const { return storage->data() + offset * element_size(dtype); }
   /// Counts an in-place write through this tensor.
   void note_written();
+  /// Counts a writable pointer that was taken through this tensor.
+  void note_handed_out();
 };
 
 struct TensorAccess {

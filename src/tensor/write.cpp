@@ -85,6 +85,10 @@ void check_writable(const Tensor& target) {
   WICK_CHECK(!self.storage->stands_for_view(), value, "the ", self.dtype, self.shape,
              " target is a copy, made by indexing with a tensor, so the write would not reach the tensor that was "
              "indexed; write a[index] = value, or clone() the copy first");
+  WICK_CHECK(
+      self.storage->unnamed_on() != &thread_modes, value, "the ", self.dtype, self.shape,
+      " target is part of a temporary copy, made by indexing with a tensor, so the write would be lost; to "
+      "change the tensor that was indexed, write a[index] = value, and to change the copy, give it a name first");
   WICK_CHECK(!overlaps_itself(self.shape, self.strides), value, "cannot write in place to shape ", self.shape,
              " with strides ", self.strides, ", whose elements overlap in memory, as after expand(); clone() it first");
 }

@@ -1,5 +1,7 @@
 // Corners of PyTorch's behaviour, and of the graph's bookkeeping, that are easy to get wrong.
 
+#include <cmath>
+
 #include <wick/detail/update.h>
 
 #include "tests/support/devices.h"
@@ -11,6 +13,25 @@ namespace {
 WICK_SUITE_ON_EACH_DEVICE(Corners);
 
 Tensor leaf(std::initializer_list<float> values, Device device) { return tensor(values, device).requires_grad_(); }
+
+// These are PyTorch's answers. Its GELU and SiLU multiply an infinity by zero, and so give NaN.
+TEST_P(Corners, ActivationsAtInfinity) {
+  struct Case {
+    Tensor (*op)(const Tensor&);
+    std::vector<double> values, gradients;
+  };
+  const Case cases[] = {{[](const Tensor& x) { return gelu(x); }, {NAN, INFINITY}, {NAN, NAN}},
+                        {[](const Tensor& x) { return gelu(x, Approximate::tanh); }, {NAN, INFINITY}, {NAN, NAN}},
+                        {silu, {NAN, INFINITY}, {NAN, NAN}},
+                        {[](const Tensor& x) { return softplus(x); }, {0, INFINITY}, {0, 1}}};
+  for (const DType dtype : {float16, bfloat16, float32, float64}) {
+    for (const Case& expected : cases) {
+      const Tensor x = tensor({-INFINITY, INFINITY}, device()).to(dtype).requires_grad_(), y = expected.op(x);
+      EXPECT_TRUE(holds(y, expected.values)) << dtype << ' ' << &expected - cases;
+      EXPECT_TRUE(holds(grad({y}, {x}, {{ones_like(y)}})[0], expected.gradients)) << dtype << ' ' << &expected - cases;
+    }
+  }
+}
 
 TEST_P(Corners, CrossEntropyTakesAnImplicitGradientAsOne) {
   for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {

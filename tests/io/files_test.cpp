@@ -206,6 +206,36 @@ TEST(Mapping, AliasesTheFileButKeepsItsWritesAndOutlivesASave) {
   EXPECT_TRUE(matches(copied, full({50'000}, 0x01010101, int32)));
 }
 
+TEST(Mapping, OutlivesEveryKindOfSaveToItsOwnPath) {
+  for (const char* name : {"a.safetensors", "a.npy", "a.npz", "a.safetensors.index.json"}) {
+    const Folder folder;
+    const Tensor original = arange(50'000, int32);
+    save_tensor(folder.path(name), original);
+    const Tensor mapped = TensorFile(folder.path(name)).map("arr_0");
+    save_tensor(folder.path(name), mapped.slice(0, 1));
+    EXPECT_TRUE(matches(load_tensor(folder.path(name)), original.slice(0, 1))) << name;
+    save_tensor(folder.path(name), zeros({1}));
+    EXPECT_TRUE(matches(mapped, original)) << name;
+  }
+}
+
+TEST(Mapping, HappensOnlyOnRequest) {
+  for (const char* name : {"a.safetensors", "a.npy", "a.npz"}) {
+    const Folder folder;
+    const Tensor original = arange(50'000, int32);
+    const std::string path = folder.path(name);
+    save_tensor(path, original);
+    const TensorFile file(path);
+    const Tensor loaded[] = {load_tensor(path), load_tensors(path).at("arr_0"), file.load("arr_0"),
+                             file.load_all().at("arr_0")};
+    // The file is overwritten in place, and then cut off.
+    for (const size_t bytes : {bytes_in(path).size(), size_t{0}}) {
+      folder.write(std::string(bytes, '\1'), name);
+      for (const Tensor& tensor : loaded) EXPECT_TRUE(matches(tensor, original)) << name;
+    }
+  }
+}
+
 TEST_P(Safetensors, GiveTheirOtherTensorsWhereOneCannotBeLoaded) {
   const std::string header = "{" + entry("a", "C64", "[1]", "[0,8]") + "," + entry("b", "I8", "[]", "[8,9]") + "}";
   const TensorFile file(Folder().write(safetensors(header, "12345678\xff")));

@@ -1,6 +1,8 @@
 // Calls that C++ would silently read as something else must not compile, or must throw.
 
 #include <atomic>
+#include <functional>
+#include <thread>
 
 #include "tests/support/tensors.h"
 
@@ -118,6 +120,79 @@ TEST_P(Selections, AWriteToARowThatATensorNamesIsNeverLost) {
   auto rows = m[best.view({1})];
   EXPECT_TRUE(holds(rows.add_(5), {5, 5}));
   EXPECT_TRUE(holds(m, {1, 1, 0, 0}));
+}
+
+TEST_P(Selections, AWriteToACopyWithNoNameIsRefused) {
+  const Tensor m = ones({3, 2}, device()), list = integers({0, 2}), row = zeros({2}, device());
+  const Tensor mask = tensor({true, false, true}, device()), first = tensor({true, false}, device());
+  const auto clear = [](const Tensor& target) { target.zero_(); };
+  for (const Tensor& i : {list, mask}) {
+    const std::function<void()> writes[] = {[&] { m[i][0].fill_(2); },
+                                            [&] { m[i][0] = 2; },
+                                            [&] { m[i][0] += row; },
+                                            [&] { m[i][0].copy_(row); },
+                                            [&] { m[i][0][1].mul_(2); },
+                                            [&] { m[i].t() = 2; },
+                                            [&] { m[i].t().select(0, 1).unsqueeze(0) -= 1; },
+                                            [&] { m[i].flatten().slice(0, 1).normal_(); },
+                                            [&] { m[i].detach().zero_(); },
+                                            [&] { m[i].contiguous()[0] = row; },
+                                            [&] { m[i][first] = 2; },
+                                            [&] { m[i].t()[first] += 2; },
+                                            [&] { m[i][first][0].zero_(); },
+                                            [&] { m[i][0].masked_fill_(first, 2); },
+                                            [&] { m[i][0].index_put_({first}, 2); },
+                                            [&] { m[i].view({4}).index_add_(0, list, row); },
+                                            [&] { m.index({i})[0].fill_(2); },
+                                            [&] {
+                                              m.t().index({{}, i}).t().zero_();
+                                            },
+                                            [&] {
+                                              m.view({3, 2})[i][0].fill_(2);
+                                            },
+                                            [&] { unbind(m[i])[0].zero_(); },
+                                            [&] { nn::init::xavier_uniform_(m[i]); },
+                                            [&] { clear(m[i]); }};
+    for (const auto& write : writes) {
+      EXPECT_REFUSED(write(), value, "would be lost", "a[index] = value") << &write - writes;
+    }
+  }
+  EXPECT_HOLDS(m, 1, 1, 1, 1, 1, 1);
+}
+
+TEST_P(Selections, ACopyWithANameCanBeWritten) {
+  const Tensor m = ones({3, 2}, device()), i = integers({0, 2});
+  const Tensor copy = m[i], view = m[i].t()[0];
+  auto deduced = m[i];
+  Tensor assigned;
+  assigned = m[i];
+  copy[0].fill_(2);
+  view.fill_(3);
+  deduced[1] = 4;
+  assigned.t()[0] += 4;
+  EXPECT_HOLDS(copy, 2, 2, 1, 1);
+  EXPECT_HOLDS(view, 3, 3);
+  EXPECT_HOLDS(deduced, 1, 1, 4, 4);
+  EXPECT_HOLDS(assigned, 5, 1, 5, 1);
+
+  const auto doubled = [](Tensor x) { return x *= 2; };
+  EXPECT_HOLDS(doubled(m[i]), 2, 2, 2, 2);
+  EXPECT_HOLDS(m[i].to(device(), float32).div_(4), 0.25, 0.25, 0.25, 0.25);
+  const auto descend = [](const Tensor& parameter) {
+    sum(parameter).backward();
+    optim::SGD({parameter}, {.lr = 3}).step();
+    return parameter;
+  };
+  EXPECT_HOLDS(descend(m[i].requires_grad_()), -2, -2, -2, -2);
+  const auto clear_on_a_thread = [](const Tensor& x) {
+    std::thread([&] { x.zero_(); }).join();
+    return x;
+  };
+  EXPECT_HOLDS(clear_on_a_thread(m[i]), 0, 0, 0, 0);
+  EXPECT_HOLDS(m, 1, 1, 1, 1, 1, 1);
+
+  m[i] += m[i][0];
+  EXPECT_HOLDS(m, 2, 2, 1, 1, 2, 2);
 }
 
 }  // namespace
