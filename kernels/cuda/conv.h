@@ -21,11 +21,15 @@ struct PatchArguments {
   Divisor<uint64_t> height, width;  ///< Of the output for `unfold`, and of the input for `fold`.
 };
 
-/// What is added to a forward pass's sums before they are stored. The pointers may be null.
+/// What a kernel does to its sums before it stores them. The pointers may be null.
 struct ConvEpilogue {
-  const void* bias;
-  const void* residual;  ///< Laid out as the result.
-  bool relu;
+  const void* bias = nullptr;
+  const float* norm[3] = {};       ///< The centre, the scale and the shift of each channel.
+  const void* residual = nullptr;  ///< Laid out as the result.
+  /// Every activation is a clamp to these bounds, which the dtype holds. `low` is never -0, and `high` never +0.
+  float low = -__builtin_inff(), high = __builtin_inff();
+
+  WICK_HD bool has_norm() const { return norm[0] != nullptr; }
 };
 
 /// An offset past every array, and a row that no image has, even when added to itself.
@@ -48,8 +52,8 @@ inline constexpr int direct_threads = 128, direct_step = 16;
 
 /// Any pass in float32, as `out[row, column] = sum of image[row, depth] * factor[depth, column]`. An element of the
 /// image lies at the sum of the places of its row and its depth, one of which is a pixel and the other a tap. An x
-/// block makes one tile. The y blocks split the depth, and each writes a whole result of its own; only the first
-/// has the epilogue.
+/// block makes one tile. The y blocks split the depth, and each writes a whole result of its own. The
+/// epilogue is then only a bias, which the first of them adds.
 struct DirectConvArguments {
   float* out;
   const float* image;
@@ -96,13 +100,16 @@ struct ConvTile {
   bool splits;     ///< Whether y blocks may split the depth.
 
   constexpr int threads() const { return warps_down * warps_across * warp_size; }
-  constexpr int stage_bytes() const { return (pixels + filters) * 128; }
+  constexpr int norm_bytes() const { return 3 * filters * 4; }
+  constexpr int shared_bytes() const { return norm_bytes() + stages * (pixels + filters) * 128; }
 };
 
 inline constexpr int tensor_conv_step = 64;
 /// None takes more than the 99 KiB of shared memory that every GPU from Ampere on can give a block.
-inline constexpr ConvTile conv_tiles[] = {
-    {128, 128, 2, 2, 3, 2, false}, {128, 64, 4, 1, 3, 3, false}, {64, 64, 2, 2, 4, 3, true}};
+inline constexpr ConvTile conv_tiles[] = {{128, 128, 2, 2, 3, 2, false},
+                                          {128, 64, 4, 1, 3, 3, false},
+                                          {64, 64, 2, 2, 4, 3, true},
+                                          {128, 32, 4, 1, 2, 4, false}};
 
 /// A `ConvAxis` in 32 bits.
 struct ShortAxis {
@@ -123,6 +130,7 @@ struct TensorConvArguments {
   Divisor<uint32_t> channels, kernel_width, filter_tiles;
   uint32_t pixels, filters, depth;
   uint32_t steps_per_block;
+  bool is_pointwise;  ///< Each pixel of the result reads only the same pixel of the image.
 };
 
 /// Copies runs of 16-bit elements, with zeros for what lies outside its line, and pads each to whole vectors.

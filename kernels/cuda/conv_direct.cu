@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/conv.cuh"
+#include "kernels/cuda/conv_epilogue.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -82,15 +83,16 @@ struct DirectConv {
 
   /// Lanes follow whichever of rows and columns is contiguous in the result.
   WICK_DEVICE static void write_band(const Arguments& args, const Shared& shared, uint32_t first_column) {
-    const ConvEpilogue epilogue = block_y() == 0 ? args.epilogue : ConvEpilogue{};
-    const auto *bias = static_cast<const float*>(epilogue.bias),
+    const ConvEpilogue& epilogue = args.epilogue;
+    const auto *bias = static_cast<const float*>(block_y() == 0 ? epilogue.bias : nullptr),
                *residual = static_cast<const float*>(epilogue.residual);
     float* out = args.out + uint64_t{block_y()} * args.rows.count * args.columns;
     const bool across = args.out_column_stride == 1;
-    constexpr int batch = 8;  // Loads in flight.
+    constexpr int batch = 4;  // Elements whose loads are in flight at once.
     WICK_NO_UNROLL
     for (uint32_t first = thread_index(); first < rows * band; first += batch * max_threads) {
-      float values[batch];
+      Pack<float, 1> sums[batch], rests[batch];
+      NormNumbers<1> norms[batch];
       uint32_t offsets[batch];
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
@@ -99,12 +101,13 @@ struct DirectConv {
         const uint32_t start = shared.row_places[row].of[other];
         const bool exists = (start != nowhere) & (column < args.columns);
         offsets[i] = exists ? start + column * args.out_column_stride : nowhere;
-        values[i] = shared.patches[within][row] + load_if<1>(exists & (bias != nullptr), bias + column).at[0] +
-                    load_if<1>(exists & (residual != nullptr), residual + offsets[i]).at[0];
+        sums[i] = {shared.patches[within][row] + load_if<1>(exists & (bias != nullptr), bias + column).at[0]};
+        norms[i] = norm_numbers(epilogue, column, exists);
+        rests[i] = load_if<1>(exists & (residual != nullptr), residual + offsets[i]);
       }
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
-        const float value = (epilogue.relu & (values[i] < 0)) ? 0 : values[i];
+        const float value = finished(epilogue, sums[i], norms[i], rests[i]).at[0];
         if (offsets[i] != nowhere) out[offsets[i]] = value;
       }
     }

@@ -1,11 +1,13 @@
 // Convolutions of 16-bit floats on tensor cores, as products of pixels by filters.
 //
 // A step of the depth is one 128-byte line for each pixel and filter of the tile, copied straight from the arrays some
-// steps ahead. The sums start from the bias and the residual, whose loads so overlap the first copies. A warp takes its
-// filters in an order that leaves each thread with 8 neighbouring ones, so results go from registers to memory.
+// steps ahead. The residual is copied in the same way, as if it were one more step, so the epilogue never waits for
+// memory. A warp takes its filters in an order that leaves each thread with 8 neighbouring ones, so results go from
+// registers to memory.
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/conv.cuh"
+#include "kernels/cuda/conv_epilogue.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 
 namespace wick::kernels::WICK_TARGET {
@@ -17,7 +19,7 @@ struct TensorConv {
   static constexpr ConvTile tile = conv_tiles[Choice];
   static constexpr const char* name = "tensor_conv";
   static constexpr int max_threads = tile.threads(), min_blocks = tile.min_blocks;
-  static constexpr uint32_t shared_limit = tile.stages * tile.stage_bytes();
+  static constexpr uint32_t shared_limit = tile.shared_bytes();
 
 #ifdef WICK_TENSOR_CORES
   using Vector = Bits<vector_bytes>;
@@ -25,6 +27,7 @@ struct TensorConv {
   static constexpr int pixels = tile.pixels, filters = tile.filters, stages = tile.stages;
   static constexpr int warps_across = tile.warps_across;
   static constexpr bool splits = tile.splits;
+  static constexpr int norm_vectors = tile.norm_bytes() / vector_bytes;  ///< They come first in shared memory.
   static constexpr int lines_at_once = max_threads / line_vectors;
   static constexpr int bands = pixels / tile.warps_down / 16;  ///< Of 16 pixels, in a warp.
   static constexpr int groups = filters / warps_across / 32;   ///< Of 32 filters, in a warp.
@@ -53,24 +56,26 @@ struct TensorConv {
   class Copier {
    public:
     WICK_DEVICE Copier(const Arguments& args, const Corner& corner) : args_(args), corner_(corner) {
+      const uint32_t first = corner.pixel + line_;
+      if (args.is_pointwise) {
+        WICK_UNROLL
+        for (int i = 0; i < pixel_lines; ++i) windows_[i] = {(first + i * lines_at_once) * args.channels.value, 0, 0};
+      } else {
+        WICK_UNROLL
+        for (int i = 0; i < pixel_lines; ++i) windows_[i] = window_of(first + i * lines_at_once);
+      }
       WICK_UNROLL
       for (int i = 0; i < pixel_lines; ++i) {
-        const uint32_t pixel = corner.pixel + line_ + i * lines_at_once;
-        const uint32_t row = args.columns.out.divide(pixel), image = args.rows.out.divide(row);
-        const uint32_t y = (row - image * args.rows.out.value) * args.rows.stride - args.rows.padding;
-        const uint32_t x = (pixel - row * args.columns.out.value) * args.columns.stride - args.columns.padding;
         Place& window = windows_[i];
-        window = {((image * args.rows.in + y) * args.columns.in + x) * args.channels.value,
-                  pixel < args.pixels ? y : nowhere, x};
+        if (first + i * lines_at_once >= args.pixels) window.y = nowhere;
         pin(window.offset), pin(window.y), pin(window.x);  // Or else they are computed anew at each step.
       }
     }
 
-    /// A step past the last is all zeros.
     WICK_DEVICE void aim(uint32_t step) {
       depth_ = corner_.depth + step * line_vectors + place_;
       const uint32_t tap = args_.channels.divide(depth_), tap_row = args_.kernel_width.divide(tap);
-      const bool exists = (depth_ < args_.depth) & (step < corner_.steps);
+      const bool exists = depth_ < args_.depth;
       tap_.y = exists ? tap_row * args_.rows.dilation : nowhere;
       tap_.x = (tap - tap_row * args_.kernel_width.value) * args_.columns.dilation;
       tap_.offset = (tap_.y * args_.columns.in + tap_.x - tap) * args_.channels.value + depth_;
@@ -105,6 +110,14 @@ struct TensorConv {
       uint32_t offset, y, x;
     };
 
+    WICK_DEVICE Place window_of(uint32_t pixel) const {
+      const ShortAxis &rows = args_.rows, &columns = args_.columns;
+      const uint32_t row = columns.out.divide(pixel), image = rows.out.divide(row);
+      const uint32_t y = (row - image * rows.out.value) * rows.stride - rows.padding;
+      const uint32_t x = (pixel - row * columns.out.value) * columns.stride - columns.padding;
+      return {((image * rows.in + y) * columns.in + x) * args_.channels.value, y, x};
+    }
+
     const Arguments& args_;
     const Corner& corner_;
     const uint32_t line_ = thread_index() / line_vectors % lines_at_once, place_ = thread_index() % line_vectors;
@@ -134,14 +147,15 @@ struct TensorConv {
     }
   }
 
-  /// Multiplies one step, and starts the copies of a later one in the gaps between the products.
-  WICK_DEVICE static void take_step(Sums& sums, const Vector* stage, const Copier& copier, Vector* spare) {
+  /// Multiplies the first `quarters` of a step. In the gaps between the products, it calls `between` with 0, 1 and 2.
+  template <class Between>
+  WICK_DEVICE static void take_step(Sums& sums, const Vector* stage, uint32_t quarters, Between between) {
     Factors factors[2];
     load_factors(factors[0], stage, 0);
     WICK_UNROLL
-    for (int quarter = 0; quarter < 4; ++quarter) {
-      if (quarter < 3) load_factors(factors[(quarter + 1) % 2], stage, quarter + 1);
-      if (quarter < 3) copier.start(spare, quarter, 3);
+    for (uint32_t quarter = 0; quarter < 4; ++quarter) {
+      if (quarter > 0 && quarter >= quarters) break;
+      if (quarter < 3) load_factors(factors[(quarter + 1) % 2], stage, quarter + 1), between(quarter);
       const Factors& own = factors[quarter % 2];
       WICK_UNROLL
       for (int i = 0; i < bands * groups * 4; ++i) {
@@ -151,30 +165,74 @@ struct TensorConv {
     }
   }
 
-  /// Calls `visit(sum, filter, offset, exists)` for each of this thread's vectors of the result. `sum(i)` is element i.
-  template <class Visit>
-  WICK_DEVICE static void for_each_vector(const Arguments& args, const Corner& corner, Sums& sums, Visit visit) {
-    const uint32_t lane = thread_index() % warp_size;
+  static constexpr int own_vectors = 2 * bands * groups;  ///< Of the result, in a thread.
+
+  /// One of those vectors. Those of one group of filters are numbered consecutively.
+  struct OwnVector {
+    int group, band, half;
+    uint32_t offset;  ///< In the result.
+    bool exists;
+
+    WICK_DEVICE OwnVector(const Arguments& args, const Corner& corner, int index)
+        : group(index / 2 / bands), band(index / 2 % bands), half(index % 2) {
+      const uint32_t pixel = corner.pixel + warp_pixel() + band * 16 + half * 8 + thread_index() % warp_size / 4;
+      const uint32_t filter = corner.filter + own_filter(group);
+      offset = pixel * args.filters + filter;
+      exists = (pixel < args.pixels) & (filter < args.filters);
+    }
+  };
+
+  /// The first of this thread's 8 filters of a group, counted within the tile.
+  WICK_DEVICE static uint32_t own_filter(int group) { return warp_filter() + group * 32 + thread_index() % 4 * 8; }
+
+  WICK_DEVICE static void start_sums(const Arguments& args, const Corner& corner, Sums& sums) {
+    const auto* bias = static_cast<const T*>(args.epilogue.bias);
     WICK_UNROLL
-    for (int i = 0; i < 2 * bands * groups; ++i) {
-      const int group = i % groups, half = i / groups % 2, band = i / groups / 2;
-      const uint32_t pixel = corner.pixel + warp_pixel() + band * 16 + half * 8 + lane / 4;
-      const uint32_t filter = corner.filter + warp_filter() + group * 32 + lane % 4 * 8;
-      visit([&](int j) -> float& { return sums[band][group][j / 2].at[half * 2 + j % 2]; }, filter,
-            pixel* args.filters + filter, (pixel < args.pixels) & (filter < args.filters));
+    for (int group = 0; group < groups; ++group) {
+      const uint32_t filter = corner.filter + own_filter(group);
+      const auto start = load_if<8>((corner.depth == 0) & (bias != nullptr) & (filter < args.filters), bias + filter);
+      WICK_UNROLL
+      for (int i = 0; i < 16 * bands; ++i)
+        sums[i / 16][group][i / 4 % 4].at[i % 4] = start.at[i / 4 % 4 * 2 + i % 2].widen();
     }
   }
 
-  WICK_DEVICE static void start_sums(const Arguments& args, const Corner& corner, Sums& sums) {
-    const auto *bias = static_cast<const T*>(args.epilogue.bias),
-               *residual = static_cast<const T*>(args.epilogue.residual);
-    const bool is_first = corner.depth == 0;
-    for_each_vector(args, corner, sums, [&](auto sum, uint32_t filter, uint32_t offset, bool exists) {
-      const auto shift = load_if<8>(is_first & (bias != nullptr) & (filter < args.filters), bias + filter);
-      const auto rest = load_if<8>(is_first & (residual != nullptr) & exists, residual + offset);
+  WICK_DEVICE static void start_norm_copy(const Arguments& args, const Corner& corner) {
+    if (!args.epilogue.has_norm() || thread_index() >= norm_vectors) return;
+    const uint32_t term = thread_index() / (filters / 4), filter = corner.filter + thread_index() % (filters / 4) * 4;
+    start_copy(static_cast<Vector*>(dynamic_shared()) + thread_index(), args.epilogue.norm[term] + filter,
+               filter < args.filters);
+  }
+
+  /// Each thread copies the vectors that it will add itself.
+  WICK_DEVICE static void start_residual_copy(const Arguments& args, const Corner& corner, Vector* stage) {
+    static_assert(own_vectors * max_threads <= (pixels + filters) * line_vectors);
+    WICK_UNROLL
+    for (int i = 0; i < own_vectors; ++i) {
+      const OwnVector own(args, corner, i);
+      start_copy(stage + i * max_threads + thread_index(), static_cast<const T*>(args.epilogue.residual) + own.offset,
+                 own.exists);
+    }
+  }
+
+  WICK_DEVICE static void write_results(const Arguments& args, const Corner& corner, const Sums& sums,
+                                        const Vector* residuals) {
+    NormNumbers<8> norm;
+    WICK_UNROLL
+    for (int i = 0; i < own_vectors; ++i) {
+      const OwnVector own(args, corner, i);
+      if (i % (2 * bands) == 0) {
+        const float* numbers = static_cast<const float*>(dynamic_shared()) + own_filter(own.group);
+        norm = {load<8>(numbers), load<8>(numbers + filters), load<8>(numbers + 2 * filters)};
+      }
+      Pack<float, 8> values;
       WICK_UNROLL
-      for (int j = 0; j < 8; ++j) sum(j) = shift.at[j].widen() + rest.at[j].widen();
-    });
+      for (int j = 0; j < 8; ++j) values.at[j] = sums[own.band][own.group][j / 2].at[own.half * 2 + j % 2];
+      const auto residual = load_if<8>(args.epilogue.residual != nullptr,
+                                       reinterpret_cast<const T*>(residuals + i * max_threads + thread_index()));
+      const Pack<T, 8> results = finished(args.epilogue, values, norm, residual);
+      if (own.exists) store(static_cast<T*>(args.out) + own.offset, results);
+    }
   }
 
   /// True in the last block to finish, whose sums are then those of all.
@@ -200,9 +258,10 @@ struct TensorConv {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const auto stage = [](uint32_t index) {
-      return static_cast<Vector*>(dynamic_shared()) + index * (pixels + filters) * line_vectors;
+      return static_cast<Vector*>(dynamic_shared()) + norm_vectors + index * (pixels + filters) * line_vectors;
     };
     const Corner corner(args);
+    start_norm_copy(args, corner);
     Copier copier(args, corner);
     WICK_NO_UNROLL
     for (uint32_t step = 0; step < stages - 1; ++step) {
@@ -211,28 +270,35 @@ struct TensorConv {
     }
     Sums sums;
     start_sums(args, corner, sums);
+    uint32_t step = 0, current = 0, spare = stages - 1;
     WICK_NO_UNROLL
-    for (uint32_t step = 0, current = 0, spare = stages - 1; step < corner.steps; ++step) {
+    for (; step + stages - 1 < corner.steps; ++step) {
       copier.aim(step + stages - 1);
       wait_for_copies<stages - 2>();
       barrier();
-      take_step(sums, stage(current), copier, stage(spare));
+      take_step(sums, stage(current), 4, [&](int part) { copier.start(stage(spare), part, 3); });
       end_copy_batch();
       spare = current;
+      current = current == stages - 1 ? 0 : current + 1;
+    }
+    // Every step is on its way now, so the spare stage is free once all warps have multiplied it.
+    if (args.epilogue.residual != nullptr) {
+      barrier();
+      start_residual_copy(args, corner, stage(spare));
+    }
+    WICK_NO_UNROLL
+    for (; step < corner.steps; ++step) {
+      wait_for_copies<stages - 2>();
+      barrier();
+      take_step(sums, stage(current), (args.depth - corner.depth - step * line_vectors + 1) / 2, [](int) {});
+      end_copy_batch();
       current = current == stages - 1 ? 0 : current + 1;
     }
     wait_for_copies<0>();
     if constexpr (splits) {
       if (blocks_y() > 1 && !gather_sums(args, sums)) return;
     }
-    const float least = args.epilogue.relu ? 0 : -INFINITY;
-    for_each_vector(args, corner, sums, [&](auto sum, uint32_t, uint32_t offset, bool exists) {
-      const auto bounded = [&](int j) { return sum(j) < least ? least : sum(j); };
-      Pack<uint32_t, 4> pairs;
-      WICK_UNROLL
-      for (int j = 0; j < 4; ++j) pairs.at[j] = rounded_pair<T>(bounded(2 * j), bounded(2 * j + 1));
-      if (exists) store(reinterpret_cast<uint32_t*>(static_cast<T*>(args.out) + offset), pairs);
-    });
+    write_results(args, corner, sums, stage(spare));
   }
 #else
   WICK_DEVICE static void run(const Arguments&) {}
@@ -265,9 +331,12 @@ struct GatherRuns {
   }
 };
 
-template <class T>
+template <class T, int Choice = std::extent_v<decltype(conv_tiles)> - 1>
 const Kernel& lookup(int tile) {
-  return tile == 0 ? kernel<TensorConv<T, 0>>() : tile == 1 ? kernel<TensorConv<T, 1>>() : kernel<TensorConv<T, 2>>();
+  if constexpr (Choice > 0) {
+    if (tile < Choice) return lookup<T, Choice - 1>(tile);
+  }
+  return kernel<TensorConv<T, Choice>>();
 }
 
 }  // namespace

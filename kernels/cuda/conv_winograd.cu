@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/conv.cuh"
+#include "kernels/cuda/conv_epilogue.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -167,7 +168,8 @@ struct Winograd {
   WICK_DEVICE static void write_pixels(const Arguments& args, const Squares& out, Corner corner, uint32_t column,
                                        Square<2> pixels, float bias) {
     Square<2> residual = {};
-    if (args.epilogue.residual != nullptr && block_y() == 0) {
+    const NormNumbers<1> norm = norm_numbers(args.epilogue, column, /*exists=*/true);
+    if (args.epilogue.residual != nullptr) {
       Squares array = out;
       array.data = static_cast<float*>(const_cast<void*>(args.epilogue.residual));
       residual = read_square<2>(array, corner, column, true);
@@ -175,8 +177,7 @@ struct Winograd {
     WICK_UNROLL
     for (int i = 0; i < 4; ++i) {
       float& pixel = pixels.at[i / 2].at[i % 2];
-      pixel += bias + residual.at[i / 2].at[i % 2];
-      if (args.epilogue.relu & (pixel < 0)) pixel = 0;
+      pixel = finished<float, 1>(args.epilogue, {pixel + bias}, norm, {residual.at[i / 2].at[i % 2]}).at[0];
     }
     // Halves of sectors are slow to write where the cache does not hold them yet.
     if (out.x_stride != 1 || out.width % 2 != 0) return write_square(out, corner, column, pixels);

@@ -1,7 +1,8 @@
 // Convolutions. A transposed one is the input gradient of a plain one, so three passes serve both and their gradients.
 
+#include "src/ops/conv.h"
+
 #include <wick/ops/arrange.h>
-#include <wick/ops/conv.h>
 #include <wick/ops/elementwise.h>
 #include <wick/ops/reduce.h>
 
@@ -10,10 +11,8 @@
 #include "src/core/parallel_branch.h"
 #include "src/ops/activation.h"
 #include "src/ops/autocast.h"
-#include "src/ops/folding.h"
 #include "src/ops/image.h"
 #include "src/ops/map.h"
-#include "src/ops/norm.h"
 
 namespace wick {
 namespace {
@@ -27,11 +26,12 @@ struct Geometry {
   ConvAxis rows, columns;
   int64_t groups;
   bool channels_last;
+  bool is_inference;
 
-  /// `first` and `second` are the other two of input, weight and output, in that order. A residual and ReLU are for a
-  /// forward pass whose input is not empty.
+  /// `first` and `second` are the other two of input, weight and output, in that order. An epilogue is for a forward
+  /// pass whose input is not empty.
   Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {},
-                 const Tensor& residual = {}, bool relu = false) const {
+                 const EpilogueTensors& epilogue = {}) const {
     const Shape& shape = pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight;
     Tensor result = allocate_image(shape, first.dtype(), first.device(), channels_last);
     if (result.numel() == 0) return result;
@@ -41,6 +41,7 @@ struct Geometry {
     }
     const Tensor a = laid_out(first, channels_last), b = laid_out(second, channels_last);
     const Tensor offsets = bias.defined() ? packed(bias) : bias;
+    const auto& [norm, residual, activation] = epilogue;
     const Tensor rest = residual.defined() ? laid_out(residual, channels_last) : residual;
     const auto operand = [this](const Tensor& image) {
       View view = reading(image);
@@ -54,13 +55,17 @@ struct Geometry {
                                      : pass == Pass::input_gradient ? a
                                                                     : result),
                    .output = operand(pass == Pass::forward ? result : b),
-                   .bias = offsets.defined() ? reading(offsets) : View{},
+                   .bias = read_if_defined(offsets),
                    .rows = rows,
                    .columns = columns,
                    .groups = groups,
                    .channels_last = channels_last,
-                   .residual = rest.defined() ? operand(rest) : View{},
-                   .relu = relu});
+                   .is_inference = is_inference,
+                   .epilogue = {.centre = read_if_defined(norm.centre),
+                                .scale = read_if_defined(norm.scale),
+                                .shift = read_if_defined(norm.shift),
+                                .residual = rest.defined() ? operand(rest) : View{},
+                                .activation = activation}});
     return result;
   }
 };
@@ -76,8 +81,7 @@ struct Request {
   bool transposed;
   int64_t groups;
   AxisSettings rows, columns;
-  Tensor residual = {};  ///< Of the input's dtype. This and `relu` are as for `Geometry::compute`.
-  bool relu = false;
+  EpilogueTensors epilogue = {};
   bool bias_cancels = false;  ///< Each channel's mean is taken off next, so the bias has a gradient of zero.
 
   int64_t out_channels() const { return transposed ? weight.size(1) * groups : weight.size(0); }
@@ -131,8 +135,15 @@ void check_residual(const Tensor& residual, const Shape& result, const Tensor& i
   check_same_device(impl(input), impl(residual));
 }
 
-bool works_channels_last(const Tensor& input, const Tensor& weight) {
-  return is_channels_last(input) || is_channels_last(weight);
+Tensor lay_out(std::span<const Tensor> from, const RecipeSettings& settings) {
+  return laid_out(from[0], /*channels_last=*/settings.variant != 0);
+}
+
+/// As `laid_out`, but a copy is kept until the weight changes.
+Tensor kept_laid_out(const Tensor& weight, bool channels_last) {
+  const TensorImpl& self = impl(weight);
+  const bool is_laid_out = same_strides(self.shape, self.strides, image_strides(self.shape, channels_last));
+  return is_laid_out ? weight : cached_from_weights(lay_out, {weight}, {.variant = channels_last});
 }
 
 Tensor relu_gradient(const Tensor& gradient, const Tensor& result) {
@@ -154,28 +165,31 @@ ConvAxis plan_axis(const Request& request, const AxisSettings& axis, int64_t siz
   return {in, out, kernel, axis.stride, axis.padding, axis.dilation};
 }
 
-Tensor convolve_images(const Request& request, const Tensor& input, const Tensor& weight) {
+Tensor convolve_images(Request& request, const Tensor& input, const Tensor& weight) {
   const bool transposed = request.transposed;
   const ConvAxis rows = plan_axis(request, request.rows, input.size(2), weight.size(2));
   const ConvAxis columns = plan_axis(request, request.columns, input.size(3), weight.size(3));
-  const Geometry geometry{.input = {input.size(0), weight.size(1) * request.groups, rows.in, columns.in},
-                          .weight = weight.shape(),
-                          .output = {input.size(0), weight.size(0), rows.out, columns.out},
-                          .rows = rows,
-                          .columns = columns,
-                          .groups = request.groups,
-                          .channels_last = request.spatial_rank == 2 && works_channels_last(input, weight)};
-  check_residual(request.residual, sub_shape(geometry.output, request.has_batch() ? 0 : 1, 4), input);
-  const Tensor residual =
-      request.has_batch() || !request.residual.defined() ? request.residual : request.residual.unsqueeze(0);
+  const Geometry geometry{
+      .input = {input.size(0), weight.size(1) * request.groups, rows.in, columns.in},
+      .weight = weight.shape(),
+      .output = {input.size(0), weight.size(0), rows.out, columns.out},
+      .rows = rows,
+      .columns = columns,
+      .groups = request.groups,
+      .channels_last = request.spatial_rank == 2 && (is_channels_last(input) || is_channels_last(weight)),
+      .is_inference = !transposed && !tracks(input, weight, request.bias)};
+  Tensor& residual = request.epilogue.residual;
+  check_residual(residual, sub_shape(geometry.output, request.has_batch() ? 0 : 1, 4), input);
+  if (residual.defined() && !request.has_batch()) residual = residual.unsqueeze(0);
   const Tensor filters = tracks(weight) ? weight : kept_laid_out(weight, geometry.channels_last);
   Tensor result = transposed ? geometry.compute(Pass::input_gradient, filters, input, request.bias)
-                             : geometry.compute(Pass::forward, input, filters, request.bias, residual, request.relu);
+                             : geometry.compute(Pass::forward, input, filters, request.bias, request.epilogue);
   if (!tracks(input, weight, request.bias, residual)) return result;
   attach(result, {&input, &weight, &request.bias, &residual},
          [geometry, transposed, bias_cancels = request.bias_cancels, x = saved_if(tracks(weight), input),
           w = saved_if(tracks(input), weight),
-          y = saved_if(request.relu, result)](const Tensor& gradient, InputGradients in) {
+          y = saved_if(request.epilogue.activation.kind == ConvActivation::Kind::relu, result)](const Tensor& gradient,
+                                                                                                InputGradients in) {
            const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
            if (in[2].wanted) {
              const ParallelBranch aside(bias_cancels ? 0 : g.numel());
@@ -236,17 +250,30 @@ Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Ten
   return activated(residual.defined() ? y + residual : y, activation);
 }
 
-/// The convolution, with as much of the residual and the activation as its kernel can take.
-Tensor convolve_and_finish(Request request, const Tensor& residual, Activation activation) {
-  if (request.input.numel() == 0 || (residual.defined() && residual.dtype() != request.input.dtype())) {
-    return finish(convolve(request), {}, residual, activation);
-  }
-  request.residual = residual;
-  request.relu = activation == Activation::relu;
-  return activated(convolve(request), request.relu ? Activation::none : activation);
+Request request_2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  const auto& [stride, padding, dilation, groups] = options;
+  const AxisSettings rows{stride.height, padding.height, dilation.height};
+  const AxisSettings columns{stride.width, padding.width, dilation.width};
+  return {input, weight, bias, 2, /*transposed=*/false, groups, rows, columns};
+}
+
+/// Whether a back end can take the norm and the residual. A call whose arguments do not fit goes step by step, and so
+/// gets the errors of each step.
+bool can_join(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dEpilogue& epilogue) {
+  const Tensor& residual = epilogue.residual;
+  if (input.numel() == 0 || (residual.defined() && residual.dtype() != input.dtype())) return false;
+  return !epilogue.norm || (weight.dim() == 4 && !tracks(input, weight, bias, residual) &&
+                            has_norm_terms(*epilogue.norm, weight.size(0), input.dtype(), input.device()));
 }
 
 }  // namespace
+
+Tensor detail::conv2d_with(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
+                           const EpilogueTensors& epilogue) {
+  Request request = request_2d(input, weight, bias, options);
+  request.epilogue = epilogue;
+  return convolve(std::move(request));
+}
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   const Call call("conv1d");
@@ -267,27 +294,18 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   const Call call("conv2d");
   const bool lowers = autocasts(call);
   const auto operand = [lowers](const Tensor& tensor) { return lowers ? to_autocast_dtype(tensor) : tensor; };
-  const Tensor x = operand(input);
-  const auto request = [&](const Tensor& w, const Tensor& b) {
-    const auto& [stride, padding, dilation, groups] = options;
-    const AxisSettings rows{stride.height, padding.height, dilation.height};
-    const AxisSettings columns{stride.width, padding.width, dilation.width};
-    return Request{x, w, b, 2, /*transposed=*/false, groups, rows, columns};
-  };
+  const Tensor x = operand(input), w = operand(weight), b = operand(bias);
   const auto& [norm, residual, activation] = epilogue;
-  if (!norm) return convolve_and_finish(request(operand(weight), operand(bias)), residual, activation);
-
-  // Under autocast, it is the float32 weight that is folded, so that it is rounded only once.
-  const bool dtypes_fit = weight.dtype() == x.dtype() || (lowers && weight.dtype() == float32 && x.dtype() != float64);
-  if (dtypes_fit && (x.dim() == 3 || x.dim() == 4) && can_fold(weight, bias, *norm, x.dtype())) {
-    const bool channels_last = works_channels_last(x.dim() == 4 ? x : x.unsqueeze(0), weight);
-    const Folded folded = fold(weight, bias, *norm, x.dtype(), channels_last);
-    return convolve_and_finish(request(folded.weight, folded.bias), residual, activation);
+  if (can_join(x, w, b, epilogue)) {
+    const bool is_relu = activation == Activation::relu;
+    const EpilogueTensors steps{.norm = norm ? norm_terms(*norm, x.dtype()) : NormTerms{},
+                                .residual = residual,
+                                .activation = {is_relu ? ConvActivation::Kind::relu : ConvActivation::Kind::none}};
+    return activated(conv2d_with(x, w, b, options, steps), is_relu ? Activation::none : activation);
   }
-  const Tensor w = operand(weight), b = operand(bias);
-  Request plain = request(w, b);
-  plain.bias_cancels = norm->training;
-  return finish(convolve(plain), norm, residual, activation);
+  Request request = request_2d(x, w, b, options);
+  request.bias_cancels = norm && norm->training;
+  return finish(convolve(std::move(request)), norm, residual, activation);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -13,6 +13,7 @@
 #include "src/ops/activation.h"
 #include "src/ops/added_norm.h"
 #include "src/ops/autocast.h"
+#include "src/ops/map.h"
 #include "src/ops/softmax.h"
 #include "src/tensor/write.h"
 
@@ -233,7 +234,55 @@ Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& 
   return channels;
 }
 
+/// The `NormTerms` as three rows, from the running variance, the running mean, the weight and the bias. The settings
+/// hold the dtype of the terms and eps.
+Tensor stack_norm_terms(std::span<const Tensor> from, const RecipeSettings& settings) {
+  const Tensor &variance = from[0], &centre = from[1], &weight = from[2], &bias = from[3];
+  const Tensor scale = rsqrt(variance.to(settings.dtype) + settings.number);
+  Tensor rows = allocate({3, variance.numel()}, settings.dtype, variance.device());
+  write_elements(rows.select(0, 0), centre);
+  write_elements(rows.select(0, 1), weight.defined() ? scale * weight : scale);
+  bias.defined() ? write_elements(rows.select(0, 2), bias) : fill_elements(rows.select(0, 2), 0);
+  return rows;
+}
+
+/// The norm's terms, each with a size of 1 in the `trailing` dimensions that follow its channels.
+NormTerms broadcastable_terms(const BatchNormArguments& norm, DType dtype, int64_t trailing) {
+  const Tensor rows =
+      cached_from_weights(stack_norm_terms, {norm.running_var, norm.running_mean, norm.weight, norm.bias},
+                          {.dtype = wide_dtype(dtype), .number = norm.eps});
+  const TensorImpl& self = impl(rows);
+  Shape shape{self.shape[1]};
+  for (int64_t dim = 0; dim < trailing; ++dim) shape.push_back(1);
+  const auto row = [&](int64_t index) {
+    return make_tensor(self.storage, self.dtype, shape, contiguous_strides(shape), self.offset + index * shape[0]);
+  };
+  return {row(0), row(1), row(2)};
+}
+
+Tensor normalize_by_terms(const Tensor& input, const BatchNormArguments& norm, const ChannelLayout& layout) {
+  const NormTerms terms = broadcastable_terms(norm, input.dtype(), input.dim() - 2);
+  Tensor result = layout.allocate_like(input);
+  map_into(result, kernel_of<kernels::ScaleAbout>, terms.scale.dtype(),
+           {input, terms.centre, terms.scale, terms.shift});
+  return result;
+}
+
 }  // namespace
+
+bool detail::has_norm_terms(const BatchNormArguments& norm, int64_t channels, DType dtype, Device device) {
+  const auto fits = [&](const Tensor& part) {
+    return part.defined() && !tracks(part) && part.shape() == Shape(channels) && part.device() == device &&
+           (part.dtype() == dtype || part.dtype() == wide_dtype(dtype));
+  };
+  return !norm.training && is_floating_point(dtype) && channels > 0 && fits(norm.running_mean) &&
+         fits(norm.running_var) && (!norm.weight.defined() || fits(norm.weight)) &&
+         (!norm.bias.defined() || fits(norm.bias));
+}
+
+NormTerms detail::norm_terms(const BatchNormArguments& norm, DType dtype) {
+  return broadcastable_terms(norm, dtype, 0);
+}
 
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   Real eps) {
@@ -290,6 +339,7 @@ Tensor detail::activated_batch_norm(const Tensor& input, const BatchNormArgument
              " has one value per channel, too few to train on; use a larger batch, or evaluation mode");
 
   const ChannelLayout layout(impl(input), 1, /*span_batch=*/true);
+  if (!training && !tracks(input, weight, bias)) return activated(normalize_by_terms(input, norm, layout), activation);
   const Statistics running{packed_if_defined(running_mean), packed_if_defined(running_var)};
   Normalization problem{.pass = Pass::channels, .eps = eps, .momentum = momentum};
   if (!training) return normalize_channels(problem, input, weight, bias, layout, running, activation);

@@ -18,6 +18,27 @@ inline Shape image_strides(const Shape& shape, bool channels_last) {
   return {shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
 }
 
+/// The last step of a `ConvEpilogue`: nothing, the formula `Relu`, or the formula `Clamp`.
+struct ConvActivation {
+  enum class Kind : uint8_t { none, relu, clamp };
+
+  Kind kind = Kind::none;
+  double low = 0, high = 0;  ///< The bounds of a clamp.
+};
+
+/// The steps that follow a forward pass, in this order. Each may be left out.
+///
+/// The convolution with its bias is rounded to the dtype, and so is the result of each step. The bits are therefore
+/// those of the convolution followed by the same elementwise ops. For the same reason, neither the choice of a kernel
+/// nor its order of summation may depend on the epilogue.
+struct ConvEpilogue {
+  /// For the formula `ScaleAbout`: all three or none. Each is a contiguous [channels] of float32, or of float64 beside
+  /// a float64 image.
+  View centre = {}, scale = {}, shift = {};
+  View residual = {};  ///< For the formula `Add`. It has the dtype, shape and strides of the output.
+  ConvActivation activation = {};
+};
+
 /// One of three arrays, computed from the other two. They share a floating-point dtype and have `image_strides`.
 struct Convolution {
   enum class Pass : uint8_t { forward, input_gradient, weight_gradient };
@@ -30,26 +51,33 @@ struct Convolution {
   ConvAxis rows, columns;
   int64_t groups;
   bool channels_last;
-  View residual = {};  ///< Like `output`, to which a forward pass adds it. May be left out.
-  bool relu = false;   ///< Applied last, by a forward pass.
+  /// This is a forward pass that records no gradient. An epilogue is then likely, so a back end may prefer a kernel
+  /// that can apply one.
+  bool is_inference = false;
+  ConvEpilogue epilogue = {};
 
   const View& result() const { return pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight; }
 };
 
-/// Applies `bias`, which may be left out, and the problem's residual and ReLU to its result, in one pass at most.
-inline void apply_epilogue(const Convolution& problem, View bias) {
-  if (!bias && !problem.residual && !problem.relu) return;
-  const View& result = problem.result();
-  bias.shape = result.shape;
-  bias.strides = {0, 1, 0, 0};
-  const Input inputs[] = {{result}, {bias, 0.0}, {problem.residual, 0.0}};
-  const bool only_bias = !problem.residual && !problem.relu;
+/// Applies `bias`, which may be left out, and then the epilogue to the problem's result. It is for the kernels that
+/// cannot do so themselves.
+inline void apply_epilogue(const Convolution& problem, const View& bias) {
   using namespace kernels;
-  backend(result.device())
-      .map(only_bias      ? map_op<Add>
-           : problem.relu ? map_op<ReluOfSum>
-                          : map_op<SumOfThree>,
-           result, std::span(inputs, only_bias ? 2 : 3));
+  const auto& [centre, scale, shift, residual, activation] = problem.epilogue;
+  const View& result = problem.result();
+  const auto by_channel = [&](const View& numbers) {
+    return Input{{numbers.data, numbers.storage, numbers.dtype, result.shape, {0, 1, 0, 0}}};
+  };
+  const auto apply = [&](MapOp op, std::initializer_list<Input> inputs) {
+    backend(result.device()).map(op, result, inputs);
+  };
+  if (bias) apply(map_op<Add>, {{result}, by_channel(bias)});
+  if (centre) apply(map_op<ScaleAbout>, {{result}, by_channel(centre), by_channel(scale), by_channel(shift)});
+  if (residual) apply(map_op<Add>, {{result}, {residual}});
+  if (activation.kind == ConvActivation::Kind::relu) apply(map_op<Relu>, {{result}});
+  if (activation.kind == ConvActivation::Kind::clamp) {
+    apply(map_op<Clamp>, {{result}, {.scalar = activation.low}, {.scalar = activation.high}});
+  }
 }
 
 /// Pooling or resizing over contiguous floating-point [outer, height, width, inner] views.

@@ -12,8 +12,8 @@
 #include "src/backend/view.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
+#include "src/cuda/ops/conv_plans.h"
 #include "src/cuda/ops/implicit_conv.h"
-#include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/vendor/dnn.h"
 
 namespace wick::detail {
@@ -159,9 +159,8 @@ bool run_on_dnn(const Convolution& problem) {
 bool run_if_better_than_dnn(const Convolution& problem) {
   const int64_t depth = problem.weight.numel() / problem.weight.shape[0];
   const double products = static_cast<double>(problem.output.numel()) * static_cast<double>(depth);
-  const bool has_more_than_bias = problem.residual || problem.relu;
   const bool fusion_pays =
-      (problem.bias || has_more_than_bias) && (depth <= 1024 || products <= (has_more_than_bias ? 0x1p34 : 0x1p31));
+      (problem.bias || problem.is_inference) && (depth <= 1024 || products <= (problem.is_inference ? 0x1p34 : 0x1p31));
   return (fusion_pays && convolve_on_tensor_cores(problem)) ||
          convolve_by_winograd(problem, is_tf32_allowed() ? 0x1p30 : 0x1p32) || convolve_directly(problem, 0x1p30);
 }
@@ -169,6 +168,12 @@ bool run_if_better_than_dnn(const Convolution& problem) {
 }  // namespace
 
 void CudaBackend::convolve(const Convolution& problem) {
+  if (!kernels_can_apply_epilogue(problem)) {
+    Convolution bare = problem;
+    bare.epilogue = {};
+    convolve(bare);
+    return apply_epilogue(problem, {});
+  }
   if (own_convolutions_come_first && run_if_better_than_dnn(problem)) return;
   if (!run_on_dnn(problem)) {
     if (convolve_on_tensor_cores(problem) || convolve_by_winograd(problem, HUGE_VAL) ||

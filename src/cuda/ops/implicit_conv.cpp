@@ -101,18 +101,22 @@ int64_t tile_count(const kernels::ConvTile& tile, int64_t pixels, int64_t filter
   return divide_up(pixels, tile.pixels) * divide_up(filters, tile.filters);
 }
 
-/// The largest tile that the filters fill and that leaves no multiprocessor short of blocks.
-int choose_tile(int64_t pixels, int64_t filters, const DeviceLimits& limits) {
+/// The largest tile that the filters fill and that leaves no multiprocessor short of blocks. A very shallow problem
+/// only waits for memory, so it takes the narrow tile, of which a multiprocessor holds the most.
+int choose_tile(int64_t pixels, int64_t filters, int64_t depth, const DeviceLimits& limits) {
   const auto is_plenty = [&](int tile) {
     return tile_count(kernels::conv_tiles[tile], pixels, filters) >= 2 * limits.multiprocessors;
   };
+  if ((filters <= kernels::conv_tiles[3].filters || depth <= kernels::tensor_conv_step / 2) && is_plenty(3)) return 3;
   return filters > kernels::conv_tiles[1].filters && is_plenty(0) ? 0 : is_plenty(1) ? 1 : 2;
 }
 
 }  // namespace
 
 void name_operands(Launch& launch, const Convolution& problem) {
-  for (const View* array : {&problem.input, &problem.weight, &problem.output, &problem.bias, &problem.residual}) {
+  const ConvEpilogue& epilogue = problem.epilogue;
+  for (const View* array : {&problem.input, &problem.weight, &problem.output, &problem.bias, &epilogue.centre,
+                            &epilogue.scale, &epilogue.shift, &epilogue.residual}) {
     launch.uses(array->storage, array == &problem.result() ? Access::write : Access::read);
   }
 }
@@ -146,7 +150,7 @@ bool convolve_directly(const Convolution& problem, double most_products) {
     if (count > 1) {
       parts = Temporary({count, result.numel()}, float32, result.device());
       arguments.out = parts.data<float>();
-      arguments.epilogue.relu = false;
+      arguments.epilogue = {.bias = problem.bias.data};
     }
     name_operands(launch, problem);
     launch.writes(parts.view());
@@ -166,14 +170,14 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
       channels < vector_length && problem.columns.dilation == 1 &&
       input.shape[0] * input.shape[2] * problem.columns.out < kernels::nowhere / vector_length / run_vectors(problem);
   const uintptr_t addresses =
-      address_of(output.data) | address_of(problem.bias.data) | address_of(problem.residual.data) | filters * 2 |
+      address_of(output.data) | address_of(problem.bias.data) | filters * 2 |
       (needs_runs ? 0 : address_of(input.data) | address_of(problem.weight.data) | channels * 2);
   if (problem.pass != Pass::forward || element_size(input.dtype) != 2 || !problem.channels_last || problem.groups > 1 ||
       addresses % kernels::vector_bytes != 0 || !is_short(problem)) {
     return false;
   }
   Launch launch(input.device());
-  const int choice = choose_tile(pixels, filters, launch.limits());
+  const int choice = choose_tile(pixels, filters, problem.weight.numel() / filters, launch.limits());
   const kernels::ConvTile& tile = kernels::conv_tiles[choice];
   const Kernel& kernel = launch.kernels().conv().tensor(input.dtype, choice);
   if (!has_tensor_core_code(launch, kernel)) return false;
@@ -190,6 +194,10 @@ bool convolve_on_tensor_cores(const Convolution& problem) {
   arguments.kernel_width = Divisor::of(problem.columns.kernel);
   if (needs_runs) gather_runs(launch, problem, arguments);
   arguments.filter_tiles = Divisor::of(divide_up(filters, tile.filters));
+  const auto is_identity = [](const ConvAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.in == axis.out;
+  };
+  arguments.is_pointwise = is_identity(problem.rows) && is_identity(problem.columns);
   arguments.pixels = narrow(pixels);
   arguments.filters = narrow(filters);
   arguments.depth = narrow(problem.rows.kernel * arguments.kernel_width.value * arguments.channels.value);

@@ -98,7 +98,7 @@ bool convolve_by_winograd(const Convolution& problem, double most_products) {
         parts.strides = {result.numel(), result.strides[0], 1, result.shape[1]};
       }
       arguments.out.data = memory.data<float>();
-      arguments.epilogue.relu = false;
+      arguments.epilogue = {.bias = problem.bias.data};
     }
     name_operands(launch, problem);
     launch.writes(memory.view());

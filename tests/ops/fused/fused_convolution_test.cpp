@@ -1,9 +1,10 @@
-// conv2d with an epilogue, against its steps one by one on the CPU in float64.
+// conv2d with an epilogue, against its steps one by one: exactly on the same device, and closely on the CPU in float64.
 
 #include <cmath>
 
 #include "examples/classify/resnet.h"
 #include "src/cuda/vendor/dnn.h"
+#include "src/ops/conv.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
 
@@ -22,7 +23,7 @@ testing::AssertionResult is_near(const Tensor& actual, const Tensor& expected, d
   return matches(actual.to(float64), expected.to(float64), {precision, precision * scale});
 }
 
-/// bfloat16 has three bits fewer. Both allow for a convolution that is rounded before its epilogue, as on older GPUs.
+/// bfloat16 has three bits fewer. Both allow for the rounding after each step.
 double precision_of(DType dtype) { return dtype == float32 ? 2e-5 : dtype == float16 ? 3e-3 : 8 * 3e-3; }
 
 struct Layer {
@@ -68,7 +69,66 @@ void expect_fused(Device device, const Layer& layer, std::initializer_list<DType
   }
 }
 
+/// Unlike `matches`, this tells -0 from 0.
+bool have_same_bits(const Tensor& actual, const Tensor& expected) {
+  const Tensor a = actual.to(cpu).to(float64).contiguous(), b = expected.to(cpu).to(float64).contiguous();
+  const auto is_same = [](double x, double y) {
+    return (std::isnan(x) && std::isnan(y)) || (x == y && std::signbit(x) == std::signbit(y));
+  };
+  return actual.dtype() == expected.dtype() && a.shape() == b.shape() &&
+         std::equal(a.data<double>(), a.data<double>() + a.numel(), b.data<double>(), is_same);
+}
+
+/// Holds several epilogues to the separate ops, on numbers that round at every step.
+void expect_bits_of_steps(Device device, Layer layer, DType dtype, bool last) {
+  SCOPED_TRACE(to_string(layer.input.shape()) + to_string(layer.weight.shape()) + to_string(dtype));
+  for (const auto member : {&Layer::input, &Layer::bias, &Layer::residual, &Layer::gain, &Layer::shift, &Layer::mean}) {
+    layer.*member = randn((layer.*member).shape(), float64);
+  }
+  layer.input[0][0][0][0] = NAN;
+  layer.input[-1][-1][-1][-1] = INFINITY;
+  layer.gain[1] = 0;  // This channel's results are 0 and -0.
+  layer.shift[1] = -0.0;
+  layer.residual.select(1, 1).fill_(-0.0);
+  const Layer x = layer.copy(device, dtype, last);
+  EXPECT_TRUE(have_same_bits(x.fused(), x.step_by_step()));
+
+  using Kind = detail::ConvActivation::Kind;
+  const detail::NormTerms norm = detail::norm_terms({x.mean, x.variance, x.gain, x.shift}, dtype);
+  const auto with = [&](const detail::EpilogueTensors& steps) {
+    return detail::conv2d_with(x.input, x.weight, {}, x.options, steps);
+  };
+  const Tensor plain = conv2d(x.input, x.weight, {}, x.options);
+  const Tensor normed = batch_norm(plain, x.mean, x.variance, x.gain, x.shift);
+  EXPECT_TRUE(have_same_bits(with({norm}), normed));
+  EXPECT_TRUE(have_same_bits(with({norm, {}, {Kind::clamp, 0, 6}}), clamp(normed, 0, 6)));
+  EXPECT_TRUE(
+      have_same_bits(with({norm, x.residual, {Kind::clamp, -0.3, 1.7}}), clamp(normed + x.residual, -0.3, 1.7)));
+  EXPECT_TRUE(have_same_bits(with({norm, {}, {Kind::clamp, -1, 0}}), clamp(normed, -1, 0)));
+  const Tensor misaligned = randn({plain.numel() + 1}).to(dtype).to(device).slice(0, 1);
+  const Shape& shape = plain.shape();
+  const Tensor rest =
+      last ? misaligned.view({shape[0], shape[2], shape[3], shape[1]}).permute({0, 3, 1, 2}) : misaligned.view(shape);
+  EXPECT_TRUE(have_same_bits(with({.residual = rest}), plain + rest));
+}
+
 WICK_SUITE_ON_EACH_DEVICE(FusedConvolution);
+
+TEST_P(FusedConvolution, HasTheBitsOfItsStepsInEveryKernel) {
+  const Layer layers[] = {{{2, 8, 7, 6}, {40, 8, 3, 3}, {.padding = 1}},
+                          {{1, 3, 9, 8}, {8, 3, 3, 3}, {.stride = 2, .padding = 1}},
+                          {{1, 136, 3, 3}, {16, 136, 3, 3}, {.padding = 1}},  // Blocks split the depth.
+                          {{1, 16, 5, 7}, {16, 16, 3, 3}, {.padding = 1}},
+                          {{1, 24, 5, 3}, {72, 24, 1, 1}, {}},
+                          {{2, 16, 6, 7}, {16, 1, 3, 3}, {.padding = 1, .groups = 16}},
+                          {{1, 8, 7, 7}, {8, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 8}},
+                          {{2, 4, 4, 4}, {6, 2, 2, 2}, {.groups = 2}}};
+  for (const Layer& layer : layers) {
+    for (const DType dtype : {float32, float16, bfloat16}) expect_bits_of_steps(device(), layer, dtype, /*last=*/true);
+    expect_bits_of_steps(device(), layer, float32, /*last=*/false);
+  }
+  for (const DType dtype : {float16, float64}) expect_bits_of_steps(device(), layers[7], dtype, /*last=*/false);
+}
 
 TEST_P(FusedConvolution, AgreesWithItsStepsInEveryGeometry) {
   const Layer layers[] = {{{2, 8, 7, 6}, {40, 8, 3, 3}, {.padding = 1}},
@@ -149,7 +209,7 @@ TEST_P(FusedConvolution, TrainsThroughANormAndReluWithNoResidual) {
   }
 }
 
-TEST_P(FusedConvolution, FoldedWeightsFollowEachSource) {
+TEST_P(FusedConvolution, KeptNumbersFollowEachSource) {
   const Layer layer = Layer({1, 8, 3, 3}, {8, 8, 3, 3}, {.padding = 1}).copy(device(), float32, true);
   const auto replay = capture([&] { return layer.fused(); });
   for (int i = 0; i < 3; ++i) replay();
@@ -199,11 +259,21 @@ TEST_F(FusedOnGpu, LargerTilesAgree) {
   const int64_t batch = gpu_is_fake() ? 2 : 72;
   expect_fused(cuda, {{batch, 8, 17, 16}, {136, 8, 3, 3}, {.padding = 1}}, {float16, bfloat16});
   expect_fused(cuda, {{batch, 200, 31, 18}, {56, 200, 1, 1}, {}}, {float16});
+  expect_fused(cuda, {{batch, 144, 31, 18}, {24, 144, 1, 1}, {}}, {float16});
+  expect_fused(cuda, {{batch, 16, 17, 16}, {104, 16, 1, 1}, {}}, {bfloat16});
+}
+
+TEST_F(FusedOnGpu, LargerTilesHaveTheBitsOfTheirSteps) {
+  const int64_t batch = gpu_is_fake() ? 2 : 72;
+  expect_bits_of_steps(cuda, {{batch, 40, 17, 16}, {136, 40, 1, 1}, {}}, float16, /*last=*/true);
+  expect_bits_of_steps(cuda, {{batch, 40, 31, 18}, {40, 40, 1, 1}, {}}, bfloat16, /*last=*/true);
+  expect_bits_of_steps(cuda, {{batch, 16, 31, 18}, {24, 16, 1, 1}, {}}, float16, /*last=*/true);
 }
 
 TEST_F(FusedOnGpu, CudnnAndAPassOfItsOwnAgree) {
   detail::own_convolutions_come_first = false;
   expect_fused(cuda, {{2, 16, 9, 9}, {24, 16, 3, 3}, {.padding = 1}}, {float32, float16});
+  expect_bits_of_steps(cuda, {{2, 16, 9, 9}, {24, 16, 3, 3}, {.padding = 1}}, float16, /*last=*/true);
   detail::own_convolutions_come_first = true;
 }
 
