@@ -7,7 +7,7 @@ namespace example {
 
 /// A figure after each epoch.
 struct Curve {
-  const char* name;  ///< Letters and underscores, which need no escapes in either format.
+  const char* name;  ///< Letters and underscores, which need no escapes in a CSV file.
   std::vector<double> values;
 };
 

@@ -51,7 +51,7 @@ holds() {
   failures=$((failures + 1))
 }
 holds 'the CSV has the last epoch' grep -q '^3,[0-9.e-]*,[0-9.e-]*,1$' "$data/curves.csv"
-holds 'the SVG has three curves' test "$(grep -c '<polyline' "$data/curves.svg")" = 3
+holds 'the SVG has three curves' test "$(grep -c '<polyline.*#0072b2' "$data/curves.svg")" = 3
 
 cnn=("${train[@]}" --model cnn --epochs 4)
 expect 0 'test accuracy' "${cnn[@]}" --checkpoint "$data/unbroken"

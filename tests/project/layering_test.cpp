@@ -89,7 +89,10 @@ std::string_view broken_rule(std::string_view file, std::string_view header) {
   if (const std::string_view rule = broken_rule_for_dependencies(file, header); !rule.empty()) return rule;
   if (is_in({"include/"})) return "";
   if (takes({"bench/", "tests/", "include/"})) return "nothing includes the benchmarks or the tests";
-  if (is_in({"examples/"})) return takes({"src/", "kernels/", "tools/"}) ? "examples use only the public API" : "";
+  if (is_in({"examples/", "tools/plot/"})) {
+    const bool is_private = takes({"src/", "kernels/", "tools/"}) && !takes({"tools/plot/"});
+    return is_private ? "examples and their plotter use only the public API" : "";
+  }
   if (takes({"examples/"})) return "nothing includes the examples";
   if (is_in({"tools/conformance/"})) return takes({"src/", "kernels/"}) ? "the runner uses only the public API" : "";
   if (is_in({"tools/"})) return "";
@@ -164,6 +167,8 @@ TEST(Layering, CatchesEachKindOfBreach) {
       {"src/io/idx.cpp", "#include \"src/nn/checks.h\""},
       {"src/io/idx.cpp", "#include \"../tensor/check.h\""},
       {"examples/hello.cpp", "#include \"kernels/ops.h\""},
+      {"examples/hello.cpp", "#include \"tools/measure/timing.h\""},
+      {"tools/plot/svg.h", "#include \"src/core/check.h\""},
       {"src/tensor/tensor.cpp", "#include <wick/nn.h>"},
       {"src/tensor/tensor.cpp", "#include \"src/cuda/driver/driver.h\""},
       {"src/cuda/context.cpp", "#include <cuda_runtime_api.h>"},

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
+#include "tools/plot/chart.h"
 #include "tools/wick/bench_report.h"
-#include "tools/wick/svg.h"
 
 namespace wick::cli {
 namespace {
+
+using plot::Axis;
+using plot::colours;
+using plot::Svg;
 
 constexpr double panel_width = 400;
 constexpr double panel_height = 300;
@@ -17,18 +20,6 @@ constexpr double panel_bottom = panel_top + panel_height;
 constexpr double margin = 70;
 constexpr double width = 2 * panel_width + 3 * margin;
 constexpr double height = panel_bottom + 100;
-
-// They stay apart for colour-blind readers too.
-constexpr const char* colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7"};
-
-struct Axis {
-  double low = 0;
-  double high = 1;
-  double step = 1;
-
-  int steps() const { return static_cast<int>(std::lround((high - low) / step)); }
-  double fraction(double value) const { return (value - low) / (high - low); }
-};
 
 /// One panel's vertical quantity.
 struct Quantity {
@@ -51,14 +42,14 @@ Axis vertical_axis(const BenchReport& report, const Quantity& quantity) {
     }
   }
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
-  if (quantity.is_logarithmic) return {std::floor(*least), std::floor(*most) + 1, 1};
-  double step = std::pow(10, std::floor(std::log10(*most)));
-  if (*most < 3 * step) step /= 2;
-  return {0, std::ceil(*most / step) * step, step};
+  if (!quantity.is_logarithmic) return Axis::around(0, *most);
+  const auto label = [](double exponent) { return plot::number_text(std::pow(10, exponent)); };
+  return {std::floor(*least), std::floor(*most) + 1, 1, label};
 }
 
 Axis size_axis(const BenchReport& report) {
-  Axis axis = {.low = 2, .high = 6, .step = 4};
+  const auto label = [](double log2_bytes) { return size_name(size_t{1} << std::lround(log2_bytes)); };
+  Axis axis = {.low = 2, .high = 6, .step = 4, .label = label};
   for (const Curve& curve : report.curves) {
     for (const Transfer& transfer : curve.transfers) {
       while (axis.high < std::log2(transfer.bytes)) axis.high += axis.step;
@@ -82,35 +73,17 @@ class Plot {
 
  private:
   void panel(double left, const Quantity& quantity) {
-    const Axis across = size_axis(report_);
-    const Axis up = vertical_axis(report_, quantity);
-    const auto x_of = [&](double value) { return left + panel_width * across.fraction(value); };
-    const auto y_of = [&](double value) { return panel_bottom - panel_height * up.fraction(value); };
-
-    svg_.text(left, panel_top - 12, quantity.title, "font-weight='bold'");
-    for (int tick = 0; tick <= across.steps(); ++tick) {
-      const double value = across.low + tick * across.step;
-      svg_.line({{x_of(value), panel_top}, {x_of(value), panel_bottom}}, "#ddd", Svg::solid, 1);
-      svg_.text(x_of(value), panel_bottom + 18, size_name(size_t{1} << std::lround(value)), "text-anchor='middle'");
-    }
-    for (int tick = 0; tick <= up.steps(); ++tick) {
-      const double value = up.low + tick * up.step;
-      std::ostringstream label;
-      label.precision(8);
-      label << (quantity.is_logarithmic ? std::pow(10, value) : value);
-      svg_.line({{left, y_of(value)}, {left + panel_width, y_of(value)}}, "#ddd", Svg::solid, 1);
-      svg_.text(left - 6, y_of(value) + 4, label.str(), "text-anchor='end'");
-    }
-
+    plot::Chart chart(svg_, {left, panel_top, panel_width, panel_height}, quantity.title, size_axis(report_),
+                      vertical_axis(report_, quantity));
     for (size_t i = 0; i < report_.curves.size(); ++i) {
       std::vector<Svg::Point> wick;
       std::vector<Svg::Point> bare;
       for (const auto& [bytes, seconds] : report_.curves[i].transfers) {
-        wick.push_back({x_of(std::log2(bytes)), y_of(quantity.value(bytes, seconds.wick))});
-        bare.push_back({x_of(std::log2(bytes)), y_of(quantity.value(bytes, seconds.bare))});
+        wick.push_back({std::log2(bytes), quantity.value(bytes, seconds.wick)});
+        bare.push_back({std::log2(bytes), quantity.value(bytes, seconds.bare)});
       }
-      svg_.line(wick, colours[i % std::size(colours)], Svg::solid);
-      svg_.line(bare, colours[i % std::size(colours)], Svg::dashed, 1.25);
+      chart.line(wick, colours[i % std::size(colours)], Svg::solid);
+      chart.line(bare, colours[i % std::size(colours)], Svg::dashed, 1.25);
     }
   }
 

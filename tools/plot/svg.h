@@ -1,13 +1,14 @@
 #pragma once
 
-// An SVG picture made of lines and text. `wick bench` and the README's plot are both drawn with it.
+// An SVG picture made of lines, dots and text. `wick bench`, the README's plot and the examples' curves are drawn with
+// it.
 
 #include <cmath>
 #include <sstream>
 #include <string>
 #include <vector>
 
-namespace wick::cli {
+namespace plot {
 
 /// Coordinates are in pixels from the top left corner.
 class Svg {
@@ -39,6 +40,11 @@ class Svg {
     svg_ << "'/>\n";
   }
 
+  void dot(Point center, const char* colour) {
+    svg_ << "<circle cx='" << std::lround(center.x) << "' cy='" << std::lround(center.y) << "' r='3' fill='" << colour
+         << "'/>\n";
+  }
+
   std::string str() const { return svg_.str() + "</svg>\n"; }
 
  private:
@@ -58,4 +64,4 @@ class Svg {
   std::ostringstream svg_;
 };
 
-}  // namespace wick::cli
+}  // namespace plot
