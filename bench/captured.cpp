@@ -12,12 +12,17 @@ namespace {
 
 using wick::Tensor;
 
+double seconds_each(const Wick& runtime, int count, const std::function<void()>& call) {
+  runtime.warm_up(call);
+  return median_seconds_each(count, call, [&] { runtime.synchronize(); });
+}
+
 template <class Model>
 Figures captured_step(Model& model, const Tensor& batch, const Tensor& labels, const Settings& settings) {
   const auto step = wick::capture([&](const Tensor& x, const Tensor& y) { return model.step(x, y); });
   const auto first_loss = step(batch, labels).template item<float>();
-  const double seconds = median_seconds_each(
-      settings.repeats(100), [&] { step(batch, labels); }, [&] { wick::gpu::synchronize(batch.device()); });
+  const double seconds =
+      seconds_each(Wick{batch.device()}, settings.repeats(100), [&] { Wick::evaluate(step(batch, labels)); });
   if (step.graph_count() != 1) throw std::runtime_error("the step was not captured");
   if (!(step(batch, labels).template item<float>() < first_loss)) throw std::runtime_error("the loss did not fall");
   return {{"seconds", seconds}};
@@ -34,9 +39,9 @@ Figures with_temperature(const Wick& runtime, const Settings& settings, bool cha
   const auto step = wick::capture([&](const Tensor& x) { return softmax(net(x) / temperature, 1); });
   const auto call = [&] {
     temperature += changes ? 1e-6 : 0;
-    step(batch);
+    Wick::evaluate(step(batch));
   };
-  return {{"seconds", median_seconds_each(settings.repeats(100), call, [&] { runtime.synchronize(); })}};
+  return {{"seconds", seconds_each(runtime, settings.repeats(100), call)}};
 }
 
 /// 48 small ops, each chosen at random from four that have different kernels.
@@ -49,10 +54,11 @@ Figures never_the_same(const Wick& runtime, const Settings& settings, bool is_ca
       const unsigned choice = dice() % 4;
       x = choice == 0 ? softmax(x, 1) : choice == 1 ? cumsum(x, 1) : choice == 2 ? tanh(x) : x + start;
     }
+    Wick::evaluate(x);
   };
   const auto captured = wick::capture(plain);
   const auto call = [&] { is_captured ? captured() : plain(); };
-  return {{"seconds", median_seconds_each(settings.repeats(20), call, [&] { runtime.synchronize(); })}};
+  return {{"seconds", seconds_each(runtime, settings.repeats(20), call)}};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "bench/cases.h"
 #include "examples/gpt2/model.h"
+#include "tools/measure/wick_runtime.h"
 
 namespace bench {
 namespace {
@@ -28,6 +29,7 @@ class Gpt2Training {
     loss.backward();
     profile.reset();
     optimizer_.step();
+    evaluate({loss});
   }
 
   double seconds_each(int count) {
@@ -52,8 +54,9 @@ Figures overhead(const Settings& settings) {
   const auto reserved = [&] { return static_cast<double>(gpu::memory_stats(group.device()).device.reserved()); };
   std::vector<double> plain, wrapped;
   double plain_memory = 0;
+  Wick{group.device()}.warm_up([&] { training.step(); });
   for (int round = 0; round < settings.repeats(9); ++round) {
-    training.seconds_each(round == 0 ? 10 : 2);
+    training.seconds_each(2);
     plain.push_back(training.seconds_each(4));
     if (round == 0) plain_memory = reserved();
     const DataParallel parallel(training.model, group);
@@ -102,8 +105,10 @@ Figures cnn(const Settings& settings) {
   for (double& sample : samples) {
     sample = seconds_of([&] {
       optimizer.zero_grad();
-      cross_entropy(net(images), labels).backward();
+      const Tensor loss = cross_entropy(net(images), labels);
+      loss.backward();
       optimizer.step();
+      evaluate({loss});
     });
   }
   return {{"seconds", percentile(samples, 0.5)}};

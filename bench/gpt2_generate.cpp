@@ -20,6 +20,7 @@ Figures generate(const Wick& runtime, const Settings& settings, int64_t prompt_l
   const auto run = [&] { generator.run(prompt, settings.quick ? 4 : 128, [](int64_t) { return true; }); };
   runtime.synchronize();
   const double first = seconds_of(run);
+  runtime.warm_up(run);
   std::vector<double> samples(settings.repeats(7));
   for (double& sample : samples) sample = seconds_of(run);
   return {{"seconds", percentile(samples, 0.5)}, {"first_seconds", first}};

@@ -19,8 +19,10 @@ Figures train(const Wick& runtime, const Settings& settings, int64_t vocabulary)
   const auto step = [&] {
     optimizer.zero_grad();
     const Autocast autocast(bfloat16);
-    model.loss(batch[0], batch[1]).backward();
+    const Tensor loss = model.loss(batch[0], batch[1]);
+    loss.backward();
     optimizer.step();
+    evaluate({loss});
   };
   const auto wait = [&] { runtime.synchronize(); };
   const auto seconds_each = [&](int count) {
@@ -34,7 +36,7 @@ Figures train(const Wick& runtime, const Settings& settings, int64_t vocabulary)
   wait();
   const double first = seconds_each(1);
   // The GPU takes a few steps to reach its power limit, and is slower from then on.
-  seconds_each(settings.repeats(6));
+  runtime.warm_up(step);
   std::vector<double> samples(settings.repeats(7));
   for (double& sample : samples) sample = seconds_each(settings.repeats(3));
   return {{"seconds", percentile(samples, 0.5)},

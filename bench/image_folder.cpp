@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <wick/data.h>
+#include <wick/fusion.h>
 #include <wick/image.h>
 
 #include "bench/cases.h"
@@ -18,7 +19,7 @@ bench::Figures load_folder(const std::string& root) {
   wick::DataLoader loader(images, {.batch_size = 32, .shuffle = true, .num_workers = CPU_COUNT(&cores)});
   const auto epoch = [&] {
     return bench::seconds_of([&] {
-      for ([[maybe_unused]] const auto& batch : loader) continue;
+      for (const auto& [pixels, labels] : loader) wick::evaluate({pixels, labels});
     });
   };
   epoch();

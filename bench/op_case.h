@@ -5,7 +5,7 @@
 //
 //   bfloat16, AdamW                      the dtype and the optimizer
 //   indices(bound, shape)                on the device
-//   element_bytes(t), gradients(...)     `gradients` keeps the graph
+//   element_bytes(t), gradients(...)     `gradients` computes them all, and keeps the graph
 //   allow_tf32(b), threads(), use_threads(n)
 //   pack_weights(weights)                prepares an LSTM's weights, as the library's own module would
 //   the ops whose arguments or results differ between the two libraries
@@ -117,7 +117,7 @@ class OpTable {
     const auto wait = [&] { runtime.synchronize(); };
     std::vector<Tensor> tensors;
     tensors.reserve(inputs.size());
-    for (const Input& input : inputs) tensors.push_back(make_input(runtime, input, quick));
+    for (const Input& input : inputs) Runtime::evaluate(tensors.emplace_back(make_input(runtime, input, quick)));
     if (options.packs_weights) Runtime::pack_weights(std::span<Tensor>(tensors).subspan(1));
 
     std::vector<Tensor> leaves;
@@ -133,16 +133,21 @@ class OpTable {
 
     if (options.tf32) Runtime::allow_tf32(true);
     const Tensor output = op(tensors);
+    Runtime::evaluate(output);
     Figures figures;
     if (options.backward) {
       // In the layout of the output, as the gradient from the next layer would be.
       const Tensor seed = output.detach() * 0.5;
+      Runtime::evaluate(seed);
       // libtorch hands each backward pass to another thread. Only a long row hides the first one's delay.
       constexpr double row_seconds = 0.02;
       const auto pass = [&] { Runtime::gradients(output, leaves, seed); };
+      runtime.warm_up(pass);
       figures["seconds"] = seconds_per_call(pass, wait, quick, row_seconds);
     } else {
-      figures = with_bandwidth(seconds_per_call([&] { op(tensors); }, wait, quick), bytes + bytes_of(output));
+      const auto pass = [&] { Runtime::evaluate(op(tensors)); };
+      runtime.warm_up(pass);
+      figures = with_bandwidth(seconds_per_call(pass, wait, quick), bytes + bytes_of(output));
     }
     if (options.tf32) Runtime::allow_tf32(false);
     return figures;

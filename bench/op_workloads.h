@@ -11,7 +11,10 @@ template <class Runtime>
 Figures cnn_step(const Runtime& runtime, const Settings& settings) {
   CnnTraining<Runtime> training(runtime, cnn_batch(settings));
   const float first_loss = training.step().template item<float>();
-  const double seconds = seconds_per_call([&] { training.step(); }, [&] { runtime.synchronize(); }, settings.quick);
+  const auto step = [&] { Runtime::evaluate(training.step()); };
+  runtime.warm_up(step);
+  const double seconds = seconds_per_call(
+      step, [&] { runtime.synchronize(); }, settings.quick);
   // A loss that falls slowly or overshoots at first is still a sound step to time.
   for (int steps = 0; !(training.step().template item<float>() < first_loss); ++steps) {
     if (steps == 20) throw std::runtime_error("the loss did not fall");
@@ -23,7 +26,7 @@ Figures cnn_step(const Runtime& runtime, const Settings& settings) {
 template <class Runtime>
 Figures two_cnn_steps(const Runtime& runtime, const Settings& settings) {
   CnnTraining<Runtime> training(runtime, cnn_batch(settings));
-  training.step();
+  Runtime::evaluate(training.step());
   return {{"loss", training.step().template item<float>()}};
 }
 

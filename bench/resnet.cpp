@@ -17,10 +17,11 @@ Figures infer(const Wick& runtime, const Settings& settings, int64_t batch) {
   const int64_t side = settings.quick ? 32 : 224;
   const Tensor images = to_channels_last(runtime.randn({batch, 3, side, side}).to(float16));
   const auto step = capture([&](const Tensor& x) { return net(x); });
-  const auto run = [&] { step(images); };
+  const auto run = [&] { evaluate({step(images)}); };
   const auto wait = [&] { runtime.synchronize(); };
   wait();
   const double first = seconds_per_call(run, wait, /*once=*/true);
+  runtime.warm_up(run);
   return {{"first_seconds", first},
           {"seconds", seconds_per_call(run, wait, settings.quick, /*row_seconds=*/0.05)},
           {"latency_seconds", median_seconds_each(1, run, wait)}};

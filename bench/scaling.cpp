@@ -14,7 +14,9 @@ constexpr int growth = 10;
 constexpr int64_t width = 1024;
 
 struct Operands {
-  Operands(int64_t rows, Device device) : x(randn({rows, width}, device)), index(randint(rows, {rows}, device)) {}
+  Operands(int64_t rows, Device device) : x(randn({rows, width}, device)), index(randint(rows, {rows}, device)) {
+    evaluate({x, index});
+  }
 
   Tensor images() const { return x.view({-1, 16, 32, 32}); }
   Tensor sequences() const { return x.view({-1, 1, 128, 128}); }
@@ -64,6 +66,7 @@ double peak_bytes(Op op, int64_t rows, Device device) {
   const double before = device.is_cuda() ? reserved() : resident_bytes();
   const Operands operands(rows, device);
   const Tensor result = op(operands);
+  evaluate({result});
   gpu::synchronize(device);
   return (device.is_cuda() ? reserved() : own_peak_resident_bytes()) - before;
 }
@@ -79,8 +82,10 @@ double seconds_each(Op op, int64_t rows, int count, Device device, bool quick) {
     for (int i = 0; i < count; ++i) {
       results[i] = Tensor();  // Or the large size would alternate between two results.
       results[i] = op(operands[i]);
+      evaluate({results[i]});
     }
   };
+  Wick{device}.warm_up(in_turn);
   return seconds_per_call(
              in_turn, [&] { gpu::synchronize(device); }, quick) /
          count;
@@ -88,7 +93,7 @@ double seconds_each(Op op, int64_t rows, int count, Device device, bool quick) {
 
 Figures measure(Op op, Device device, bool quick) {
   const int64_t rows = quick ? 16 : device.is_cuda() ? 16384 : 1024;
-  op(Operands(16, device));  // Loads its code.
+  evaluate({op(Operands(16, device))});  // Loads its code.
   Figures figures;
   figures["small_bytes"] = peak_bytes(op, rows, device);
   figures["bytes"] = peak_bytes(op, growth * rows, device);

@@ -27,16 +27,21 @@ Figures measure(const Wick& runtime, bool quick, const std::vector<Tensor>& para
                 const std::function<void()>& pass) {
   double elements = 0;
   for (const Tensor& parameter : parameters) elements += static_cast<double>(parameter.numel());
-  return with_bandwidth(seconds_per_call(
-                            pass, [&] { runtime.synchronize(); }, quick),
-                        elements * bytes_per_element);
+  const auto computed_pass = [&] {
+    pass();
+    for (const Tensor& parameter : parameters) evaluate({parameter, parameter.grad()});
+  };
+  const auto wait = [&] { runtime.synchronize(); };
+  runtime.warm_up(computed_pass);
+  return with_bandwidth(seconds_per_call(computed_pass, wait, quick), elements * bytes_per_element);
 }
 
 Figures adamw(const Wick& runtime, bool quick, bool with_copies) {
   const std::vector<Tensor> parameters = gpt2_parameters(runtime.device, quick);
   if (with_copies) {
     const Autocast autocast(bfloat16);
-    for (const Tensor& parameter : parameters) (void)matmul(parameter, ones({parameter.size(-1)}, runtime.device));
+    for (const Tensor& parameter : parameters)
+      evaluate({matmul(parameter, ones({parameter.size(-1)}, runtime.device))});
   }
   optim::AdamW optimizer(parameters);
   return measure(runtime, quick, parameters, with_copies ? 30 : 28, [&] { optimizer.step(); });
@@ -46,7 +51,7 @@ Figures adamw(const Wick& runtime, bool quick, bool with_copies) {
 Figures clip(const Wick& runtime, bool quick, bool scales) {
   const std::vector<Tensor> parameters = gpt2_parameters(runtime.device, quick);
   return measure(runtime, quick, parameters, scales ? 12 : 4,
-                 [&] { optim::clip_grad_norm_(parameters, scales ? 0 : 1e9); });
+                 [&] { evaluate({optim::clip_grad_norm_(parameters, scales ? 0 : 1e9)}); });
 }
 
 }  // namespace

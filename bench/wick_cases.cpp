@@ -16,7 +16,9 @@ using namespace wick;
 Figures small_op_heap(const Wick& runtime, const Settings&) {
   const Tensor a = runtime.randn({small_op_elements});
   const Tensor b = runtime.randn({small_op_elements});
-  return count_heap_allocations([&] { const Tensor total = a + b; }, [&] { runtime.synchronize(); });
+  const auto add = [&] { evaluate({a + b}); };
+  runtime.warm_up(add);
+  return count_heap_allocations(add, [&] { runtime.synchronize(); });
 }
 
 Figures small_op_profiled(const Wick& runtime, const Settings&) {
@@ -41,8 +43,7 @@ Figures profile_hooks(const Wick&, const Settings&) {
 Figures mlp_step_by_op(const Wick& runtime, const Settings& settings) {
   const int steps = settings.repeats(100);
   Training<Wick> training(runtime);
-  for (int i = 0; i < 3; ++i) training.step();
-  runtime.synchronize();
+  runtime.warm_up([&] { training.step(); });
 
   const Profile profile({.print = false});
   for (int i = 0; i < steps; ++i) training.step();
@@ -73,7 +74,7 @@ Figures unread_uploads(const Wick& runtime, const Settings& settings) {
   const Tensor host = Wick::borrow(memory);
   const Tensor total = runtime.randn({settings.quick ? 1 : 128, host.numel()});
   const auto held_after = [&](int frames) {
-    for (int i = 0; i < settings.repeats(frames); ++i) total.add_(runtime.upload(host));
+    for (int i = 0; i < settings.repeats(frames); ++i) evaluate({total.add_(runtime.upload(host))});
     const gpu::MemoryStats stats = gpu::memory_stats(runtime.device);
     return stats.device.reserved() + stats.pinned.reserved() + stats.staging.reserved();
   };
@@ -99,7 +100,7 @@ Figures move_module(const Wick& runtime, const Settings& settings) {
   const auto move = [&] {
     const nn::Module module = nn::root();
     for (const auto& [name, value] : weights) {
-      name.starts_with("buffer") ? module.buffer(name, value.clone()) : module.param(name, value.clone());
+      evaluate({name.starts_with("buffer") ? module.buffer(name, value.clone()) : module.param(name, value.clone())});
     }
     return seconds_of([&] {
       module.to(runtime.device);

@@ -15,7 +15,7 @@ struct WickOps : Wick {
   Tensor indices(int64_t bound, const wick::Shape& shape) const { return wick::randint(bound, shape, device); }
   static int64_t element_bytes(In tensor) { return static_cast<int64_t>(element_size(tensor.dtype())); }
   static void gradients(In output, const std::vector<Tensor>& inputs, In seed) {
-    wick::grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true});
+    for (In gradient : wick::grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true})) evaluate(gradient);
   }
   static void allow_tf32(bool allow) { wick::set_allow_tf32(allow); }
   static int threads() { return wick::get_num_threads(); }

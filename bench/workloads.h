@@ -9,6 +9,8 @@
 //   upload(t), download(t)     the copies to and from the device
 //   land(t)                    waits for the copy that gave `t`
 //   synchronize()              waits for everything
+//   evaluate(t)                queues the work for a result, which wick would skip if nobody read it
+//   warm_up(work)              runs work that is about to be timed, and checks that each call launches a kernel
 
 #include <cmath>
 #include <future>
@@ -24,7 +26,11 @@ struct Training {
   explicit Training(const Runtime& runtime)
       : trainer(runtime.device), batch(runtime.randn({mlp_batch, mlp_widths[0]})), labels(runtime.labels(mlp_batch)) {}
 
-  typename Runtime::Tensor step() { return trainer.step(batch, labels); }
+  typename Runtime::Tensor step() {
+    auto loss = trainer.step(batch, labels);
+    Runtime::evaluate(loss);
+    return loss;
+  }
 
   typename Runtime::Trainer trainer;
   typename Runtime::Tensor batch, labels;
@@ -60,6 +66,7 @@ class Workloads {
 
   template <class Work>
   double seconds_each(int count, const Work& work) const {
+    runtime_.warm_up(work);
     return median_seconds_each(count, work, [this] { runtime_.synchronize(); });
   }
 
@@ -80,12 +87,12 @@ class Workloads {
     once("upload", [&] { frame = runtime_.upload(runtime_.borrow(memory)); });
     once("second_upload", [&] { frame = runtime_.upload(runtime_.borrow(memory)); });
     once("download", [&] { runtime_.land(runtime_.download(frame)); });
-    once("add", [&] { frame = frame + frame; });
+    once("add", [&] { Runtime::evaluate(frame + frame); });
     Training<Runtime> training(runtime_);
     runtime_.synchronize();
     once("mlp_step", [&] { training.step(); });
     const Tensor square = runtime_.randn({settings_.large_side() / 4, settings_.large_side() / 4});
-    once("large_matmul", [&] { (void)matmul(square, square); });
+    once("large_matmul", [&] { Runtime::evaluate(matmul(square, square)); });
     return figures;
   }
 
@@ -101,7 +108,7 @@ class Workloads {
   Figures upload_behind_kernels() const {
     constexpr double busy_seconds = 0.1;
     const Tensor large = runtime_.randn({settings_.large_side(), settings_.large_side()});
-    const auto kernel = [&] { large.add_(1); };
+    const auto kernel = [&] { Runtime::evaluate(large.add_(1)); };
     const int kernels = static_cast<int>(std::ceil(busy_seconds / seconds_each(10, kernel)));
     std::vector<float> memory = pageable_floats(frame_bytes);
     const Tensor host = runtime_.borrow(memory);

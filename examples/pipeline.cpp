@@ -31,7 +31,10 @@ using Source = std::function<Tensor(size_t number)>;
 /// Frames in ordinary, pageable memory.
 Source float_frames(size_t count) {
   std::vector<Tensor> frames(count);
-  for (Tensor& frame : frames) frame = rand({side, side, channels});
+  for (Tensor& frame : frames) {
+    frame = rand({side, side, channels});
+    evaluate({frame});
+  }
   return [frames](size_t number) { return frames[number]; };
 }
 
@@ -108,7 +111,7 @@ double milliseconds_per_frame(const Job& job, const std::function<void()>& work)
 double time_compute(const Job& job) {
   const Tensor input = job.source(0).to(job.device);
   return milliseconds_per_frame(job, [&] {
-    for (size_t i = 0; i < job.frames; ++i) job.model(input);
+    for (size_t i = 0; i < job.frames; ++i) evaluate({job.model(input)});  // A dropped result is never computed.
   });
 }
 
@@ -132,7 +135,7 @@ double time_and_verify(const Job& job, Outputs (*run)(const Job&), const Outputs
       throw std::runtime_error("the output of frame " + std::to_string(i) + " is off by " + std::to_string(error) +
                                ".");
     }
-    outputs[i].zero_();  // The next round reuses this memory, and must not find its answer there.
+    evaluate({outputs[i].zero_()});  // The next round reuses this memory, and must not find its answer there.
   }
   return milliseconds;
 }

@@ -56,6 +56,9 @@ struct Libtorch {
   void synchronize() const {
     if (device.is_cuda()) torch::cuda::synchronize();
   }
+  // libtorch launches each op as it is called, and compiles nothing in the background.
+  static void evaluate(const Tensor&) {}
+  static void warm_up(const auto&) {}
 
   torch::Device device;
   bool non_blocking = false;  ///< Whether copies go through pinned memory, and return before they have landed.

@@ -18,7 +18,7 @@ size_t allocations_in_a_row(Tensor (*op)(In), In x) {
   size_t fewest = SIZE_MAX;
   for (int row = 0; row < 5; ++row) {
     const size_t before = bench::heap_allocations();
-    for (int i = 0; i < 100; ++i) op(x);
+    for (int i = 0; i < 100; ++i) evaluate({op(x)});
     fewest = std::min(fewest, bench::heap_allocations() - before);
     gpu::synchronize(x.device());
   }

@@ -11,8 +11,9 @@ template <class Runtime>
 double small_op_seconds(const Runtime& runtime) {
   const auto a = runtime.randn({small_op_elements});
   const auto b = runtime.randn({small_op_elements});
-  return median_seconds_each(
-      small_ops_in_a_row, [&] { const auto total = a + b; }, [&] { runtime.synchronize(); });
+  const auto add = [&] { Runtime::evaluate(a + b); };
+  runtime.warm_up(add);
+  return median_seconds_each(small_ops_in_a_row, add, [&] { runtime.synchronize(); });
 }
 
 /// One op, and its result read on the host.
@@ -36,8 +37,10 @@ double copy_seconds(const Runtime& runtime, Route route, size_t bytes) {
   runtime.synchronize();
   if (route == Route::plain_down) return median_seconds([&] { runtime.land(runtime.download(source)); });
   if (route != Route::on_device) return median_seconds([&] { runtime.land(host.copy_(source)); });
+  const auto copy = [&] { Runtime::evaluate(source.clone()); };
+  runtime.warm_up(copy);
   return median_seconds([&] {
-    const auto copy = source.clone();
+    copy();
     runtime.synchronize();
   });
 }

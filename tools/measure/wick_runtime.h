@@ -1,5 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <stdexcept>
+#include <string>
+
 #include <wick/wick.h>
 
 #include "tools/measure/sizes.h"
@@ -47,6 +51,31 @@ struct Wick {
   static Tensor download(const Tensor& tensor) { return tensor.to(wick::cpu); }
   static void land(const Tensor& copy) { copy.wait(); }
   void synchronize() const { wick::gpu::synchronize(device); }
+  static void evaluate(const Tensor& result) { wick::evaluate({result}); }
+
+  /// Runs `work` on a GPU until its kernels are the final ones, and returns how many it launches per call. A copy or a
+  /// whole CUDA graph counts as one. It throws if calls launch nothing, since their time would then mean nothing.
+  double warm_up(const std::function<void()>& work) const {
+    if (!device.is_cuda()) return 0;
+    constexpr int calls = 4;
+    const auto run = [&] {
+      for (int i = 0; i < calls; ++i) work();
+      synchronize();
+    };
+    run();
+    // wick::wait_for_compiled_kernels();
+    run();
+
+    const wick::Profile profile({.print = false});
+    run();
+    int64_t kernels = 0;
+    for (const wick::OpTime& op : profile.op_times()) kernels += op.count;
+    if (kernels < calls) {
+      throw std::runtime_error(std::to_string(calls) + " calls launched " + std::to_string(kernels) +
+                               " kernels; pass each call's result to evaluate");
+    }
+    return static_cast<double>(kernels) / calls;
+  }
 
   wick::Device device;
 };
