@@ -38,6 +38,10 @@ wick_add_benchmark(empty_program peers/empty_program.cpp)
 wick_add_benchmark(plot_bars plot_bars.cpp)
 add_custom_target(benchmarks DEPENDS wick_benchmarks wick_cold_start wick_file_benchmarks empty_program plot_bars)
 
+wick_add_benchmark(plain_benchmarks plain/formulas.cpp plain/llama.cpp plain/main.cpp plain/vision.cpp)
+target_link_libraries(plain_benchmarks PRIVATE wick::wick)
+add_dependencies(benchmarks plain_benchmarks)
+
 wick_add_benchmark(distributed_benchmarks distributed.cpp)
 target_compile_options(distributed_benchmarks PRIVATE -Og)
 target_link_libraries(distributed_benchmarks PRIVATE wick::distributed wick_gpt2_model)

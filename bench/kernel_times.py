@@ -52,7 +52,9 @@ def read_runs(trace: str) -> list[Run]:
 def last_steps(runs: list[Run]) -> list[list[Run]]:
     """Cuts at the rarest kernel that keeps coming back, which a step is taken to run once. Empty if there is none."""
     counts = Counter(run.kernel for run in runs[len(runs) // 2 :])
-    repeated = [kernel for kernel, count in counts.items() if count > STEPS]
+    # Autotuning repeats kernels too, but none of those runs near the end.
+    recent = {run.kernel for run in runs[-len(runs) // STEPS :]}
+    repeated = [kernel for kernel, count in counts.items() if count > STEPS and kernel in recent]
     if not repeated:
         return []
     marker = min(repeated, key=lambda kernel: counts[kernel])

@@ -71,14 +71,14 @@ def seconds_to_run(command: Sequence[str], environment: Mapping[str, str] | None
 
 
 def run_cases(
-    command: Sequence[str], environment: Mapping[str, str], names: Sequence[str]
+    command: Sequence[str], environment: Mapping[str, str], names: Sequence[str], timeout: float = 120
 ) -> Iterator[tuple[str, Figures | str]]:
     """Each case's figures, or why it failed. After a failure the rest run in a new process, with a sound context."""
     pending = list(names)
     dead_ends = 0  # Runs in a row that hung or never began a case.
     while pending:
         try:
-            finished = Finished([*command, *pending], environment, timeout=120)
+            finished = Finished([*command, *pending], environment, timeout)
         except BenchmarkError as error:
             yield from ((name, str(error)) for name in pending)
             return

@@ -16,6 +16,7 @@ from pathlib import Path
 import distributed_targets
 import file_targets
 import image_targets
+import plain_targets
 import weight_files
 from libtorch_build import PROGRAMS, Libtorch
 from processes import COMPILE, ROOT, BenchmarkError, Figures, checked, on_cores, run_cases, seconds_to_run
@@ -25,9 +26,14 @@ from targets import GROUPS
 Key = tuple[str, str]  # program, case
 Runs = dict[Key, Callable[[], float]]
 MODEL_PEERS = ("cnn.py", "gpt2.py", "mlp.py", "resnet.py")
-PEERS = ("libtorch", "pytorch", file_targets.PEER, "image_folder.py", *MODEL_PEERS)
+PEERS = ("libtorch", "pytorch", file_targets.PEER, "image_folder.py", plain_targets.PEER, *MODEL_PEERS)
 CORES_FOR_BACKGROUND_WORK = 8
 SECONDS_PER_ROUND = 2.5  # On average. Where processes start more slowly, there are fewer rounds.
+SECONDS_TO_COMPILE = 400  # The most that a process may take in which torch.compile shares the cores or has many models.
+
+
+def compile_cache_variables(folder: str | Path) -> dict[str, str]:
+    return {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
 
 
 class Session:
@@ -67,6 +73,8 @@ class Session:
             "pipeline": self._pipeline,
             "layers": self._layers,
             "cpu": lambda: self._cases("--cpu"),
+            "plain": self._plain,
+            "plain_cpu": lambda: self._cases("--cpu"),
             "scaling": self._scaling,
             "files": self._files,
             "distributed": self._distributed,
@@ -125,19 +133,26 @@ class Session:
             return [str(self.options.peer_dir / name)], self._libtorch.environment
         return [str(self.options.bin / name)], {}
 
-    def _run(self, program: str, names: Sequence[str], *flags: str, variables: Mapping[str, str] | None = None) -> None:
+    def _run(
+        self,
+        program: str,
+        names: Sequence[str],
+        *flags: str,
+        variables: Mapping[str, str] | None = None,
+        timeout: float = 120,
+    ) -> None:
         try:
             command, environment = self._command(program, "benchmarks")
         except (BenchmarkError, OSError) as error:
             self._record((program, "all"), str(error))
             return
         command += ["--lines", *flags, *["--quick"] * self.options.quick]
-        for name, outcome in run_cases(command, {**environment, **(variables or {})}, names):
+        for name, outcome in run_cases(command, {**environment, **(variables or {})}, names, timeout):
             self._record((program, name), outcome)
 
     def _cases(self, *flags: str) -> None:
         """Runs the cases that the group's rows name, in one new process per program."""
-        for program in filter(self._wanted, ("wick", "bare", "image", *PEERS)):
+        for program in filter(self._wanted, ("wick", "bare", "image", plain_targets.PROGRAM, *PEERS)):
             if names := self._cases_of(program, self._group):
                 self._run(program, names, *flags)
 
@@ -150,9 +165,26 @@ class Session:
                     if (program, cold) in self.failures[self._group]:
                         self._record((program, name), "not tried, since the run that fills its cache failed")
                         continue
-                    cache = f"{caches}/{cold}"
-                    variables = {"TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor", "TRITON_CACHE_DIR": f"{cache}/triton"}
-                    self._run(program, [name], variables=variables)
+                    self._run(program, [name], variables=compile_cache_variables(f"{caches}/{cold}"))
+
+    def _plain(self) -> None:
+        """wick has a process for each workload. PyTorch compiles them all at once, and then times them in turn."""
+        for name in self._cases_of(plain_targets.PROGRAM, self._group):
+            self._run(plain_targets.PROGRAM, [name])
+        peer = plain_targets.PEER
+        if not self._wanted(peer):
+            return
+        names = self._cases_of(peer, self._group)
+        firsts = [name for name in names if name.endswith(plain_targets.FIRST)]
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            cache = self.options.compile_cache or Path(scratch)
+            run = functools.partial(
+                self._run, peer, variables=compile_cache_variables(cache), timeout=SECONDS_TO_COMPILE
+            )
+            if not (cache / "inductor").exists():
+                with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
+                    list(pool.map(run, ([name] for name in firsts)))
+            run([name for name in names if name not in firsts])
 
     def _images(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

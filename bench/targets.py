@@ -10,6 +10,7 @@ import gpt2_generate_targets
 import gpt2_train_targets
 import image_targets
 import op_targets
+import plain_targets
 import resnet_targets
 from fused_calls import MLP_FUSES
 from rows import (
@@ -179,6 +180,8 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "products": op_targets.products(),
     "gpt2_train": gpt2_train_targets.gpt2_train(),
     "gpt2_generate": gpt2_generate_targets.gpt2_generate(),
+    "plain": plain_targets.gpu(),
+    "plain_cpu": plain_targets.cpu(),
     "cpu": op_targets.cpu(),
     "distributed": distributed_targets.distributed(),
     "scaling": op_targets.scaling(),

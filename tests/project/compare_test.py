@@ -129,7 +129,7 @@ class CompareTest(unittest.TestCase):
     def test_a_warm_start_gets_the_cache_of_its_own_cold_start(self):
         caches = {}
 
-        def run_cases(_command, environment, names):
+        def run_cases(_command, environment, names, _timeout):
             (name,) = names
             caches[name] = environment["TORCHINDUCTOR_CACHE_DIR"]
             yield name, "no room" if name == "128/compiled" else {"first_seconds": 1}
@@ -142,6 +142,31 @@ class CompareTest(unittest.TestCase):
         self.assertNotEqual(caches["128/compiled"], caches["1/compiled"])
         self.assertNotIn("128/compiled/warm", caches)
         self.assertIn("not tried", measured.failures["resnet"]["resnet.py", "128/compiled/warm"])
+
+    def test_plain_peers_are_all_compiled_into_one_cache_before_any_is_timed(self):
+        runs = []
+
+        def run_cases(command, environment, names, _timeout):
+            if command[1].endswith("plain.py"):
+                runs.append((names, environment["TORCHINDUCTOR_CACHE_DIR"]))
+                Path(runs[-1][1]).mkdir(parents=True, exist_ok=True)
+            yield from ((name, {"seconds": 1}) for name in names)
+
+        options = argparse.Namespace(bin=self.folder, no_peers=False, quick=False, compile_cache=self.folder / "cache")
+        with mock.patch.object(session, "run_cases", run_cases):
+            session.Session(options).measure("plain")
+            session.Session(options).measure("plain")
+        *compiling, timed, timed_again = (names for names, _ in runs)
+        self.assertEqual([[name.partition("/")[2] for name in names] for names in compiling], 8 * [["first"]])
+        self.assertEqual(len(timed), 8 * 4)
+        self.assertEqual(timed_again, timed)
+        self.assertEqual({cache for _, cache in runs}, {f"{self.folder}/cache/inductor"})
+
+    @unittest.skipUnless("PLAIN_BENCHMARKS" in os.environ, "the benchmarks are not built")
+    def test_each_plain_workload_runs_and_has_a_row(self):
+        output = subprocess.check_output([os.environ["PLAIN_BENCHMARKS"], "--cpu", "--quick"], text=True)
+        ran = {line.split()[1] for line in output.splitlines() if line.startswith("@start")}
+        self.assertEqual({row.wick.case for row in (*GROUPS["plain"], *GROUPS["plain_cpu"])}, ran)
 
     def test_each_headline_is_one_row_of_times_with_a_peer(self):
         for title, group, label in HEADLINES:
