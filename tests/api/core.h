@@ -75,7 +75,8 @@ namespace api {
   are<Index::Kind>(Index::Kind::position, Index::Kind::range, Index::Kind::new_axis, ellipsis.kind());
   static_assert(Index(3).position() == 3);
   are<Tensor>(t[0], t[{0, range(), new_axis, ellipsis}], t[0][0], t[0][{0, 0}]);
-  are<Selection>(t[t], t[0][t], t.index({{}, t}));
+  are<Selection>(t[t], t[0][t], t.index({{}, t}), t.index({t}, /*statement=*/{}));
+  are<Tensor>(Tensor(t[t]));
   static_assert(std::derived_from<Selection, Tensor> && std::is_copy_constructible_v<Selection>);
   t[0] = t;
   t[0] = 1;

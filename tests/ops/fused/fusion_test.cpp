@@ -200,7 +200,7 @@ TEST_P(Fusion, CrossEntropyOverwritesOnlyLogitsThatNobodySees) {
   EXPECT_TRUE(matches(held, x));
 
   Tensor dropped = x.clone();
-  const void* memory = dropped.data<float>();
+  const void* memory = dropped.data<const float>();
   const Tensor loss = cross_entropy(dropped, labels);
   dropped = Tensor();
   EXPECT_TRUE(matches(grad({loss}, {x}, {.retain_graph = true})[0], expected, {1e-5, 1e-7}));
