@@ -1,9 +1,7 @@
 // Products of a few rows with a matrix, as in generating text.
 
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/gemv.h"
+#include "kernels/cuda/gemv.cuh"
 #include "kernels/cuda/lookups.cuh"
-#include "kernels/cuda/narrow_gelu.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -96,8 +94,7 @@ struct Gemv {
       const float value = part[i * lanes.stride() * job_results];
       total += i < parts ? value : 0;
     }
-    static_cast<T*>(args.out)[row * uint64_t{args.n} + column] =
-        convert<T>(activated_for<T>(args.activation, total + widen(bias)));
+    store_result<T>(args, row, column, total + widen(bias));
   }
 };
 
@@ -118,7 +115,7 @@ const Kernel& gemv_kernel(DType dtype, bool b_along_k, Variant loads, bool one_r
 }  // namespace
 
 const GemvKernels& gemv_kernels() {
-  static constexpr GemvKernels lookups{.product = gemv_kernel};
+  static constexpr GemvKernels lookups{.product = gemv_kernel, .on_tensor_cores = tensor_gemv_kernel};
   return lookups;
 }
 

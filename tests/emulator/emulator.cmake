@@ -7,6 +7,10 @@ set_source_files_properties(${emulated_kernels} PROPERTIES LANGUAGE CXX
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.cu
                             ${PROJECT_SOURCE_DIR}/kernels/cuda/conv_tensor.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/tensor_cores.h")
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/decode.cu PROPERTIES
+                            COMPILE_OPTIONS "-include;tests/emulator/cache.h")
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/gemv_tensor.cu PROPERTIES
+                            COMPILE_OPTIONS "-include;tests/emulator/cache.h;-include;tests/emulator/tensor_cores.h")
 
 add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp
                                  ${CMAKE_CURRENT_LIST_DIR}/fiber.cpp)
