@@ -3,7 +3,7 @@
 // What one build of the CPU kernels exports. Only pointers, sizes and plain structs cross this boundary.
 //
 // A kernel runs on the calling thread, allocates nothing and cannot fail; src/cpu plans, threads and checks.
-// Only `convert` computes on 16-bit floats: the other kernels are handed blocks of float32.
+// Only `convert` and a product's `b` take 16-bit floats: the other kernels are handed blocks of float32.
 
 #include <cstddef>
 #include <cstdint>
@@ -121,6 +121,7 @@ struct SoftmaxKernels {
 
 inline constexpr size_t gemm_workspace_bytes = 768 << 10;
 
+/// By the dtype of `b`. The other operands have its compute type.
 struct GemmKernels {
   /// `out += a b` with no packing, for adjacent columns of `out`; `b` has a stride of 1. For every type.
   void (*direct)(const Plane& out, const Plane& a, const Plane& b, Extent extent, int64_t depth);

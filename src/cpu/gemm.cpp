@@ -27,15 +27,32 @@ void for_each_tile(const Product& whole, Extent size, int64_t grain, FunctionRef
   });
 }
 
+/// Packing b costs about as much as using it for three rows. It costs four times that if it transposes long lines, or
+/// waits for memory, since it reads b in short pieces.
+constexpr int64_t most_direct_rows = 12;
+bool is_worth_packing(const Product& whole) {
+  const bool packs_slowly = whole.k >= 256 && (whole.b.row_stride == 1 || whole.n * whole.k >= 1 << 21);
+  return whole.m > (packs_slowly ? most_direct_rows : 3);
+}
+
 void run_direct(const Product& whole) {
-  const int64_t columns =
-      std::min<int64_t>(whole.n, whole.b.row_stride == 1 ? items_per_task(cheap_grain, whole.k) : 256);
-  const Extent size{std::min<int64_t>(whole.m, 4), columns};
-  for_each_tile(whole, size, items_per_task(2 * cheap_grain / size.rows / columns, whole.k), [](const Product& tile) {
-    const DType dtype = tile.out.dtype;
-    if (tile.start.data != tile.out.data) table().copy.move[dtype](tile.out, tile.start, {tile.m, tile.n});
-    table().gemm[dtype].direct(tile.out, tile.a, tile.b, {tile.m, tile.n}, tile.k);
+  // Along k, a tile of b stays in the cache for further rows. Otherwise its rows are as long as the threads leave them.
+  const int64_t columns = whole.b.row_stride == 1
+                              ? round_up(items_per_task(cheap_grain, whole.k), 4)
+                              : std::clamp<int64_t>(round_up(divide_up(whole.n, whole.threads), 64), 256, 2048);
+  const Extent size{std::min(whole.m, most_direct_rows), std::min(whole.n, columns)};
+  const int64_t grain = items_per_task(2 * cheap_grain / size.rows / size.columns, whole.k);
+  for_each_tile(whole, size, grain, [](const Product& tile) {
+    if (tile.start.data != tile.out.data) table().copy.move[tile.out.dtype](tile.out, tile.start, {tile.m, tile.n});
+    table().gemm[tile.b.dtype].direct(tile.out, tile.a, tile.b, {tile.m, tile.n}, tile.k);
   });
+}
+
+/// A matrix times a vector is read best as a vector times the transpose.
+Product turned(const Product& whole) {
+  const Matrix row{{whole.out.data, whole.m, 1}, whole.out.dtype};
+  return {row,          whole.start.transposed(), whole.b.transposed(), whole.a.transposed(), 1, whole.m, whole.k,
+          whole.threads};
 }
 
 /// Each tile packs for itself, so threads neither wait for each other nor read each other's caches. That favours few
@@ -63,7 +80,7 @@ View without_repeats(View batch) {
   return batch;
 }
 
-/// Reduces the widened `factor` to `shape`, into the contiguous `sums`.
+/// Reduces `factor` to `shape`, into the contiguous `sums`.
 void sum_into(const View& sums, const Shape& shape, const View& factor) {
   const View kept{sums.data, sums.storage, sums.dtype, shape, {sums.numel(), shape[2], 1}};
   const Widened wide(kept, Access::write);
@@ -91,14 +108,9 @@ void* thread_workspace(Workspace use) {
 }
 
 void Product::run() const {
-  if (n == 1 && m > 1 && out.row_stride == 1) {
-    // A matrix times a vector is read best as a vector times the transpose.
-    const Matrix row{{out.data, m, 1}, out.dtype};
-    return run_direct({row, start.transposed(), b.transposed(), a.transposed(), 1, m, k, threads});
-  }
-  const simd::GemmKernels& kernels = table().gemm[out.dtype];
-  // Packing b costs about as much as using it for three rows.
-  if (kernels.multiply == nullptr || m <= 3) return run_direct(*this);
+  if (n == 1 && m > 1 && out.row_stride == 1 && b.dtype == out.dtype) return run_direct(turned(*this));
+  const simd::GemmKernels& kernels = table().gemm[b.dtype];
+  if (kernels.multiply == nullptr || !is_worth_packing(*this)) return run_direct(*this);
   for_each_tile(*this, packed_tile(*this, kernels.patch), 1, [&](const Product& tile) {
     kernels.multiply(tile.out, tile.start, tile.a, tile.b, {tile.m, tile.n}, tile.k,
                      thread_workspace(Workspace::packing));
@@ -112,9 +124,12 @@ void CpuBackend::gemm(const Gemm& product) {
 
   const View distinct_a = without_repeats(product.a), distinct_b = without_repeats(product.b);
   const Widened out(product.out, product.accumulate ? Access::read : Access::write), bias(product.bias, Access::read);
-  const Widened a(distinct_a, Access::read), b(distinct_b, Access::read);
-  if (product.row_sums) sum_into(product.row_sums, {1, m, 1}, a.view());
-  if (product.column_sums) sum_into(product.column_sums, {1, 1, n}, b.view());
+  if (product.row_sums) sum_into(product.row_sums, {1, m, 1}, distinct_a);
+  if (product.column_sums) sum_into(product.column_sums, {1, 1, n}, distinct_b);
+  // The kernels widen b as they read it, and a matrix times a vector makes a their b.
+  const bool turns = n == 1 && m > 1;
+  const Widened widened(turns ? distinct_b : distinct_a, Access::read);
+  const View &a = turns ? distinct_a : widened.view(), &b = turns ? widened.view() : distinct_b;
   const DType dtype = out.view().dtype;
   const Matrix start = product.bias ? Matrix{{bias.data(), 0, 1}, dtype} : Matrix::zeros(dtype);
 
@@ -125,18 +140,19 @@ void CpuBackend::gemm(const Gemm& product) {
       batch >= 4 * int64_t{threads} || batch % threads == 0 || batch * product_grain / (m * n) > k;
   parallel_for(batch, shares_batch ? per_task : batch, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const auto operand = [i](const Widened& all) { return matrix_of(all.view(), all.view().shape[0] > 1 ? i : 0); };
+      const auto operand = [i](const View& all) { return matrix_of(all, all.shape[0] > 1 ? i : 0); };
       const Matrix result{{matrix_of(out.view(), i).data, n, 1}, dtype};
       Product{result, product.accumulate ? result : start, operand(a), operand(b), m, n, k, shares_batch ? 1 : threads}
           .run();
     }
   });
-  if (product.preactivation) copy(product.preactivation, out.view());
-  if (product.activation != Activation::none) {
-    const Input sums[] = {{out.view()}};
-    map(kernels::op_of(product.activation), out.view(), sums);
-  }
   out.write_back();
+  // The activation is given the rounded sums, as it would be if it were an op of its own.
+  if (product.preactivation) copy(product.preactivation, product.out);
+  if (product.activation != Activation::none) {
+    const Input sums[] = {{product.out}};
+    map(kernels::op_of(product.activation), product.out, sums);
+  }
 }
 
 }  // namespace wick::detail::host

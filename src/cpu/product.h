@@ -24,6 +24,8 @@ struct Matrix : Plane {
 inline constexpr int64_t product_grain = 1 << 19;
 
 /// `out = start + a b`. No sum is split between tasks, so the result does not depend on `threads`.
+///
+/// Beside float32, one factor may have 16 bits. That is `b`, or else `a` if `out` is one contiguous column.
 struct Product {
   Matrix out;    ///< [m, n], with adjacent columns.
   Matrix start;  ///< May be `out`. Its column stride is 0 or 1.

@@ -273,6 +273,23 @@ TEST_P(Sums, ProductsThatSpanTilesSlabsAndThreads) {
   check_products(float32, 40, 16, 17, 18);
 }
 
+TEST_P(Sums, ProductsOfAFewRowsWidenTheirWeightsAsTheyGo) {
+  for (const DType dtype : {float16, bfloat16, float32}) {
+    for (int m = 1; m <= 13; ++m) check_products(dtype, 1, m, 20 + m, 300 + m);
+    check_products(dtype, 1, 2, 2100, 9);
+    check_products(dtype, 1, 2, 5, 2100);
+  }
+}
+
+TEST_P(Sums, ProductsWidenEachKindOf16BitValueExactly) {
+  for (const DType dtype : {float16, bfloat16}) {
+    const Values values{0, 0x1p-24, -0x3p-18, 0x1p-14, -1.5, 0x1p15, INFINITY, -INFINITY, NAN};
+    const Array one({1, 1, 1}, dtype, Values{1}), b({1, 1, 9}, dtype, values), out({1, 1, 9}, float32);
+    cpu_backend().gemm({.out = out, .a = one, .b = b});
+    EXPECT_TRUE(agrees(out, values));
+  }
+}
+
 TEST_P(Sums, ProductsOfRepeatedOperands) {
   for (const DType dtype : {float16, float32}) {
     const Array a = matrices(3, 9, 20, dtype, false, 1), b = matrices(3, 20, 31, dtype, false, 2);
