@@ -37,6 +37,7 @@ struct AttentionArguments {
   // For `decode`. An x block takes one query, and the y blocks split the keys.
   uint32_t key_lanes_log2;  ///< The threads that share a key, a vector each.
   uint32_t keys_per_block;
+  bool prefetches;     ///< Whether each warp asks early for its first keys and values, whose rows then have no gaps.
   float* partials;     ///< With y blocks: `decode_partial` numbers for each block.
   uint32_t* counters;  ///< With y blocks: one per x block.
 };

@@ -38,6 +38,8 @@ class CpuBackend final : public Backend {
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
+  bool can_attend(const Attention& problem) override;
+  void attend(const Attention& problem) override;
   void recur(const RecurrentStep& problem) override;
   void update(Device device, DType dtype, std::span<const UpdateSlot> slots, const UpdateSettings& settings,
               const View& found_inf) override;

@@ -14,13 +14,11 @@ namespace {
 
 using namespace detail;
 
-/// How many neighbouring query heads share a head of keys and values.
-int64_t checked_group_size(const Shape& query, const Shape& key, const Shape& value) {
+void check_groups(const Shape& query, const Shape& key, const Shape& value) {
   const bool fits = query.size() == 4 && key.size() == 4 && value.size() == 4 && key[1] == value[1] &&
                     (query[1] == key[1] || (key[1] != 0 && query[1] > key[1] && query[1] % key[1] == 0));
   WICK_CHECK(fits, shape, "query ", query, ", key ", key, " and value ", value, " do not fit enable_gqa; each must be ",
              "[batch, heads, length, width], and keys and values need one number of heads that divides the queries'");
-  return key[1] == 0 ? 1 : query[1] / key[1];
 }
 
 /// The leading sizes that the operands broadcast to. With `enable_gqa`, the heads are those of the queries.
@@ -78,19 +76,6 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
   return fused.defined() ? fused : composed_attention(query, key, value, batch, options);
 }
 
-/// Views the heads as [groups, heads in a group], over the second of which the keys and values then broadcast.
-Tensor attend_in_groups(const Tensor& query, const Tensor& key, const Tensor& value, int64_t batch_size,
-                        AttentionOptions options) {
-  const Shape heads{key.size(1), query.size(1) / key.size(1)};
-  const auto grouped = [&](const Tensor& operand) {
-    if (operand.dim() < 3 || operand.size(-3) != query.size(1)) return operand.unsqueeze(-3);
-    const Shape outer = concatenated(sub_shape(operand.shape(), 0, operand.dim() - 3), heads);
-    return operand.view(concatenated(outer, {operand.size(-2), operand.size(-1)}));
-  };
-  if (options.attn_mask.defined()) options.attn_mask = grouped(options.attn_mask);
-  return attend(grouped(query), grouped(key), grouped(value), concatenated(batch_size, heads), options).flatten(1, 2);
-}
-
 }  // namespace
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -103,18 +88,18 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     return scaled_dot_product_attention(to_autocast_dtype(query), to_autocast_dtype(key), to_autocast_dtype(value),
                                         kept);
   }
-  const int64_t group_size = options.enable_gqa ? checked_group_size(query.shape(), key.shape(), value.shape()) : 1;
+  if (options.enable_gqa) check_groups(query.shape(), key.shape(), value.shape());
   const Shape batch = checked_batch(impl(query), impl(key), impl(value), options.enable_gqa);
   check_probability("dropout_p", options.dropout_p);
   AttentionOptions settled = options;
+  settled.enable_gqa = options.enable_gqa && key.size(1) != query.size(1);
   settled.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
   if (options.attn_mask.defined()) {
     WICK_CHECK(!options.is_causal, value, "attn_mask and is_causal are both set; put the causal triangle in the mask");
     check_mask(impl(options.attn_mask), impl(query), concatenated(batch, {query.size(-2), key.size(-2)}));
     settled.attn_mask = compact(options.attn_mask);
   }
-  return group_size == 1 ? attend(query, key, value, batch, settled)
-                         : attend_in_groups(query, key, value, batch[0], settled);
+  return attend(query, key, value, batch, settled);
 }
 
 }  // namespace wick

@@ -1,7 +1,7 @@
 #pragma once
 
 // The two ways to compute attention. Both take checked operands, whose leading sizes broadcast to `batch`, and options
-// whose scale is set.
+// whose scale is set. `enable_gqa` is set only if the key and value do have fewer heads than `batch`.
 
 #include <wick/ops/attention.h>
 

@@ -28,6 +28,19 @@ constexpr int64_t block_granule = 128;
 
 Tensor transposed(const Tensor& matrices) { return matrices.transpose(-2, -1); }
 
+/// Makes one matrix of the heads that share a head of `shared`, so that a product need not repeat that one.
+Tensor in_groups(const Tensor& heads, const Tensor& shared) {
+  if (heads.dim() < 3 || heads.size(-3) == shared.size(-3)) return heads;
+  const Shape matrix{heads.size(-3) / shared.size(-3) * heads.size(-2), heads.size(-1)};
+  return heads.reshape(concatenated(sub_shape(shared.shape(), 0, shared.dim() - 2), matrix));
+}
+
+/// The product of each of the `heads` with its head of `shared`.
+Tensor times_shared(const Tensor& heads, const Tensor& shared) {
+  const Shape shape = concatenated(sub_shape(heads.shape(), 0, heads.dim() - 1), shared.size(-1));
+  return matmul(in_groups(heads, shared), shared).view(shape);
+}
+
 /// Some queries, and how many of the keys any of them sees.
 struct Block {
   int64_t first, count, keys;
@@ -49,17 +62,18 @@ std::vector<Block> plan_blocks(const Tensor& query, int64_t keys, bool is_causal
   return blocks;
 }
 
-/// The operands share their leading sizes. The queries are scaled, and no row of `bias` is all minus infinity.
+/// The operands share their leading sizes, except that the key and value may have fewer heads. The queries are scaled,
+/// and no row of `bias` is all minus infinity.
 struct Problem {
   Saved query, key, value, bias;
-  Tensor triangle;  ///< If causal: a block's square on the diagonal, with minus infinity above that.
+  Tensor triangle;  ///< If causal: a block's square on the diagonal, which is true above that.
   bool may_use_tf32;
 
   Tensor probabilities(const Block& block) const {
-    const Tensor scores = matmul(block.queries_of(*query), transposed(block.keys_of(*key)));
+    const Tensor scores = times_shared(block.queries_of(*query), transposed(block.keys_of(*key)));
     if ((*bias).defined()) scores.add_((*bias).size(-2) == 1 ? *bias : block.queries_of(*bias));
     if (const int64_t width = block.keys - block.first; triangle.defined() && width > 0) {
-      scores.slice(-1, block.first).add_(triangle.narrow(0, 0, block.count).narrow(1, 0, width));
+      scores.slice(-1, block.first).masked_fill_(triangle.narrow(0, 0, block.count).narrow(1, 0, width), -INFINITY);
     }
     return softmax(scores, -1);
   }
@@ -99,7 +113,8 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
   std::vector<Tensor> query_parts, bias_parts;
   for (const Kept& kept : blocks) {
     const Block& block = kept.block;
-    const auto accumulate = [&](Tensor& total, const Tensor& like, const Tensor& part) {
+    const auto accumulate = [&](Tensor& total, const Tensor& like, const Tensor& weights, const Tensor& terms) {
+      const Tensor part = matmul(transposed(in_groups(weights, like)), in_groups(block.queries_of(terms), like));
       if (!total.defined() && block.keys == like.size(-2)) {
         total = part;
         return;
@@ -108,15 +123,13 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
       block.keys_of(total).add_(part);
     };
     const Tensor probabilities = kept.probabilities.defined() ? kept.probabilities : problem.probabilities(block);
-    if (value.wanted) {
-      accumulate(value.value, *problem.value, matmul(transposed(kept.dropped(probabilities)), block.queries_of(g)));
-    }
+    if (value.wanted) accumulate(value.value, *problem.value, kept.dropped(probabilities), g);
     if (!query.wanted && !key.wanted && !bias.wanted) continue;
     const Tensor scores =
-        softmax_gradient(kept.dropped(matmul(block.queries_of(g), transposed(block.keys_of(*problem.value)))),
+        softmax_gradient(kept.dropped(times_shared(block.queries_of(g), transposed(block.keys_of(*problem.value)))),
                          packed(probabilities), g.dim() - 1, /*log=*/false);
-    if (query.wanted) query_parts.push_back(matmul(scores, block.keys_of(*problem.key)));
-    if (key.wanted) accumulate(key.value, *problem.key, matmul(transposed(scores), block.queries_of(*problem.query)));
+    if (query.wanted) query_parts.push_back(times_shared(scores, block.keys_of(*problem.key)));
+    if (key.wanted) accumulate(key.value, *problem.key, scores, *problem.query);
     if (!bias.wanted) continue;
     const Tensor part = summed_like(scores, *problem.bias);
     if ((*problem.bias).size(-2) == 1 && !bias_parts.empty()) {
@@ -135,7 +148,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
   const std::vector<Block> blocks = plan_blocks(query, key.size(-2), options.is_causal);
   Problem problem{Saved(query), Saved(key), Saved(value), Saved(bias), {}, may_use_tf32};
   if (options.is_causal) {
-    problem.triangle = triu(filled({blocks[0].count, blocks[0].keys}, -INFINITY, query.dtype(), query.device()), 1);
+    problem.triangle = triu(filled({blocks[0].count, blocks[0].keys}, true, boolean, query.device()), 1);
   }
   std::vector<Kept> kept_blocks;
   Tensor result;
@@ -147,7 +160,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
       const Tensor probabilities = problem.probabilities(block);
       Kept kept{block, blocks.size() == 1 ? probabilities : Tensor(), {}};
       if (options.dropout_p > 0) kept.dropout = next_dropout_draw(options.dropout_p);
-      parts.push_back(matmul(kept.dropped(probabilities), block.keys_of(*problem.value)));
+      parts.push_back(times_shared(kept.dropped(probabilities), block.keys_of(*problem.value)));
       if (tracked) kept_blocks.push_back(std::move(kept));
     }
     result = joined(parts).detach();
@@ -190,23 +203,32 @@ bool is_shared_by_heads(const Tensor& operand) {
   return !operand.defined() || operand.dim() < 3 || operand.size(-3) == 1;
 }
 
+/// Whether any head in each of the `groups` sees a key.
+Tensor seen_by_groups(const Tensor& is_seen, int64_t groups) {
+  if (is_shared_by_heads(is_seen) || is_seen.size(-3) == groups) return is_seen;
+  const Shape grouped{groups, is_seen.size(-3) / groups, is_seen.size(-2), 1};
+  return any(is_seen.reshape(concatenated(sub_shape(is_seen.shape(), 0, is_seen.dim() - 3), grouped)), -3);
+}
+
 }  // namespace
 
 Tensor detail::composed_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Shape& batch,
                                   const AttentionOptions& options) {
-  if (query.size(-2) == 1 && !options.is_causal && !is_shared_by_heads(query) && is_shared_by_heads(key) &&
-      is_shared_by_heads(value) && is_shared_by_heads(options.attn_mask)) {
-    // Heads of one query each, as in generating text, become the queries of one head. Their keys are then not repeated.
-    const Shape one_head = concatenated(sub_shape(batch, 0, batch.size() - 1), 1);
-    return composed_attention(query.transpose(-3, -2), key, value, one_head, options).transpose(-3, -2);
+  Shape key_batch = batch;
+  if (options.enable_gqa) {
+    key_batch[1] = key.size(1);
+  } else if (!batch.empty() && is_shared_by_heads(key) && is_shared_by_heads(value) &&
+             is_shared_by_heads(options.attn_mask)) {
+    key_batch[batch.size() - 1] = 1;
   }
   // A 16-bit score of 50 can be off by 0.125, and its probability so by an eighth.
   const DType dtype = query.dtype(), wide = wide_dtype(dtype);
   const Bias bias = options.attn_mask.defined() ? bias_from(options.attn_mask, wide) : Bias();
+  const Tensor is_seen = options.enable_gqa ? seen_by_groups(bias.is_seen, key.size(1)) : bias.is_seen;
   // TF32 holds every 16-bit float exactly, and runs on tensor cores.
   const Tensor result = attend(prepared(query.to(wide) * *options.scale, batch, bias.sees_a_key),
-                               prepared(key.to(wide), batch, bias.is_seen),
-                               prepared(value.to(wide), batch, bias.is_seen), bias.values, options,
+                               prepared(key.to(wide), key_batch, is_seen), prepared(value.to(wide), key_batch, is_seen),
+                               bias.values, options,
                                /*may_use_tf32=*/dtype != wide)
                             .to(dtype);
   return bias.sees_a_key.defined() ? where(bias.sees_a_key, result, 0) : result;

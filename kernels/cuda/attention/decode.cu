@@ -4,6 +4,7 @@
 // take. Those are merged within a warp, then within the block, and then by the last of the blocks that share the query.
 
 #include "kernels/cuda/attention/head.cuh"
+#include "kernels/cuda/cache.cuh"
 #include "kernels/cuda/lookups.cuh"
 
 namespace wick::kernels::WICK_TARGET {
@@ -30,21 +31,42 @@ struct Decode {
     }
   }
 
-  /// The sum, total weight and top score of one column of `count` partial results.
-  WICK_DEVICE static Pack<float, 3> merge(const float* partials, uint32_t count, uint32_t column) {
-    float sum = 0, total = 0, peak = -INFINITY;
+  /// The sum of this thread's column, the total weight and the top score, over the first `count` of `decode_parts`
+  /// partial results. A whole warp calls it, and its threads each work out the weight of one part.
+  WICK_DEVICE static Pack<float, 3> merge(const float* partials, uint32_t count) {
+    const uint32_t part = thread_index() % decode_parts;
+    const float part_peak = partials[part * partial_size + peak_at],
+                part_total = partials[part * partial_size + total_at];
+    float sums[decode_parts];
+    WICK_UNROLL
+    for (int i = 0; i < decode_parts; ++i) sums[i] = partials[i * partial_size + thread_index()];
+    float peak = part < count ? part_peak : -INFINITY;
+    WICK_UNROLL
+    for (uint32_t distance = 1; distance < decode_parts; distance *= 2) peak = fmaxf(peak, shuffle_xor(peak, distance));
+    const float weight = fast_exp2((part_peak - finite_peak(peak)) * log2_e);
+    float sum = 0, total = part < count ? weight * part_total : 0;
+    WICK_UNROLL
+    for (uint32_t distance = 1; distance < decode_parts; distance *= 2) total += shuffle_xor(total, distance);
+    auto* weights = shared_array<float, max_threads>() + thread_index() / warp_size * warp_size;
+    weights[thread_index() % warp_size] = weight;
+    warp_barrier();
     WICK_UNROLL
     for (uint32_t i = 0; i < decode_parts; ++i) {
-      if (i < count) peak = fmaxf(peak, partials[i * partial_size + peak_at]);
-    }
-    WICK_UNROLL
-    for (uint32_t i = 0; i < decode_parts; ++i, partials += partial_size) {
-      const bool exists = i < count;
-      const float weight = fast_exp2(((exists ? partials[peak_at] : -INFINITY) - finite_peak(peak)) * log2_e);
-      sum += weight * (exists ? partials[column] : 0);
-      total += weight * (exists ? partials[total_at] : 0);
+      const float term = weights[i] * sums[i];
+      sum += i < count ? term : 0;
     }
     return {{sum, total, peak}};
+  }
+
+  WICK_DEVICE static void prepare(const Arguments& args) {
+    if (!args.prefetches || thread_index() % warp_size != 0) return;
+    const uint32_t run = decode_batch * warp_size >> args.key_lanes_log2, begin = block_y() * args.keys_per_block;
+    const uint32_t first = begin + thread_index() / warp_size * run;
+    const uint32_t end = lesser(lesser(begin + args.keys_per_block, args.key.rows), first + run);
+    if (first >= end) return;
+    const Head head(args, block_x() / args.query.rows);
+    prefetch_run(head.row<const T>(args.key, first), (end - first) * args.key.width * sizeof(T));
+    prefetch_run(head.row<const T>(args.value, first), (end - first) * args.value.width * sizeof(T));
   }
 
   WICK_DEVICE static void run(const Arguments& args) {
@@ -53,7 +75,7 @@ struct Decode {
     const uint32_t column = (thread_index() & (lanes - 1)) * width, step = warp_size >> args.key_lanes_log2;
     const uint32_t begin = block_y() * args.keys_per_block, slot = thread_index() % warp_size >> args.key_lanes_log2;
     const uint32_t end = lesser(lesser(begin + args.keys_per_block, args.key.rows), args.is_causal ? query + 1 : ~0u);
-    const auto own = load_if<width>(column < args.query.width, head.row<const T>(args.query, query) + column);
+    const T* own_query = head.row<const T>(args.query, query) + column;
     const T *keys = head.row<const T>(args.key, 0) + column, *values = head.row<const T>(args.value, 0) + column;
     const int64_t mask_row = head.offset(args.mask, query);
 
@@ -88,6 +110,9 @@ struct Decode {
       };
       read(key_parts, keys, args.key);
       read(value_parts, values, args.value);
+      // The query comes last. Otherwise the compiler starts on the keys, and waits for them, before it asks for values.
+      warp_barrier();
+      const auto own = load_if<width>(column < args.query.width, own_query);
       Pack<float, decode_batch> dots{};
       WICK_UNROLL
       for (int i = 0; i < decode_batch; ++i) {
@@ -132,15 +157,16 @@ struct Decode {
     barrier();
 
     const bool has_column = thread_index() < args.value.width;
+    const bool warp_has_column = thread_index() / warp_size * warp_size < args.value.width;
     Pack<float, 3> merged{};
-    if (has_column) merged = merge(of_warps, thread_count() / warp_size, thread_index());
+    if (warp_has_column) merged = merge(of_warps, thread_count() / warp_size);
     if (blocks_y() > 1) {
-      float* of_blocks = args.partials + uint64_t{block_x()} * blocks_y() * partial_size;
+      float* of_blocks = args.partials + uint64_t{block_x()} * decode_parts * partial_size;
       float* of_block = of_blocks + block_y() * partial_size;
       if (has_column) of_block[thread_index()] = merged.at[0];
       if (thread_index() == 0) of_block[total_at] = merged.at[1], of_block[peak_at] = merged.at[2];
       if (!is_last_block(args.counters + block_x(), blocks_y())) return;
-      if (has_column) merged = merge(of_blocks, blocks_y(), thread_index());
+      if (warp_has_column) merged = merge(of_blocks, blocks_y());
     }
     if (!has_column) return;
     head.row<T>(args.out, query)[thread_index()] = convert<T>(merged.at[1] == 0 ? 0 : merged.at[0] / merged.at[1]);

@@ -6,16 +6,20 @@
 
 namespace wick::detail {
 
-/// Attention with no scores in memory. Operands are [batch..., rows, width] and share their batch sizes. `can_attend`
-/// looks only at the method, the scale, the shapes and dtype of the three inputs, and the mask's strides; `attend`
-/// also needs each operand's rows to be dense, to start on `row_alignment`, and to be under `row_stride_limit` apart.
+/// Attention with few scores in memory, or none. Operands are [batch..., rows, width] and share their batch sizes.
+/// But with two of those, the key and value may have fewer heads, each of which serves a run of the query's. Results
+/// are then the same, bit for bit, as if the heads had been repeated, and their gradients have all heads too.
+///
+/// `can_attend` looks only at the settings, the shapes and dtype of the three inputs, and the mask's strides. `attend`
+/// also needs each operand's rows to be dense. On a GPU they start on `row_alignment`, under `row_stride_limit` apart.
 struct Attention {
   static constexpr int row_alignment = 16;  ///< In bytes.
   static constexpr int64_t row_stride_limit = 1 << 26;
 
   enum class Method : uint8_t {
-    decode,  ///< For a few queries: forward only, with no dropout.
-    tiled,   ///< Takes no mask but a float32 one.
+    decode,  ///< On a GPU, for a few queries: forward only, with no dropout.
+    tiled,   ///< On a GPU. Takes no mask but a float32 one.
+    blocks,  ///< On the CPU. A mask is boolean or of the compute type, and backward needs nothing from forward.
   };
 
   Method method;
@@ -28,9 +32,9 @@ struct Attention {
   /// whose value is minus infinity is read as zeros.
   View query_bias = {}, key_bias = {};
   View dropout_keys = {};  ///< [batch...] random int64, if there is dropout.
-  /// [batch..., `statistics_per_head`] float32, which backward needs from forward.
+  /// For `tiled`: [batch..., `statistics_per_head`] float32, which backward needs from forward.
   View statistics = {};
-  /// With these, `out` is read and the other three gradients are written.
+  /// With these, `tiled` reads `out`, and the other three gradients are written.
   View out_gradient = {}, query_gradient = {}, key_gradient = {}, value_gradient = {};
 
   static constexpr int64_t statistics_per_head(int64_t queries) { return 3 * ((queries + 63) / 64 * 64); }

@@ -23,12 +23,33 @@ static_assert(Attention::row_alignment == vector_bytes &&
 /// The heads that run together read about this much, which so stays in the cache that blocks share.
 constexpr int64_t set_bytes = 12 << 20;
 /// Merging blocks' results takes as long as one block needs for about this many keys.
-constexpr int64_t least_keys_per_block = 1024;
+constexpr int64_t most_unsplit_keys = 1024;
+/// Once they are merged anyway, blocks are as many as fill the GPU, down to this many keys each.
+constexpr int64_t least_keys_per_block = 256;
+/// A block prefetches up to 128 KiB, all of which a mask may hide. This many cost a microsecond of the memory's time.
+constexpr int64_t most_prefetching_blocks = 32;
 
 int64_t rows_of(const View& view) { return view.shape[view.shape.size() - 2]; }
 int64_t heads_of(const View& view) { return product(sub_shape(view.shape, 0, view.shape.size() - 2)); }
 int64_t widest(const Attention& problem) { return std::max(problem.key.shape.back(), problem.value.shape.back()); }
 int panels_of(const Attention& problem) { return static_cast<int>(divide_up(widest(problem), attention_tile)); }
+
+/// Where heads share keys, the same problem with its heads as [groups, heads in a group]. Heads keep their numbers.
+Attention in_groups(Attention problem) {
+  if (problem.query.shape.size() != 4 || problem.key.shape[1] == problem.query.shape[1]) return problem;
+  const int64_t groups = problem.key.shape[1], repeats = problem.query.shape[1] / groups;
+  for (View* view : {&problem.query, &problem.key, &problem.value, &problem.out, &problem.mask, &problem.query_bias,
+                     &problem.key_bias, &problem.out_gradient, &problem.query_gradient, &problem.key_gradient,
+                     &problem.value_gradient}) {
+    if (!*view) continue;
+    const bool is_shared = view->shape[1] == groups;
+    view->shape[1] = groups;
+    view->shape.insert(2, repeats);
+    view->strides.insert(2, is_shared ? 0 : view->strides[1]);
+    if (!is_shared) view->strides[1] *= repeats;
+  }
+  return problem;
+}
 
 AttentionOperand operand_of(const View& view) {
   if (!view) return {};
@@ -88,17 +109,32 @@ void run_tiled(Launch& launch, const Attention& problem, TiledPass pass) {
              args);
 }
 
-void run_decode(Launch& launch, const Attention& problem) {
+/// How many blocks share a query's keys.
+int64_t decode_splits(const Attention& problem, int64_t multiprocessors) {
+  const int64_t keys = rows_of(problem.key), queries = heads_of(problem.query) * rows_of(problem.query);
+  if (keys <= most_unsplit_keys) return 1;
+  return std::clamp<int64_t>(std::min(keys / least_keys_per_block, multiprocessors / queries), 1, decode_parts);
+}
+
+/// Between two tokens, the weights push a cache of keys out of the GPU's own.
+bool is_worth_prefetching(const AttentionArguments& args, int64_t splits, int64_t multiprocessors) {
+  const int64_t sharing_heads = args.key.batch_strides[0] == 0 ? args.batch_sizes[0].value : 1;
+  return args.key.row_stride == args.key.width && args.value.row_stride == args.value.width && !args.is_causal &&
+         args.heads / sharing_heads * splits <= most_prefetching_blocks &&
+         int64_t{args.heads} * args.query.rows * splits <= multiprocessors;
+}
+
+void run_decode(Launch& launch, const Attention& problem, int64_t splits) {
   AttentionArguments args = arguments_of(problem);
   const size_t item_bytes = element_size(problem.query.dtype);
   const uint64_t lanes = std::bit_ceil(widest(problem) * item_bytes / vector_bytes);
   const int64_t queries = int64_t{args.heads} * args.query.rows;
-  const int64_t splits = std::min({int64_t{decode_parts}, divide_up(args.key.rows, least_keys_per_block),
-                                   divide_up(launch.limits().multiprocessors, queries)});
+  args.prefetches = is_worth_prefetching(args, splits, launch.limits().multiprocessors);
   args.key_lanes_log2 = std::countr_zero(lanes);
   args.keys_per_block = divide_up(args.key.rows, splits);
   if (splits > 1) {
-    args.partials = static_cast<float*>(launch.scratch(queries * splits * decode_partial(item_bytes) * sizeof(float)));
+    args.partials =
+        static_cast<float*>(launch.scratch(queries * decode_parts * decode_partial(item_bytes) * sizeof(float)));
     args.counters = launch.counters();
   }
   // Each column of the result needs a thread.
@@ -144,10 +180,13 @@ void CudaBackend::attend(const Attention& problem) {
     launch.writes(*view);
   }
   launch.uses(problem.out.storage, problem.out_gradient ? Access::read : Access::write);
-  if (problem.method == Attention::Method::decode) return run_decode(launch, problem);
-  if (!problem.out_gradient) return run_tiled(launch, problem, TiledPass::forward);
-  run_tiled(launch, problem, TiledPass::query_gradient);
-  run_tiled(launch, problem, TiledPass::key_gradients);
+  const Attention grouped = in_groups(problem);
+  if (problem.method == Attention::Method::decode) {
+    return run_decode(launch, grouped, decode_splits(grouped, launch.limits().multiprocessors));
+  }
+  if (!problem.out_gradient) return run_tiled(launch, grouped, TiledPass::forward);
+  run_tiled(launch, grouped, TiledPass::query_gradient);
+  run_tiled(launch, grouped, TiledPass::key_gradients);
 }
 
 }  // namespace wick::detail

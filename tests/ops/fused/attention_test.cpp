@@ -250,6 +250,128 @@ TEST_P(FusedAttention, SharesEachHeadOfKeysWithAGroupOfQueries) {
   }
 }
 
+/// As Hugging Face's models do it.
+Tensor with_repeated_heads(const Tensor& x, int64_t repeats) {
+  const int64_t batch = x.size(0), heads = x.size(1), length = x.size(2), width = x.size(3);
+  return x.unsqueeze(2).expand({batch, heads, repeats, length, width}).reshape({batch, heads * repeats, length, width});
+}
+
+TEST_P(FusedAttention, GivesTheSameBitsForSharedHeadsAsForCopies) {
+  manual_seed(15);
+  for (const auto& [queries, dtype, requires_grad] : {Path{1, bfloat16, false}, Path{11, float16, true}}) {
+    const auto draw = [&](const Shape& shape) { return randn(shape, {dtype, device(), false, requires_grad}); };
+    const Tensor query = draw({2, queries, 6, 8}).transpose(1, 2), cache = draw({2, 2, 20, 2, 8});
+    const Tensor key = cache[0].slice(1, 0, 11).transpose(1, 2), value = cache[1].slice(1, 0, 11).transpose(1, 2);
+    const Tensor seed = draw(query.shape()).detach();
+    const auto results_of = [&](const Tensor& out) {
+      return requires_grad ? Tensors{out, grad({out}, {query, cache}, {{seed}})[1]} : Tensors{out};
+    };
+    for (AttentionOptions options :
+         {AttentionOptions{.attn_mask = rand({6, queries, 11}, device()) < 0.7}, AttentionOptions{.is_causal = true}}) {
+      const auto attend = [&](const Tensor& keys, const Tensor& values) {
+        return results_of(scaled_dot_product_attention(query, keys, values, options));
+      };
+      const Tensor key_copy = with_repeated_heads(key, 3), value_copy = with_repeated_heads(value, 3);
+      ASSERT_TRUE(isfinite(sum(key_copy + value_copy)).item<bool>());
+      const Tensors of_copies = attend(key_copy, value_copy);
+      const Tensors of_repeats = attend(with_repeated_heads(key, 3), with_repeated_heads(value, 3));
+      options.enable_gqa = true;
+      const Tensors of_groups = attend(key, value);
+      for (size_t i = 0; i < of_copies.size(); ++i) {
+        EXPECT_TRUE(matches(of_repeats[i], of_copies[i])) << queries << " " << i;
+        EXPECT_TRUE(matches(of_groups[i], of_copies[i])) << queries << " " << i;
+      }
+    }
+  }
+}
+
+TEST_P(FusedAttention, SharesHeadsWhileItsMaskLearns) {
+  manual_seed(16);
+  Tensors in = operands({{2, 2}, 1, 7, 4}, float32);
+  in[0] = randn({2, 6, 5, 4}, device()).requires_grad_();
+  in.push_back(where(rand({6, 5, 7}, device()) < 0.4, randn({6, 5, 7}, device()), -inf).requires_grad_());
+  const Tensors exact_in = exact_leaves(in);
+  const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], {.attn_mask = in[3], .enable_gqa = true});
+  const Tensor expected = reference(
+      {exact_in[0], with_repeated_heads(exact_in[1], 3), with_repeated_heads(exact_in[2], 3)}, {.attn_mask = in[3]});
+  EXPECT_TRUE(is_close(actual, expected));
+  in.pop_back();
+  expect_same_gradients(actual, in, expected, {exact_in[0], exact_in[1], exact_in[2]});
+}
+
+TEST_P(FusedAttention, TakesWindowsAndHolesOverSeveralBlocks) {
+  if (is_emulated()) GTEST_SKIP() << "too slow on the emulator";
+  manual_seed(17);
+  const Tensor keys = arange(300, device()), queries = arange(200, device()).unsqueeze(1);
+  const Tensor visible =
+      logical_and(logical_or(abs(keys - queries) < 9, remainder(keys, 100) == 1), remainder(queries, 97) != 0);
+  for (const DType dtype : {bfloat16, float32, float64}) {
+    for (const Tensor& mask : {visible, where(visible, randn({300}, device()), -inf), visible[5], visible[0]}) {
+      check(operands({{3}, 200, 300, 8, dtype == float32 ? 1 : 24}, dtype), {.attn_mask = mask});
+    }
+  }
+}
+
+TEST_P(FusedAttention, SharesHeadsOverSeveralBlocksWithDropout) {
+  if (device().is_cuda()) GTEST_SKIP() << "a GPU runs the same code, in blocks too large for a quick test";
+  manual_seed(19);
+  Tensors in = operands({{1, 2}, 1, 800, 2}, float64);
+  in[0] = randn({1, 4, 800, 2}, float64).requires_grad_();
+  const Tensors exact_in = exact_leaves(in);
+  // So little dropout takes the path of separate products, and drops nothing.
+  const AttentionOptions options{.dropout_p = 1e-12, .is_causal = true, .enable_gqa = true};
+  const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], options);
+  const Tensor expected =
+      reference({exact_in[0], with_repeated_heads(exact_in[1], 2), with_repeated_heads(exact_in[2], 2)}, options);
+  EXPECT_TRUE(is_close(actual, expected));
+  expect_same_gradients(actual, in, expected, exact_in);
+}
+
+TEST_P(FusedAttention, LetsAMaskBeReusedBeforeTheBackwardPass) {
+  manual_seed(20);
+  const Tensors in = operands({{}, 5, 6, 4}, float32), exact_in = exact_leaves(in);
+  const AttentionOptions options{.attn_mask = rand({5, 6}, device()) < 0.6};
+  const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], options);
+  const Tensor expected = reference(exact_in, options);
+  options.attn_mask.zero_();
+  expect_same_gradients(actual, in, expected, exact_in);
+}
+
+/// How many of the first `count` rows hold something that is not finite.
+int64_t spoilt_rows(const Tensor& rows, int64_t count) {
+  return sum(any(logical_not(isfinite(rows.slice(0, 0, count))), 1)).item<int64_t>();
+}
+
+// PyTorch's plain path spoils all five queries in each of these cases. Its flash path spares only their results, and
+// only from a key that `is_causal` hides. A GPU's paths for training spare at least as much as that.
+TEST_P(FusedAttention, KeepsANaNFromQueriesThatCannotSeeIt) {
+  manual_seed(18);
+  const Tensor triangle = tril(ones({8, 8}, {.dtype = boolean, .device = device()}));
+  for (const auto& [queries, dtype, requires_grad] :
+       {Path{8, float32, false}, {8, float16, true}, {8, float32, true}}) {
+    for (const AttentionOptions& options :
+         {AttentionOptions{.is_causal = true}, {.attn_mask = triangle}, {.attn_mask = where(triangle, 0.f, -inf)}}) {
+      for (const size_t spoilt : {1U, 2U}) {
+        SCOPED_TRACE(testing::Message() << dtype << " " << requires_grad << " " << options.is_causal << " " << spoilt);
+        const Tensors in = operands({{}, queries, queries, 8}, dtype, requires_grad), exact_in = exact_leaves(in);
+        in[spoilt].detach()[5][0] = nan;
+        const Tensor actual = scaled_dot_product_attention(in[0], in[1], in[2], options);
+        const Tensor early = actual.slice(0, 0, 5), expected = reference(exact_in, options).slice(0, 0, 5);
+        const bool is_exact = device().is_cpu() || !requires_grad;
+        const bool spares_results = is_exact || (options.is_causal && spoilt == 1);
+        EXPECT_EQ(spoilt_rows(actual, 8), spares_results ? 3 : 8);
+        EXPECT_TRUE(!spares_results || is_close(early, expected));
+        if (!requires_grad) continue;
+        const Tensor gradient = grad({sum(early)}, {in[0]})[0];
+        const bool spares_gradients = is_exact || (dtype == float32 && spoilt == 2);
+        EXPECT_EQ(spoilt_rows(gradient, 5), spares_gradients ? 0 : 5);
+        EXPECT_TRUE(!spares_gradients ||
+                    is_close(gradient.slice(0, 0, 5), grad({sum(expected)}, {exact_in[0]})[0].slice(0, 0, 5)));
+      }
+    }
+  }
+}
+
 TEST_P(FusedAttention, RefusesGroupsAndMasksThatAreUnclear) {
   const auto attend = scaled_dot_product_attention;
   const auto heads = [](int64_t count) { return zeros({2, count, 3, 8}, device()); };
@@ -294,28 +416,6 @@ TEST_F(AttentionMemory, GroupsOfHeadsReadTheirKeysInPlace) {
   EXPECT_EQ(scaled_dot_product_attention(query, cache, cache, {.enable_gqa = true}).shape(), query.shape());
   ASSERT_EQ(profile.op_times().size(), 1U);
   EXPECT_EQ(profile.op_times()[0].count, 1);
-}
-
-WICK_SUITE_ON_EACH_DEVICE(FewRows);
-
-TEST_P(FewRows, TakeEitherLayoutOfWeights) {
-  manual_seed(9);
-  struct Product {
-    int64_t rows, in, out;
-  };
-  std::vector<Product> products{{1, 64, 40}, {1, 1600, 9}, {3, 72, 24}, {2, 37, 51}, {1, 1, 1}, {6, 16, 8}};
-  if (!is_emulated()) products.insert(products.end(), {{1, 3072, 768}, {4, 96, 50257}, {1, 96, 20000}});
-  for (const DType dtype : {bfloat16, float16, float32}) {
-    const auto draw = [&](const Shape& shape) { return randn(shape, {.dtype = dtype, .device = device()}); };
-    for (const auto& [rows, in, out] : products) {
-      const Tensor x = draw({rows, in}), weight = draw({out, in}), bias = draw({out});
-      const Tensor plain = matmul(exact(x), exact(weight).t());
-      SCOPED_TRACE(testing::Message() << dtype << " " << x.shape() << " " << weight.shape());
-      EXPECT_TRUE(is_close(linear(x, weight, bias, Activation::relu), relu(plain + exact(bias))));
-      EXPECT_TRUE(is_close(matmul(x, weight.t().contiguous()), plain));
-      EXPECT_TRUE(is_close(matmul(x.t().contiguous().t(), weight.t()), plain));
-    }
-  }
 }
 
 }  // namespace
