@@ -28,7 +28,7 @@ struct Unfold {
     uint64_t image = args.first_pixel + peel(group, args.pixels);
     const int64_t x = args.columns.source(peel(image, args.width), tap_x);
     const int64_t y = args.rows.source(peel(image, args.height), tap_y);
-    T value = 0;
+    T value{};
     if (x >= 0 && x < args.columns.in && y >= 0 && y < args.rows.in) {
       const uint64_t pixel = (image * args.rows.in + y) * args.columns.in + x;
       value = static_cast<const T*>(args.image)[(pixel * args.groups.value + group) * args.channels.value + channel];
@@ -76,21 +76,23 @@ struct Fold {
   }
 };
 
-template <template <class> class Body>
-const Kernel& lookup(DType dtype) {
-  return dtype == float32 ? kernel<Body<float>>() : kernel<Body<double>>();
+const Kernel& unfold_kernel(size_t item_bytes) {
+  return with_bits<vector_bytes>(item_bytes, []<class T>() -> const Kernel& { return kernel<Unfold<T>>(); });
 }
+
+const Kernel& fold_kernel(DType dtype) { return dtype == float32 ? kernel<Fold<float>>() : kernel<Fold<double>>(); }
 
 }  // namespace
 
 const ConvKernels& conv_kernels() {
-  static constexpr ConvKernels lookups{.unfold = lookup<Unfold>,
-                                       .fold = lookup<Fold>,
+  static constexpr ConvKernels lookups{.unfold = unfold_kernel,
+                                       .fold = fold_kernel,
                                        .direct = direct_conv_kernel,
                                        .winograd = winograd_kernel,
                                        .tensor = tensor_conv_kernel,
                                        .runs = runs_kernel,
-                                       .mend = mend_kernel};
+                                       .mend = mend_kernel,
+                                       .grouped = grouped_conv_kernel};
   return lookups;
 }
 

@@ -166,14 +166,18 @@ struct MendArguments {
   WICK_HD bool is_result(const ImageArray& array) const { return array.data == result.data; }
 };
 
+enum class GroupedVariant : uint8_t;
+
 struct ConvKernels {
-  const Kernel& (*unfold)(DType);                      ///< `PatchArguments`, for float32 and float64.
-  const Kernel& (*fold)(DType);                        ///< Likewise. Adds to the image.
+  const Kernel& (*unfold)(size_t item_bytes);  ///< `PatchArguments`, with the channels counted in items.
+  const Kernel& (*fold)(DType);                ///< `PatchArguments`, for float32 and float64. Adds to the image.
   const Kernel& (*direct)(int tile, bool along_rows);  ///< `DirectConvArguments`
   const Kernel& (*winograd)(bool is_weight_gradient);  ///< `WinogradArguments`
   const Kernel& (*tensor)(DType, int tile);            ///< `TensorConvArguments`; needs code for capability 8.0.
   const Kernel& (*runs)();                             ///< `RunsArguments`
   const Kernel& (*mend)(DType);                        ///< `MendArguments`
+  /// `GroupedConvArguments`. `shape` is an index into `strip_shapes`.
+  const Kernel& (*grouped)(DType, GroupedVariant, int shape, bool is_weight_gradient);
 };
 
 /// A job is one pixel of a bundle of channels, which so share the work of finding its window.

@@ -91,26 +91,30 @@ struct NormNumbers {
 };
 
 /// Zeros unless the channel `exists` and the epilogue has a norm.
-WICK_DEVICE NormNumbers<1> norm_numbers(const ConvEpilogue& epilogue, uint32_t channel, bool exists) {
-  const bool wanted = exists & epilogue.has_norm();
-  return {load_if<1>(wanted, epilogue.norm[0] + channel), load_if<1>(wanted, epilogue.norm[1] + channel),
-          load_if<1>(wanted, epilogue.norm[2] + channel)};
+template <int Width = 1>
+WICK_DEVICE NormNumbers<Width> norm_numbers(const ConvEpilogue& epilogue, uint32_t channel, bool exists) {
+  const auto term = [&](int i) { return load_if<Width>(exists & epilogue.has_norm(), epilogue.norm[i] + channel); };
+  return {term(0), term(1), term(2)};
 }
 
 /// The results for `sums`, which include the bias. `norm` and `residual` count only if the epilogue has those steps.
 template <class T, int Width>
 WICK_DEVICE Pack<T, Width> finished(const ConvEpilogue& epilogue, Pack<float, Width> sums,
                                     const NormNumbers<Width>& norm, const Pack<T, Width>& residual) {
-  Pack<T, Width> values = rounded<T>(sums);
+  // The values cross the branches as bits, or the compiler would take their pairs apart and put them together again.
+  using Values = Pack<T, Width>;
+  using Whole = Bits<sizeof(Values)>;
+  auto bits = bits_as<Whole>(rounded<T>(sums));
   if (epilogue.has_norm()) {
+    const auto values = bits_as<Values>(bits);
     WICK_UNROLL
     for (int i = 0; i < Width; ++i) {
       sums.at[i] = ScaleAbout::value(widen(values.at[i]), norm.centre.at[i], norm.scale.at[i], norm.shift.at[i]);
     }
-    values = rounded<T>(sums);
+    bits = bits_as<Whole>(rounded<T>(sums));
   }
-  if (epilogue.residual != nullptr) values = added(values, residual);
-  return clamped(values, epilogue.low, epilogue.high);
+  if (epilogue.residual != nullptr) bits = bits_as<Whole>(added(bits_as<Values>(bits), residual));
+  return clamped(bits_as<Values>(bits), epilogue.low, epilogue.high);
 }
 
 }  // namespace wick::kernels::WICK_TARGET

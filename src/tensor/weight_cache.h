@@ -1,6 +1,6 @@
 #pragma once
 
-// A cache for tensors that are computed from weights, such as 16-bit copies and folded batch norms. For example,
+// A cache for tensors that are computed from weights, such as 16-bit copies and batch norms' scales. For example,
 //
 //     const Tensor copy = cached_from_weights(convert_parameter, {weight}, {.dtype = bfloat16});
 //

@@ -122,6 +122,72 @@ TEST_P(Convolutions, ThreeByThreeAgreesAtEveryEdge) {
   if (!is_emulated()) expect_convolution({128, 32, 14, 14}, {64, 32, 3, 3}, 1, 1);
 }
 
+TEST_P(Convolutions, DepthwiseOnesAgree) {
+  const std::initializer_list<DType> dtypes = {float32, float16, bfloat16};
+  expect_convolution({2, 24, 7, 9}, {24, 1, 3, 3}, 1, 1, dtypes);
+  expect_convolution({2, 88, 6, 7}, {88, 1, 3, 3}, 2, 1, dtypes);  // The last slice of the channels is shorter.
+  expect_convolution({1, 8, 9, 10}, {8, 1, 7, 7}, 1, 3, dtypes);
+  expect_convolution({1, 8, 9, 12}, {8, 1, 5, 5}, 2, 2, {float16});
+  expect_convolution({1, 8, 8, 11}, {8, 1, 2, 4}, 3, 5, {float16});
+  expect_convolution({3, 8, 22, 21}, {8, 1, 3, 1}, 1, 0, {float32, bfloat16});  // Blocks split a weight's sums.
+  expect_convolution({1, 32, 3, 4}, {32, 1, 19, 19}, 1, 9);  // The taps of a whole slice do not fit in shared memory.
+}
+
+TEST_P(Convolutions, GroupedOnesAgree) {
+  const std::initializer_list<DType> dtypes = {float32, float16, bfloat16};
+  expect_convolution({2, 5, 6, 7}, {5, 1, 3, 3}, 1, 1, dtypes);
+  expect_convolution({2, 8, 6, 7}, {24, 1, 3, 5}, 2, 1, dtypes);
+  expect_convolution({2, 12, 5, 9}, {6, 4, 3, 3}, 1, 2, dtypes);
+  expect_convolution({1, 6, 7, 6}, {10, 3, 2, 3}, 2, 0, dtypes);
+  expect_convolution({3, 32, 7, 9}, {32, 4, 3, 3}, 1, 1, dtypes);
+  expect_convolution({2, 24, 6, 7}, {12, 8, 3, 5}, 2, 1, dtypes);
+  expect_convolution({1, 8, 3, 9}, {24, 4, 1, 6}, 1, 0, {float16});
+}
+
+TEST_P(Convolutions, DilatedAndTransposedGroupsAgree) {
+  const Op ops[] = {
+      [](const Tensors& x) { return conv2d(x[0], x[1], x[2], {.padding = 2, .dilation = 2, .groups = 8}); },
+      [](const Tensors& x) {
+        return conv2d(x[0], x[1], x[2], {.stride = {2, 1}, .dilation = {2, 1}, .groups = 8});
+      },
+      [](const Tensors& x) { return conv_transpose2d(x[0], x[1], x[2], {.padding = 1, .groups = 8}); },
+      [](const Tensors& x) {
+        return conv_transpose2d(x[0], x[1], x[2], {.stride = 2, .output_padding = 1, .groups = 8});
+      }};
+  for (const Op& op : ops)
+    expect_alike(op, op, {coarse({2, 8, 6, 7}), coarse({8, 1, 3, 3}), coarse({8})}, {float32, float16});
+}
+
+TEST_P(Convolutions, SequencesAgree) {
+  for (const int64_t groups : {1, 2, 16}) {
+    const Op op = [=](const Tensors& x) {
+      return conv1d(x[0], x[1], x[2], {.stride = groups == 16 ? 1 : 2, .padding = 4, .groups = groups});
+    };
+    const Tensors inputs{coarse({2, 16, 37}), coarse({16, 16 / groups, 9}), coarse({16})};
+    const Tensors expected = both_passes(op, inputs);
+    for (const DType dtype : {float32, bfloat16}) {
+      Tensors moved;
+      for (const Tensor& input : inputs) moved.push_back(input.to(dtype).to(device()));
+      const Tensors actual = both_passes(op, moved);
+      const double precision = dtype == float32 ? 0 : 2e-2;  // The sums of eighths are exact in float32.
+      for (size_t i = 0; i < actual.size(); ++i) {
+        EXPECT_TRUE(matches(actual[i].to(float64), expected[i], {precision, precision})) << groups << ", " << i;
+      }
+    }
+  }
+}
+
+TEST_P(Convolutions, AnInfinityReachesOnlyWhatReadsItInADepthwiseOne) {
+  const Op op = [](const Tensors& x) { return conv2d(x[0], x[1], {}, {.groups = 8}); };
+  const Tensor image = ones({1, 8, 4, 7}), weight = ones({8, 1, 3, 3});
+  image[0][2][0][6] = INFINITY;
+  const Tensors expected = both_passes(op, {image.to(float64), weight.to(float64)});
+  for (const Tensor& x : {image, channels_last(image)}) {
+    const Tensors actual = both_passes(op, {x.to(device()), weight.to(device())});
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(matches(actual[i].to(float64), expected[i])) << i;
+  }
+}
+
 TEST_P(Convolutions, NanReachesOnlyThePixelsThatReadIt) {
   const Tensor weight = coarse({16, 16, 3, 3}).to(float32).to(device());
   for (const int64_t place : {2, 3}) {
@@ -203,8 +269,8 @@ INSTANTIATE_TEST_SUITE_P(, OwnConvolution, testing::Values(cuda), [](const auto&
 TEST_P(OwnConvolution, ChunksMayEndAnywhereInARowOrAnImage) {
   const Setting route(detail::dnn_is_allowed, false);
   const Setting limit(detail::index_limit, 260);
-  expect_convolution({2, 4, 5, 6}, {2, 2, 3, 3}, 1, 2);
-  expect_convolution({1, 3, 1, 90}, {2, 3, 1, 4}, 2, 0);
+  expect_convolution({2, 4, 5, 6}, {2, 2, 3, 3}, 1, 2, {float32, float16});
+  expect_convolution({1, 3, 1, 90}, {2, 3, 1, 4}, 2, 0, {float32, bfloat16});
 }
 
 WICK_SUITE_ON_EACH_DEVICE(Pools);

@@ -30,7 +30,14 @@ void add_to(const View& target, const View& term) {
   cuda_backend().map(kernels::map_op<kernels::Add>, target, inputs);
 }
 
-/// Works on channels-last arrays in their compute type, and so on stand-ins for any others.
+/// Before Ampere, a product of 16-bit floats may be unsupported or slow.
+DType factor_dtype(const View& array) {
+  const bool is_kept = element_size(array.dtype) > 2 || Launch(array.device()).limits().capability >= 80;
+  return is_kept ? array.dtype : float32;
+}
+
+/// Works on channels-last arrays, and so on stand-ins for any others. A gradient is a sum over several products, and is
+/// therefore kept in float32 or wider.
 class PatchProducts {
  public:
   explicit PatchProducts(const Convolution& problem) : problem_(problem) {}
@@ -41,10 +48,10 @@ class PatchProducts {
     const int64_t step = std::clamp<int64_t>(most / (groups_ * std::max(depth_, filters_)), 1, pixels);
     const Pass pass = problem_.pass;
     const View& result = pass == Pass::forward ? output_ : pass == Pass::input_gradient ? input_ : weight_;
-    const View patch_area = temporary(groups_ * step * depth_);
+    const View patch_area = temporary(groups_ * step * depth_, pass == Pass::input_gradient ? result_dtype_ : dtype_);
     // What a product cannot write in place: the outputs of several groups, or a further term of a sum.
-    const View spare = pass == Pass::forward ? (groups_ > 1 ? temporary(groups_ * step * filters_) : View{})
-                       : pass == Pass::weight_gradient && step < pixels ? temporary(weight_.numel())
+    const View spare = pass == Pass::forward ? (groups_ > 1 ? temporary(groups_ * step * filters_, dtype_) : View{})
+                       : pass == Pass::weight_gradient && step < pixels ? temporary(weight_.numel(), result_dtype_)
                                                                         : View{};
     const View weights = packed(weight_, filters_, depth_);
     if (pass == Pass::input_gradient) backend_.fill(input_, 0);
@@ -68,15 +75,16 @@ class PatchProducts {
   }
 
  private:
-  View temporary(int64_t count) {
+  View temporary(int64_t count, DType dtype) {
     const Shape shape{count};
-    Storage* storage = held_.push_back(backend_.allocate(device_, count * element_size(dtype_), {shape, dtype_})).get();
-    return {storage->data(), storage, dtype_, shape, {1}};
+    Storage* storage = held_.push_back(backend_.allocate(device_, count * element_size(dtype), {shape, dtype})).get();
+    return {storage->data(), storage, dtype, shape, {1}};
   }
 
   View staged(const View& array) {
-    if (problem_.channels_last && array.dtype == dtype_) return array;
-    View stand_in = temporary(array.numel());
+    const DType dtype = &array == &problem_.result() ? result_dtype_ : dtype_;
+    if (problem_.channels_last && array.dtype == dtype) return array;
+    View stand_in = temporary(array.numel(), dtype);
     stand_in.shape = array.shape;
     stand_in.strides = image_strides(array.shape, /*channels_last=*/true);
     if (&array != &problem_.result()) backend_.copy(stand_in, array);
@@ -85,7 +93,7 @@ class PatchProducts {
 
   /// The start of `area` as a contiguous matrix for each group.
   View packed(const View& area, int64_t rows, int64_t columns) const {
-    return {area.data, area.storage, dtype_, {groups_, rows, columns}, {rows * columns, columns, 1}};
+    return {area.data, area.storage, area.dtype, {groups_, rows, columns}, {rows * columns, columns, 1}};
   }
 
   View outputs_of(int64_t first, int64_t count) const {
@@ -113,7 +121,12 @@ class PatchProducts {
     const bool folds = problem_.pass == Pass::input_gradient;
     const ConvAxis &rows = problem_.rows, &columns = problem_.columns;
     const auto [begin, end] = reach(first, first + count - 1);
-    const int64_t threads = folds ? (end - begin) * input_.shape[1] : patches.numel();
+    // Unfolding only moves bytes, and so takes as many channels at once as it can.
+    const int64_t element_bytes = element_size(input_.dtype);
+    const int64_t item_bytes =
+        alignment_of(address_of(input_.data) | weight_.shape[1] * element_bytes, kernels::vector_bytes);
+    const int64_t item_length = folds ? 1 : item_bytes / element_bytes;
+    const int64_t threads = folds ? (end - begin) * input_.shape[1] : patches.numel() / item_length;
     const kernels::PatchArguments arguments{.patches = patches.data,
                                             .image = input_.data,
                                             .first_element = static_cast<uint64_t>(begin * input_.shape[1]),
@@ -123,7 +136,7 @@ class PatchProducts {
                                             .columns = columns,
                                             .pixels = Divisor::of(count),
                                             .groups = Divisor::of(groups_),
-                                            .channels = Divisor::of(weight_.shape[1]),
+                                            .channels = Divisor::of(weight_.shape[1] / item_length),
                                             .kernel_height = Divisor::of(rows.kernel),
                                             .kernel_width = Divisor::of(columns.kernel),
                                             .row_stride = Divisor::of(rows.stride),
@@ -134,13 +147,14 @@ class PatchProducts {
     launch.writes(folds ? input_ : patches);
     launch.reads(folds ? patches : input_);
     const kernels::ConvKernels& lookups = launch.kernels().conv();
-    launch.run((folds ? lookups.fold : lookups.unfold)(dtype_), grid_for(threads), arguments);
+    launch.run(folds ? lookups.fold(input_.dtype) : lookups.unfold(item_bytes), grid_for(threads), arguments);
   }
 
   const Convolution& problem_;
   Backend& backend_ = cuda_backend();
   const Device device_ = problem_.input.device();
-  const DType dtype_ = problem_.input.dtype == float64 ? float64 : float32;
+  const DType dtype_ = factor_dtype(problem_.input);
+  const DType result_dtype_ = problem_.pass == Pass::forward || dtype_ == float64 ? dtype_ : float32;
   InlineVector<Ref<Storage>, 6> held_;
   const View input_ = staged(problem_.input), weight_ = staged(problem_.weight), output_ = staged(problem_.output);
   const int64_t groups_ = problem_.groups, filters_ = weight_.shape[0] / groups_;
@@ -154,11 +168,34 @@ bool run_on_dnn(const Convolution& problem) {
   return dnn_convolve(launch, problem);
 }
 
+bool is_sequence(const Convolution& problem) {
+  return problem.rows.in == 1 && problem.rows.out == 1 && problem.columns.in > 1;
+}
+
+/// cuDNN takes a millisecond or two to plan each new shape, and sequences tend to have a new length at every step. So
+/// it gets a sequence only if the patch products would take a good part of that time. The choice must not depend on
+/// which shapes came before, or results would not repeat.
+bool is_worth_planning(const Convolution& problem) {
+  if (!is_sequence(problem)) return true;
+  const double products = multiplications(problem);
+  const double patch_elements =
+      products * static_cast<double>(problem.groups) / static_cast<double>(problem.output.shape[1]);
+  return patch_elements > chunk_limit || products > (element_size(problem.input.dtype) == 2 ? 0x1p35 : 0x1p33);
+}
+
 /// Runs the problems for which wick's kernels are the better choice. cuDNN multiplies faster, but it is slow to open
 /// and to plan, and leaves the epilogue to a pass of its own.
 bool run_if_better_than_dnn(const Convolution& problem) {
-  const int64_t depth = problem.weight.numel() / problem.weight.shape[0];
-  const double products = static_cast<double>(problem.output.numel()) * static_cast<double>(depth);
+  const int64_t depth = depth_of(problem);
+  const double products = multiplications(problem);
+  if (problem.groups > 1) {
+    const int64_t members = problem.weight.shape[1];
+    const double most = members == 1           ? HUGE_VAL
+                        : is_sequence(problem) ? 0x1p32
+                        : problem.is_inference ? 0x1p30
+                                               : 0x1p29;
+    return members <= 32 && convolve_in_groups(problem, most);
+  }
   const bool fusion_pays =
       (problem.bias || problem.is_inference) && (depth <= 1024 || products <= (problem.is_inference ? 0x1p34 : 0x1p31));
   return (fusion_pays && convolve_on_tensor_cores(problem)) ||
@@ -175,9 +212,12 @@ void CudaBackend::convolve(const Convolution& problem) {
     return apply_epilogue(problem, {});
   }
   if (own_convolutions_come_first && run_if_better_than_dnn(problem)) return;
-  if (!run_on_dnn(problem)) {
-    if (convolve_on_tensor_cores(problem) || convolve_by_winograd(problem, HUGE_VAL) ||
-        convolve_directly(problem, HUGE_VAL)) {
+  if (own_convolutions_come_first && !is_worth_planning(problem)) {
+    PatchProducts(problem).run();
+  } else if (!run_on_dnn(problem)) {
+    const bool has_narrow_groups = problem.weight.shape[1] < 16;  // Their products would leave most of a tile empty.
+    if ((has_narrow_groups && convolve_in_groups(problem, HUGE_VAL)) || convolve_on_tensor_cores(problem) ||
+        convolve_by_winograd(problem, HUGE_VAL) || convolve_directly(problem, HUGE_VAL)) {
       return;
     }
     PatchProducts(problem).run();

@@ -22,6 +22,13 @@ inline bool is_short(const Convolution& problem) {
              1 << 28;
 }
 
+/// The number of terms in each element of the output.
+inline int64_t depth_of(const Convolution& problem) { return problem.weight.numel() / problem.weight.shape[0]; }
+
+inline double multiplications(const Convolution& problem) {
+  return static_cast<double>(problem.output.numel()) * static_cast<double>(depth_of(problem));
+}
+
 /// The bias and the epilogue, as a kernel takes them.
 inline kernels::ConvEpilogue epilogue_of(const Convolution& problem) {
   const auto& [centre, scale, shift, residual, activation] = problem.epilogue;

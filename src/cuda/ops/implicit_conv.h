@@ -19,6 +19,10 @@ bool convolve_directly(const Convolution& problem, double most_products);
 /// `most_products` is as above, though this makes fewer.
 bool convolve_by_winograd(const Convolution& problem, double most_products);
 
+/// Float32 or 16-bit floats with several groups, in any pass. It suits groups of few channels. `most_products` is as
+/// above, but a multiplication counts four times where the kernel cannot load vectors.
+bool convolve_in_groups(const Convolution& problem, double most_products);
+
 /// The forward pass of channels-last 16-bit floats with one group, from Ampere on.
 bool convolve_on_tensor_cores(const Convolution& problem);
 

@@ -122,7 +122,8 @@ TEST_P(FusedConvolution, HasTheBitsOfItsStepsInEveryKernel) {
                           {{1, 24, 5, 3}, {72, 24, 1, 1}, {}},
                           {{2, 16, 6, 7}, {16, 1, 3, 3}, {.padding = 1, .groups = 16}},
                           {{1, 8, 7, 7}, {8, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 8}},
-                          {{2, 4, 4, 4}, {6, 2, 2, 2}, {.groups = 2}}};
+                          {{2, 4, 4, 4}, {6, 2, 2, 2}, {.groups = 2}},
+                          {{1, 16, 4, 6}, {8, 8, 3, 3}, {.padding = 1, .groups = 2}}};
   for (const Layer& layer : layers) {
     for (const DType dtype : {float32, float16, bfloat16}) expect_bits_of_steps(device(), layer, dtype, /*last=*/true);
     expect_bits_of_steps(device(), layer, float32, /*last=*/false);
