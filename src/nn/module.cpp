@@ -5,7 +5,8 @@
 #include <wick/nn/module.h>
 
 #include "src/nn/checks.h"
-#include "src/nn/module_node.h"
+#include "src/nn/lost_members.h"
+#include "src/nn/module_copies.h"
 
 namespace wick {
 
@@ -27,37 +28,6 @@ void check_assigned(const char* op, const std::string& prefix, const TreeLeaf& l
   }
 }
 
-/// Throws if something may run in place of a member of `node`, which the tree would then neither save nor train.
-void check_members(const char* op, const std::string& prefix, const ModuleNode& node) {
-  const auto refuse = [&](const std::string& name, const char* problem) {
-    throw Error(ErrorKind::value, std::string(op) + ": \"" + prefix + name + "\" " + problem);
-  };
-  for (const std::shared_ptr<Branch>& branch : node.branches) {
-    if (branch->has_stray_copy()) {
-      refuse(branch->name,
-             "was assigned another module, but a copy of the old one is left, which would run without being saved or "
-             "trained. Destroy that copy or assign to it too; to keep the old weights, keep its tensors. Build a layer "
-             "that you insert into a container on a child().");
-    }
-    if (branch->has_stray_stand_in()) {
-      refuse(branch->name,
-             "was destroyed, and the module that took its place belongs to no other, so it would not be saved or "
-             "trained. Assign to the member itself, not to its container, or build the new one on a child().");
-    }
-  }
-  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
-    if (!leaf->is_ambiguous()) continue;
-    refuse(leaf->name,
-           "was moved to another place, and it is unclear which tensor should now have that name. Copy it instead of "
-           "moving it, and make each tensor that you insert into its container with param() or buffer().");
-  }
-  if (const TreeLeaf* leaf = leaf_of_emptied_container(node)) {
-    refuse(leaf->name,
-           "was destroyed when its container was emptied or assigned to, so what took its place would not be saved or "
-           "trained. Assign to the element itself; to remove it, assign it Tensor() first.");
-  }
-}
-
 bool is_name_used(const ModuleNode& node, const std::string& name) {
   const auto is_leaf = [&](const auto& leaf) { return leaf->name == name && leaf->tensor().defined(); };
   const auto is_branch = [&](const auto& branch) { return branch->name == name && branch->target(); };
@@ -65,7 +35,8 @@ bool is_name_used(const ModuleNode& node, const std::string& name) {
          (std::ranges::any_of(node.leaves, is_leaf) || std::ranges::any_of(node.branches, is_branch));
 }
 
-void check_name(const char* op, const ModuleNode& node, const std::string& name) {
+void claim_name(const char* op, ModuleNode& node, const std::string& name) {
+  if (node.names.contains(name)) remove_lost(node, name);
   const char* problem = nullptr;
   if (name.empty() || name.find('.') != std::string::npos) {
     problem = "is empty or has a dot; dots only join the names of nested modules.";
@@ -84,7 +55,7 @@ Tensor new_member(ModuleNode& node, const std::string& name, const Tensor& value
 
 Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, bool is_parameter) {
   const std::string op = is_parameter ? "param" : "buffer";
-  check_name(op.c_str(), node, name);
+  claim_name(op.c_str(), node, name);
   if (!value.defined()) throw Error(ErrorKind::value, op + ": \"" + name + "\" is an undefined tensor.");
   const bool is_float = is_floating_point(value.dtype());
   if (is_parameter && !is_float) {
@@ -121,6 +92,53 @@ std::vector<Tensor> unnamed(const char* op, ModuleNode& node, Leaves which) {
 
 }  // namespace
 
+void detail::check_members(const char* op, const std::string& prefix, const ModuleNode& node) {
+  const auto refuse = [&](const std::string& name, const char* problem) {
+    throw Error(ErrorKind::value, std::string(op) + ": \"" + prefix + name + "\" " + problem);
+  };
+  const std::lock_guard lock(members_mutex());
+  if (has_partial_copy(node)) {
+    const std::string module = prefix.empty() ? "the module" : "\"" + prefix.substr(0, prefix.size() - 1) + "\"";
+    throw Error(
+        ErrorKind::value,
+        std::string(op) + ": " + module +
+            " was copied by a constructor or operator= that did not copy each member after the Module base, so "
+            "the copy would run tensors that are not saved or trained. Declare it \"= default\". For a copy with "
+            "weights of its own, build a second module on nn::root() and call load_state_dict().");
+  }
+  for (const std::shared_ptr<Branch>& branch : node.branches) {
+    if (branch->has_stray_copy()) {
+      refuse(branch->name,
+             "was assigned another module, but a copy of the old one is left, which would run without being saved or "
+             "trained. Destroy that copy or assign to it too; to keep the old weights, keep its tensors. Build a layer "
+             "that you insert into a container on a child().");
+    }
+    if (branch->has_stray_stand_in()) {
+      refuse(branch->name,
+             "was destroyed, and the module that took its place belongs to no other, so it would not be saved or "
+             "trained. Assign to the member itself, not to its container, or build the new one on a child().");
+    }
+    if (is_in_doubt(*branch, node)) {
+      refuse(branch->name,
+             "was destroyed along with the rest of its container, and it is unclear whether it should still be saved. "
+             "To remove it, call child() again with its name or that of its list. To keep it, keep the container.");
+    }
+  }
+  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
+    if (!leaf->is_ambiguous()) continue;
+    refuse(leaf->name,
+           "was moved to another place, and it is unclear which tensor should now have that name. Copy it instead of "
+           "moving it, and make each tensor that you insert into its container with param() or buffer().");
+  }
+  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
+    if (!is_in_doubt(*leaf, node)) continue;
+    refuse(leaf->name,
+           "was destroyed in its container, and a tensor that took its place would not be saved or trained. To replace "
+           "it, assign to the element, or make the new one with param() or buffer() under the same name. To remove it, "
+           "assign it Tensor() first.");
+  }
+}
+
 std::vector<TreeTensor> detail::tensors_of(const char* op, ModuleNode& node, Leaves which) {
   std::vector<TreeTensor> tensors;
   std::unordered_map<const void*, size_t> positions;
@@ -140,12 +158,13 @@ std::vector<TreeTensor> detail::tensors_of(const char* op, ModuleNode& node, Lea
 
 Tensor detail::optional_leaf(const nn::Module& module, const std::string& name, const Tensor& value,
                              bool is_parameter) {
+  ModuleAccess::note_base(module);
   return (value.defined() ? add_leaf : new_member)(ModuleAccess::node(module), name, value, is_parameter);
 }
 
 std::shared_ptr<Branch> ModuleAccess::add_branch(const char* op, ModuleNode& parent, const std::string& name,
                                                  const nn::Module& module) {
-  check_name(op, parent, name);
+  claim_name(op, parent, name);
   if (parent.is_within(module.node_.get())) {
     throw Error(ErrorKind::value,
                 std::string(op) + ": \"" + name + "\" is or contains the module that it would be added to.");
@@ -170,6 +189,7 @@ Module root(const Placement& placement) {
 }
 
 Module Module::child(const std::string& name) const {
+  ModuleAccess::note_base(*this);
   Module branch(placement());
   branch.node_->training = is_training();
   ModuleAccess::make_member(branch, ModuleAccess::add_branch("child", node(), name, branch));
@@ -177,14 +197,17 @@ Module Module::child(const std::string& name) const {
 }
 
 void Module::add_module(const std::string& name, const Module& module) const {
+  ModuleAccess::note_base(*this);
   ModuleAccess::make_member(module, ModuleAccess::add_branch("add_module", node(), name, module));
 }
 
 Tensor Module::param(const std::string& name, const Tensor& value) const {
+  ModuleAccess::note_base(*this);
   return add_leaf(node(), name, value, /*is_parameter=*/true);
 }
 
 Tensor Module::buffer(const std::string& name, const Tensor& value) const {
+  ModuleAccess::note_base(*this);
   return add_leaf(node(), name, value, /*is_parameter=*/false);
 }
 

@@ -14,6 +14,9 @@
 //   since the note was left.
 //
 // The notes are dropped as soon as the thread does anything else with a module.
+//
+// A copy operation that was written by hand may copy the base and then give a field some other tensor. So its note has
+// a `PartialCopy`, from which each member is struck as it is copied. Such a note stays for as long as any is missing.
 
 #include <functional>
 
@@ -30,6 +33,7 @@ struct ModuleCopy {
   bool is_move;
   /// Runs when a member of `old_node` is let go, which shows that the target is a whole module and no mere handle.
   std::function<void()> once_whole = {};
+  std::shared_ptr<PartialCopy> partial = {};  ///< Null if no member is known to be due.
 };
 
 void begin_copy(ModuleCopy copy);
@@ -47,12 +51,26 @@ struct HandleCopy {
   bool overwrites_member;
 };
 
-/// Whether `copy`, whose source is a member of `owner`, is part of a copy of a whole module. `member` tells that member
-/// from all others, and is null for one that cannot be in a container.
-bool is_part_of_copy(const HandleCopy& copy, const ModuleNode& owner, const void* member);
+/// Whether `copy`, whose source is a member of `owner`, is part of a copy of a whole module. `member` is the address of
+/// that member's leaf or branch.
+bool is_part_of_copy(const HandleCopy& copy, const ModuleNode& owner, const void* member, bool may_be_in_container);
 /// Whether `copy`, whose target is a member of `owner`, is part of an assignment to a whole module.
 bool is_part_of_assignment(const HandleCopy& copy, const ModuleNode& owner);
+/// Whether a whole module that holds `owner` is being assigned one with another node.
+bool is_being_overwritten(const ModuleNode& owner);
 /// To call when a member of `owner` is overwritten in that way, or destroyed.
 void note_member_gone(const ModuleNode& owner);
+
+// The caller of each of these holds `members_mutex`.
+
+/// Makes `node`, which `whole` has, wait for each member of `whole` to be copied to `target`.
+std::shared_ptr<PartialCopy> expect_all_members(const nn::Module& target, ModuleNode& node, const WholeModule& whole);
+/// Makes `node` wait for a sign that the fields of `target`, which had `old_node`, are assigned along with its base.
+/// Returns null if `target` seems to have no fields.
+std::shared_ptr<PartialCopy> expect_any_member(const nn::Module& target, ModuleNode& node, const ModuleNode& old_node);
+/// To call when `handle` lets go of `node`.
+void forget_partial_copy(const nn::Module& handle, ModuleNode& node);
+/// Whether a struct shares `node` but runs tensors or layers of its own.
+bool has_partial_copy(const ModuleNode& node);
 
 }  // namespace wick::detail

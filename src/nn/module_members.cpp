@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <string_view>
-#include <thread>
 
 #include <wick/detail/named_state.h>
 
+#include "src/nn/lost_members.h"
 #include "src/nn/module_copies.h"
 
 namespace wick {
@@ -39,58 +39,35 @@ std::shared_ptr<ModuleNode> ModuleNode::top() {
   return shared_from_this();
 }
 
+std::string ModuleNode::kind() const {
+  if (!description.empty()) return layer_name();
+  std::string kind;
+  for (const std::shared_ptr<TreeLeaf>& leaf : leaves) kind += "." + leaf->name;
+  for (const std::shared_ptr<Branch>& branch : branches) kind += "." + branch->name;
+  return kind;
+}
+
 namespace {
 
-/// What shows that a module has taken the place of a lost member. `members_mutex` guards it.
-struct Places {
-  /// `optional.emplace(...)` builds the new module at the very address of the lost one.
-  std::unordered_map<const Module*, Branch*> of_lost_members;
-  /// `vector = other` destroys the old elements just after the new ones were built.
-  std::weak_ptr<ModuleNode> newest_off_stack;
-  std::thread::id its_thread;
-};
-
-Places& places() {
-  static auto& places = *new Places;  // Static modules need it to the very end.
-  return places;
-}
-
-void note_lost(Branch& branch, const Module& member, const ModuleNode& node) {
-  // A plain handle, such as the `child("blocks")` that `repeat` is given, goes while what it built stays in use.
-  if (std::ranges::any_of(node.leaves, &TreeLeaf::has_members)) return;
-  if (std::ranges::any_of(node.branches, [](const auto& below) { return !below->handles.empty(); })) return;
-  branch.lost_member = &member;
-  places().of_lost_members[&member] = &branch;
-  if (!is_on_stack(&member) && places().its_thread == std::this_thread::get_id()) {
-    branch.stand_in = places().newest_off_stack;
+/// Whether `caller` is a constructor of the struct whose name is in `signature`, as in "[with Whole = models::Net;
+/// ...]".
+bool is_constructor(std::string_view caller, std::string_view signature) {
+  caller = caller.substr(0, caller.find('<'));
+  const size_t start = signature.find("Whole = ");
+  if (caller.empty() || start == signature.npos) return false;
+  for (size_t at = signature.find(caller, start); at != signature.npos; at = signature.find(caller, at + 1)) {
+    const std::string_view after = signature.substr(at + caller.size(), 1);
+    const bool starts_name = signature[at - 1] == ' ' || signature[at - 1] == ':';
+    if (starts_name && after.find_first_of(";,]<") == 0) return true;
   }
-}
-
-void note_built(const Module& handle, const std::shared_ptr<ModuleNode>& node) {
-  const auto lost = places().of_lost_members.find(&handle);
-  if (lost != places().of_lost_members.end() && !lost->second->has_stray_stand_in()) lost->second->stand_in = node;
-  if (is_on_stack(&handle)) return;
-  places().newest_off_stack = node;
-  places().its_thread = std::this_thread::get_id();
-}
-
-/// Whether both are the same layer, such as `Linear`, or have no description and the same names in them.
-bool are_of_one_kind(const ModuleNode& a, const ModuleNode& b) {
-  const auto kind = [](std::string_view description) { return description.substr(0, description.find('(')); };
-  if (!a.description.empty() || !b.description.empty()) return kind(a.description) == kind(b.description);
-  const auto have_one_name = [](const auto& x, const auto& y) { return x->name == y->name; };
-  return !(a.leaves.empty() && a.branches.empty()) && std::ranges::equal(a.leaves, b.leaves, have_one_name) &&
-         std::ranges::equal(a.branches, b.branches, have_one_name);
+  return false;
 }
 
 void replace_node(Branch& branch, const std::shared_ptr<ModuleNode>& node) {
   if (const std::shared_ptr<ModuleNode> old = branch.target()) {
-    ++replacement_count;
-    const auto is_owner = [owner = branch.owner.lock()](const auto& parent) { return parent.lock() == owner; };
-    const auto found = std::find_if(old->parents.begin(), old->parents.end(), is_owner);
-    if (found != old->parents.end()) old->parents.erase(found);
     std::erase_if(branch.replaced, [](const auto& weak) { return weak.expired(); });
     branch.replaced.push_back(old);
+    branch.detach();
   }
   node->parents.push_back(branch.owner);
   branch.node = node;
@@ -109,6 +86,19 @@ struct ModuleAccess::Handles {
   /// Null if the handle came from no tree, or from one that is gone.
   static std::shared_ptr<ModuleNode> owner_of(const Module& handle) {
     return handle.branch_ ? handle.branch_->owner.lock() : nullptr;
+  }
+
+  /// Sets the role of `handle`, and keeps the counts of its node.
+  static void set_role(const Module& handle, HandleRole role) {
+    ModuleNode& node = *handle.node_;
+    node.copy_count += int{role == HandleRole::copy} - int{handle.role_ == HandleRole::copy};
+    node.base_count += int{role == HandleRole::base} - int{handle.role_ == HandleRole::base};
+    handle.role_ = role;
+  }
+
+  /// The role of a handle that is not plain and has just been given the node of another.
+  static HandleRole role_after(const Module* moved) {
+    return moved != nullptr && moved->role_ == HandleRole::base ? HandleRole::base : HandleRole::copy;
   }
 
   static void join(const Module& handle, const std::shared_ptr<Branch>& branch, bool is_member) {
@@ -134,7 +124,7 @@ struct ModuleAccess::Handles {
   static bool is_copied_with_owner(const Module& to, const Module& from) {
     const std::shared_ptr<ModuleNode> owner = owner_of(from);
     const HandleCopy copy{&to, &from, to.is_member_ && owner_of(to)};
-    return owner && from.is_member_ && is_part_of_copy(copy, *owner, from.branch_.get());
+    return owner && from.is_member_ && is_part_of_copy(copy, *owner, from.branch_.get(), /*may_be_in_container=*/true);
   }
 
   /// Gives `to`, which has no branch, that of `from`.
@@ -148,16 +138,47 @@ struct ModuleAccess::Handles {
     if (!moved->is_member_) leave(*moved);
   }
 
-  /// `moved` is `from` again if that is being moved, and else null.
-  static void construct(Module& to, const Module& from, Module* moved) {
-    share_branch(to, from, moved, is_copied_with_owner(to, from));
+  /// `moved` is `from` again if that is being moved, and else null. `whole` is null unless the copy is written by hand.
+  static void construct(Module& to, const Module& from, Module* moved, const WholeModule* whole = nullptr) {
+    end_teardown();
+    set_role(to, role_after(moved));
+    const bool is_member = is_copied_with_owner(to, from);
+    const bool is_built = !to.node_->description.empty() || !to.node_->names.empty();
+    if (moved != nullptr && from.is_member_ && !is_member && is_built) from.branch_->was_in_container = true;
+    share_branch(to, from, moved, is_member);
     note_built(to, to.node_);
-    begin_copy({&to, &from, to.node_.get(), nullptr, moved != nullptr});
+    ModuleCopy copy{&to, &from, to.node_.get(), nullptr, moved != nullptr};
+    if (whole != nullptr) copy.partial = expect_all_members(to, *to.node_, *whole);
+    begin_copy(std::move(copy));
   }
 
-  static void assign(Module& to, const Module& from, Module* moved) {
-    const std::shared_ptr<ModuleNode> old_node = std::exchange(to.node_, from.node_), owner = owner_of(to);
-    ModuleCopy copy{&to, &from, to.node_.get(), old_node.get(), moved != nullptr};
+  static void assign_whole(Module& to, const WholeModule& whole) {
+    if (to.role_ == HandleRole::plain) {
+      Module handle(whole.base.node_);
+      return assign(to, handle, &handle);
+    }
+    const bool is_move = whole.is_moved && to.role_ == HandleRole::base;
+    assign(to, whole.base, is_move ? &const_cast<Module&>(whole.base) : nullptr, &whole);
+  }
+
+  /// Gives `to` the node of `from`, and returns the members that must follow it, if any are known.
+  static std::shared_ptr<PartialCopy> take_node(Module& to, const Module& from, const Module* moved,
+                                                const WholeModule* whole) {
+    const HandleRole role = to.role_;
+    forget_partial_copy(to, *to.node_);
+    set_role(to, HandleRole::plain);
+    const std::shared_ptr<ModuleNode> old = std::exchange(to.node_, from.node_);
+    if (role != HandleRole::plain) set_role(to, role_after(moved));
+    if (role != HandleRole::base || old == to.node_ || old->kind() != to.node_->kind()) return nullptr;
+    if (whole != nullptr) return expect_all_members(to, *to.node_, *whole);
+    return old->description.empty() ? expect_any_member(to, *to.node_, *old) : nullptr;
+  }
+
+  static void assign(Module& to, const Module& from, Module* moved, const WholeModule* whole = nullptr) {
+    end_teardown();
+    const std::shared_ptr<ModuleNode> old_node = to.node_, owner = owner_of(to);
+    ModuleCopy copy{&to, &from, from.node_.get(), old_node.get(), moved != nullptr};
+    copy.partial = take_node(to, from, moved, whole);
     const bool stays_member = is_copied_with_owner(to, from);
     const bool is_refill =
         owner && to.branch_->vacated == &to && to.branch_->handles.size() > 1 && has_own_branch(from, *owner);
@@ -186,6 +207,8 @@ struct ModuleAccess::Handles {
     if (to.branch_ && to.branch_->vacated == &to) to.branch_->vacated = nullptr;
     to.node_->reassigned_at.erase(&to);
     if (old_node != to.node_) note_reassigned_once_whole(copy, old_node);
+    // The sign that the fields follow comes from a member of the old node, which must live until then.
+    if (copy.partial && whole == nullptr) copy.once_whole = [old_node, then = std::move(copy.once_whole)] { then(); };
 
     // A plain `Module` variable that moves from one branch to the next must leave the tree alone. So the tree changes
     // only once the target proves to be a whole module. A layer is one, and an empty node has nothing to lose.
@@ -218,21 +241,36 @@ void ModuleAccess::make_member(const Module& module, const std::shared_ptr<Branc
   Handles::join(module, branch, /*is_member=*/true);
 }
 
+void ModuleAccess::note_base(const Module& module) {
+  const std::lock_guard lock(members_mutex());
+  if (module.role_ == HandleRole::copy) Handles::set_role(module, HandleRole::base);
+}
+
+std::vector<const Module*> ModuleAccess::members_of(const Branch& branch) {
+  std::vector<const Module*> members(branch.handles.begin(), branch.handles.end());
+  std::erase_if(members, [](const Module* handle) { return !handle->is_member_; });
+  return members;
+}
+
+void detail::assign_whole(Module& to, const WholeModule& from) noexcept {
+  if (&to == &from.base) return;
+  const std::lock_guard lock(members_mutex());
+  ModuleAccess::Handles::assign_whole(to, from);
+}
+
 Branch::Branch(ModuleNode& owner, std::string name, std::shared_ptr<ModuleNode> node)
     : owner(owner.weak_from_this()), name(std::move(name)), node(std::move(node)) {}
 
-Branch::~Branch() {
+void Branch::detach() {
   const std::lock_guard lock(members_mutex());
-  const auto found = places().of_lost_members.find(lost_member);
-  if (found != places().of_lost_members.end() && found->second == this) places().of_lost_members.erase(found);
-}
-
-bool Branch::has_stray_stand_in() const {
-  const std::lock_guard lock(members_mutex());
-  const std::shared_ptr<ModuleNode> other = stand_in.lock();
-  if (!other || !node || !handles.empty()) return false;
-  const std::shared_ptr<ModuleNode> top = other->top();
-  return !node->is_within(top.get()) && are_of_one_kind(*node, *top);
+  const std::shared_ptr<ModuleNode> old = target();
+  if (!old) return;
+  ++replacement_count;
+  const auto is_owner = [own = owner.lock()](const auto& parent) { return parent.lock() == own; };
+  const auto found = std::ranges::find_if(old->parents, is_owner);
+  if (found != old->parents.end()) old->parents.erase(found);
+  node = nullptr;
+  abandoned.reset();
 }
 
 bool Branch::has_stray_copy() const {
@@ -258,6 +296,13 @@ Module::Module(Module&& other) noexcept : node_(other.node_) {
   ModuleAccess::Handles::construct(*this, other, &other);
 }
 
+Module::Module(const WholeModule& whole, Caller caller, const char* signature) noexcept : node_(whole.base.node_) {
+  const bool is_by_hand = is_constructor(caller.name, signature);
+  Module* moved = is_by_hand && whole.is_moved ? &const_cast<Module&>(whole.base) : nullptr;
+  const std::lock_guard lock(members_mutex());
+  ModuleAccess::Handles::construct(*this, whole.base, moved, is_by_hand ? &whole : nullptr);
+}
+
 Module& Module::operator=(const Module& other) noexcept {
   if (this == &other) return *this;
   const std::lock_guard lock(members_mutex());
@@ -277,9 +322,12 @@ Module::~Module() {
   std::shared_ptr<Branch> branch;  // It is freed after the lock is.
   const std::lock_guard lock(members_mutex());
   const bool was_member = is_member_;
+  const HandleRole role = role_;
   branch = ModuleAccess::Handles::leave(*this);
-  if (was_member && branch->handles.empty() && branch->lost_member == nullptr) note_lost(*branch, *this, *node_);
-  node_->released_at = next_moment();
+  ModuleAccess::Handles::set_role(*this, HandleRole::plain);
+  forget_partial_copy(*this, *node_);
+  note_handle_destroyed(*node_, role);
+  if (branch && role != HandleRole::plain) note_branch_handle_destroyed(*branch, *this, was_member);
 }
 
 std::function<bool()> detail::watch_for_reassignment(const Module& module) {
@@ -293,6 +341,7 @@ std::function<bool()> detail::watch_for_reassignment(const Module& module) {
 
 ModuleNode& Module::node() const {
   end_copies();
+  end_teardown();
   return *node_;
 }
 

@@ -13,8 +13,8 @@
 // - When a vector grows, or shifts its elements for `insert` or `erase`, each member takes its name along and leaves
 //   its old place *vacated*. Such a move is recognised by its target, which is not on the stack. `std::swap` moves
 //   through a variable on the stack, so in a swap the names stay where they are.
-// - A member that is destroyed with no copy left is *lost*. Its tensors stay in the tree. But if something that is in
-//   no tree seems to have taken its place, listing the tree throws.
+// - A member that is destroyed with no copy left stays in the tree if it was a temporary or a variable. If it was an
+//   element of a container, it is *lost*, and lost_members.h says what becomes of it.
 //
 // tensor_members.cpp implements these rules for tensors, and module_members.cpp for modules.
 
@@ -22,6 +22,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -35,7 +36,7 @@ namespace wick::detail {
 /// Guards what copying and destroying handles changes, since any thread may do those at any time.
 std::recursive_mutex& members_mutex();
 
-/// Rises whenever a tree has a parameter or a branch replaced, so that optimizers need to look only then.
+/// Rises whenever a tree has a parameter or a branch replaced or lost, so that optimizers need to look only then.
 inline constinit std::atomic<uint64_t> replacement_count{0};
 
 /// Returns a higher number each time, so that events can be put in order. The caller holds `members_mutex`.
@@ -54,6 +55,14 @@ class TreeLeaf {
   /// Undefined for one that its layer was built without, such as a bias, which the tree then does not list.
   const Tensor& tensor() const { return tensor_; }
   bool has_members() const;
+  /// Whether it has a member, other than a local variable that was copied from a member which is gone.
+  bool is_in_use() const;
+  /// Whether it is in use by a member that seems to be in a container.
+  bool is_in_container() const;
+  /// Whether it is in use by a member that is not known to be on the heap.
+  bool may_be_field() const;
+  /// Whether its member was destroyed in a container, and no copy has rightly taken over. The caller holds the lock.
+  bool is_lost() const;
   /// Whether a vacated place of this leaf is still there and may run as something other than the tree says.
   bool is_ambiguous() const { return ambiguous_places_ > 0; }
   /// Gives the tree and all members `value`.
@@ -62,20 +71,23 @@ class TreeLeaf {
   const std::weak_ptr<ModuleNode> owner;
   const std::string name;
   const bool is_parameter;
+  uint64_t lost_in = 0;  ///< The teardown in which its member was lost, or 0. `members_mutex` guards it.
 
  private:
   friend class MemberLink;
-  friend const TreeLeaf* leaf_of_emptied_container(const ModuleNode& node);
   void hold(const Tensor& value);
 
   Tensor tensor_;
-  MemberLink* members_ = nullptr;  ///< Null if no member is left.
-  uint64_t lost_at_ = 0;           ///< The moment at which a member that may have been in a container was lost, or 0.
+  MemberLink* members_ = nullptr;      ///< Null if no member is left.
+  bool is_only_held_ = false;          ///< Whether all that its last member left behind was copies on the stack.
+  const void* lost_member_ = nullptr;  ///< The address that its member had, if that is lost.
+  /// If a copy on the heap took over from a lost member: the element that lay next to that member, with its `serial_`.
+  /// While that one stays, the member was popped. Once it goes too, the whole container has given way to a copy.
+  std::weak_ptr<TreeLeaf> neighbour_;
+  uint64_t neighbour_serial_ = 0;
+  uint64_t serial_ = 0;  ///< Rises whenever its last member goes.
   std::atomic<int> ambiguous_places_ = 0;
 };
-
-/// A lost leaf of `node`, if its module lives on but has lost every tensor that it kept in containers. Otherwise null.
-const TreeLeaf* leaf_of_emptied_container(const ModuleNode& node);
 
 /// The first member of a new leaf.
 Tensor member_for(const std::shared_ptr<TreeLeaf>& leaf);
@@ -98,14 +110,31 @@ struct Branch {
   std::vector<std::weak_ptr<ModuleNode>> replaced;  ///< The nodes that assignments have put others in place of.
   std::unordered_set<const nn::Module*> handles;    ///< Its members and their copies.
   const nn::Module* vacated = nullptr;              ///< The one among them that is a vacated place, if any.
-  const nn::Module* lost_member = nullptr;          ///< The address that its member had, if that is lost.
-  std::weak_ptr<ModuleNode> stand_in;  ///< A node of the module that may have taken the lost member's place.
+  bool was_in_container = false;      ///< Whether a member has been on the heap, or was moved as into an `optional`.
+  std::atomic<uint64_t> lost_in = 0;  ///< The teardown in which its member was lost, or 0.
+  const nn::Module* lost_member = nullptr;  ///< The address that its member had, if that was destroyed.
+  std::string lost_kind;                    ///< The `kind()` of its node at that time.
+  std::weak_ptr<ModuleNode> stand_in;       ///< A node of the module that may have taken the lost member's place.
 
   std::shared_ptr<ModuleNode> target() const { return node ? node : abandoned.lock(); }
   /// Whether a module that was replaced here can still run, though the tree would neither save nor train it.
   bool has_stray_copy() const;
-  /// Whether its member is lost, and a module of the same kind that is in no tree has taken that member's place.
+  /// Whether its member is gone, and a module of the same kind that is in no tree has taken that member's place.
   bool has_stray_stand_in() const;
+  /// Takes a lost branch out of the tree if the rest of its container is still there.
+  void remove_if_popped();
+  /// Lets go of the node, which then no longer has the owner as a parent through this branch.
+  void detach();
+};
+
+/// A copy of a whole module whose base has been copied, but not yet all of its members. It stays so only if a copy
+/// operation that was written by hand leaves some out. `members_mutex` guards it.
+struct PartialCopy {
+  const nn::Module* target;
+  /// The leaves and branches whose members are still to be copied. A null stands for any one of them.
+  std::unordered_set<const void*> missing;
+  std::thread::id thread = std::this_thread::get_id();
+  bool is_over = false;  ///< Whether that thread has gone on to something else.
 };
 
 struct ModuleNode : std::enable_shared_from_this<ModuleNode> {
@@ -115,8 +144,11 @@ struct ModuleNode : std::enable_shared_from_this<ModuleNode> {
   std::vector<std::shared_ptr<TreeLeaf>> leaves;
   std::vector<std::shared_ptr<Branch>> branches;
   std::unordered_set<std::string> names;           ///< Of all leaves and branches, so that a new name needs no search.
-  std::vector<std::weak_ptr<ModuleNode>> parents;  ///< `members_mutex` guards this and the next two.
-  uint64_t released_at = 0;                        ///< The last moment at which one of its handles was destroyed.
+  std::vector<std::weak_ptr<ModuleNode>> parents;  ///< `members_mutex` guards this and the next five.
+  int copy_count = 0;                              ///< How many of its handles have the role `copy`.
+  int base_count = 0;                              ///< How many have the role `base`.
+  bool has_lost_leaves = false;                    ///< Whether it has ever had any.
+  std::vector<std::shared_ptr<PartialCopy>> partial_copies;
   /// For each variable that held this whole module and was then assigned another, the moment of that.
   std::unordered_map<const nn::Module*, uint64_t> reassigned_at;
   /// Whether a variable that held this whole model was assigned another. Optimizers read it after the node is gone.
@@ -126,10 +158,17 @@ struct ModuleNode : std::enable_shared_from_this<ModuleNode> {
   bool is_within(const ModuleNode* ancestor) const;
   /// The top of its tree, by way of each node's first parent.
   std::shared_ptr<ModuleNode> top();
+  /// The name of its layer, such as "Linear", or nothing if it has no description.
+  std::string layer_name() const { return description.substr(0, description.find('(')); }
+  /// The name of its layer, or else the names in it. Modules of one type mostly have the same kind.
+  std::string kind() const;
 
   /// Calls `visit(node, prefix)` for this node and then all below it, with a prefix such as "blocks.0.".
   template <class Visit>
   void walk(const Visit& visit, const std::string& prefix = {}) {
+    for (const std::shared_ptr<Branch>& branch : branches) {
+      if (branch->lost_in != 0) branch->remove_if_popped();
+    }
     visit(*this, prefix);
     for (const std::shared_ptr<Branch>& branch : branches) {
       if (const auto child = branch->target()) child->walk(visit, prefix + branch->name + ".");
@@ -144,10 +183,15 @@ struct ModuleAccess {
                                             const nn::Module& module);
   /// Makes `module` the member for `branch`, unless it came from another branch.
   static void make_member(const nn::Module& module, const std::shared_ptr<Branch>& branch);
+  /// To call when `module` gives out a member or is copied with one. Unless it is plain, it is then taken for a base.
+  static void note_base(const nn::Module& module);
+  /// The caller holds `members_mutex`.
+  static std::vector<const nn::Module*> members_of(const Branch& branch);
 
  private:
   friend class nn::Module;
   friend struct Branch;
+  friend void assign_whole(nn::Module& to, const WholeModule& from) noexcept;
   struct Handles;
 };
 
@@ -158,6 +202,9 @@ struct TreeTensor {
 };
 
 enum class Leaves { parameters, buffers, all };
+
+/// Throws if something may run in place of a member of `node`, which the tree would then neither save nor train.
+void check_members(const char* op, const std::string& prefix, const ModuleNode& node);
 
 /// The distinct tensors at and below `node`, in the order of their first names. It throws, in the name of `op`, if an
 /// assignment has left the tree unable to list what runs.

@@ -113,7 +113,8 @@ void ParameterNames::check(const char* op, const std::vector<ParameterRecord>& r
     if (!top && !*tree.is_overwritten) continue;
     std::unordered_map<std::string, const void*> now;
     // A model that was overwritten can still run only if a copy of it is left, which has members.
-    if (top && (!*tree.is_overwritten || has_members(*top))) {
+    const bool can_run = top && (!*tree.is_overwritten || has_members(*top));
+    if (can_run) {
       for_each_leaf(*top, [&](const std::string& name, const Tensor& tensor) {
         if (tensor.defined() || !now.contains(name)) now[name] = tensor.id();
         in_use.insert(tensor.id());
@@ -126,12 +127,14 @@ void ParameterNames::check(const char* op, const std::vector<ParameterRecord>& r
       if (found == now.end() || (found->second != nullptr && !positions.contains(found->second))) {
         throw Error(ErrorKind::value,
                     std::string(op) + ": the parameter \"" + name +
-                        "\" has been replaced since this optimizer was made, so the new one would not be trained. Make "
-                        "the optimizer after the assignment, give it the new one with add_param_group(), or change the "
+                        "\" has been replaced or removed since this optimizer was made, and a new one would not be "
+                        "trained. Make "
+                        "the optimizer after the change, give it the new one with add_param_group(), or change the "
                         "old one's values with copy_() under NoGrad.");
       }
       dropped.insert(id);
     }
+    if (can_run) top->walk([&](const ModuleNode& node, const std::string& prefix) { check_members(op, prefix, node); });
   }
   std::erase_if(dropped, [&](const void* id) { return in_use.contains(id); });
   dropped_ = std::move(dropped);

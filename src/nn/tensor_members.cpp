@@ -1,8 +1,10 @@
 // Parameters and buffers as members: the rules of module_node.h for tensors.
 
 #include <algorithm>
+#include <cstdlib>
 #include <unordered_map>
 
+#include "src/nn/lost_members.h"
 #include "src/nn/module_copies.h"
 
 namespace wick::detail {
@@ -23,15 +25,6 @@ void unlist(const TreeLeaf& leaf) {
 bool is_in_tree_of(const Tensor& tensor, ModuleNode& node) {
   const std::vector<std::shared_ptr<ModuleNode>> owners = owners_of(tensor);
   return std::any_of(owners.begin(), owners.end(), [&](const auto& owner) { return owner->top() == node.top(); });
-}
-
-/// Whether a handle of `node`, or of a node above it, was destroyed after `moment`, or was ever reassigned.
-bool was_released_after(const ModuleNode& node, uint64_t moment) {
-  if (node.released_at > moment || !node.reassigned_at.empty()) return true;
-  return std::any_of(node.parents.begin(), node.parents.end(), [&](const auto& weak) {
-    const std::shared_ptr<ModuleNode> parent = weak.lock();
-    return parent && was_released_after(*parent, moment);
-  });
 }
 
 /// What this thread's last `param` or `buffer` returned. It is only compared.
@@ -60,8 +53,19 @@ class MemberLink final : public Link {
     is_moved_from_ = false;
   }
 
-  /// What `param` returned is known to be a field or a local variable. A copy that became the member may be anywhere.
-  bool may_be_in_container() const { return may_be_in_container_; }
+  bool is_on_heap() const { return (places_ & on_heap) != 0; }
+  /// An `optional` on the stack is told from a variable by its being given the member by a move.
+  bool is_element() const { return (places_ & (on_heap | moved_in)) != 0; }
+
+  void note_place(const Tensor& handle, Transfer how) noexcept override {
+    unsigned places = is_on_stack(&handle) ? 0U : on_heap;
+    if (how.is_assignment) places |= assigned;
+    if (how.is_move && !how.is_assignment) places |= moved_in;
+    // Other threads may note their copies at the same time, but those are gone before the member is.
+    if (handles_.load(std::memory_order_relaxed) > 2) places |= places_.load(std::memory_order_relaxed);
+    places_.store(places, std::memory_order_relaxed);
+    address_.store(&handle, std::memory_order_relaxed);
+  }
 
   void transfer(Tensor& to, const Tensor& from, Transfer how) noexcept override {
     auto *target = static_cast<MemberLink*>(member_of(to)), *source = static_cast<MemberLink*>(member_of(from));
@@ -69,7 +73,7 @@ class MemberLink final : public Link {
     const std::shared_ptr<ModuleNode> to_owner = leaf ? leaf->owner.lock() : nullptr;
     const std::shared_ptr<ModuleNode> from_owner = source != nullptr ? source->owner() : nullptr;
     const HandleCopy copy{&to, &from, to_owner != nullptr};
-    if (from_owner && is_part_of_copy(copy, *from_owner, source->may_be_in_container_ ? source : nullptr)) {
+    if (from_owner && is_part_of_copy(copy, *from_owner, source->leaf_.lock().get(), source->may_be_in_container_)) {
       return source->attach(to);
     }
     if (to_owner && is_part_of_assignment(copy, *to_owner)) return set_directly(to, from);
@@ -91,9 +95,13 @@ class MemberLink final : public Link {
     if (to_owner && !is_declaration) return leaf->replace(from);
     if (source == nullptr) return set_directly(to, from);
     source->copies().attach(to);
+    source->copies().note_place(to, how);
   }
 
  private:
+  /// The bits of `places_`.
+  static constexpr unsigned on_heap = 1, moved_in = 2, assigned = 4;
+
   /// Makes `to` a member in place of `from`, which is then vacated. If that overwrites another member and `from` stays,
   /// as it never does in `erase`, the tree cannot know which of the two names `to` should have.
   void relocate(Tensor& to, Tensor& from, bool overwrites_member) {
@@ -103,6 +111,8 @@ class MemberLink final : public Link {
     place->is_vacated_ = place->may_be_in_container_ = true;
     place->is_member_ = true;
     if (const std::shared_ptr<TreeLeaf> leaf = leaf_.lock(); leaf && overwrites_member) place->make_ambiguous(*leaf);
+    places_ |= on_heap;
+    address_ = &to;
     attach(to);
     place->attach(from);
   }
@@ -130,22 +140,52 @@ class MemberLink final : public Link {
     if (const std::shared_ptr<ModuleNode> node = owner()) note_member_gone(*node);
   }
 
-  void destroy() noexcept override {
+  /// The last member is gone, so a lone copy becomes the member. An element that lives on in no lasting copy is lost.
+  void pass_on(const std::shared_ptr<TreeLeaf>& leaf, const Tensor& last_handle) {
+    const std::lock_guard lock(members_mutex());
+    const std::shared_ptr<ModuleNode> node = leaf->owner.lock();
+    auto& heir = static_cast<MemberLink&>(copies());
+    const int copy_count = heir.handles_ - 1;  // One handle is `copies_`.
+    const bool lives_on = copy_count > 0 && (heir.places_ & (on_heap | assigned | (is_on_heap() ? 0U : moved_in))) != 0;
+    if (lives_on || !leaf->is_lost()) leaf->lost_in = 0;
+    leaf->members_ = nullptr;
+    leaf->is_only_held_ = !lives_on;
+    ++leaf->serial_;
+    if (node && lives_on && node->has_lost_leaves) remove_leaf_lost_at(*node, heir.address_);
+    const bool was_element = copy_count == 0 ? is_element() : is_on_heap();
+    if (node && was_element && leaf->lost_in == 0 && (!lives_on || find_neighbour(*leaf, *node))) {
+      leaf->lost_in = note_loss(*node);
+      leaf->lost_member_ = &last_handle;
+      node->has_lost_leaves = true;
+    }
+    if (copy_count != 1) return;
+    if (!lives_on) heir.places_ |= places_ & moved_in;
+    heir.may_be_in_container_ = true;
+    heir.stand_for(leaf);
+  }
+
+  /// Gives `leaf` the member that lies next to this one as its neighbour, and returns whether there is one.
+  bool find_neighbour(TreeLeaf& leaf, const ModuleNode& node) const {
+    const auto found = std::ranges::find_if(node.leaves, [&](const auto& other) {
+      if (other->members_ == nullptr || !other->members_->is_on_heap()) return false;
+      const auto here = reinterpret_cast<intptr_t>(address_.load());
+      return std::abs(reinterpret_cast<intptr_t>(other->members_->address_.load()) - here) <= intptr_t{sizeof(Tensor)};
+    });
+    if (found == node.leaves.end()) return false;
+    leaf.neighbour_ = *found;
+    leaf.neighbour_serial_ = (*found)->serial_;
+    return true;
+  }
+
+  /// Another member of `node` now has that address, so no other tensor has taken the place of what was lost there.
+  static void remove_leaf_lost_at(ModuleNode& node, const void* address) {
+    std::erase_if(node.leaves, [&](const auto& leaf) { return leaf->lost_member_ == address && leaf->is_lost(); });
+  }
+
+  void destroy(const Tensor& last_handle) noexcept override {
     const std::shared_ptr<TreeLeaf> leaf = leaf_.lock();
     if (leaf && is_ambiguous_) --leaf->ambiguous_places_;
-    if (leaf && !is_vacated_) {
-      const std::lock_guard lock(members_mutex());
-      leaf->members_ = nullptr;
-      auto& heir = static_cast<MemberLink&>(copies());
-      const int copy_count = heir.handles_ - 1;  // One handle is `copies_`.
-      // A lone copy may only be one that a graph has saved, so the first loss is the one that counts.
-      if (may_be_in_container_ && leaf->lost_at_ == 0) leaf->lost_at_ = next_moment();
-      if (copy_count > 1) leaf->lost_at_ = 0;
-      if (copy_count == 1) {
-        heir.may_be_in_container_ = true;
-        heir.stand_for(leaf);
-      }
-    }
+    if (leaf && !is_vacated_) pass_on(leaf, last_handle);
     if (newest_member == this) newest_member = nullptr;
     delete this;
   }
@@ -156,7 +196,11 @@ class MemberLink final : public Link {
   }
 
   std::weak_ptr<TreeLeaf> leaf_;
+  /// What `param` returned is known to be a field or a local variable. A copy that became the member may be anywhere.
   bool may_be_in_container_ = false;
+  /// How its handles were made. For a link of copies, this covers all since there was last none.
+  std::atomic<unsigned> places_ = 0;
+  std::atomic<const void*> address_ = nullptr;  ///< Of the newest handle. It is only compared.
   bool is_vacated_ = false;
   bool is_ambiguous_ = false;                ///< Whether the leaf counts it in `ambiguous_places_`.
   std::atomic<bool> is_moved_from_ = false;  ///< As in the middle of `std::swap`.
@@ -177,6 +221,27 @@ bool TreeLeaf::has_members() const {
   return members_ != nullptr;
 }
 
+bool TreeLeaf::is_in_use() const {
+  const std::lock_guard lock(members_mutex());
+  return members_ != nullptr && !is_only_held_;
+}
+
+bool TreeLeaf::is_in_container() const {
+  const std::lock_guard lock(members_mutex());
+  return is_in_use() && members_->is_element();
+}
+
+bool TreeLeaf::may_be_field() const {
+  const std::lock_guard lock(members_mutex());
+  return is_in_use() && !members_->is_on_heap();
+}
+
+bool TreeLeaf::is_lost() const {
+  if (lost_in == 0 || is_only_held_) return lost_in != 0;
+  const std::shared_ptr<TreeLeaf> neighbour = neighbour_.lock();
+  return neighbour && neighbour->serial_ == neighbour_serial_;
+}
+
 void TreeLeaf::hold(const Tensor& value) {
   const Tensor old = tensor_;  // It is freed after the lock is.
   const std::lock_guard lock(members_mutex());
@@ -193,18 +258,6 @@ void TreeLeaf::replace(const Tensor& value) noexcept {
     if (was_trained && value.defined() && is_floating_point(value.dtype()) && !is_frozen(value)) value.requires_grad_();
   }
   hold(value);
-}
-
-const TreeLeaf* leaf_of_emptied_container(const ModuleNode& node) {
-  const std::lock_guard lock(members_mutex());
-  const TreeLeaf* lost = nullptr;
-  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
-    if (leaf->members_ != nullptr && leaf->members_->may_be_in_container()) return nullptr;
-    // Fields are destroyed before their `Module` base, so what was lost before a handle went may have gone with it.
-    const bool is_lost = leaf->lost_at_ != 0 && leaf->tensor().defined() && !was_released_after(node, leaf->lost_at_);
-    if (is_lost && lost == nullptr) lost = leaf.get();
-  }
-  return lost;
 }
 
 Tensor member_for(const std::shared_ptr<TreeLeaf>& leaf) {

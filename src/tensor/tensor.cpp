@@ -40,7 +40,7 @@ Storage& before_pointer_is_reused(const Tensor& tensor) {
 // Copying, assigning and destroying a handle save no registers, since all else that they do is in calls of these.
 
 [[gnu::noinline]] void destroy(TensorImpl* self) noexcept { delete self; }
-[[gnu::noinline]] void drop_handle(Link& link) noexcept { link.drop_handle(); }
+[[gnu::noinline]] void drop_handle(const Tensor& handle) noexcept { Link::of(handle).drop_handle(handle); }
 
 /// Lets go of what a direct handle held.
 [[gnu::always_inline]] inline void let_go(TensorImpl* self) {
@@ -51,15 +51,8 @@ Storage& before_pointer_is_reused(const Tensor& tensor) {
 
 Tensor::Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
   if (is_linked()) [[unlikely]] {
-    Link& link = Link::of(other);
-    if (!link.is_member()) {
-      impl_ = link.new_handle();
-    } else if (!is_copying_modules) {
-      impl_ = link.copies().new_handle();
-    } else {
-      impl_ = nullptr;
-      copy_linked(other, /*is_assignment=*/false);
-    }
+    impl_ = nullptr;
+    copy_linked(other, /*is_assignment=*/false);
   } else if (impl_ != nullptr) {
     impl_->retain();
   }
@@ -86,6 +79,11 @@ Tensor& Tensor::operator=(Tensor&& other) & noexcept {
 
 [[gnu::noinline]] void Tensor::copy_linked(const Tensor& other, bool is_assignment) noexcept {
   Link* member = Link::member_of(other);
+  if (!is_assignment && (member == nullptr || !is_copying_modules)) {
+    Link& link = member != nullptr ? member->copies() : Link::of(other);
+    impl_ = link.new_handle();
+    return link.note_place(*this, {.is_move = false, .is_assignment = false});
+  }
   if (member == nullptr) member = Link::member_of(*this);
   if (member == nullptr) return Link::set_directly(*this, other);
   member->transfer(*this, other, {.is_move = false, .is_assignment = is_assignment});
@@ -101,11 +99,12 @@ Tensor& Tensor::operator=(Tensor&& other) & noexcept {
   }
   Tensor old;
   old.impl_ = std::exchange(impl_, std::exchange(other.impl_, nullptr));
+  if (is_linked()) Link::of(*this).note_place(*this, how);
 }
 
 void Tensor::release() noexcept {
   if (is_linked()) [[unlikely]]
-    return drop_handle(Link::of(*this));
+    return drop_handle(*this);
   if (impl_->release()) destroy(impl_);
 }
 

@@ -73,7 +73,9 @@ def public_declarations(scope):
 
 
 def count_defaults(function):
-    return sum("=" in words(child) for child in function.get_children() if child.kind == CursorKind.PARM_DECL)
+    """How many arguments a program may give or leave out. No program gives one of a type from `detail`."""
+    parameters = [words(child) for child in function.get_children() if child.kind == CursorKind.PARM_DECL]
+    return sum("=" in parameter and parameter[0] != "detail" for parameter in parameters)
 
 
 def unused(source):

@@ -44,6 +44,9 @@ struct Block : nn::Module {
   handle = from_layer;
   handle = nn::Module(m);
   handle = nn::Flatten(m);
+  const nn::Flatten layer(m);
+  handle = layer;
+  handle = nn::Module(layer);
   are<nn::Module>(nn::Module(nn::Flatten(m)), nn::Module(std::move(handle)));
   are<State>(m.state_dict(), clone_state(state));
   const nn::LoadOptions options{.strict = false, .rename = [](const std::string& key) { return key; }};

@@ -155,6 +155,16 @@ TEST(Assignments, WorkThroughCopiedAndMovedModules) {
   EXPECT_TRUE(holds(cat(copies[0].parameters()), {1, 10, 7}));
 }
 
+TEST(Assignments, OfAWholeModelLeaveItWorking) {
+  Net net{nn::root()};
+  const Net other{nn::root()};
+  net = Net{nn::root()};
+  net.gain = weight_of(7);
+  EXPECT_TRUE(holds(cat(net.parameters()), {7, 3, 5}));
+  net = other;
+  EXPECT_TRUE(holds(cat(net.parameters()), {2, 3, 5}));
+}
+
 TEST(Assignments, WorkThroughCopiesThatAHandWrittenConstructorMakes) {
   struct Own : nn::Module {
     Own() : Module(nn::root()), gain(param("gain", weight_of(1))), head(scaling(2, child("head"))) {}

@@ -28,6 +28,8 @@ struct OfTensors {
   }
   static Tensor loose(float value) { return weight_of(value); }
   static const Tensor& weight(const Tensor& element) { return element; }
+  /// What an element needs before it is removed from its container.
+  static void retire(Tensor& element) { element = Tensor(); }
 };
 
 struct OfModules {
@@ -37,6 +39,7 @@ struct OfModules {
   }
   static Block loose(float value) { return {nn::root(), value}; }
   static const Tensor& weight(const Block& element) { return element.inner.weight; }
+  static void retire(Block& /*element*/) {}
 };
 
 /// The saved values, by the first part of their names.
@@ -119,14 +122,17 @@ TYPED_TEST(Containers, KeepTheNamesOfWhatIsLeftWhenOneIsRemoved) {
     EXPECT_EQ(saved(net).at(first), this->value_of(net.list[0]));
     EXPECT_EQ(saved(net).at(second), this->value_of(net.list[1]));
     this->number(net.list);
-    EXPECT_EQ(saved(net).at(first), 10);
-    EXPECT_EQ(saved(net).at(second), 11);
+    EXPECT_EQ(saved(net), (Values{{first, 10}, {second, 11}}));
+    EXPECT_EQ(net.parameters().size(), 2u);
   };
   Net erased, filtered, popped;
+  TypeParam::retire(erased.list[0]);
   erased.list.erase(erased.list.begin());
   expect_names(erased, "b", "c");
-  std::erase_if(filtered.list, [&](const auto& element) { return this->value_of(element) == 2; });
+  TypeParam::retire(filtered.list[1]);
+  std::erase_if(filtered.list, [&](const auto& element) { return &element == &filtered.list[1]; });
   expect_names(filtered, "a", "c");
+  TypeParam::retire(popped.list.back());
   popped.list.pop_back();
   expect_names(popped, "a", "b");
 }
@@ -178,13 +184,17 @@ TYPED_TEST(Containers, SaveWhatTheyHoldAfterAnySeriesOfChanges) {
       const auto value = static_cast<float>(change);
       const auto choice = dice() % 8;
       if (choice <= 1) list.insert(any(), net.make(std::to_string(change), value));
-      if (choice == 2 && list.size() > 1) list.erase(any());
-      if (choice == 3 && list.size() > 1) list.pop_back();
+      if ((choice == 2 || choice == 3) && list.size() > 1) {
+        const auto removed = choice == 2 ? any() : list.end() - 1;
+        TypeParam::retire(*removed);
+        list.erase(removed);
+      }
       if (choice == 4) std::rotate(list.begin(), any(), list.end());
       if (choice == 5) *any() = TypeParam::loose(value);
       if (choice == 6) list.shrink_to_fit();
       if (choice == 7) net = typename TestFixture::Net(net);
       const std::vector<Tensor> parameters = net.parameters();
+      EXPECT_EQ(parameters.size(), list.size()) << "after change " << change << " of kind " << choice;
       for (const auto& element : list) {
         const auto is_it = [&](const Tensor& parameter) { return parameter.is_same(TypeParam::weight(element)); };
         EXPECT_TRUE(std::ranges::any_of(parameters, is_it)) << "after change " << change << " of kind " << choice;
@@ -195,10 +205,78 @@ TYPED_TEST(Containers, SaveWhatTheyHoldAfterAnySeriesOfChanges) {
 
 TYPED_TEST(Containers, MayBeAssignedElementsOfTheirModule) {
   typename TestFixture::Net net;
+  for (auto& element : net.list) TypeParam::retire(element);
   net.list = std::vector{net.make("d", 4), net.make("e", 5)};
   this->number(net.list);
-  EXPECT_EQ(saved(net).at("d"), 10);
-  EXPECT_EQ(saved(net).at("e"), 11);
+  EXPECT_EQ(saved(net), (Values{{"d", 10}, {"e", 11}}));
+}
+
+TYPED_TEST(Containers, AreRefusedIfAnElementOfNoModuleFollowsOneThatWasPopped) {
+  typename TestFixture::Net net;
+  optim::SGD optimizer(net.parameters());
+  net.list.pop_back();
+  net.list.push_back(TypeParam::loose(4));
+  this->expect_refused(net, "c");
+  { const Checkpoint checkpoint{.model = net}; }
+  { const auto copy = net; }
+  this->expect_refused(net, "c");
+  EXPECT_TRUE(throws(ErrorKind::value, {"step", "\"c"}, [&] { optimizer.step(); }));
+}
+
+TYPED_TEST(Containers, AreRefusedIfThePoppedTensorIsHeldWhileAnotherFollowsIt) {
+  typename TestFixture::Net first, second;
+  const Tensor on_stack = TypeParam::weight(first.list.back());
+  const auto on_heap = std::make_unique<Tensor>(TypeParam::weight(second.list.back()));
+  for (auto* net : {&first, &second}) {
+    net->list.pop_back();
+    net->list.push_back(TypeParam::loose(4));
+    this->expect_refused(*net, "c");
+  }
+  EXPECT_TRUE(holds(cat({on_stack, *on_heap}), {3, 3}));
+}
+
+TYPED_TEST(Containers, MayHaveAPoppedElementFollowedByAMemberOfAnyName) {
+  for (const char* name : {"c", "new"}) {
+    typename TestFixture::Net net;
+    net.list.pop_back();
+    net.list.push_back(net.make(name, 4));
+    EXPECT_EQ(saved(net), (Values{{"a", 1}, {"b", 2}, {name, 4}}));
+  }
+}
+
+TYPED_TEST(Containers, AreRefusedIfEmptiedUntilTheirNamesAreUsedAgain) {
+  typename TestFixture::Net net;
+  net.list.clear();
+  this->expect_refused(net, "a");
+  for (const char* name : {"a", "b", "c"}) net.list.push_back(net.make(name, 7));
+  EXPECT_EQ(saved(net), (Values{{"a", 7}, {"b", 7}, {"c", 7}}));
+}
+
+TYPED_TEST(Containers, AreRefusedIfAnOptionalBesideThemIsRefilled) {
+  struct Net : TestFixture::Net {
+    std::optional<typename TestFixture::Element> extra = this->make("extra", 4);
+  } net;
+  net.extra.reset();
+  net.extra.emplace(TypeParam::loose(5));
+  this->expect_refused(net, "extra");
+}
+
+TYPED_TEST(Containers, ThatAreLocalLeaveTheirElementsToAPlainRoot) {
+  const nn::Module root = nn::root();
+  {
+    std::vector<typename TestFixture::Element> local;
+    for (const char* name : {"a", "b"}) local.push_back(TypeParam::make(root, name, 1));
+  }
+  EXPECT_EQ(saved(root), (Values{{"a", 1}, {"b", 1}}));
+}
+
+TYPED_TEST(Containers, DoNotTakeAlongTheMembersWhoseHandlesWereDropped) {
+  typename TestFixture::Net net;
+  net.make("temporary", 4);
+  { const auto local = net.make("local", 5); }
+  TypeParam::retire(net.list.back());
+  net.list.pop_back();
+  EXPECT_EQ(saved(net), (Values{{"a", 1}, {"b", 2}, {"temporary", 4}, {"local", 5}}));
 }
 
 TYPED_TEST(Containers, AreRefusedIfRefilledWithElementsOfNoModule) {
@@ -288,6 +366,63 @@ TEST(Members, LeaveTheTreeIfTheyAreUndefinedBeforeTheirContainerIsEmptied) {
   for (Tensor& element : net.list) element = Tensor();
   net.list.clear();
   EXPECT_EQ(saved(net), Values{});
+}
+
+TEST(Members, ThatAreTensorsAreRefusedIfRemovedWhileDefined) {
+  Containers<OfTensors>::Net popped, erased;
+  popped.list.pop_back();
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"c\"", "Tensor()"}, [&] { saved(popped); }));
+  erased.list.erase(erased.list.begin());
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"a\"", "Tensor()"}, [&] { saved(erased); }));
+}
+
+TEST(Members, ThatWereRepeatedLeaveTheTreeWhenTheyArePopped) {
+  struct Net : nn::Module {
+    std::vector<Block> blocks = nn::repeat<Block>(child("blocks"), 4, 1.f);
+  };
+  const auto net = std::make_unique<Net>(Net{nn::root()});
+  const Tensor held = net->blocks.back().inner.weight;
+  net->blocks.pop_back();
+  EXPECT_EQ(net->parameters().size(), 3u);
+  EXPECT_FALSE(net->state_dict().contains("blocks.3.inner.weight"));
+  net->blocks.erase(net->blocks.begin() + 1, net->blocks.end());
+  EXPECT_EQ(net->parameters().size(), 1u);
+  net->blocks.clear();
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"blocks.0\"", "child()"}, [&] { saved(*net); }));
+  net->blocks = nn::repeat<Block>(net->child("blocks"), 2, 5.f);
+  EXPECT_TRUE(holds(cat(net->parameters()), {5, 5}));
+}
+
+TEST(Members, LeaveTheTreeWhenTheyAreErasedFromAMapOrAVectorOfPointers) {
+  struct Net : nn::Module {
+    std::map<std::string, Block> named;
+    std::vector<std::unique_ptr<Block>> owned;
+  } net{nn::root(), {}, {}};
+  for (const char* name : {"a", "b"}) net.named.emplace(name, Block{net.child(name), 1});
+  for (const char* name : {"c", "d"}) net.owned.push_back(std::make_unique<Block>(Block{net.child(name), 2}));
+  net.named.erase("a");
+  net.owned.erase(net.owned.begin());
+  EXPECT_EQ(saved(net), (Values{{"b", 1}, {"d", 2}}));
+}
+
+TEST(Members, StayInTheTreeIfAConstructorDropsThem) {
+  struct Net : nn::Module {
+    Net() : Module(nn::root()) {
+      param("a", weight_of(1));
+      const Tensor b = nn::init::trunc_normal_(param("b", weight_of(0)), 2, 1e-9, 1, 3);
+      add_module("c", Block{nn::root(), 3});
+      const Block d{child("d"), 4};
+      nn::repeat<Block>(child("e"), 1, 5.f);
+      const std::vector<Tensor> local{param("f", weight_of(6)), param("g", weight_of(7))};
+      kept = local;
+    }
+    std::vector<Tensor> kept;
+  };
+  const Values expected{{"a", 1}, {"b", 2}, {"c", 3}, {"d", 4}, {"e", 5}, {"f", 6}, {"g", 7}};
+  EXPECT_EQ(saved(Net()), expected);
+  EXPECT_EQ(saved(*std::make_unique<Net>()), expected);
+  const nn::Module handle = Net();
+  EXPECT_EQ(saved(handle), expected);
 }
 
 TEST(Members, ThatWereRepeatedAreRefusedIfAnotherListIsAssigned) {

@@ -1,10 +1,11 @@
-// For random modules, with ties, assignments and nesting, what runs is what is saved, trained and reloaded.
+// For random modules, with ties, assignments, removals and nesting, what runs is what is saved, trained and reloaded.
 //
 // Each round has its own seed, which a failure names. WICK_PROPERTY_SEED sets the first, and WICK_PROPERTY_ROUNDS how
 // many there are.
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <random>
 #include <set>
 
@@ -16,6 +17,20 @@ namespace {
 using Dice = std::minstd_rand;
 
 Tensor random_weight() { return rand({2, 2}) + 0.25; }
+
+/// A layer whose copy operations are written by hand.
+struct Scale : nn::Module {
+  explicit Scale(const Module& module) : Module(module), weight(param("weight", random_weight())) {}
+  // NOLINTBEGIN(modernize-use-equals-default)
+  Scale(const Scale& other) : Module(other), weight(other.weight) {}
+  Scale& operator=(const Scale& other) {
+    Module::operator=(other);
+    weight = other.weight;
+    return *this;
+  }
+  // NOLINTEND(modernize-use-equals-default)
+  Tensor weight;
+};
 
 /// A module whose nesting is decided by `layout`. It holds tensors and layers in every way that programs do.
 struct Tree : nn::Module {
@@ -35,6 +50,8 @@ struct Tree : nn::Module {
   Tensor operator()(const Tensor& input) const {
     Tensor x = chain(layer(matmul(input, gain) + shift) / 2) / 4;
     for (const Tensor& weight : listed) x = matmul(x, weight) / 2;
+    x = matmul(x, scale.weight) / 2;
+    for (const Scale& step : steps) x = matmul(x, step.weight) / 2;
     for (const Tree& part : parts) x = x + part(x) / 2;
     return x;
   }
@@ -44,6 +61,8 @@ struct Tree : nn::Module {
   Tensor gain = param("gain", random_weight());
   Tensor shift = buffer("shift", random_weight());
   nn::Linear layer{child("layer"), random_weight()};
+  Scale scale{child("scale")};
+  std::vector<Scale> steps = nn::repeat<Scale>(child("steps"), 3);
   nn::Sequential chain{child("chain")};
   std::vector<nn::Linear> chained;  ///< The chain runs its own copies of these.
   std::vector<Tensor> listed;
@@ -56,7 +75,8 @@ struct Members {
 
   void add(Tree& tree) {
     trees.push_back(&tree);
-    weights.insert(weights.end(), {&tree.gain, &tree.layer.weight});
+    weights.insert(weights.end(), {&tree.gain, &tree.layer.weight, &tree.scale.weight});
+    for (Scale& step : tree.steps) weights.push_back(&step.weight);
     for (nn::Linear& layer : tree.chained) weights.push_back(&layer.weight);
     for (Tensor& weight : tree.listed) weights.push_back(&weight);
     for (Tree& part : tree.parts) add(part);
@@ -71,7 +91,7 @@ void change_at_random(Tree& net, Dice& dice) {
   const auto pick = [&](const auto& list) -> auto& { return *list[dice() % list.size()]; };
   Tensor &a = pick(members.weights), &b = pick(members.weights);
   Tree &first = pick(members.trees), &second = pick(members.trees);
-  switch (dice() % 11) {
+  switch (dice() % 16) {
     case 0:
       a = random_weight();
       break;
@@ -104,6 +124,25 @@ void change_at_random(Tree& net, Dice& dice) {
     case 9:
       net = Tree(net);
       break;
+    case 10:
+      first.scale = Scale(nn::root());
+      break;
+    case 11:
+      if (first.steps.size() > 1) first.steps.erase(first.steps.begin() + dice() % first.steps.size());
+      break;
+    case 12:
+      if (first.parts.size() > 1) first.parts.pop_back();
+      break;
+    case 13:
+      if (first.listed.empty()) break;
+      first.listed.back() = Tensor();
+      first.listed.pop_back();
+      break;
+    case 14:
+      if (first.listed.empty()) break;
+      first.listed.pop_back();
+      first.listed.push_back(first.param("new" + std::to_string(dice()), random_weight()));
+      break;
     default: {
       Tensor local = a;
       local = local * 2;
@@ -114,10 +153,12 @@ void change_at_random(Tree& net, Dice& dice) {
 }
 
 /// The same seed gives the same structure and ties, but other values each time.
-Tree random_tree(uint32_t seed) {
+Tree random_tree(uint32_t seed, bool has_ties = true) {
   Dice dice(seed * 7919 + 1);
   Tree net(nn::root(), dice(), 2);
   for (int change = 0; change < 12; ++change) change_at_random(net, dice);
+  if (has_ties) return net;
+  for (Tensor* weight : Members(net).weights) *weight = random_weight();
   return net;
 }
 
@@ -133,12 +174,28 @@ void train_once(const Tree& net, optim::Optimizer& optimizer, const Tensor& x) {
   optimizer.step();
 }
 
+/// Leaves a tensor that runs but is in no tree, which must stop whatever would save or train the model.
+void check_mistake(Tree& net, Dice& dice) {
+  const Members members(net);
+  Tree& tree = *members.trees[dice() % members.trees.size()];
+  optim::SGD optimizer(net.parameters());
+  if (!tree.listed.empty() && dice() % 2 == 0) {
+    tree.listed.erase(tree.listed.begin() + dice() % tree.listed.size());
+    tree.listed.push_back(random_weight());
+  } else {
+    tree.steps.pop_back();
+    tree.steps.emplace_back(nn::root());
+  }
+  EXPECT_TRUE(throws(ErrorKind::value, {"state_dict", "destroyed"}, [&] { (void)net.state_dict(); }));
+  EXPECT_TRUE(throws(ErrorKind::value, {"step"}, [&] { optimizer.step(); }));
+}
+
 void check_round(uint32_t seed, const std::string& path) {
   manual_seed(seed);
   Tree net = random_tree(seed);
   const Tensor x = random_weight();
 
-  const Tree plain(nn::root(), net.layout, net.depth);
+  const Tree plain = random_tree(seed, /*has_ties=*/false);
   plain.load_state_dict(net.state_dict());
   EXPECT_TRUE(matches(plain(x), net(x))) << "what is saved is what runs";
 
@@ -155,6 +212,8 @@ void check_round(uint32_t seed, const std::string& path) {
     EXPECT_TRUE(matches(running[i], before[i] - 0.01 * running[i].grad(), {1e-5, 1e-6})) << "it is what is trained";
   }
 
+  running.clear();  // A copy in a vector would take over from a member that is removed.
+
   save_checkpoint(path, {net, &optimizer});
   const Tree resumed = random_tree(seed);
   const std::vector<Tensor> parameters = resumed.parameters();
@@ -165,13 +224,16 @@ void check_round(uint32_t seed, const std::string& path) {
   EXPECT_TRUE(matches(resumed(x), net(x))) << "it is what is reloaded";
 
   Dice dice(seed * 104729 + 1);
+  const size_t name_count = net.state_dict().size();
   change_at_random(net, dice);
   const std::set<const void*> had = ids_of(optimizer.parameters()), needed = ids_of(net.parameters());
-  if (std::includes(had.begin(), had.end(), needed.begin(), needed.end())) {
-    EXPECT_NO_THROW(optimizer.step());
-  } else {
+  if (!std::includes(had.begin(), had.end(), needed.begin(), needed.end())) {
     EXPECT_TRUE(throws(ErrorKind::value, {"replaced"}, [&] { optimizer.step(); }));
+  } else if (net.state_dict().size() == name_count) {
+    EXPECT_NO_THROW(optimizer.step());
   }
+  EXPECT_EQ(net.state_dict().size(), Members(net).weights.size() + Members(net).trees.size()) << "one name for each";
+  check_mistake(net, dice);
 }
 
 uint32_t setting(const char* name, uint32_t otherwise) {

@@ -50,11 +50,13 @@ class Link : public Tensor {
     Tensor old;
     old.impl_ = std::exchange(handle.impl_, new_handle());
   }
-  void drop_handle() noexcept {
+  void drop_handle(const Tensor& handle) noexcept {
     if (is_copying_modules && is_member()) note_member_dropped();
-    if (handles_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
+    if (handles_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy(handle);
   }
 
+  /// To call when `handle` has become one of this link's handles, other than a member.
+  virtual void note_place(const Tensor& handle, Transfer how) noexcept = 0;
   /// Carries out `to = from`, where at least one of the two is a member.
   virtual void transfer(Tensor& to, const Tensor& from, Transfer how) noexcept = 0;
 
@@ -63,7 +65,7 @@ class Link : public Tensor {
   ~Link() = default;
 
   virtual void note_member_dropped() noexcept = 0;
-  virtual void destroy() noexcept = 0;
+  virtual void destroy(const Tensor& last_handle) noexcept = 0;
 
   std::atomic<int> handles_ = 0;
   std::atomic<bool> is_member_ = false;

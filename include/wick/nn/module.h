@@ -37,10 +37,38 @@
 
 namespace WICK_API wick {
 
+namespace nn {
+class Module;
+}
+
 namespace detail {
 struct Branch;
 struct ModuleAccess;
 struct ModuleNode;
+
+/// What is known about a `Module`: that it is a handle by itself, that it is a copy and so may be the base of a struct,
+/// or that it is the base of a struct with members.
+enum class HandleRole : uint8_t { plain, copy, base };
+
+/// A struct that derives from `Module`, as the source of a copy or a move.
+struct WholeModule {
+  template <class Whole>
+  WholeModule(const Whole& whole, bool is_moved)
+      : base(whole), address(std::addressof(whole)), bytes(sizeof(Whole)), is_moved(is_moved) {}
+
+  const nn::Module& base;
+  const void* address;
+  size_t bytes;
+  bool is_moved;
+};
+
+/// The name of the function that constructs a `Module`. It shows whether that is a copy constructor written by hand.
+struct Caller {
+  explicit Caller(const char* name) : name(name) {}
+  const char* name;
+};
+
+void assign_whole(nn::Module& to, const WholeModule& from) noexcept;
 }  // namespace detail
 
 /// A state dict with copies of the elements, each on its device, which later training leaves alone. Tied entries stay
@@ -85,19 +113,33 @@ class Module {
 
   /// Takes only the handle of a layer or a model, and none of its members.
   template <std::derived_from<Module> Whole, int = 0>
-  Module(const Whole& whole) noexcept : node_(static_cast<const Module&>(whole).node_) {}
-  /// `Module(other)` in a copy constructor of your own begins a copy of the whole module, with its members.
-  template <std::derived_from<Module> Whole, int = 1>  // Without the numbers, both constructors would have one symbol.
-  requires(!std::same_as<Whole, Module>) explicit Module(const Whole& whole) noexcept
-      : Module(static_cast<const Module&>(whole)) {}
+  Module(const Whole& whole, detail::Caller /*unused*/ = detail::Caller("")) noexcept
+      : node_(static_cast<const Module&>(whole).node_) {}
+
+  // In a copy or move operation of your own, `Module(other)` or `Module::operator=(other)` begins a copy of the whole
+  // module. Each member must then be copied or moved from `other`, or else the calls that list the tree throw.
+
+  template <std::derived_from<Module> Whole, int = 1>  // Without the numbers, two constructors would have one symbol.
+  requires(!std::same_as<Whole, Module>) explicit Module(
+      const Whole& whole, detail::Caller caller = detail::Caller(__builtin_FUNCTION())) noexcept
+      : Module(detail::WholeModule(whole, /*is_moved=*/false), caller, __PRETTY_FUNCTION__) {}
+  template <std::derived_from<Module> Whole>
+  requires(!std::same_as<Whole, Module> && !std::is_const_v<Whole>) explicit Module(
+      Whole&& whole, detail::Caller caller = detail::Caller(__builtin_FUNCTION())) noexcept
+      : Module(detail::WholeModule(whole, /*is_moved=*/true), caller, __PRETTY_FUNCTION__) {}
   template <std::derived_from<Module> Whole>
   Module& operator=(const Whole& whole) noexcept {
-    Module handle = whole;
-    *this = std::move(handle);
+    detail::assign_whole(*this, {whole, /*is_moved=*/false});
+    return *this;
+  }
+  template <std::derived_from<Module> Whole>
+  requires(!std::is_const_v<Whole>) Module& operator=(Whole&& whole) noexcept {
+    detail::assign_whole(*this, {whole, /*is_moved=*/true});
     return *this;
   }
 
-  // Building. A name is not empty, has no dot, and is used once in its module.
+  // Building. A name is not empty, has no dot, and is used once in its module. It is free again once its member has
+  // been removed from a container.
 
   /// A new branch, with this module's placement and mode.
   Module child(const std::string& name) const;
@@ -157,6 +199,9 @@ class Module {
   friend Module root(const Placement& placement);
   friend struct detail::ModuleAccess;
   explicit Module(const Placement& placement);
+  explicit Module(std::shared_ptr<detail::ModuleNode> node) : node_(std::move(node)) {}
+  /// `signature` spells the name of the struct.
+  Module(const detail::WholeModule& whole, detail::Caller caller, const char* signature) noexcept;
 
   detail::ModuleNode& node() const;
 
@@ -164,6 +209,7 @@ class Module {
   mutable std::shared_ptr<detail::Branch> branch_;  ///< The place in a tree that this handle came from, if any.
   mutable bool is_member_ = false;                  ///< Whether assigning to this handle changes that place.
   bool is_moved_from_ = false;
+  mutable detail::HandleRole role_ = detail::HandleRole::plain;
 };
 
 std::ostream& operator<<(std::ostream& stream, const Module& module);

@@ -1,0 +1,42 @@
+#pragma once
+
+// What becomes of a member (see module_node.h) that is destroyed while it is an element of a container.
+//
+// Only destructors are seen, and they are the same for `pop_back()`, for `clear()`, for a local vector that goes out of
+// scope and for the end of the whole module. So each such member is marked as *lost*, and judged later:
+//
+// - A *teardown* is a series of destructions during which the thread does nothing else with a module. Fields are
+//   destroyed before their base. So if the last base of a module goes in the same teardown, the member merely went with
+//   its module, and it stays in the tree for any plain handle that is left.
+// - A lost module is removed from the tree if other elements live on, as they do after `pop_back()`.
+// - If a module that is in no tree has taken its place, listing the tree throws.
+// - Plain tensors are made unseen, so one may have taken the place of a lost tensor. That is in doubt, and listing the
+//   tree throws, until another member has its name or its address.
+// - If a whole container has gone, it may have been emptied or may have been a local variable. That is in doubt too.
+//   But a tree that belongs to no struct has only local containers, so it keeps their elements.
+//
+// The caller of each of these functions holds `members_mutex`, except where it says otherwise.
+
+#include "src/nn/module_node.h"
+
+namespace wick::detail {
+
+/// To call, with or without the lock, when this thread does anything with a module other than destroy it.
+void end_teardown() noexcept;
+/// To call when a member of `owner` is lost. It returns the teardown, or 0 if the whole module is being overwritten.
+uint64_t note_loss(const ModuleNode& owner);
+
+/// To call when `handle` is constructed from another.
+void note_built(const nn::Module& handle, const std::shared_ptr<ModuleNode>& node);
+/// To call when a handle with that role has been destroyed.
+void note_handle_destroyed(ModuleNode& node, HandleRole role);
+/// To call as well if that handle came from `branch` and was not plain.
+void note_branch_handle_destroyed(Branch& branch, const nn::Module& handle, bool was_member);
+
+/// Whether it is lost, and the tree cannot know what should be listed for it.
+bool is_in_doubt(const TreeLeaf& leaf, const ModuleNode& owner);
+bool is_in_doubt(const Branch& branch, const ModuleNode& owner);
+/// Frees `name` if it stands for a lost member, or for a list that has only lost ones. It takes the lock itself.
+void remove_lost(ModuleNode& owner, const std::string& name);
+
+}  // namespace wick::detail
