@@ -183,6 +183,9 @@ TEST_P(FusedAttention, DecodesOverAMaskedCache) {
     const Tensor visible = arange(1100, device()) < integers({0, 37, 1090}).unsqueeze(1);
     check(operands({{}, 3, 1100, 8}, dtype, false), {.attn_mask = visible});
     check(operands({{2, 2}, 1, 70, 64, 24}, dtype, false), {.attn_mask = randn({2, 1, 70}, device()).to(dtype)});
+    // So few queries leave room for several blocks each, some of which see no key.
+    check(operands({{}, 1, 1100, 128, 72}, dtype, false), {.attn_mask = arange(1100, device()) >= 300});
+    check(operands({{2}, 1, 1030, 8}, dtype, false), {});
     check(operands({{}, 5, 4, 128}, dtype, false), {.is_causal = true});
   }
 }

@@ -44,6 +44,7 @@ TEST_P(FewRows, FillTensorCoresInEveryKindOfGrid) {
   manual_seed(10);
   // These are ragged tiles, several tiles in a block, more blocks than run at once, and blocks that split the sums.
   std::vector<Sizes> all{{8, 264, 72}, {9, 520, 24}, {16, 40, 328}, {2, 72, 1096}, {3, 8200, 16}, {11, 4104, 40}};
+  all.push_back({1, 2048, 512});  // The least that one row takes there.
   if (!is_emulated()) {
     for (const int64_t rows : {1, 8, 13}) {
       all.insert(all.end(), {{rows, 2048, 520}, {rows, 8192, 520}, {rows, 520, 8200}, {rows, 136, 40008}});
