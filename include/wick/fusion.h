@@ -20,6 +20,11 @@ void set_fusion(Flag enabled);
 
 /// Queues the work that these tensors still need, together, and does not wait for it. A result that nobody reads is
 /// never computed, so a benchmark calls this on what it would otherwise drop. Undefined tensors are passed over.
-void evaluate(std::initializer_list<Tensor> tensors);
+void evaluate(std::initializer_list<Tensor> tensors, Place place = Place::here());
+
+/// On a GPU, a fused formula runs at once on a kernel that interprets it. If it keeps coming back, another thread has
+/// the driver compile a faster kernel with the same results. This call compiles every formula that has run so far, and
+/// waits for that, so that a benchmark can time the steady state. Returns how many compiled kernels there are.
+int wait_for_compiled_kernels(Place place = Place::here());
 
 }  // namespace wick

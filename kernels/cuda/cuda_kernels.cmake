@@ -16,9 +16,35 @@ endfunction()
 wick_add_kernels(wick_cuda_kernels)
 add_subdirectory(${CMAKE_CURRENT_LIST_DIR}/attention)
 
+# A formula must have the same bits in every kernel that computes it, so these files get only the fused multiply-adds
+# that they spell out.
+file(GLOB formula_sources ${CMAKE_CURRENT_LIST_DIR}/map_*.cu ${CMAKE_CURRENT_LIST_DIR}/program.cu)
+set_source_files_properties(${formula_sources} PROPERTIES COMPILE_OPTIONS --fmad=false)
+
+# The formulas once more, as PTX for the oldest GPU that the toolkit knows, from which the driver compiles fused kernels.
+set(oldest 50)
+if(CUDAToolkit_VERSION_MAJOR GREATER_EQUAL 13)
+  set(oldest 75)
+endif()
+set(formulas ${PROJECT_BINARY_DIR}/formulas)
+set(host_compiler "")
+if(CMAKE_CUDA_HOST_COMPILER)
+  set(host_compiler -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+endif()
+add_custom_command(OUTPUT ${formulas}.cpp BYPRODUCTS ${formulas}.ptx DEPFILE ${formulas}.d
+  COMMAND ${CMAKE_CUDA_COMPILER} ${host_compiler} -x cu -std=c++20 --expt-relaxed-constexpr --fmad=false -rdc=true -ptx
+          -arch=compute_${oldest} -Wno-deprecated-gpu-targets --diag-suppress=186,445
+          -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include -MD -MF ${formulas}.d -MT ${formulas}.cpp
+          ${CMAKE_CURRENT_LIST_DIR}/formulas.cuh -o ${formulas}.ptx
+  COMMAND ${CMAKE_COMMAND} -DINPUT=${formulas}.ptx -DOUTPUT=${formulas}.cpp -DFUNCTION=formula_library
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_ptx.cmake
+  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/formulas.cuh ${PROJECT_SOURCE_DIR}/cmake/embed_ptx.cmake
+  COMMENT "Compiling the formulas to PTX" VERBATIM)
+set_source_files_properties(${formulas}.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+
 # Only these files get NVIDIA's headers, so builds with any toolkit, or none, share the others in ccache.
 file(GLOB nvidia_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*/nvidia/*.cpp)
-wick_add_sealable(wick_nvidia ${nvidia_sources})
+wick_add_sealable(wick_nvidia ${nvidia_sources} ${formulas}.cpp)
 target_include_directories(wick_nvidia SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
 # In two steps: the runtime's section groups must go, and the kernel files' must stay, as they may hold unique symbols.

@@ -7,11 +7,12 @@
 
 namespace wick::kernels {
 
-/// One entry point, which takes one struct by value. There is one static `Kernel` for each.
+/// One entry point, which takes one struct by value. Each has one `Kernel`, which lives until the end.
 struct Kernel {
   const void* entry;
   const char* name;
-  uint32_t shared_limit = 0;  ///< The dynamic shared memory that it may be given, if that is over 48 KiB.
+  uint32_t shared_limit = 0;      ///< The dynamic shared memory that it may be given, if that is over 48 KiB.
+  bool is_compiled_late = false;  ///< It comes from `Driver::compile`, and not from the build.
   /// Bit i is set once GPU i has loaded it. Loading can take long, so the first launch counts as a wait.
   mutable uint64_t loaded_on = 0;  // Reached through `std::atomic_ref`.
 };

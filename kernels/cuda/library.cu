@@ -34,6 +34,7 @@ const KernelLibrary& library() {
                                          .cast = cast_kernel,
                                          .where = where_kernel,
                                          .map = map_kernel,
+                                         .program = program_kernel,
                                          .total = total_kernel,
                                          .sum = sum_kernel,
                                          .extreme = extreme_kernel,

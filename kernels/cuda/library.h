@@ -50,6 +50,7 @@ struct KernelLibrary {
   const Kernel& (*cast)(DType from, Variant);
   const Kernel& (*where)(size_t item_bytes, Variant);
   const Kernel& (*map)(MapOp, DType, Variant);
+  const Kernel& (*program)();  ///< `ProgramArguments`, in program.h
 
   const Kernel& (*total)();                        ///< `TotalArguments`
   const Kernel& (*sum)(DType, ReduceVariant);      ///< `ReduceArguments`

@@ -24,6 +24,7 @@ const Kernel* compound_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* function_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* activation_kernel(MapOp op, DType dtype, Variant variant);
 
+const Kernel& program_kernel();
 const Kernel& total_kernel();
 const Kernel& sum_kernel(DType dtype, ReduceVariant variant);
 const Kernel& extreme_kernel(DType dtype, ReduceVariant variant);

@@ -15,13 +15,21 @@ WICK_HD uint32_t elements_before_vector(const T* start) {
   return (0 - reinterpret_cast<uintptr_t>(start)) % vector_bytes / sizeof(T);
 }
 
+/// The order in which floats compete for a maximum: NaN is above all else, and +0 above -0. So the winner does not
+/// depend on the order in which they meet.
+template <class T>
+WICK_HD bool is_larger(T a, T b) {
+  using Word = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  return a == b ? bits_as<Word>(a) < bits_as<Word>(b) : !(a <= b) && b == b;  // NOLINT(misc-redundant-expression)
+}
+
 /// The sum of aligned, contiguous float32.
 struct TotalArguments {
   float* out;
   const float* in;
   uint64_t count;
-  float scale;  ///< As in `ReduceArguments`.
-  double factor;
+  float scale;  ///< As in `ReduceArguments`, as is `divisor`.
+  SumDivisor divisor;
   FloatSum* partials;  ///< One per block, if there are several.
   uint32_t* counter;
 };

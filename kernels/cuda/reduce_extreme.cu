@@ -33,14 +33,15 @@ struct Extreme : ReducerBase {
 
   WICK_DEVICE static bool beats(Key a, Key b) {
     if constexpr (is_float<T>) {
-      return !(a <= b) && b == b;  // NOLINT(misc-redundant-expression): false for NaN
+      return is_larger(a, b);
     } else {
       return a > b;
     }
   }
 
   WICK_DEVICE static void take(const ReduceArguments& args, Batch& batch, T element, uint32_t slot) {
-    const Key key = ordered(args, widen(element));
+    Key key = ordered(args, widen(element));
+    if constexpr (is_float<T>) key += args.positions ? Key{0} : -Key{0};  // For a position, -0 becomes +0 and ties.
     if (slot == 0 || beats(key, batch.key)) batch = {key, slot};
   }
   template <class PositionOf>

@@ -1,6 +1,7 @@
 // Sums, means and products.
 
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/maths.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -14,7 +15,7 @@ struct Sum : ReducerBase {
 
   WICK_DEVICE static void take(const ReduceArguments& args, Batch& batch, T element, uint32_t /*slot*/) {
     if constexpr (std::is_same_v<Batch, float>) {
-      batch += widen(element) * args.scale;
+      batch = multiply_add(widen(element), args.scale, batch);
     } else {
       batch += static_cast<Batch>(element);
     }

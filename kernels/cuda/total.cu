@@ -3,6 +3,7 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
 #include "kernels/cuda/reduce.h"
+#include "kernels/maths.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -26,12 +27,11 @@ struct Total {
       }
       float batch = 0;
       WICK_UNROLL
-      for (const auto& pack : packs) batch += ((pack.at[0] + pack.at[1]) + (pack.at[2] + pack.at[3])) * args.scale;
+      for (int i = 0; i < reduce_batch * 4; ++i) batch = multiply_add(packs[i / 4].at[i % 4], args.scale, batch);
       sum += FloatSum::of(batch);
     }
     if (global_thread() < args.count % 4) sum += FloatSum::of(args.in[vectors * 4 + global_thread()] * args.scale);
-    if (combine_grid<max_threads>(sum, args.partials, args.counter, Plus{}))
-      *args.out = static_cast<float>(static_cast<double>(sum) * args.factor);
+    if (combine_grid<max_threads>(sum, args.partials, args.counter, Plus{})) *args.out = args.divisor.divide(sum);
   }
 };
 

@@ -10,6 +10,7 @@
 #include "src/autograd/gradient_sink.h"
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -67,7 +68,7 @@ struct Piece {
 };
 
 /// The whole gradient as a view, if the `pieces`, which share a storage, lie side by side as their slices do.
-Tensor joined(std::vector<Piece> pieces, const Node& node) {
+Tensor viewed_as_one(std::vector<Piece> pieces, const Node& node) {
   std::sort(pieces.begin(), pieces.end(), [](const Piece& a, const Piece& b) { return a.slice.start < b.slice.start; });
   const TensorImpl& first = impl(pieces[0].gradient);
   const int along = pieces[0].slice.dim;
@@ -87,6 +88,19 @@ Tensor joined(std::vector<Piece> pieces, const Node& node) {
   }
   if (covered != node.shape[along] || strides[along] < 0 || first.device() != node.device) return {};
   return make_tensor(first.storage, node.dtype, node.shape, strides, first.offset);
+}
+
+/// Whether the piece is so much of the whole that it is best padded and added out of place, which fuses with the ops
+/// around it. That is so for the halves of a rotary embedding.
+bool is_large(const Piece& piece, const Node& node) {
+  const TensorImpl& self = impl(piece.gradient);
+  return piece.slice.step == 1 && self.numel != 0 && 4 * self.numel >= product(node.shape) &&
+         self.dtype == node.dtype && self.device() == node.device;
+}
+
+Tensor padded(const Piece& piece, const Node& node, double padding) {
+  const Part part{piece.gradient, piece.slice.start * contiguous_strides(node.shape)[piece.slice.dim]};
+  return joined(node.shape, node.dtype, node.device, {&part, 1}, padding);
 }
 
 class Pass {
@@ -150,7 +164,7 @@ class Pass {
   static void settle(Arrival& sum) {
     const std::vector<Piece> pieces = std::exchange(sum.held, {});
     if (pieces.empty()) return;
-    sum.gradient = joined(pieces, *sum.node);
+    sum.gradient = viewed_as_one(pieces, *sum.node);
     if (sum.gradient.defined()) return;
     for (const Piece& piece : pieces) add_piece(sum, piece);
   }
@@ -165,6 +179,12 @@ class Pass {
   static void add_piece(Arrival& sum, const Piece& piece) {
     const auto& [gradient, slice] = piece;
     const bool is_first = !sum.gradient.defined();
+    if (is_large(piece, *sum.node)) {
+      // Adding -0 changes nothing, not even the sign of a zero.
+      const Tensor whole = padded(piece, *sum.node, is_first ? 0.0 : -0.0);
+      sum.gradient = is_first ? whole : sum.gradient + whole;
+      return;
+    }
     make_writable(sum);
     if (gradient.numel() == 0) return;
     const int64_t last = slice.start + (gradient.size(slice.dim) - 1) * slice.step;

@@ -11,6 +11,8 @@
 // in float32 and rounded once. Results depend on neither the number of threads nor timing.
 
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,12 +36,6 @@ using kernels::UpdateSettings;
 struct Input {
   View view = {};
   Scalar scalar = {};
-};
-
-/// What an allocation is for, to name in the error if memory runs out.
-struct Purpose {
-  const Shape& shape;
-  DType dtype;
 };
 
 /// `out[i] = activation(a[i] b[i] + bias)` for each i of the batch. All share one dtype, which is not boolean. But with
@@ -106,14 +102,21 @@ struct Convolution;
 struct Moments;
 struct Normalization;
 struct Pooling;
+struct Program;
 struct Resampling;
 struct RecurrentStep;
+struct Rows;
 struct Sorting;
+enum class RowFusion : uint8_t;
+
+class Queue;
 
 class Backend {
  public:
   /// `bytes` may be 0. The memory is aligned to at least 64 bytes.
   virtual Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) = 0;
+  /// A storage that has no memory until `Storage::provide_memory`. `bytes` is not 0.
+  virtual Ref<Storage> allocate_later(Device device, size_t bytes) = 0;
 
   /// Any layout.
   virtual void fill(const View& out, Scalar value) = 0;
@@ -138,6 +141,12 @@ class Backend {
   virtual void reduce(ReduceOp op, const View& out, const View& in) = 0;
   /// Running sums along the middle of contiguous [outer, length, inner] views of one dtype: int64 or floating point.
   virtual void scan(const View& out, const View& in) = 0;
+
+  /// Runs several of the ops above in one pass, with the bits that they give one by one. False, with nothing done, if
+  /// the program is too large or has a layout that the back end does not take.
+  virtual bool evaluate(const Program& /*program*/) { return false; }
+  /// What a program can do with a reduction over such rows.
+  virtual RowFusion row_fusion(Device /*device*/, const Rows& /*rows*/) { return {}; }
 
   virtual void gemm(const Gemm& product) = 0;
 
@@ -199,6 +208,12 @@ class GpuBackend : public Backend {
   /// Waits for the copies that use pinned storages over the same memory as a pageable one.
   virtual void wait_for_aliases(const Storage& storage, Access access) = 0;
 
+  // Pending values.
+
+  /// Keeps the stream that a `StreamGuard` has chosen, for work that is queued later. Empty for a stream of the
+  /// program's own, on which nothing may wait. It holds null for a stream that is never given back.
+  virtual std::optional<std::shared_ptr<Queue>> keep_for_later(Queue& queue) = 0;
+
   // Transfers.
 
   /// Copies between two devices, after the work that either region conflicts with. Only pageable memory makes it wait:
@@ -233,12 +248,6 @@ inline void note_host_access(Storage& storage, Access access) {
   if (storage.has_aliases() && storage.device().is_cpu() && !storage.is_pinned()) {
     cuda_backend().wait_for_aliases(storage, access);
   }
-}
-
-/// To call before the user is given a storage's address.
-inline void expose(Storage& storage, Access access) {
-  storage.prepare_for_user(access);
-  note_host_access(storage, access);
 }
 
 }  // namespace wick::detail

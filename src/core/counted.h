@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -17,13 +18,27 @@ class Counted {
   Counted& operator=(const Counted&) = delete;
 
   void retain() const noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
-  /// Whether that was the last reference. The sole owner needs no locked instruction to learn so.
-  bool release() const noexcept { return is_unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
-  int owners() const noexcept { return references_.load(std::memory_order_acquire); }
+  /// Whether that was the last reference.
+  bool release() const noexcept { return drop(1); }
+  int owners() const noexcept { return static_cast<int>(references_.load(std::memory_order_acquire) % reader); }
   bool is_unique() const noexcept { return owners() == 1; }
 
+  // A reader keeps the object alive too, but is no owner. A pending expression is a reader of its operands, so that
+  // whether an op has run yet never changes who counts as their sole owner.
+  void retain_as_reader() const noexcept { references_.fetch_add(reader, std::memory_order_relaxed); }
+  bool release_as_reader() const noexcept { return drop(reader); }
+  int readers() const noexcept { return static_cast<int>(references_.load(std::memory_order_acquire) / reader); }
+
  private:
-  mutable std::atomic<int> references_{1};
+  static constexpr uint64_t reader = uint64_t{1} << 32;
+
+  /// The last reference needs no locked instruction to learn that it is.
+  bool drop(uint64_t weight) const noexcept {
+    return references_.load(std::memory_order_acquire) == weight ||
+           references_.fetch_sub(weight, std::memory_order_acq_rel) == weight;
+  }
+
+  mutable std::atomic<uint64_t> references_{1};
 };
 
 template <class T>

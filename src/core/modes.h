@@ -33,6 +33,14 @@ struct CallSite {
   Place place;
 };
 
+/// The switches of <wick/numerics.h>.
+struct Switches {
+  bool allows_tf32 = false;
+  bool allows_reduced_precision_reduction = false;
+  bool is_deterministic = false;
+};
+Switches current_switches();
+
 struct ThreadModes {
   CallSite call;  ///< The public call that the thread is in; see call.h.
   bool grad_enabled = true;
@@ -42,6 +50,9 @@ struct ThreadModes {
 
   RngState* generator = nullptr;  ///< That of the innermost `LocalRng`; null for the one that all threads share.
   LocalSeedCount* seed_count = nullptr;
+
+  bool is_evaluating = false;        ///< Whether the thread is computing a pending value.
+  std::optional<Switches> switches;  ///< While it does: the switches as they were at that value's call.
 
   int no_host_wait_guards = 0;
   bool is_waiting = false;           ///< Whether the thread is inside `host_wait`.

@@ -3,8 +3,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include <wick/device.h>
+#include <wick/dtype.h>
+#include <wick/shape.h>
 
 #include "src/core/counted.h"
 #include "src/core/spin_lock.h"
@@ -12,8 +15,18 @@
 namespace wick::detail {
 
 class SavedElements;
+namespace fusion {
+class PendingList;
+struct Expression;
+}  // namespace fusion
 
 enum class Access : uint8_t { read, write };
+
+/// What an allocation is for, to name in the error if memory runs out.
+struct Purpose {
+  const Shape& shape;
+  DType dtype;
+};
 
 /// Counted bytes on one device. A subclass says how they are freed. Device and pinned memory also tracks the queued
 /// work that uses it; pageable memory never has any, since a copy is done with it when the call returns.
@@ -79,6 +92,23 @@ class Storage : public Counted {
     if (has_aliases()) bump_aliases(writes);
   }
 
+  /// The expression that its bytes are still to be computed from; see src/fusion/pending.h.
+  struct Pending {
+    std::atomic<fusion::PendingList*> list{nullptr};  ///< Its lock guards the other members.
+    fusion::Expression* expression = nullptr;
+    bool is_overwritten = false;  ///< It holds what another storage did before a write, and belongs to no tensor.
+  };
+  Pending& pending() { return pending_; }
+  bool is_pending() const { return pending_.list.load(std::memory_order_acquire) != nullptr; }
+
+  /// Whether it is of the kind that `Backend::allocate_later` makes. Only that kind has the next three functions.
+  virtual bool has_movable_memory() const { return false; }
+  /// Gives it memory, for work on this thread's current stream, unless it has some.
+  virtual void provide_memory(Purpose /*purpose*/) {}
+  virtual void release_memory() noexcept {}
+  /// Exchanges its memory, and all that is known of the work there, with a storage of its size and device.
+  virtual void swap_memory(Storage& /*other*/) noexcept {}
+
   /// Waits on the host for the queued work that conflicts with `access`, then throws any error that it reported.
   virtual void wait(Access /*access*/) {}
   /// Whether `wait(Access::write)` would return at once.
@@ -91,6 +121,9 @@ class Storage : public Counted {
  protected:
   Storage(void* data, size_t bytes, Device device, bool pinned = false, bool borrowed = false)
       : data_(static_cast<std::byte*>(data)), bytes_(bytes), device_(device), pinned_(pinned), borrowed_(borrowed) {}
+
+  void set_data(void* data) { data_ = static_cast<std::byte*>(data); }
+  void swap_data(Storage& other) noexcept { std::swap(data_, other.data_); }
 
   /// A subclass whose members its aliases read calls this before they go.
   void unlist_address() noexcept {
@@ -116,6 +149,7 @@ class Storage : public Counted {
   std::atomic<uint64_t> hand_outs_{0};
   std::atomic<const void*> unnamed_on_{nullptr};
   SavedLists saved_;
+  Pending pending_;
 };
 
 }  // namespace wick::detail

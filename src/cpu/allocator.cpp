@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "src/core/check.h"
+#include "src/fusion/pending.h"
 
 namespace wick::detail::host {
 namespace {
@@ -156,26 +157,46 @@ void BlockCache::watch_forks() {
   [[maybe_unused]] static const int watching = pthread_atfork([] { cache.mutex_.lock(); }, unlock, unlock);
 }
 
+[[noreturn]] void refuse(size_t bytes, Purpose purpose) {
+  fail(ErrorKind::out_of_memory, "out of memory on cpu: ", Bytes{bytes}, " requested for ", purpose.dtype, " ",
+       purpose.shape, ", with ", Bytes{cache.use().in_use}, " in use by tensors and ", Bytes{memory_limit()},
+       " in all; use a smaller size or dtype, or free other tensors");
+}
+
 class HostStorage final : public Storage, public Recycled<HostStorage> {
  public:
-  HostStorage(void* block, size_t bytes) : Storage(block, bytes, cpu) {}
-  ~HostStorage() override { cache.give_back(data(), SizeClass(bytes())); }
+  explicit HostStorage(size_t bytes) : Storage(nullptr, bytes, cpu) {}
+  ~HostStorage() override {
+    fusion::forget(*this);
+    HostStorage::release_memory();
+  }
+
+  bool has_movable_memory() const override { return true; }
+  void provide_memory(Purpose purpose) override {
+    if (data() == nullptr && (bytes() <= modest || bytes() <= memory_limit())) set_data(cache.take(SizeClass(bytes())));
+    if (data() == nullptr) refuse(bytes(), purpose);
+  }
+  void release_memory() noexcept override {
+    if (data() != nullptr) cache.give_back(data(), SizeClass(bytes()));
+    set_data(nullptr);
+  }
+  void swap_memory(Storage& other) noexcept override { swap_data(other); }
 };
 
 }  // namespace
 
 Ref<Storage> allocate(size_t bytes, Purpose purpose) {
-  if (void* block = bytes <= modest || bytes <= memory_limit() ? cache.take(SizeClass(bytes)) : nullptr) {
-    try {
-      return Ref<Storage>(new HostStorage(block, bytes));
-    } catch (const std::bad_alloc&) {
-      cache.give_back(block, SizeClass(bytes));
-    }
+  try {
+    auto* storage = new HostStorage(bytes);
+    Ref<Storage> owner(storage);
+    storage->provide_memory(purpose);
+    return owner;
+  } catch (const std::bad_alloc&) {
+    refuse(bytes, purpose);
   }
-  fail(ErrorKind::out_of_memory, "out of memory on cpu: ", Bytes{bytes}, " requested for ", purpose.dtype, " ",
-       purpose.shape, ", with ", Bytes{cache.use().in_use}, " in use by tensors and ", Bytes{memory_limit()},
-       " in all; use a smaller size or dtype, or free other tensors");
 }
+
+Ref<Storage> allocate_later(size_t bytes) { return Ref<Storage>(new HostStorage(bytes)); }
 
 MemoryUse memory_use() { return cache.use(); }
 

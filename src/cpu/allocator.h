@@ -13,6 +13,9 @@ namespace wick::detail::host {
 /// Aligned to 64 bytes. Throws `out_of_memory`, after giving back the idle blocks and trying again.
 Ref<Storage> allocate(size_t bytes, Purpose purpose);
 
+/// See `Backend::allocate_later`.
+Ref<Storage> allocate_later(size_t bytes);
+
 struct MemoryUse {
   size_t in_use = 0;
   size_t idle = 0;

@@ -16,6 +16,7 @@ class CpuBackend final : public Backend {
   Ref<Storage> allocate(Device /*device*/, size_t bytes, Purpose purpose) override {
     return host::allocate(bytes, purpose);
   }
+  Ref<Storage> allocate_later(Device /*device*/, size_t bytes) override { return host::allocate_later(bytes); }
 
   void fill(const View& out, Scalar value) override;
   void arange(const View& out, Scalar start, Scalar step) override;

@@ -18,10 +18,14 @@ class CudaBackend final : public GpuBackend {
   Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) override;
 
   // memory/
+  Ref<Storage> allocate_later(Device device, size_t bytes) override;
   Ref<Storage> allocate_pinned(size_t bytes, Purpose purpose) override;
   Ref<Storage> borrow(void* data, size_t bytes, Device device, std::function<void(void*)> deleter) override;
   Device device_holding(const void* data) override;
   void wait_for_aliases(const Storage& storage, Access access) override;
+
+  // streams/streams.cpp
+  std::optional<std::shared_ptr<Queue>> keep_for_later(Queue& queue) override;
 
   // transfer/copies.cpp
   Ref<Storage> allocate_for_transfer(Device to, const Storage* from, size_t bytes, Purpose purpose) override;
@@ -42,6 +46,10 @@ class CudaBackend final : public GpuBackend {
   void copy(const View& out, const View& in) override;
   void map(MapOp op, const View& out, std::span<const Input> inputs) override;
   void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) override;
+
+  // program.cpp
+  bool evaluate(const Program& program) override;
+  RowFusion row_fusion(Device device, const Rows& rows) override;
 
   // reduce.cpp
   void reduce(ReduceOp op, const View& out, const View& in) override;

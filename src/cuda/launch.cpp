@@ -25,7 +25,7 @@ Launch::Launch(Queue& queue)
 Launch::~Launch() {
   for (const Operand& operand : operands_) {
     TrackedStorage& storage = TrackedStorage::of(*operand.storage);
-    if (operand.access == Access::write && !checks_.empty()) storage.depend_on(checks_);
+    if (operand.access == Access::write && !operand.has_own_checks && !checks_.empty()) storage.depend_on(checks_);
     storage.note(queue_, operand.access);
   }
 }
@@ -41,6 +41,20 @@ void Launch::uses(Storage* storage, Access access) {
   if (storage->is_listed()) forbid_deferring(", whose memory the program has a pointer to");
 }
 
+void Launch::writes_from(const View& view, FunctionRef<bool(const Storage&)> is_source) {
+  if (!checks_.empty()) {
+    PendingChecks own;
+    for (const Operand& operand : operands_) {
+      if (operand.access == Access::read && is_source(*operand.storage)) {
+        TrackedStorage::of(*operand.storage).gather_checks(own);
+      }
+    }
+    TrackedStorage::of(*view.storage).depend_on(own);
+  }
+  writes(view);
+  (operands_.end() - 1)->has_own_checks = true;
+}
+
 void Launch::forbid_deferring(const char* reason) {
   can_defer_ = false;
   why_not_deferred_ = reason;
@@ -48,7 +62,7 @@ void Launch::forbid_deferring(const char* reason) {
 
 void Launch::defer(Segment::Entry entry, std::span<const std::byte> arguments, std::function<void(StreamHandle)> call) {
   InlineVector<MemoryUse, 8> memory;
-  for (const auto& [storage, access] : operands_)
+  for (const auto& [storage, access, has_own_checks] : operands_)
     memory.push_back({storage->data(), storage->data() + storage->bytes(), access});
   entry.op = thread_modes.call.name;
   entry.is_aside = thread_modes.in_parallel_branch;
@@ -66,7 +80,7 @@ void Launch::defer(const VendorCall& call, std::function<void(StreamHandle)> que
   defer({.plan = call.plan}, std::as_bytes(call.addresses), std::move(queue_work));
 }
 
-void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes) {
+void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes, uint64_t plan) {
   const uint64_t this_device = uint64_t{1} << context_.index();
   const std::atomic_ref loaded_on(kernel.loaded_on);
   if ((loaded_on.load(std::memory_order_acquire) & this_device) == 0) {
@@ -74,7 +88,8 @@ void Launch::run(const Kernel& kernel, const Grid& grid, const void* arguments, 
     loaded_on |= this_device;
   }
   if (can_defer_) {
-    return defer({.kernel = &kernel, .grid = grid}, {static_cast<const std::byte*>(arguments), bytes}, nullptr);
+    return defer({.kernel = &kernel, .plan = plan, .grid = grid}, {static_cast<const std::byte*>(arguments), bytes},
+                 nullptr);
   }
   submit(WorkKind::kernel, 0, [&](StreamHandle stream) { driver().launch(kernel, grid, arguments, bytes, stream); });
 }

@@ -52,6 +52,8 @@ class Launch {
   void uses(Storage* storage, Access access);
   void reads(const View& view) { uses(view.storage, Access::read); }
   void writes(const View& view) { uses(view.storage, Access::write); }
+  /// For a result that is computed from only some of the operands named so far, and so shares only their errors.
+  void writes_from(const View& view, FunctionRef<bool(const Storage&)> is_source);
 
   template <class Arguments>
   void run(const Kernel& kernel, const Grid& grid, const Arguments& arguments) {
@@ -64,6 +66,10 @@ class Launch {
     }
 #endif
     run(kernel, grid, &arguments, sizeof arguments);
+  }
+  /// As `run`. `plan` is the same for every kernel that computes this formula.
+  void run_formula(const Kernel& kernel, const Grid& grid, std::span<const std::byte> arguments, uint64_t plan) {
+    run(kernel, grid, arguments.data(), arguments.size(), plan);
   }
   /// Queues a copy, between device and pinned memory or two devices.
   void copy(void* to, const void* from, size_t bytes, Direction direction);
@@ -104,9 +110,10 @@ class Launch {
   struct Operand {
     Storage* storage;
     Access access;
+    bool has_own_checks = false;
   };
 
-  void run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes);
+  void run(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes, uint64_t plan = 0);
   void submit(WorkKind kind, size_t bytes, FunctionRef<void(StreamHandle)> queue_work);
   bool will_defer(const VendorCall& call);
   void defer(const VendorCall& call, std::function<void(StreamHandle)> queue_work);

@@ -1,6 +1,7 @@
 // Copies with the elements in other places.
 
 #include <algorithm>
+#include <numeric>
 
 #include <wick/create.h>
 #include <wick/ops/arrange.h>
@@ -8,6 +9,7 @@
 
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -166,8 +168,10 @@ Tensor pad(const Tensor& input, const Integers& amounts, Scalar value) {
     return padded;
   };
   if (shape == kept.shape()) return kept.clone();
-  Tensor result = filled(shape, value, input.dtype(), input.device());
-  write_elements(inside(result), kept);
+  checked_bytes(shape, input.dtype());
+  const Shape strides = contiguous_strides(shape);
+  const Part part{kept, std::inner_product(starts.begin(), starts.end(), strides.begin(), int64_t{0})};
+  Tensor result = joined(shape, input.dtype(), input.device(), {&part, kept.numel() != 0 ? 1U : 0U}, value);
   if (!tracks(kept)) return result;
   attach(result, {&kept}, [inside](const Tensor& g, InputGradients in) { in[0].value = inside(g); });
   return result;

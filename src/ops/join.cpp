@@ -6,7 +6,7 @@
 
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
-#include "src/tensor/write.h"
+#include "src/tensor/deferred.h"
 
 namespace wick {
 
@@ -44,10 +44,13 @@ Tensor cat(const std::vector<Tensor>& tensors, Integer dim) {
   }
   shape[along] = starts.back();
 
-  Tensor result = allocate(shape, dtype, model.device());
+  checked_bytes(shape, dtype);
+  const int64_t stride = contiguous_strides(shape)[along];
+  std::vector<Part> parts;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].numel() != 0) write_elements(result.slice(along, starts[i], starts[i + 1]), tensors[i]);
+    if (tensors[i].numel() != 0) parts.push_back({tensors[i], starts[i] * stride});
   }
+  Tensor result = joined(shape, dtype, model.device(), parts);
   if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) { return tracks(tensor); })) return result;
 
   std::vector<const Tensor*> inputs;

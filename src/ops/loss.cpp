@@ -62,7 +62,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
     const bool overwrites = in[0].is_last_use && is_sole_owner(*problem.logits);
     in[0].value = overwrites ? *problem.logits : allocate(inputs.logits.shape, inputs.logits.dtype, device);
     note_written(in[0].value);
-    backend(device).cross_entropy_backward(view_of(in[0].value), reading(packed(g)), inputs);
+    backend(device).cross_entropy_backward(writing(in[0].value), reading(packed(g)), inputs);
   };
   attach(loss, {&logits, &options.weight}, std::move(backward));
   return loss;

@@ -6,6 +6,7 @@
 
 #include "src/backend/problems/sorting.h"
 #include "src/core/layout.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick::detail {
@@ -18,7 +19,7 @@ Scalar number_in(const Tensor& tensor) {
 }
 
 /// The operand's tensor, unless a back end is to get it as a number.
-const Tensor* viewed(const Operand& operand, const View& out, DType dtype) {
+const Tensor* viewed(const Operand& operand, const TensorImpl& out, DType dtype) {
   if (operand.tensor() == nullptr) return nullptr;
   const TensorImpl& self = impl(*operand.tensor());
   const bool is_number =
@@ -27,16 +28,19 @@ const Tensor* viewed(const Operand& operand, const View& out, DType dtype) {
 }
 
 /// `operand` as a back end takes it. With a `cast`, which keeps the copy alive, a tensor is converted to `dtype`.
-Input as_input(const Operand& operand, const View& out, DType dtype, Tensor* cast) {
+Operand prepared(const Operand& operand, const TensorImpl& out, DType dtype, Tensor* cast) {
   const Tensor* tensor = viewed(operand, out, dtype);
-  if (tensor == nullptr)
-    return {.scalar = operand.tensor() != nullptr ? number_in(*operand.tensor()) : operand.scalar()};
-  if (cast != nullptr && impl(*tensor).dtype != dtype) tensor = &(*cast = copied_in_order(*tensor, dtype));
-  return {.view = broadcast_to(reading(*tensor), out.shape)};
+  if (tensor == nullptr) return operand.tensor() != nullptr ? number_in(*operand.tensor()) : operand.scalar();
+  return cast != nullptr && impl(*tensor).dtype != dtype ? *cast = copied_in_order(*tensor, dtype) : *tensor;
+}
+
+Input as_input(const Operand& operand, const Shape& shape) {
+  if (operand.tensor() == nullptr) return {.scalar = operand.scalar()};
+  return {.view = broadcast_to(reading(*operand.tensor()), shape)};
 }
 
 /// Whether a back end can convert the operands to `dtype` as it reads them.
-bool converts_on_the_way(Operands operands, const View& out, DType dtype) {
+bool converts_on_the_way(Operands operands, const TensorImpl& out, DType dtype) {
   DType common = out.dtype;
   for (const Operand& operand : operands) {
     const Tensor* tensor = viewed(operand, out, dtype);
@@ -95,8 +99,14 @@ bool is_ready_for(const ElementwiseOp& kernel, const TensorImpl& tensor) {
          is_contiguous(tensor.shape, tensor.strides);
 }
 
-Tensor launch_like(const TensorImpl& model, const ElementwiseOp& kernel, std::span<const Input> inputs) {
-  Tensor result = allocate(model.shape, kernel.traits.gives_boolean ? boolean : model.dtype, model.device());
+/// The operands are tensors of the model's shape and dtype.
+template <class... Tensors>
+Tensor map_like(const TensorImpl& model, const ElementwiseOp& kernel, const Tensors&... tensors) {
+  const DType dtype = kernel.traits.gives_boolean ? boolean : model.dtype;
+  Tensor result = allocate_later(model.shape, dtype, model.device(), (is_pending(tensors) || ...));
+  const Operand operands[] = {tensors...};
+  if (is_blank(impl(result)) && defer(fusion::Kind::map, result, operands, kernel.op)) return result;
+  const Input inputs[] = {{.view = reading(tensors)}...};
   backend(model.device()).map(kernel.op, view_of(result), inputs);
   return result;
 }
@@ -167,7 +177,7 @@ void refuse_where(const Tensor& is_bad, const Tensor& result, const std::string&
   if (is_bad.numel() == 0) return;
   const Error error(ErrorKind::value, in_current_call(text));
   const Tensor flags = packed(is_bad);
-  backend(flags.device()).sort(FlagCheck{reading(flags), view_of(result), &error});
+  backend(flags.device()).sort(FlagCheck{reading(flags), writing(result), &error});
 }
 
 void take_order(const Tensor& fresh, const Tensor& model) {
@@ -185,7 +195,7 @@ void take_order(const Tensor& fresh, const Tensor& model) {
 }
 
 Tensor copied_in_order(const Tensor& source, DType dtype) {
-  Tensor result = allocate(source.shape(), dtype, source.device());
+  Tensor result = allocate_later(source.shape(), dtype, source.device(), is_pending(source));
   take_order(result, source);
   write_elements(result, source);
   return result;
@@ -206,7 +216,7 @@ Tensor allocate_result(Operands operands, DType dtype) {
     }
   }
   if (placed == nullptr) fail(ErrorKind::value, "every operand is a number; make one a tensor with tensor(value)");
-  Tensor result = allocate(shape, dtype, placed->device());
+  Tensor result = allocate_later(shape, dtype, placed->device(), std::ranges::any_of(operands, is_pending));
   for (const Operand& operand : operands) {
     if (operand.tensor() == nullptr || !spans(impl(*operand.tensor()), impl(result).numel)) continue;
     take_order(result, *operand.tensor());
@@ -216,36 +226,45 @@ Tensor allocate_result(Operands operands, DType dtype) {
 }
 
 void map_into(const Tensor& out, const ElementwiseOp& kernel, DType dtype, Operands operands) {
-  if (impl(out).numel == 0) return;
-  View target = writing(out);
+  const TensorImpl& self = impl(out);
+  if (self.numel == 0) return;
   if (is_one_of<kernels::FloorDivide, kernels::Remainder>(kernel) && !is_floating_point(dtype)) {
     check_integer_divisor(operands[1], dtype, out);
   }
-  const bool needs_casts = !converts_on_the_way(operands, target, dtype);
+  const bool needs_casts = !converts_on_the_way(operands, self, dtype);
   const bool is_comparison = kernel.traits.gives_boolean && kernel.traits.arity == 2;
+  const MapOp op = dtype == boolean ? on_booleans(kernel.op) : kernel.op;
+  const size_t count = operands.size();
   Tensor casts[kernels::max_arity];
-  Input inputs[kernels::max_arity];
-  size_t count = 0;
-  for (const Operand& operand : operands) {
-    Input& input = inputs[count] = as_input(operand, target, dtype, needs_casts ? &casts[count] : nullptr);
-    if (!input.view && is_comparison) input.scalar = rounded_to(input.scalar, dtype);
-    if (dtype == boolean) input.view.dtype = uint8;
-    ++count;
+  Operand taken[kernels::max_arity] = {0, 0, 0, 0};
+  for (size_t i = 0; i < count; ++i) {
+    taken[i] = prepared(operands[i], self, dtype, needs_casts ? &casts[i] : nullptr);
+    if (taken[i].tensor() == nullptr && is_comparison) taken[i] = rounded_to(taken[i].scalar(), dtype);
   }
+  if (defer(fusion::Kind::map, out, {taken, count}, op)) return;
+
+  Input inputs[kernels::max_arity];
+  for (size_t i = 0; i < count; ++i) {
+    inputs[i] = as_input(taken[i], self.shape);
+    if (dtype == boolean) inputs[i].view.dtype = uint8;
+  }
+  View target = writing(out);
   if (dtype == boolean && !kernel.traits.gives_boolean) target.dtype = uint8;
-  backend(target.device()).map(dtype == boolean ? on_booleans(kernel.op) : kernel.op, target, {inputs, count});
+  backend(target.device()).map(op, target, {inputs, count});
 }
 
 void where_into(const Tensor& out, const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   WICK_CHECK(condition.dtype() == boolean, dtype, "the mask is ", condition.dtype(), condition.shape(),
              ", but it must be boolean; make one with a comparison, such as mask != 0");
-  if (impl(out).numel == 0) return;
-  const View target = writing(out);
-  const Tensor mask = condition.to(target.device());
+  const TensorImpl& self = impl(out);
+  if (self.numel == 0) return;
+  const Tensor mask = condition.to(self.device());
   Tensor casts[2];
-  const Input first = as_input(if_true, target, target.dtype, &casts[0]);
-  const Input second = as_input(if_false, target, target.dtype, &casts[1]);
-  backend(target.device()).where(target, broadcast_to(reading(mask), target.shape), first, second);
+  const Operand taken[] = {mask, prepared(if_true, self, self.dtype, &casts[0]),
+                           prepared(if_false, self, self.dtype, &casts[1])};
+  if (defer(fusion::Kind::where, out, taken)) return;
+  const auto input = [&](int i) { return as_input(taken[i], self.shape); };
+  backend(self.device()).where(writing(out), input(0).view, input(1), input(2));
 }
 
 Tensor map_promoted(const ElementwiseOp& kernel, Operands operands) {
@@ -257,8 +276,7 @@ Tensor map_promoted(const ElementwiseOp& kernel, Operands operands) {
 
 Tensor map(const ElementwiseOp& kernel, const Tensor& input) {
   if (!is_ready_for(kernel, impl(input))) return map_promoted(kernel, {input});
-  const Input inputs[] = {{.view = reading(input)}};
-  return launch_like(impl(input), kernel, inputs);
+  return map_like(impl(input), kernel, input);
 }
 
 Tensor map(const ElementwiseOp& kernel, const Operand& a, const Operand& b) {
@@ -266,8 +284,7 @@ Tensor map(const ElementwiseOp& kernel, const Operand& a, const Operand& b) {
     const TensorImpl &left = impl(*a.tensor()), &right = impl(*b.tensor());
     if (left.dtype == right.dtype && left.shape == right.shape && left.device() == right.device() &&
         is_ready_for(kernel, left)) {
-      const Input inputs[] = {{.view = reading(*a.tensor())}, {.view = reading(*b.tensor())}};
-      return launch_like(left, kernel, inputs);
+      return map_like(left, kernel, *a.tensor(), *b.tensor());
     }
   }
   return map_promoted(kernel, {a, b});

@@ -9,6 +9,7 @@
 #include "src/backend/problems/norm.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -48,8 +49,9 @@ Tensor reduce(ReduceOp op, const Tensor& input, const Plan& plan, DType dtype, s
     if (of_nothing) return filled(plan.result, *of_nothing, dtype, self.device());
     refuse_empty(plan, self.shape);
   }
-  Tensor result = allocate(plan.result, dtype, self.device());
-  if (self.numel != 0) {
+  Tensor result = allocate_later(plan.result, dtype, self.device(),
+                                 fusion::may_defer(self.device(), self.numel, is_pending(input)));
+  if (self.numel != 0 && !defer_reduction(op, result, plan.kept, input)) {
     backend(self.device()).reduce(op, as_numbers(reshaped(view_of(result), plan.kept)), as_numbers(reading(input)));
   }
   return result;

@@ -109,7 +109,7 @@ class Step {
     if (!copy.defined()) return;
     written_.push_back(impl(copy).storage.get());
     if (param.device().is_cuda() && param.dtype() == float32 && param.is_contiguous()) {
-      slot.copy = {impl(copy).data(), written_.back()};
+      slot.copy = {impl(copy).data(Access::write), written_.back()};
       slot.copy_dtype = copy.dtype();
       copies_.push_back(std::move(copy));
     } else {

@@ -1,23 +1,26 @@
-#include <atomic>
+#include <vector>
 
 #include <wick/fusion.h>
 
 #include "src/tensor/tensor_impl.h"
 
 namespace wick {
-namespace {
 
-constinit std::atomic<bool> fusion_enabled{true};
+using namespace detail;
 
-}  // namespace
+void set_fusion(Flag enabled) { fusion::is_enabled = enabled; }
+bool is_fusion_enabled() { return fusion::is_enabled; }
 
-void set_fusion(Flag enabled) { fusion_enabled = enabled; }
-bool is_fusion_enabled() { return fusion_enabled; }
-
-void evaluate(std::initializer_list<Tensor> tensors) {
-  for (const Tensor& tensor : tensors) {
-    if (tensor.defined()) (void)detail::view_of(tensor);
+void evaluate(std::initializer_list<Tensor> tensors, Place place) {
+  const Call call("evaluate", place);
+  if (tensors.size() == 1 && tensors.begin()->defined()) {
+    return fusion::settle(*impl(*tensors.begin()).storage, Access::read);
   }
+  std::vector<Storage*> storages;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.defined()) storages.push_back(impl(tensor).storage.get());
+  }
+  fusion::evaluate(storages);
 }
 
 }  // namespace wick

@@ -33,6 +33,7 @@ namespace {
 /// `wait()` and `ready()` are how a program asks to use a pointer that it has kept.
 Storage& before_pointer_is_reused(const Tensor& tensor) {
   Storage& storage = *impl(tensor).storage;
+  fusion::settle(storage, Access::read);
   if (storage.has_escaped()) SavedElements::copy_all(storage);
   return storage;
 }

@@ -17,7 +17,12 @@ Overlap overlap(const TensorImpl& a, const TensorImpl& b) {
   // Only borrowed memory can be behind two storages.
   const bool may_share = a.storage.get() == b.storage.get() || a.storage->is_borrowed() || b.storage->is_borrowed();
   if (!may_share || a.device() != b.device() || a.numel == 0 || b.numel == 0) return Overlap::none;
-  const auto begin = [](const TensorImpl& t) { return reinterpret_cast<uintptr_t>(t.data()); };
+  // Two views of one storage are compared by their offsets, so that a pending one need not be computed.
+  const bool has_one_storage = a.storage.get() == b.storage.get();
+  if (!has_one_storage && (a.storage->is_pending() || b.storage->is_pending())) return Overlap::none;
+  const auto begin = [&](const TensorImpl& t) {
+    return (has_one_storage ? 0 : reinterpret_cast<uintptr_t>(t.storage->data())) + t.offset * element_size(t.dtype);
+  };
   const auto end = [&](const TensorImpl& t) { return begin(t) + extent(t.shape, t.strides) * element_size(t.dtype); };
   if (end(a) <= begin(b) || end(b) <= begin(a)) return Overlap::none;
   const bool exact = begin(a) == begin(b) && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;

@@ -13,6 +13,7 @@
 #include "src/core/check.h"
 #include "src/core/layout.h"
 #include "src/core/storage.h"
+#include "src/fusion/pending.h"
 
 namespace wick::detail {
 
@@ -41,7 +42,12 @@ struct TensorImpl final : Counted, Recycled<TensorImpl> {
   std::vector<Tensor> moved_together;  ///< What `move_to` takes along, such as an optimizer's state for this tensor.
 
   Device device() const { return storage->device(); }
-  std::byte* data() const { return storage->data() + offset * element_size(dtype); }
+  /// Computes the elements if they are pending. Before a write, it also computes what is pending on them.
+  std::byte* data(Access access = Access::read) const {
+    fusion::settle(*storage, access);
+    if (storage->data() == nullptr) storage->provide_memory({shape, dtype});
+    return storage->data() + offset * element_size(dtype);
+  }
   /// Counts an in-place write through this tensor.
   void note_written();
   /// Counts a writable pointer that was taken through this tensor.
@@ -74,25 +80,25 @@ inline Tensor make_tensor(Ref<Storage> storage, DType dtype, const Shape& shape,
 
 /// A new contiguous tensor with uninitialised elements.
 inline Tensor allocate(const Shape& shape, DType dtype, Device device) {
-  return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
+  return make_tensor(fusion::allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
                      contiguous_strides(shape));
 }
 
 /// The same in another order: `strides` are dense.
 inline Tensor allocate_strided(const Shape& shape, const Shape& strides, DType dtype, Device device) {
-  return make_tensor(backend(device).allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
-                     strides);
+  return make_tensor(fusion::allocate(device, checked_bytes(shape, dtype), {shape, dtype}), dtype, shape, strides);
 }
 
-/// The tensor as it is, without waiting for anything. Back ends are given `reading` or `writing` instead.
-inline View view_of(const Tensor& tensor) {
+/// The tensor's elements, without waiting for copies in flight. That suits a new result; other tensors reach a back end
+/// through `reading` or `writing`.
+inline View view_of(const Tensor& tensor, Access access = Access::read) {
   const TensorImpl& self = impl(tensor);
-  return {self.data(), self.storage.get(), self.dtype, self.shape, self.strides};
+  return {self.data(access), self.storage.get(), self.dtype, self.shape, self.strides};
 }
 
 /// The tensor as a back end's operand. Pinned memory first waits for copies in flight; a GPU orders its own launches.
 inline View accessing(const Tensor& tensor, Access access) {
-  View view = view_of(tensor);
+  View view = view_of(tensor, access);
   note_host_access(*view.storage, access);
   if (view.storage->is_pinned()) view.storage->wait(access);
   return view;
@@ -100,6 +106,14 @@ inline View accessing(const Tensor& tensor, Access access) {
 inline View reading(const Tensor& tensor) { return accessing(tensor, Access::read); }
 /// Leaves the version alone: that is for in-place ops to bump.
 inline View writing(const Tensor& tensor) { return accessing(tensor, Access::write); }
+
+/// To call before the user is given a storage's address. What is pending on it is computed even for a read, since
+/// the pointer can be lent back to wick as another tensor.
+inline void expose(Storage& storage, Access access) {
+  fusion::settle(storage, Access::write);
+  storage.prepare_for_user(access);
+  note_host_access(storage, access);
+}
 
 enum class Overlap { none, exact, partial };
 /// Goes by address ranges, so interleaved views count as `partial`.

@@ -23,7 +23,7 @@ Shape result_strides(const TensorImpl& source) {
 
 /// Whether to send `source` as it lies, and leave packing and converting to the other side.
 bool crosses_as_it_is(const TensorImpl& source, Device device, DType dtype) {
-  const size_t as_it_is = region_of(source).bytes;
+  const size_t as_it_is = extent(source.shape, source.strides) * element_size(source.dtype);
   const size_t when_packed = checked_bytes(source.shape, dtype);
   // The CPU could only repack after waiting for the download, so that has to save bytes to be worth it.
   if (device.is_cpu()) {
@@ -47,8 +47,8 @@ bool same_layout(const TensorImpl& a, const TensorImpl& b) {
 
 }  // namespace
 
-Region region_of(const TensorImpl& tensor) {
-  return {tensor.storage.get(), tensor.data(), extent(tensor.shape, tensor.strides) * element_size(tensor.dtype)};
+Region region_of(const TensorImpl& tensor, Access access) {
+  return {tensor.storage.get(), tensor.data(access), extent(tensor.shape, tensor.strides) * element_size(tensor.dtype)};
 }
 
 Tensor transfer(const Tensor& source, Device device, DType dtype) {
@@ -64,12 +64,13 @@ void transfer_into(const Tensor& target, const Tensor& source) {
   const TensorImpl& to = impl(target);
   const TensorImpl& from = impl(source);
   if (to.numel == 0) return;
+  const Region place = region_of(to, Access::write);
   // An upload into memory that kernels still use would hold up every upload behind it, so it lands elsewhere first.
   const bool direct = is_dense(to.shape, to.strides) && (from.device().is_cuda() || to.storage->ready());
-  if (direct && same_layout(to, from)) return cuda_backend().copy_across(region_of(to), region_of(from));
+  if (direct && same_layout(to, from)) return cuda_backend().copy_across(place, region_of(from));
   if (direct && to.device().is_cpu() && to.shape == from.shape && element_size(to.dtype) <= element_size(from.dtype)) {
     const Tensor arranged = copied(source, to.dtype, to.strides);
-    return cuda_backend().copy_across(region_of(to), region_of(impl(arranged)));
+    return cuda_backend().copy_across(place, region_of(impl(arranged)));
   }
   write_elements(target, sent(source, to.device(), to.dtype));
 }

@@ -10,7 +10,7 @@ namespace wick::detail {
 struct Region;
 
 /// From the first element to the last, gaps included.
-Region region_of(const TensorImpl& tensor);
+Region region_of(const TensorImpl& tensor, Access access = Access::read);
 
 /// A copy of `source` on another device. A dense layout keeps its strides; any other becomes contiguous.
 Tensor transfer(const Tensor& source, Device device, DType dtype);

@@ -91,6 +91,8 @@ void bring_up_to_date(Result& result) {
   }
   const NoGrad no_grad;
   result.value = result.recipe(sources, result.settings).detach();
+  // A pending result would keep its source alive, which keeps the result.
+  fusion::settle(*impl(result.value).storage, Access::read);
   results_of(result.value).is_result = true;
   result.lead = present_lead(result);
 }

@@ -3,20 +3,40 @@
 #include <cmath>
 
 #include "src/core/layout.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/transfer.h"
 
 namespace wick::detail {
 namespace {
 
 void forget_errors_if_whole(const TensorImpl& target) {
+  fusion::settle(*target.storage, Access::write);
   if (target.numel * element_size(target.dtype) == target.storage->bytes()) target.storage->forget_errors();
+}
+
+/// Whether the copy turns a large array around. The kernels for that beat any that would read it inside a formula.
+bool transposes(const TensorImpl& to, const TensorImpl& from) {
+  constexpr int64_t large = 1 << 14, long_side = 16;
+  if (to.numel < large || to.shape != from.shape || to.dtype != from.dtype) return false;
+  for (int dim = 0; dim < to.shape.size(); ++dim) {
+    if (to.shape[dim] >= long_side && to.strides[dim] == 1 && from.strides[dim] >= long_side) return true;
+  }
+  return false;
+}
+
+/// A copy of finished elements over old ones has nothing to fuse with.
+bool defer_copy(const Tensor& target, const Tensor& source) {
+  const TensorImpl &to = impl(target), &from = impl(source);
+  const Operand operands[] = {source};
+  return (is_blank(to) || is_pending(source)) && to.device() == from.device() && !transposes(to, from) &&
+         defer(fusion::Kind::copy, target, operands);
 }
 
 }  // namespace
 
 void write_elements(const Tensor& target, const Tensor& source) {
   const TensorImpl& to = impl(target);
-  if (to.numel == 0) return;
+  if (to.numel == 0 || defer_copy(target, source)) return;
   forget_errors_if_whole(to);
   if (to.device() != impl(source).device()) return transfer_into(target, source);
   backend(to.device()).copy(writing(target), broadcast_to(reading(source), to.shape));
@@ -37,7 +57,7 @@ Tensor filled(const Shape& shape, Scalar value, DType dtype, Device device) {
 
 Tensor copied(const Tensor& source, DType dtype) {
   const TensorImpl& from = impl(source);
-  Tensor result = allocate(from.shape, dtype, from.device());
+  Tensor result = allocate_later(from.shape, dtype, from.device(), is_pending(source));
   write_elements(result, source);
   return result;
 }
@@ -49,7 +69,8 @@ Tensor packed_as(const Tensor& source, DType dtype) {
 
 Tensor copied(const Tensor& source, DType dtype, const Shape& strides) {
   const TensorImpl& from = impl(source);
-  Tensor result = allocate_strided(from.shape, strides, dtype, from.device());
+  Tensor result = allocate_later(from.shape, dtype, from.device(), is_pending(source));
+  impl(result).strides = strides;
   write_elements(result, source);
   return result;
 }

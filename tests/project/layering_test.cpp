@@ -37,13 +37,13 @@ std::string included_by(const std::string& line) {
 }
 
 /// The folders of src. A file may include only from its own folder and those before it, so they form no cycle.
-constexpr std::string_view layers[] = {"core", "backend", "cpu", "cuda",  "tensor",      "autograd",
-                                       "ops",  "nn",      "io",  "image", "distributed", "doctor"};
+constexpr std::string_view layers[] = {"core", "backend", "fusion", "cpu",   "cuda",        "tensor", "autograd",
+                                       "ops",  "nn",      "io",     "image", "distributed", "doctor"};
 
 /// The same for the headers in src/cuda, where "" stands for those in no subfolder. The source files there all work on
 /// one runtime, and may include any of these.
-constexpr std::string_view cuda_layers[] = {"driver", "diagnosis", "streams",  "profile", "memory",
-                                            "graph",  "",          "transfer", "vendor",  "ops"};
+constexpr std::string_view cuda_layers[] = {"driver", "diagnosis", "streams", "profile", "memory", "graph",
+                                            "",       "transfer",  "vendor",  "ops",     "program"};
 
 /// The position among `folders` of the one under `parent` that holds `path`, or -1.
 int layer_of(std::string_view path, std::string_view parent, std::span<const std::string_view> folders) {

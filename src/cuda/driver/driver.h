@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include <wick/device.h>
@@ -131,6 +133,10 @@ class Driver {
   virtual void load(const Kernel& kernel, int device) = 0;
   /// The capability that the kernel's code for this GPU was written for, which may be below the GPU's own. Loads it.
   virtual int code_capability(const Kernel& kernel, int device) = 0;
+  /// The PTX of kernels/cuda/formulas.cuh. Empty for a stand-in that has no compiler.
+  virtual std::string_view formula_library() { return {}; }
+  /// Compiles a module whose one kernel is called `fused`, and returns that kernel's entry, loaded for good.
+  virtual const void* compile(const std::string& /*ptx*/, int /*device*/) { return nullptr; }
   virtual void launch(const Kernel& kernel, const Grid& grid, const void* arguments, size_t bytes,
                       StreamHandle stream) = 0;
 

@@ -68,10 +68,13 @@ SegmentGraph* GraphCache::record(Context& context, std::vector<Variant>& variant
 SegmentGraph* GraphCache::find(Context& context, int64_t start, const Segment& segment) {
   ++clock_;
   std::vector<Variant>& variants = parts_[{context.index(), start}];
-  Variant *alike = nullptr, *moved = nullptr, *oldest = nullptr;
+  Variant *alike = nullptr, *moved = nullptr, *rewired = nullptr, *oldest = nullptr;
   for (Variant& variant : variants) {
     if (oldest == nullptr || variant.used_at < oldest->used_at) oldest = &variant;
     const Segment& recorded = variant.graph->segment();
+    if (segment.is_rewiring_of(recorded) && (rewired == nullptr || variant.used_at < rewired->used_at)) {
+      rewired = &variant;
+    }
     if (!recorded.has_work_of(segment)) continue;
     const bool has_same_grids = recorded.digest.grids == segment.digest.grids;
     if (!recorded.has_vendor_addresses_of(segment)) {
@@ -84,7 +87,8 @@ SegmentGraph* GraphCache::find(Context& context, int64_t start, const Segment& s
   }
 
   if (sightings_.size() >= remembered_sightings) sightings_.clear();
-  const uint64_t work = hashed(hashed(start, segment.digest.work), segment.digest.vendor_addresses);
+  const uint64_t work =
+      hashed(hashed(hashed(start, segment.digest.work), segment.digest.wiring), segment.digest.vendor_addresses);
   // A shape that keeps coming back gets a graph of its own, to spare the patches.
   Sightings& of_shape = sight(hashed(work, segment.digest.grids));
   Sightings& of_work = sight(work);
@@ -96,6 +100,8 @@ SegmentGraph* GraphCache::find(Context& context, int64_t start, const Segment& s
     of_shape = of_work = {};
     return graph;
   };
+  // One that is still in use is no earlier form of this segment, but takes turns with it.
+  if (moved == nullptr && rewired != nullptr && rewired->used_at < of_shape.since) moved = rewired;
   if (is_due && (moved != nullptr || has_room)) return record_for(moved);
   if (alike != nullptr) return use(*alike);
   if (oldest == nullptr || of_work.count < sightings_to_replace) return nullptr;

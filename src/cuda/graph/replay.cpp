@@ -7,6 +7,7 @@
 #include "src/cuda/context.h"
 #include "src/cuda/driver/device_scope.h"
 #include "src/cuda/profile/recording.h"
+#include "src/fusion/pending.h"
 
 namespace wick::detail {
 namespace {
@@ -38,6 +39,7 @@ void timed(Queue& queue, const char* op, FunctionRef<void()> queue_work) {
 }  // namespace
 
 void Replay::run(const std::function<void()>& step) {
+  fusion::evaluate_all();  // Otherwise the step's first kernels would depend on what came before it.
   const Override is_current(thread_modes.captured_step, this);
   ++calls_;
   launches_ = 0;
@@ -48,6 +50,8 @@ void Replay::run(const std::function<void()>& step) {
   std::exception_ptr failure;
   try {
     step();
+    const Call call("captured step");
+    fusion::evaluate_all();
   } catch (...) {
     failure = std::current_exception();
   }

@@ -41,8 +41,9 @@ void Segment::add(Entry entry, std::span<const std::byte> arguments, std::span<c
   entry.bytes = arguments.size();
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
 
-  digest.work = hashed(digest.work, reinterpret_cast<uintptr_t>(entry.kernel) + entry.plan);
-  digest.work = hashed(digest.work, entry.is_aside ? -2 : entry.follows);
+  const auto kernel = reinterpret_cast<uintptr_t>(entry.kernel);
+  digest.work = hashed(digest.work, (entry.plan != 0 ? entry.plan : kernel) * 2 + entry.is_aside);
+  digest.wiring = hashed(hashed(digest.wiring, kernel), entry.follows);
   digest.grids = hashed(digest.grids, uint64_t{entry.grid.blocks_x} << 32 | entry.grid.blocks_y);
   if (call != nullptr) {
     const std::string_view addresses(reinterpret_cast<const char*>(arguments.data()), arguments.size());
@@ -73,6 +74,10 @@ bool Segment::has_work_of(const Segment& other) const {
            a.follows == b.follows;
   };
   return digest.work == other.digest.work && std::ranges::equal(entries_, other.entries_, same_work);
+}
+
+bool Segment::is_rewiring_of(const Segment& other) const {
+  return digest.work == other.digest.work && digest.grids == other.digest.grids && digest.wiring != other.digest.wiring;
 }
 
 bool Segment::has_vendor_addresses_of(const Segment& other) const {

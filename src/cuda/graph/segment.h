@@ -33,7 +33,8 @@ class Segment {
   struct Entry {
     const char* op = nullptr;        ///< What a profile calls it.
     const Kernel* kernel = nullptr;  ///< Null for a vendor's call.
-    uint64_t plan = 0;               ///< See `VendorCall`.
+    /// See `VendorCall`. For a kernel it is 0, or else the same for all kernels that compute one fused formula.
+    uint64_t plan = 0;
     Grid grid = {};
     /// Whether it may run beside the entries that follow it; see `ParallelBranch`. Such entries run in order among
     /// themselves.
@@ -56,6 +57,9 @@ class Segment {
 
   /// Whether one graph can run both: they have the same kernels and plans, in the same order.
   bool has_work_of(const Segment& other) const;
+  /// Whether it has the work and the grids of `other`, but another kernel for a formula or other waits for its entries
+  /// aside. Those change while a step settles: formulas get compiled, and addresses stop moving.
+  bool is_rewiring_of(const Segment& other) const;
   /// For two with the same work: whether the vendors' calls, which cannot be patched, have the same addresses.
   bool has_vendor_addresses_of(const Segment& other) const;
   /// For two with the same work: takes one kernel's grid and arguments from `other`. False if they were the same.
@@ -64,6 +68,7 @@ class Segment {
   /// Hashes that tell segments apart quickly.
   struct Digest {
     uint64_t work = 0;
+    uint64_t wiring = 0;
     uint64_t grids = 0;
     uint64_t vendor_addresses = 0;
   } digest;

@@ -5,6 +5,7 @@
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/graph/replay.h"
 #include "src/cuda/runtime.h"
+#include "src/fusion/pending.h"
 
 namespace wick::detail {
 namespace {
@@ -57,7 +58,36 @@ Ref<Storage> host_storage(Runtime& runtime, BlockCache& cache, size_t bytes) {
 }  // namespace
 
 CachedStorage::~CachedStorage() {
-  if (block_ != nullptr && !is_forked_child()) cache_.release(block_, conflicts(Access::write));
+  fusion::forget(*this);
+  CachedStorage::release_memory();
+}
+
+void CachedStorage::provide_memory(Purpose purpose) {
+  if (block_ != nullptr || bytes() == 0) return;
+  Queue& queue = runtime().context(device()).current_queue();
+  block_ = device_block(queue, bytes(), purpose, &life);
+  set_data(block_->data);
+  note(queue, Access::write);  // The block's last owner may still have work there.
+}
+
+void CachedStorage::release_memory() noexcept {
+  if (block_ == nullptr) return;
+  if (!is_forked_child()) cache_.release(block_, conflicts(Access::write));
+  block_ = nullptr;
+  life = {};
+  if (!is_listed()) set_data(nullptr);
+}
+
+void CachedStorage::swap_memory(Storage& other) noexcept {
+  auto& twin = static_cast<CachedStorage&>(other);
+  std::swap(block_, twin.block_);
+  std::swap(life, twin.life);
+  swap_with(twin);
+}
+
+Ref<Storage> CudaBackend::allocate_later(Device device, size_t bytes) {
+  Context& context = Runtime::get().context(device);
+  return Ref<Storage>(new CachedStorage(context.runtime(), context.cache(), nullptr, bytes, context.device()));
 }
 
 Ref<Storage> allocate_on_gpu(Device device, size_t bytes, Purpose purpose) {

@@ -11,7 +11,7 @@ namespace wick::detail {
 
 class CachedStorage final : public TrackedStorage, public Recycled<CachedStorage> {
  public:
-  /// `block` is null for no bytes.
+  /// `block` is null for no bytes, and for memory that comes later.
   CachedStorage(Runtime& runtime, BlockCache& cache, BlockCache::Block* block, size_t bytes, Device device)
       : TrackedStorage(runtime, block != nullptr ? block->data : nullptr, bytes, device, /*borrowed=*/false),
         cache_(cache),
@@ -19,6 +19,10 @@ class CachedStorage final : public TrackedStorage, public Recycled<CachedStorage
   ~CachedStorage() override;
 
   bool is_mapped() const override { return is_pinned() && block_ != nullptr && block_->tier == 0; }
+  bool has_movable_memory() const override { return device().is_cuda(); }
+  void provide_memory(Purpose purpose) override;
+  void release_memory() noexcept override;
+  void swap_memory(Storage& other) noexcept override;
 
   Ref<LifeSign> life;  ///< For one that a captured step has made.
 

@@ -4,6 +4,7 @@
 
 #include "src/core/call.h"
 #include "src/cuda/runtime.h"
+#include "src/fusion/pending.h"
 
 namespace wick::gpu {
 
@@ -11,6 +12,7 @@ using namespace detail;
 
 MemoryStats memory_stats(Device device) {
   const Call call("memory_stats");
+  fusion::release_hoarded_memory();
   Runtime& runtime = Runtime::get();
   Context& context = runtime.context(device);
   const DeviceMemory memory = context.driver().memory(context.index());
@@ -30,6 +32,7 @@ void reset_peak_memory_stats(Device device) {
 
 void empty_cache(Place place) {
   const Call call("empty_cache", place);
+  fusion::release_hoarded_memory();
   Runtime& runtime = Runtime::get();
   for (Context* context : runtime.all_started()) {
     context->refuse_if_forked();

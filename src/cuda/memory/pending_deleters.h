@@ -16,7 +16,8 @@ class PendingDeleters {
 
   /// Gives back those whose work is done. Allocations and waits call it, so it is cheap when there are none.
   void run_finished() {
-    if (any_.load(std::memory_order_relaxed)) poll();
+    // A deleter is the program's own code, which must not drop tensors in the middle of an evaluation.
+    if (any_.load(std::memory_order_relaxed) && !thread_modes.is_evaluating) poll();
   }
 
  private:

@@ -82,6 +82,15 @@ void TrackedStorage::inherit(TrackedStorage& other) {
   depend_on(other.checks_);
 }
 
+void TrackedStorage::swap_with(TrackedStorage& other) noexcept {
+  swap_data(other);
+  std::swap(entries_, other.entries_);
+  if (checks_.empty() && other.checks_.empty()) return;
+  std::swap(checks_, other.checks_);
+  has_checks_ = !checks_.empty();
+  other.has_checks_ = !other.checks_.empty();
+}
+
 void TrackedStorage::note(Queue& queue, Access access, uint64_t epoch) {
   const std::lock_guard lock(lock_);
   flag_ = nullptr;

@@ -65,6 +65,9 @@ class TrackedStorage : public Storage {
   /// Takes on the queued work and the checks of `other`.
   void inherit(TrackedStorage& other);
 
+  /// Exchanges the address, the queued work and the checks. No other thread uses either storage.
+  void swap_with(TrackedStorage& other) noexcept;
+
   Runtime& runtime() const { return runtime_; }
   /// The bytes that this storage may use from `data()` on, which can be more than `bytes()`.
   virtual size_t capacity() const { return bytes(); }

@@ -15,7 +15,7 @@ void run_total(Launch& launch, const Grid& grid, bool mean, const View& out, con
   arguments.in = static_cast<const float*>(in.data);
   arguments.count = in.numel();
   arguments.scale = mean ? 1 / static_cast<float>(power_above(in.numel())) : 1;
-  arguments.factor = mean ? 1 / (static_cast<double>(arguments.count) * arguments.scale) : 1;
+  arguments.divisor = kernels::SumDivisor::of(mean ? static_cast<double>(arguments.count) * arguments.scale : 1);
   if (grid.blocks_x > 1) {
     arguments.partials = static_cast<kernels::FloatSum*>(launch.scratch(grid.blocks_x * sizeof(kernels::FloatSum)));
     arguments.counter = launch.counters();

@@ -7,16 +7,21 @@
 #include <string_view>
 
 #include "src/core/check.h"
+#include "src/core/override.h"
 #include "src/cuda/profile/recording.h"
 #include "src/cuda/runtime.h"
+#include "src/fusion/pending.h"
 
 namespace wick {
 namespace {
 
 using namespace detail;
 
+constinit thread_local bool is_in_destructor = false;
+
 void finish_timed_work() {
   if (is_forked_child()) return;
+  if (!is_in_destructor) fusion::evaluate_all();
   for (Context* context : Runtime::get().all_started()) {
     for (const Use use : context->all_work()) use.queue->send_deferred();
     context->stopwatch().finish();
@@ -63,9 +68,14 @@ void detail::finish_environment_profile() noexcept {
   if (getpid() == profiled_process) delete environment_profile.exchange(nullptr);
 }
 
-Profile::Profile(ProfileOptions options) : options_(std::move(options)), recording_(Recording::start()) {}
+Profile::Profile(ProfileOptions options) : options_(std::move(options)) {
+  const Call call("Profile");
+  fusion::evaluate_all();
+  recording_ = Recording::start();
+}
 
 Profile::~Profile() {
+  const Override is_ending(is_in_destructor, true);
   try {
     if (options_.print) {
       constexpr size_t prefix = std::string_view("wick: ").size();  // A notice gets it, and its newline, again.

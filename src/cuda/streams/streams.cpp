@@ -3,8 +3,10 @@
 #include <wick/gpu.h>
 
 #include "src/core/check.h"
+#include "src/cuda/cuda_backend.h"
 #include "src/cuda/runtime.h"
 #include "src/cuda/streams/host_wait.h"
+#include "src/fusion/pending.h"
 
 namespace wick {
 
@@ -19,6 +21,11 @@ struct detail::TimedEvent {
   Use work;  ///< What comes before it.
   EventHandle handle;
 };
+
+std::optional<std::shared_ptr<detail::Queue>> detail::CudaBackend::keep_for_later(Queue& queue) {
+  if (!queue.can_defer()) return std::nullopt;
+  return queue.context().lease_of(queue);
+}
 
 namespace gpu {
 namespace {
@@ -35,6 +42,7 @@ T& named_by(const std::shared_ptr<T>& handle) {
 }
 
 Uses work_so_far(Queue& queue) {
+  fusion::evaluate_all();
   Uses uses;
   uses.push_back({&queue, queue.now()});
   return uses;
@@ -58,6 +66,7 @@ Device Stream::device() const { return named_by(queue_).context().device(); }
 
 CUstream_st* Stream::native(Place place) const {
   const Call call("Stream::native", place);
+  fusion::evaluate_all();
   return static_cast<CUstream_st*>(named_by(queue_).stream().native);
 }
 
@@ -75,6 +84,7 @@ void Stream::synchronize(Place place) const {
 Event Stream::record(Place place) const {
   const Call call("Stream::record", place);
   named_by(queue_).context().refuse_if_forked();
+  fusion::evaluate_all();
   auto event = std::make_shared<TimedEvent>(*queue_);
   queue_->context().driver().record(event->handle, queue_->stream());
   return Event(std::move(event));
@@ -138,6 +148,7 @@ double Event::milliseconds_since(const Event& earlier, Place place) const {
 void synchronize(Device device, Place place) {
   const Call call("synchronize", place);
   Runtime& runtime = Runtime::get();
+  fusion::evaluate_all();
   if (runtime.started(device) == nullptr) return;
   wait_on_host(runtime.context(device).all_work());
   runtime.settle();

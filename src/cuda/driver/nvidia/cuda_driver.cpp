@@ -17,6 +17,7 @@
 #include "src/cuda/driver/device_scope.h"
 #include "src/cuda/driver/driver.h"
 #include "src/cuda/driver/libcuda.h"
+#include "src/cuda/driver/nvidia/late_kernels.h"
 
 namespace wick::detail {
 namespace {
@@ -285,7 +286,20 @@ class CudaDriver final : public Driver {
                                     .attrs = &early_start,
                                     .numAttrs = starts_early(grid, stream) && can_start_early(stream) ? 1U : 0U};
     void* parameters[] = {const_cast<void*>(arguments)};
-    check(cudaLaunchKernelExC(&config, kernel.entry, parameters), "launch a kernel");
+    check(kernel.is_compiled_late ? launch_late_kernel(config, kernel.entry, parameters)
+                                  : cudaLaunchKernelExC(&config, kernel.entry, parameters),
+          "launch a kernel");
+  }
+
+  std::string_view formula_library() override { return detail::formula_library(); }
+
+  const void* compile(const std::string& ptx, int device) override {
+    const DeviceScope scope(*this, device);
+    const void* entry = nullptr;
+    std::string log;
+    const cudaError_t code = compile_late_kernel(ptx, &entry, log);
+    WICK_CHECK(code == cudaSuccess, gpu, "The driver says: ", cudaGetErrorString(code), ". ", log);
+    return entry;
   }
 
   void begin_capture(StreamHandle stream) override {
@@ -343,8 +357,10 @@ class CudaDriver final : public Driver {
                                       .sharedMemBytes = grid.shared_bytes,
                                       .kernelParams = parameters,
                                       .extra = nullptr};
-    check(cudaGraphExecKernelNodeSetParams(static_cast<cudaGraphExec_t>(graph.native),
-                                           static_cast<cudaGraphNode_t>(node.native), &wanted),
+    auto* runnable = static_cast<cudaGraphExec_t>(graph.native);
+    auto* place = static_cast<cudaGraphNode_t>(node.native);
+    check(kernel.is_compiled_late ? patch_late_kernel(runnable, place, wanted)
+                                  : cudaGraphExecKernelNodeSetParams(runnable, place, &wanted),
           "patch a graph");
   }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+// Kernels that are compiled while the program runs. The CUDA runtime knows only those of the build, so these go through
+// the driver's own library. Each function needs the GPU's context to be current, and returns the driver's error code,
+// which the runtime numbers alike.
+
+#include <cuda_runtime_api.h>
+
+#include <string>
+
+namespace wick::detail {
+
+/// The PTX of kernels/cuda/formulas.cuh. The build writes the file that defines it.
+const char* formula_library();
+
+/// Sets `entry` to the module's kernel called `fused`, or `log` to what the compiler says.
+cudaError_t compile_late_kernel(const std::string& ptx, const void** entry, std::string& log);
+cudaError_t launch_late_kernel(const cudaLaunchConfig_t& config, const void* entry, void** parameters);
+cudaError_t patch_late_kernel(cudaGraphExec_t graph, cudaGraphNode_t node, const cudaKernelNodeParams& wanted);
+
+}  // namespace wick::detail

@@ -1,0 +1,134 @@
+#include "src/fusion/epilogue.h"
+
+#include "kernels/ops.h"
+
+namespace wick::detail::fusion {
+namespace {
+
+using kernels::map_op;
+
+bool is_map(const Expression& expression, MapOp op) { return expression.kind == Kind::map && expression.op == op; }
+
+bool is_laid_out_like(const Array& array, const Array& result) {
+  return array.storage != nullptr && array.dtype == result.dtype &&
+         same_strides(result.shape, array.strides, result.strides);
+}
+
+/// The operand at `position`, if it is a pending value that only `reader` needs, element for element.
+const Expression* link_below(const Expression& reader, int position) {
+  const Term& term = reader.terms[position];
+  const Expression* source = expression_of(term);
+  const bool is_link = source != nullptr && source->follows_product && !source->is_held() && !source->home &&
+                       source->storage().readers() == 1 && is_laid_out_like(term.array, reader.result) &&
+                       term.array.is_whole();
+  return is_link ? source : nullptr;
+}
+
+bool is_activation(const Expression& expression) {
+  if (expression.kind != Kind::map) return false;
+  return expression.arity == 1 || (expression.op == map_op<kernels::Clamp> && !expression.terms[1].array.storage &&
+                                   !expression.terms[2].array.storage);
+}
+
+/// Whether the term has one number for each channel of the product, side by side.
+bool is_per_channel(const Term& term, const Expression& product, DType dtype) {
+  const Array& array = term.array;
+  Shape strides = zero_per_dim(product.result.shape);
+  strides[product.product->channel_dim()] = 1;
+  return array.storage != nullptr && array.dtype == dtype && array.shape == product.result.shape &&
+         same_strides(array.shape, array.strides, strides);
+}
+
+/// Completes `chain` from `top` down, where at most the op per channel is left.
+bool find_per_channel(const Expression& top, ProductChain& chain) {
+  if (top.kind == Kind::product) return (chain.product = &top) != nullptr;
+  const bool scales = is_map(top, map_op<kernels::ScaleAbout>);
+  const Expression* below = scales || is_map(top, map_op<kernels::Add>) ? link_below(top, 0) : nullptr;
+  if (below == nullptr || below->kind != Kind::product ||
+      !same_strides(top.result.shape, top.result.strides, below->result.strides)) {
+    return false;
+  }
+  for (const Term& term : top.operands().subspan(1)) {
+    if (!is_per_channel(term, *below, scales ? wide_dtype(top.result.dtype) : top.result.dtype)) return false;
+  }
+  chain.per_channel = &top;
+  chain.product = below;
+  return true;
+}
+
+/// The same, where a residual may be left too.
+bool find_residual(const Expression& top, ProductChain& chain) {
+  if (find_per_channel(top, chain)) return true;
+  if (!is_map(top, map_op<kernels::Add>)) return false;
+  for (const int side : {0, 1}) {
+    const Expression* below = link_below(top, side);
+    chain.residual = &top.terms[1 - side];
+    if (below != nullptr && is_laid_out_like(chain.residual->array, top.result) && find_per_channel(*below, chain)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Without `addresses`, the operands may be pending.
+Epilogue epilogue_of(const ProductChain& chain, bool addresses) {
+  const Array& result = chain.product->result;
+  const auto view = [addresses](const Array& array, const Shape& shape, const Shape& strides) {
+    return View{addresses ? array.view().data : nullptr, array.storage, array.dtype, shape, strides};
+  };
+  Epilogue epilogue;
+  if (const Expression* op = chain.per_channel) {
+    const auto numbers = [&](size_t i) {
+      return view(op->terms[i].array, result.shape[chain.product->product->channel_dim()], 1);
+    };
+    epilogue.shift = numbers(op->arity - 1);
+    if (op->arity == 4) {
+      epilogue.centre = numbers(1);
+      epilogue.scale = numbers(2);
+    }
+  }
+  if (chain.residual != nullptr) epilogue.residual = view(chain.residual->array, result.shape, result.strides);
+  if (const Expression* op = chain.activation) {
+    epilogue.activation = op->op;
+    epilogue.low = op->terms[1].number;
+    epilogue.high = op->terms[2].number;
+  }
+  return epilogue;
+}
+
+}  // namespace
+
+Expression* ProductChain::pending_operand() const {
+  std::span<const Term> groups[] = {product->operands(), {}, {}};
+  if (per_channel != nullptr) groups[1] = per_channel->operands().subspan(1);
+  if (residual != nullptr) groups[2] = {residual, 1};
+  for (const std::span<const Term> terms : groups) {
+    for (const Term& term : terms) {
+      if (Expression* source = expression_of(term)) return source;
+    }
+  }
+  return nullptr;
+}
+
+void ProductChain::run(Storage& out) const {
+  View operands[Expression::most_terms];
+  for (size_t i = 0; i < product->arity; ++i) operands[i] = product->terms[i].array.view();
+  product->product->run(product->result.view_in(out), {operands, product->arity}, epilogue_of(*this, true));
+}
+
+std::optional<ProductChain> product_chain(const Expression& top) {
+  if (top.kind == Kind::product) return ProductChain{.product = &top};
+  if (!top.follows_product || top.home) return std::nullopt;
+  ProductChain chain;
+  const Expression* rest = &top;
+  if (is_activation(top)) {
+    chain.activation = &top;
+    rest = link_below(top, 0);
+  }
+  if (rest == nullptr || !find_residual(*rest, chain) || !chain.product->product->takes(epilogue_of(chain, false))) {
+    return std::nullopt;
+  }
+  return chain;
+}
+
+}  // namespace wick::detail::fusion

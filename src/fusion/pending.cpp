@@ -1,0 +1,113 @@
+// The ways in: each takes the right list's lock, and hands the work to evaluation.h.
+
+#include "src/fusion/pending.h"
+
+#include <algorithm>
+
+#include "src/fusion/evaluation.h"
+
+namespace wick::detail::fusion {
+namespace {
+
+/// Calls `use(list, expression)` under the lock, unless another thread evaluates the storage first.
+template <class Use>
+void with_expression(Storage& storage, const Use& use) {
+  PendingList* list = storage.pending().list.load(std::memory_order_acquire);
+  if (list == nullptr) return;
+  const std::lock_guard lock(list->mutex);
+  if (storage.pending().list.load(std::memory_order_acquire) == list) use(*list, *storage.pending().expression);
+}
+
+/// Evaluates the expressions that `is_wanted` picks. The newest go first, since they take the older ones in.
+template <class Predicate>
+void evaluate_together(PendingList& list, const Predicate& is_wanted) {
+  struct Wishes {
+    PendingList& list;
+    ~Wishes() {
+      for (Expression* each = list.oldest(); each != nullptr; each = each->newer) each->is_wanted = false;
+    }
+  };
+  const std::lock_guard lock(list.mutex);
+  const Wishes wishes{list};
+  for (Expression* each = list.oldest(); each != nullptr; each = each->newer) each->is_wanted = is_wanted(*each);
+  while (true) {
+    Expression* next = list.newest();
+    while (next != nullptr && !next->is_wanted) next = next->older;
+    if (next == nullptr) return;
+    evaluate(list, *next);
+  }
+}
+
+}  // namespace
+
+void evaluate(Storage& storage) {
+  with_expression(storage, [](PendingList& list, Expression& expression) { evaluate(list, expression); });
+}
+
+void evaluate(std::span<Storage* const> storages) {
+  const auto is_given = [&](const Expression& expression) {
+    return std::ranges::find(storages, &expression.storage()) != storages.end();
+  };
+  if (PendingList* list = PendingList::own_if_any(); list != nullptr && storages.size() > 1) {
+    evaluate_together(*list, is_given);
+  }
+  for (Storage* storage : storages) evaluate(*storage);
+}
+
+void evaluate_all() {
+  PendingList* list = PendingList::own_if_any();
+  if (list == nullptr || thread_modes.is_evaluating) return;
+  evaluate_together(*list, [](const Expression& expression) { return expression.is_held(); });
+}
+
+void evaluate_readers(Storage& storage) {
+  const auto empty_of_readers = [&](PendingList& list) {
+    const std::lock_guard lock(list.mutex);
+    while (Expression* reader = list.find_reader(storage, [](const Expression&) { return false; })) {
+      evaluate(list, first_held_above(*reader));
+      if (storage.readers() == 0) break;
+    }
+    return storage.readers() != 0;
+  };
+  PendingList* own = PendingList::own_if_any();
+  if (own == nullptr || empty_of_readers(*own)) PendingList::for_each(empty_of_readers);
+}
+
+Ref<Storage> source_of_copy(Storage& storage, Array& source) {
+  Ref<Storage> owner;
+  with_expression(storage, [&](PendingList&, const Expression& copy) {
+    const Array& from = copy.terms[0].array;
+    if (copy.kind != Kind::copy || copy.home || from.dtype != copy.result.dtype ||
+        !is_contiguous(copy.result.shape, copy.result.strides) || from.storage->pending().is_overwritten) {
+      return;
+    }
+    source = from;
+    owner = Ref<Storage>::share(*from.storage);
+  });
+  return owner;
+}
+
+Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) {
+  PendingList* list = PendingList::own_if_any();
+  if (list == nullptr || thread_modes.is_evaluating) return backend(device).allocate(device, bytes, purpose);
+  sweep_now_and_then(*list, bytes);
+  try {
+    return backend(device).allocate(device, bytes, purpose);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::out_of_memory || !sweep(*list, /*patience=*/0)) throw;
+  }
+  return backend(device).allocate(device, bytes, purpose);
+}
+
+void release_hoarded_memory() {
+  if (PendingList* list = PendingList::own_if_any(); list != nullptr && !thread_modes.is_evaluating) sweep(*list, 0);
+}
+
+void drop_expression(Storage& storage) noexcept {
+  with_expression(storage, [](PendingList& list, Expression& expression) {
+    Expression* const dropped[] = {&expression};
+    list.remove(dropped);
+  });
+}
+
+}  // namespace wick::detail::fusion
