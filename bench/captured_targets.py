@@ -1,6 +1,6 @@
 """The rows and targets for the small models as graphs, and for the start of a small convolutional one."""
 
-from fused_calls import CNN_FUSES, MLP_FUSES
+from fused_calls import CNN_FUSES
 from rows import SPEED, Row, Source, faster, row, within
 
 
@@ -8,7 +8,7 @@ def captured() -> list[Row]:
     mlp, cnn = (Source("wick", f"{model}_step/captured") for model in ("mlp", "cnn"))
     changing, random = Source("wick", "temperature/changing"), Source("wick", "random_step/captured")
     return [
-        Row("MLP step, CUDA graphs", "us", faster(2.5), mlp, peer=Source("mlp.py", "graph"), fused=MLP_FUSES),
+        Row("MLP step, CUDA graphs", "us", faster(2.5), mlp, peer=Source("mlp.py", "graph")),
         Row("  MLP against eager libtorch", "us", faster(25), mlp, peer=Source("libtorch", "mlp_step")),
         Row(
             "CNN step, CUDA graphs",

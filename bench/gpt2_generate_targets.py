@@ -1,8 +1,6 @@
 """The rows and target for generating text with GPT-2."""
 
-from dataclasses import replace
 
-from fused_calls import GPT2_FUSES
 from rows import SPEED, Row, Source, Target, faster, row
 
 
@@ -14,7 +12,7 @@ def gpt2_generate() -> list[Row]:
     graphs = ("graph", "graph/cudnn_attention")
     return [
         # Each program runs its cases in one process and in this order, so only the first has a true first time.
-        replace(beside("GPT-2, 128 new tokens, peer's best", "eager", *graphs, "compiled"), fused=GPT2_FUSES),
+        beside("GPT-2, 128 new tokens, peer's best", "eager", *graphs, "compiled"),
         beside("  torch.compile in a CUDA graph", "compiled"),
         beside("  CUDA graph", *graphs),
         beside("  eager", "eager", target=faster(5)),

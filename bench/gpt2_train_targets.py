@@ -1,8 +1,6 @@
 """The rows and targets for training GPT-2."""
 
-from dataclasses import replace
 
-from fused_calls import GPT2_FUSES
 from rows import SPEED, WARM, Row, Source, Target, faster
 
 LITTLE_MORE_MEMORY = Target("<= 1.15x peer", lambda wick, _, peer: wick / peer, most=1.15)
@@ -15,7 +13,7 @@ def gpt2_train() -> list[Row]:
 
     odd, padded = Source("wick", "gpt2_train/50257"), Source("wick", "gpt2_train/50304")
     return [
-        replace(beside("GPT-2 training step, torch.compile", "ms", "compiled", faster(1)), fused=GPT2_FUSES),
+        beside("GPT-2 training step, torch.compile", "ms", "compiled", faster(1)),
         beside("  eager", "ms", "eager", SPEED),
         beside("  memory, torch.compile", "MB", "compiled", LITTLE_MORE_MEMORY, "memory"),
         beside("  first step, cold compile cache", "s", "compiled", faster(15), "first_seconds"),

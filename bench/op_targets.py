@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fused_calls import CNN_FUSES, MLP_FUSES
+from fused_calls import CNN_FUSES
 from rows import Mean, Row, Source, Target, faster, higher_rate, row, share_of_rate, within
 
 KERNELS = (
@@ -94,7 +94,7 @@ def products() -> list[Row | Mean]:
 def cpu() -> list[Row | Mean]:
     def rows_on(threads: str) -> Iterator[Row | Mean]:
         def cpu_row(name: str, factor: float) -> Row:
-            fused = {"mlp_step": MLP_FUSES, "cnn_step": CNN_FUSES}.get(name, "")
+            fused = CNN_FUSES if name == "cnn_step" else ""
             return row(f"{words(threads)}: {words(name)}", "us", f"{threads}/{name}", faster(factor), fused=fused)
 
         rows = [cpu_row(name, 0.8) for name in CPU_KERNELS]

@@ -1,8 +1,6 @@
 """The rows and targets for ResNet-50."""
 
-from dataclasses import replace
 
-from fused_calls import RESNET_FUSES
 from rows import SPEED, WARM, Row, Source, Target, faster
 
 
@@ -15,9 +13,7 @@ def resnet() -> list[Row]:
         row
         for batch in (1, 128)
         for row in (
-            replace(
-                beside(f"ResNet-50, batch {batch}, torch.compile", batch, "compiled", faster(1)), fused=RESNET_FUSES
-            ),
+            beside(f"ResNet-50, batch {batch}, torch.compile", batch, "compiled", faster(1)),
             beside("  eager", batch, "eager", SPEED),
             Row("  one call and a wait", "ms", SPEED, Source("wick", f"resnet/{batch}", "latency_seconds")),
             beside("  first result, cold compile cache", batch, "compiled", faster(15), "first_seconds"),

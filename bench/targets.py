@@ -12,7 +12,6 @@ import image_targets
 import op_targets
 import plain_targets
 import resnet_targets
-from fused_calls import MLP_FUSES
 from rows import (
     SPEED,
     Mean,
@@ -117,7 +116,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
         row("sum of a normal sample", "us", "sample_sum", faster(2), limit="round_trip"),
         op_targets.bandwidth_row("large add", "large/add", share_of_rate(0.9)),
         op_targets.bandwidth_row("large sum", "large/sum", share_of_rate(0.9)),
-        row("MLP step", "us", "mlp_step", faster(8), fused=MLP_FUSES),
+        row("MLP step", "us", "mlp_step", faster(8)),
         row("profiling off: hooks per op", "us", "profile_hooks", part_of("op", 0.01), limit=SMALL_OP, peer=None),
         row("profiling on: small op", "us", "small_op_profiled", limit=SMALL_OP, peer=None),
     ],
@@ -159,7 +158,6 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
             "serving",
             higher_rate(3),
             figure="requests_per_second",
-            fused=MLP_FUSES,
         ),
         row("4 threads: p99", "us", "serving", faster(1), figure="p99_seconds"),
     ],

@@ -35,9 +35,7 @@ struct WickOps : Wick {
     const wick::BatchNormArguments norm{stage.mean, stage.variance, stage.norm.weight, stage.norm.bias, true};
     return wick::conv2d(input, stage.conv.weight, stage.conv.bias, {.padding = 1}, {norm, {}, wick::Activation::relu});
   }
-  static Tensor linear_relu(In input, In weight, In bias) {
-    return linear(input, weight, bias, wick::Activation::relu);
-  }
+  static Tensor linear_relu(In input, In weight, In bias) { return relu(linear(input, weight, bias)); }
   static Tensor causal_attention(In query, In key, In value) {
     return scaled_dot_product_attention(query, key, value, {.is_causal = true});
   }

@@ -30,7 +30,8 @@ struct Mlp : nn::Module {
 
   /// The images come as bytes, a quarter of their size as floats, and are scaled on the device.
   Tensor operator()(const Tensor& images) const {
-    return head(second(first(images.flatten(1) / 255, Activation::relu), Activation::relu));
+    const Tensor hidden = relu(first(images.flatten(1) / 255));
+    return head(relu(second(hidden)));
   }
 };
 
@@ -52,7 +53,7 @@ struct Cnn : nn::Module {
 
   Tensor operator()(const Tensor& images) const {
     const Tensor features = second(first(images.unsqueeze(1) / 255)).flatten(1);
-    return head(hidden(drop(features), Activation::relu));
+    return head(relu(hidden(drop(features))));
   }
 };
 

@@ -279,17 +279,6 @@ struct Relu {
   template <class T> WICK_HD static T grad(T g, T y) { return where(y <= T(0), T(0), g); }
 };
 
-/// A convolution's result, bias and residual, in one pass.
-struct SumOfThree {
-  static constexpr Traits traits{.name = "add", .arity = 3};
-  template <class T> WICK_HD static T value(T a, T b, T c) { return a + b + c; }
-};
-
-struct ReluOfSum {
-  static constexpr Traits traits{.name = "relu", .arity = 3};
-  template <class T> WICK_HD static T value(T a, T b, T c) { return Relu::value(a + b + c); }
-};
-
 struct LeakyRelu {
   static constexpr Traits traits{.name = "leaky_relu", .arity = 2};
   template <class T> WICK_HD static T value(T x, T slope) { return where(T(0) < x, x, x * slope); }
@@ -384,7 +373,7 @@ using CircularOps = OpList<Sin, Cos>;
 using BinaryFunctionOps = OpList<Pow, Atan2, FloorDivide, Remainder>;
 using ActivationOps = OpList<Tanh, Sigmoid, Silu, Gelu, GeluTanh>;
 using GradientOps = OpList<Grad<Relu>, Grad<Tanh>, Grad<Sigmoid>, Grad<Silu>, Grad<Gelu>, Grad<GeluTanh>>;
-using TernaryOps = OpList<Clamp, Lerp, LeakyReluGrad, Softplus, SumOfThree, ReluOfSum>;
+using TernaryOps = OpList<Clamp, Lerp, LeakyReluGrad, Softplus>;
 using QuaternaryOps = OpList<AddProduct, AddQuotient, ScaleAbout, IsClose, SoftplusGrad>;
 using MapOps = decltype(ArithmeticOps{} + SimpleOps{} + FunctionOps{} + CircularOps{} + BinaryFunctionOps{} +
                         ActivationOps{} + GradientOps{} + TernaryOps{} + QuaternaryOps{});

@@ -25,9 +25,7 @@ struct ConvNorm {
       : conv(conv_module, in, out, kernel, {.stride = stride, .padding = kernel / 2, .bias = false}),
         norm(norm_module, out) {}
 
-  wick::Tensor operator()(const wick::Tensor& x, wick::Activation activation, const wick::Tensor& residual = {}) const {
-    return conv(x, norm, activation, residual);
-  }
+  wick::Tensor operator()(const wick::Tensor& x) const { return norm(conv(x)); }
 };
 
 struct ResidualBlock : wick::nn::Module {
@@ -51,11 +49,10 @@ struct ResidualBlock : wick::nn::Module {
   }
 
   wick::Tensor operator()(const wick::Tensor& x) const {
-    using enum wick::Activation;
-    const wick::Tensor shortcut = downsample ? (*downsample)(x, none) : x;
+    const wick::Tensor shortcut = downsample ? (*downsample)(x) : x;
     wick::Tensor y = x;
-    for (const ConvNorm& step : steps) y = step(y, relu, &step == &steps.back() ? shortcut : wick::Tensor());
-    return y;
+    for (size_t i = 0; i + 1 < steps.size(); ++i) y = relu(steps[i](y));
+    return relu(steps.back()(y) + shortcut);
   }
 };
 
@@ -67,7 +64,8 @@ struct ResNet : wick::nn::Module {
 
   /// From [batch, 3, height, width] to logits. A GPU is fastest on 16-bit floats that are channels-last.
   wick::Tensor operator()(const wick::Tensor& images) const {
-    wick::Tensor x = max_pool2d(stem(images, wick::Activation::relu), 3, {.stride = 2, .padding = 1});
+    wick::Tensor x = relu(stem(images));
+    x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
     for (const ResidualBlock& block : blocks) x = block(x);
     return fc(mean(x, {2, 3}));
   }

@@ -12,14 +12,6 @@ constexpr double initial_stddev = 0.02;
 /// Layers that add to the residual stream start smaller, so that it does not grow with depth.
 double residual_stddev(const Config& config) { return initial_stddev / std::sqrt(2.0 * config.layers); }
 
-/// Adds `branch` to `stream`, and returns the normalised sum, in one kernel.
-Tensor add_and_normalize(Tensor& stream, const Tensor& branch, const nn::LayerNorm& norm, double epsilon) {
-  if (!branch.defined()) return norm(stream);
-  auto [sum, normalized] = add_layer_norm(stream, branch, norm.weight.shape(), norm.weight, norm.bias, epsilon);
-  stream = sum;
-  return normalized;
-}
-
 }  // namespace
 
 Projection::Projection(const Module& module, int64_t in, int64_t out, double stddev)
@@ -27,9 +19,7 @@ Projection::Projection(const Module& module, int64_t in, int64_t out, double std
       weight(param("weight", empty({in, out}, placement().device).normal_(0, stddev))),
       bias(param("bias", zeros({out}, placement().device))) {}
 
-Tensor Projection::operator()(const Tensor& x, Activation activation) const {
-  return linear(x, weight.t(), bias, activation);
-}
+Tensor Projection::operator()(const Tensor& x) const { return linear(x, weight.t(), bias); }
 
 Attention::Attention(const Module& module, const Config& config)
     : Module(module),
@@ -59,7 +49,7 @@ Mlp::Mlp(const Module& module, const Config& config)
       c_proj(child("c_proj"), config.hidden, config.width, residual_stddev(config)),
       drop(child("dropout"), config.dropout) {}
 
-Tensor Mlp::operator()(const Tensor& x) const { return drop(c_proj(c_fc(x, Activation::gelu_tanh))); }
+Tensor Mlp::operator()(const Tensor& x) const { return drop(c_proj(gelu(c_fc(x), Approximate::tanh))); }
 
 Model::Model(const Module& module, const Config& config)
     : Module(module),
@@ -75,14 +65,14 @@ Model::Model(const Module& module, const Config& config)
 }
 
 Tensor Model::transform(const Tensor& embedded, const Cache* cache, Memory memory) const {
-  Tensor stream = drop(embedded), branch;
+  Tensor x = drop(embedded);
   for (size_t layer = 0; layer < h.size(); ++layer) {
     const Block& block = h[layer];
     if (cache != nullptr) memory.keys_and_values = cache->layers[layer];
-    branch = block.attn(add_and_normalize(stream, branch, block.ln_1, config.epsilon), memory);
-    branch = block.mlp(add_and_normalize(stream, branch, block.ln_2, config.epsilon));
+    x = x + block.attn(block.ln_1(x), memory);
+    x = x + block.mlp(block.ln_2(x));
   }
-  return add_and_normalize(stream, branch, ln_f, config.epsilon);
+  return ln_f(x);
 }
 
 Tensor Model::operator()(const Tensor& tokens) const {

@@ -33,7 +33,7 @@ struct Memory {
 /// A linear layer whose weight is [in, out].
 struct Projection : nn::Module {
   Projection(const Module& module, int64_t in, int64_t out, double stddev);
-  Tensor operator()(const Tensor& x, wick::Activation activation = wick::Activation::none) const;
+  Tensor operator()(const Tensor& x) const;
 
   Tensor weight, bias;
 };

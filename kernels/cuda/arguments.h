@@ -100,12 +100,18 @@ struct GemmOperand {
   int64_t k_stride;
 };
 
+/// What is added to a product once that is rounded. `data` is null if there is none.
+struct Addend {
+  const void* data;
+  int64_t row_stride;
+};
+
 /// An x block makes one tile of one batch entry. The grid's y blocks, and each block's warps, split k.
 struct GemmArguments {
   void* out;
   const void* bias;
   void* row_sums;
-  void* preactivation;
+  Addend addend;
   void* partials;      ///< With y blocks: `gemm_results` for each block.
   uint32_t* counters;  ///< With y blocks: one per x block.
   GemmOperand a, b;

@@ -113,7 +113,10 @@ struct Gemm {
       for (int quad = 0; quad < quads; ++quad) {
         const auto b = load<4>(b_lines + line * BSlice::pitch + quad * 16 + own_column());
         WICK_UNROLL
-        for (int i = 0; i < 16; ++i) sums[i / 4][quad].at[i % 4] += a.at[i / 4] * b.at[i % 4];
+        for (int i = 0; i < 16; ++i) {
+          Sum& sum = sums[i / 4][quad].at[i % 4];
+          sum = multiply_add<Sum>(a.at[i / 4], b.at[i % 4], sum);
+        }
       }
     }
   }
@@ -180,8 +183,11 @@ struct Gemm {
     const int row = result / columns, column = result % columns, summed_row = result - rows * columns;
     if (row < tile.height && column < tile.width) {
       const int64_t index = (tile.entry * args.m + tile.row + row) * args.n + tile.column + column;
-      if (args.preactivation != nullptr) put_as<T>(args.preactivation, index, sum + bias, false);
-      put(args, args.out, index, activated_for<T>(args.activation, sum + bias), args.accumulate);
+      if (args.addend.data == nullptr && args.activation == Activation::none) {
+        return put(args, args.out, index, sum + bias, args.accumulate);
+      }
+      static_cast<T*>(args.out)[index] =
+          after_epilogue<T>(sum + bias, args.addend, tile.row + row, tile.column + column, args.activation);
     } else if (tile.sums_rows && summed_row >= 0 && summed_row < tile.height) {
       put(args, args.row_sums, tile.row + summed_row, sum, false);
     }
@@ -190,8 +196,7 @@ struct Gemm {
   /// Whether `write_quads` can do all that is asked for the tile, as it can for most layers.
   WICK_DEVICE static bool takes_quads(const Arguments& args) {
     return blocks_y() == 1 && args.n % 4 == 0 && is_aligned(args.out, 4 * sizeof(T)) && !args.accumulate &&
-           args.preactivation == nullptr &&
-           (args.activation == Activation::none || args.activation == Activation::relu);
+           args.addend.data == nullptr && (args.activation == Activation::none || args.activation == Activation::relu);
   }
 
   WICK_DEVICE static void write_quads(const Arguments& args, const Tile& tile, const Sum* areas, const Sum* biases) {

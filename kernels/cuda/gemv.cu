@@ -54,7 +54,8 @@ struct Gemv {
         const auto right = bits_as<Pack<T, Width>>(b[i / Rows]);
         WICK_UNROLL
         for (int j = 0; j < Width; ++j) {
-          sums.at[i % Rows * columns + j % columns] += widen(left.at[j % depth]) * widen(right.at[j]);
+          float& sum = sums.at[i % Rows * columns + j % columns];
+          sum = multiply_add(widen(left.at[j % depth]), widen(right.at[j]), sum);
         }
       }
     }

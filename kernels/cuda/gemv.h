@@ -35,10 +35,11 @@ struct GemvPrefetch {
   uint32_t lines, lines_per_block, bytes_per_line;
 };
 
-/// `out = activation(a b + bias)`. An x block makes some columns, whose `lanes` split k. Blocks ask for `b` while the
-/// kernel before them still runs.
+/// `out = activation(a b + bias + addend)`. An x block makes some columns, whose `lanes` split k. Blocks ask for `b`
+/// while the kernel before them still runs.
 struct GemvArguments {
-  void *out, *preactivation;
+  void* out;
+  Addend addend;
   const void *a, *b, *bias;
   int64_t a_stride, a_k_stride;
   int64_t b_stride;  ///< Along the dimension whose stride is not 1.

@@ -53,7 +53,7 @@ const KernelLibrary& library() {
                                          .update = update_kernels,
                                          .attention = attention_kernels,
                                          .gemv = gemv_kernels,
-                                         .fused = fused_kernels,
+                                         .streaming = streaming_kernels,
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
                                          .resample = resample_kernels,

@@ -31,7 +31,7 @@ struct GemmVariant {
 struct AttentionKernels;
 struct ConvKernels;
 struct GemvKernels;
-struct FusedKernels;
+struct StreamingKernels;
 struct NormKernels;
 struct PoolKernels;
 struct ResampleKernels;
@@ -74,7 +74,7 @@ struct KernelLibrary {
   const UpdateKernels& (*update)();
   const AttentionKernels& (*attention)();
   const GemvKernels& (*gemv)();
-  const FusedKernels& (*fused)();
+  const StreamingKernels& (*streaming)();
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
   const ResampleKernels& (*resample)();

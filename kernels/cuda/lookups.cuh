@@ -45,7 +45,7 @@ const Kernel& cell_kernel(DType dtype);
 const UpdateKernels& update_kernels();
 const AttentionKernels& attention_kernels();
 const GemvKernels& gemv_kernels();
-const FusedKernels& fused_kernels();
+const StreamingKernels& streaming_kernels();
 const NormKernels& norm_kernels();
 const SortKernels& sort_kernels();
 const ResampleKernels& resample_kernels();

@@ -63,16 +63,19 @@ inline constexpr bool has_narrow_form = !std::is_base_of_v<Op, Narrow<Op>>;
 template <class T, class Op>
 using FormulaFor = std::conditional_t<is_half<T>, Narrow<Op>, Op>;
 
-/// `activated`, for a result of type `T`.
-template <class T, class Value>
-WICK_DEVICE Value activated_for(Activation activation, Value x) {
-  if constexpr (is_half<T>) {
-    if (activation == Activation::gelu) return Narrow<Gelu>::value(x);
-    if (activation == Activation::gelu_tanh) return Narrow<GeluTanh>::value(x);
-    return activation == Activation::relu ? Relu::value(x) : x;
-  } else {
-    return activated(activation, x);
+/// A product's sum as a `T`, after its epilogue. Each step rounds, as it would as an op of its own.
+template <class T>
+WICK_DEVICE T after_epilogue(Compute<T> sum, Addend addend, int64_t row, int64_t column, Activation activation) {
+  T result = convert<T>(sum);
+  if constexpr (is_float<T> && sizeof(T) <= 4) {
+    if (addend.data != nullptr) {
+      result = convert<T>(widen(result) + widen(static_cast<const T*>(addend.data)[row * addend.row_stride + column]));
+    }
+    if (activation == Activation::relu) return convert<T>(Relu::value(widen(result)));
+    if (activation == Activation::gelu) return convert<T>(FormulaFor<T, Gelu>::value(widen(result)));
+    if (activation == Activation::gelu_tanh) return convert<T>(FormulaFor<T, GeluTanh>::value(widen(result)));
   }
+  return result;
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -38,8 +38,8 @@ struct Input {
   Scalar scalar = {};
 };
 
-/// `out[i] = activation(a[i] b[i] + bias)` for each i of the batch. All share one dtype, which is not boolean. But with
-/// neither bias nor activation, 16-bit factors may have their product and their sums in float32.
+/// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean. But with no bias,
+/// 16-bit factors may have their product and their sums in float32.
 struct Gemm {
   View out;        ///< [batch, m, n], contiguous.
   View a;          ///< [batch, m, k], k > 0. One of the last two strides is 1; the others are anything, 0 included.
@@ -48,10 +48,13 @@ struct Gemm {
   /// [m], contiguous, for floats and a batch of 1: receives the sums of the rows of `a`. That is a linear layer's bias
   /// gradient, which so costs no launch of its own.
   View row_sums = {};
-  View column_sums = {};                     ///< [n]: likewise, of the columns of `b`.
-  Activation activation = Activation::none;  ///< For floats.
-  View preactivation = {};                   ///< Like `out`: receives what the activation is given.
-  bool accumulate = false;                   ///< Adds to what `out` holds. Not with a bias or an activation.
+  View column_sums = {};    ///< [n]: likewise, of the columns of `b`.
+  bool accumulate = false;  ///< Adds to what `out` holds. Not with a bias or an epilogue.
+
+  // The epilogue; see `Backend::has_gemm_epilogue`. It has the bits of the elementwise ops that it stands for, so the
+  // product is rounded first, and so is the sum.
+  View addend = {};  ///< [1, m, n], with contiguous rows that may all be the same one.
+  Activation activation = Activation::none;
 };
 
 /// Cross-entropy over contiguous rows. A bad label is reported as a bad index is, and counts as ignored.
@@ -94,9 +97,6 @@ struct Rescaling {
 };
 
 // These families describe their problems in src/backend/problems.
-struct ActivationGradient;
-struct AddedNorm;
-struct AddedNormGradient;
 struct Attention;
 struct Convolution;
 struct Moments;
@@ -149,6 +149,8 @@ class Backend {
   virtual RowFusion row_fusion(Device /*device*/, const Rows& /*rows*/) { return {}; }
 
   virtual void gemm(const Gemm& product) = 0;
+  /// Whether `gemm` can apply an addend and an activation to a float product of these sizes, as a rule in its kernel.
+  virtual bool has_gemm_epilogue(const Gemm& /*product*/) { return false; }
 
   /// `out[..., i, ...] = in[..., index[..., i, ...], ...]` along `dim`. `index` is int64 and has the shape of `out`, as
   /// `in` has but for `dim`. Any layouts: an index whose other strides are 0 chooses whole rows. `in` may be empty, or
@@ -223,15 +225,6 @@ class GpuBackend : public Backend {
   virtual void upload_from(const Region& to, Filler fill) = 0;
   /// Uploads host regions, none empty, in few copies. Each gets a storage of its own.
   virtual std::vector<Ref<Storage>> upload_together(Device device, std::span<const Region> sources) = 0;
-
-  // Fused kernels.
-
-  /// False, with nothing queued, if the kernel does not take this dtype or alignment.
-  virtual bool activation_backward(const ActivationGradient& problem) = 0;
-  /// Whether `add_and_normalize` takes this operand, where rows have that `length`.
-  virtual bool fits_added_norm(const View& operand, int64_t length) = 0;
-  virtual void add_and_normalize(const AddedNorm& problem) = 0;
-  virtual void add_and_normalize_backward(const AddedNormGradient& problem) = 0;
 
  protected:
   ~GpuBackend() = default;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include <wick/device.h>
@@ -83,6 +84,10 @@ class Storage : public Counted {
   bool has_aliases() const { return has_aliases_.load(std::memory_order_relaxed); }
   std::atomic<Attachment*>& attachment() { return attachment_; }
 
+  /// The 16-bit dtype that `to(float32)` made all its elements from, while nothing has written them since.
+  std::optional<DType> widened_from() const { return possible_writes() == 0 ? widened_from_ : std::nullopt; }
+  void note_widened_from(DType dtype) { widened_from_ = dtype; }
+
   /// Counts in-place writes, through any view or alias. Autograd compares it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   /// Also counts the writes that pointers may have made.
@@ -140,6 +145,7 @@ class Storage : public Counted {
   bool pinned_;
   bool borrowed_;
   bool read_only_ = false;
+  std::optional<DType> widened_from_;
   bool stands_for_view_ = false;
   std::atomic<bool> exported_{false};
   std::atomic<bool> is_listed_{false};

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "kernels/activation.h"
+#include "kernels/ops.h"
 #include "src/core/check.h"
 #include "src/cpu/cpu_backend.h"
 #include "src/cpu/product.h"
@@ -147,12 +147,6 @@ void CpuBackend::gemm(const Gemm& product) {
     }
   });
   out.write_back();
-  // The activation is given the rounded sums, as it would be if it were an op of its own.
-  if (product.preactivation) copy(product.preactivation, product.out);
-  if (product.activation != Activation::none) {
-    const Input sums[] = {{product.out}};
-    map(kernels::op_of(product.activation), product.out, sums);
-  }
 }
 
 }  // namespace wick::detail::host

@@ -33,23 +33,17 @@ class CudaBackend final : public GpuBackend {
   void upload_from(const Region& to, Filler fill) override;
   std::vector<Ref<Storage>> upload_together(Device device, std::span<const Region> sources) override;
 
-  // fused.cpp; it and the files below are in ops/.
-  bool activation_backward(const ActivationGradient& problem) override;
-  bool fits_added_norm(const View& operand, int64_t length) override;
-  void add_and_normalize(const AddedNorm& problem) override;
-  void add_and_normalize_backward(const AddedNormGradient& problem) override;
+  // program/evaluate.cpp
+  bool evaluate(const Program& program) override;
+  RowFusion row_fusion(Device device, const Rows& rows) override;
 
-  // elementwise.cpp
+  // elementwise.cpp; it and the files below are in ops/.
   void fill(const View& out, Scalar value) override;
   void arange(const View& out, Scalar start, Scalar step) override;
   void random(const View& out, const Draw& draw) override;
   void copy(const View& out, const View& in) override;
   void map(MapOp op, const View& out, std::span<const Input> inputs) override;
   void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) override;
-
-  // program.cpp
-  bool evaluate(const Program& program) override;
-  RowFusion row_fusion(Device device, const Rows& rows) override;
 
   // reduce.cpp
   void reduce(ReduceOp op, const View& out, const View& in) override;
@@ -65,6 +59,7 @@ class CudaBackend final : public GpuBackend {
 
   // gemm.cpp
   void gemm(const Gemm& product) override;
+  bool has_gemm_epilogue(const Gemm& product) override;
 
   // index.cpp
   void gather(const View& out, const View& in, int dim, const View& index) override;

@@ -77,8 +77,8 @@ Ref<Storage> source_of_copy(Storage& storage, Array& source) {
   Ref<Storage> owner;
   with_expression(storage, [&](PendingList&, const Expression& copy) {
     const Array& from = copy.terms[0].array;
-    if (copy.kind != Kind::copy || copy.home || from.dtype != copy.result.dtype ||
-        !is_contiguous(copy.result.shape, copy.result.strides) || from.storage->pending().is_overwritten) {
+    if (copy.kind != Kind::copy || copy.home || !is_contiguous(copy.result.shape, copy.result.strides) ||
+        from.storage->pending().is_overwritten) {
       return;
     }
     source = from;

@@ -52,7 +52,8 @@ inline void settle(Storage& storage, Access access) {
   if (access == Access::write && storage.readers() != 0) evaluate_readers(storage);
 }
 
-/// If `storage` is a pending copy of an array of its dtype, gives that array and an owner of its storage.
+/// If `storage` is a pending copy of an array, in the same or another dtype, gives that array and an owner of its
+/// storage.
 Ref<Storage> source_of_copy(Storage& storage, Array& source);
 
 /// `Backend::allocate`. Now and then, and if memory runs out, it first calls `release_hoarded_memory`.

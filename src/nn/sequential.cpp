@@ -1,4 +1,4 @@
-// Layers in a row, with neighbours fused where one call can do the work of both.
+// Layers in a row, of which a convolution, a batch norm and a ReLU become one call, since that trains faster.
 
 #include <wick/nn.h>
 
@@ -11,12 +11,6 @@ namespace {
 using detail::ModuleAccess;
 using detail::summary_of;
 
-/// `gelu`, or another function of its kind, as a layer.
-struct Exact {
-  Tensor (*function)(const Tensor&, Approximate);
-  Tensor operator()(const Tensor& input) const { return function(input, Approximate::none); }
-};
-
 struct ConvWithNorm {
   Conv2d conv;
   BatchNorm norm;
@@ -27,26 +21,15 @@ struct ConvWithNorm {
   }
 };
 
-Activation activation_of(const Sequential::Layer& layer) {
-  const auto* plain = layer.target<Tensor (*)(const Tensor&)>();
-  if (plain != nullptr && *plain == &relu) return Activation::relu;
-  const auto* exact = layer.target<Exact>();
-  return exact != nullptr && exact->function == &gelu ? Activation::gelu : Activation::none;
-}
-
-/// One call that does the work of two layers; empty if there is none.
+/// One call that does the work of two layers; empty if there is none. Fusion joins the others by itself.
 Sequential::Layer fused(const Sequential::Layer& first, const Sequential::Layer& second) {
   const auto* conv = first.target<Conv2d>();
   if (const auto* norm = second.target<BatchNorm>(); conv != nullptr && norm != nullptr)
     return ConvWithNorm{*conv, *norm};
-  const Activation activation = activation_of(second);
-  if (activation == Activation::none) return nullptr;
-  const auto activated = [activation](const auto& layer) -> Sequential::Layer {
-    return [layer, activation](const Tensor& input) { return layer(input, activation); };
-  };
-  if (const auto* linear = first.target<Linear>()) return activated(*linear);
-  if (const auto* both = first.target<ConvWithNorm>()) return activated(*both);
-  return conv != nullptr ? activated(*conv) : nullptr;
+  const auto* both = first.target<ConvWithNorm>();
+  const auto* function = second.target<Tensor (*)(const Tensor&)>();
+  if (both == nullptr || function == nullptr || *function != &relu) return nullptr;
+  return [layer = *both](const Tensor& input) { return layer(input, Activation::relu); };
 }
 
 }  // namespace
@@ -59,7 +42,7 @@ Sequential& Sequential::add(Tensor (*function)(const Tensor&)) { return append(f
 
 Sequential& Sequential::add(Tensor (*function)(const Tensor&, Approximate)) {
   if (function == nullptr) return append({}, nullptr);
-  return append(Exact{function}, nullptr);
+  return append([function](const Tensor& input) { return function(input, Approximate::none); }, nullptr);
 }
 
 int64_t Sequential::size() const { return static_cast<int64_t>(layers_->size()); }

@@ -13,6 +13,7 @@
 #include "src/backend/problems/attention.h"
 #include "src/core/layout.h"
 #include "src/ops/attention.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick::detail {
@@ -39,7 +40,13 @@ Tensor with_readable_rows(const Tensor& matrices, DType dtype) {
 }
 
 /// If `operand` is a copy that has not been made yet, the view that it would be made from, in any floating dtype.
-std::optional<Tensor> source_of_unmade_copy(const Tensor& /*operand*/) { return std::nullopt; }
+std::optional<Tensor> source_of_unmade_copy(const Tensor& operand) {
+  const Tensor source = pending_copy_source(operand);
+  if (!source.defined() || !is_floating_point(source.dtype())) return std::nullopt;
+  // Under autocast, the copy has been cast in turn.
+  const Tensor inner = pending_copy_source(source);
+  return inner.defined() && inner.dtype() == source.dtype() ? inner : source;
+}
 
 /// The distinct heads of keys or values that are a copy of [batch, heads, repeats, rows, width]. Else undefined.
 Tensor distinct_heads(const Tensor& operand, const Shape& batch) {

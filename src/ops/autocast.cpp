@@ -39,6 +39,20 @@ Tensor values_in_autocast_dtype(const Tensor& tensor) {
   return make_tensor(impl(copy).storage, dtype, self.shape, self.strides, self.offset - impl(*parameter).offset);
 }
 
+Tensor shared_values_in_autocast_dtype(const Tensor& tensor) {
+  constexpr int64_t worth_sharing = 1 << 16;
+  const TensorImpl& self = impl(tensor);
+  if (!thread_modes.autocast || !is_eligible(tensor) || self.dtype == *thread_modes.autocast ||
+      self.numel < worth_sharing || thread_modes.recomputation != nullptr || parameter_behind(tensor) != nullptr) {
+    return values_in_autocast_dtype(tensor);
+  }
+  // A pending tensor has no memory of its own, so keeping its copy for as long as it lives costs nothing.
+  if (self.storage->is_pending())
+    return cached_from_weights(convert_parameter, {tensor}, {.dtype = *thread_modes.autocast});
+  const Tensor kept = cached_copy(tensor);
+  return kept.defined() && kept.dtype() == *thread_modes.autocast ? kept : values_in_autocast_dtype(tensor);
+}
+
 Tensor to_autocast_dtype(const Tensor& tensor) {
   Tensor values = values_in_autocast_dtype(tensor);
   if (values.is_same(tensor) || !tracks(tensor)) return values;

@@ -19,6 +19,8 @@ inline bool autocasts(const Call& call) { return thread_modes.autocast && call.i
 /// The elements in the guard's dtype, with no history. For a parameter or a view of one, that is the same view of the
 /// parameter's kept copy, which must not be written.
 Tensor values_in_autocast_dtype(const Tensor& tensor);
+/// The same for an input that is read at once. Several layers that take one input, as attention's do, share one copy.
+Tensor shared_values_in_autocast_dtype(const Tensor& tensor);
 /// The same with a node, whose dtype stays that of `tensor`: a gradient function may give it either.
 Tensor to_autocast_dtype(const Tensor& tensor);
 /// As float32.

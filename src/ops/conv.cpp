@@ -1,8 +1,7 @@
 // Convolutions. A transposed one is the input gradient of a plain one, so three passes serve both and their gradients.
 
-#include "src/ops/conv.h"
-
 #include <wick/ops/arrange.h>
+#include <wick/ops/conv.h>
 #include <wick/ops/elementwise.h>
 #include <wick/ops/reduce.h>
 
@@ -12,7 +11,9 @@
 #include "src/ops/activation.h"
 #include "src/ops/autocast.h"
 #include "src/ops/image.h"
-#include "src/ops/map.h"
+#include "src/ops/norm.h"
+#include "src/tensor/deferred.h"
+#include "src/tensor/weight_cache.h"
 
 namespace wick {
 namespace {
@@ -28,47 +29,75 @@ struct Geometry {
   bool channels_last;
   bool is_inference;
 
-  /// `first` and `second` are the other two of input, weight and output, in that order. An epilogue is for a forward
-  /// pass whose input is not empty.
-  Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {},
-                 const EpilogueTensors& epilogue = {}) const {
-    const Shape& shape = pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight;
-    Tensor result = allocate_image(shape, first.dtype(), first.device(), channels_last);
-    if (result.numel() == 0) return result;
-    if (first.numel() == 0 || second.numel() == 0) {
-      bias.defined() ? write_elements(result, bias.detach().reshape({-1, 1, 1})) : fill_elements(result, 0);
-      return result;
-    }
-    const Tensor a = laid_out(first, channels_last), b = laid_out(second, channels_last);
-    const Tensor offsets = bias.defined() ? packed(bias) : bias;
-    const auto& [norm, residual, activation] = epilogue;
-    const Tensor rest = residual.defined() ? laid_out(residual, channels_last) : residual;
-    const auto operand = [this](const Tensor& image) {
-      View view = reading(image);
-      view.strides = image_strides(view.shape, channels_last);
+  /// `first` and `second` are the other two of input, weight and output, in that order.
+  Tensor compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {}) const;
+};
+
+/// One pass of a convolution. Its operands are the `first`, `second` and `bias` of `Geometry::compute`.
+class ConvolutionPass final : public fusion::Product {
+ public:
+  ConvolutionPass(const Geometry& geometry, Pass pass) : geometry_(geometry), pass_(pass) {}
+
+  int channel_dim() const override { return 1; }
+
+  bool takes(const fusion::Epilogue& epilogue) const override {
+    const bool shifts_alone = epilogue.shift && !epilogue.centre;
+    return !shifts_alone && (!epilogue.activation || kind_of(epilogue) != ConvActivation::Kind::none);
+  }
+
+  void run(const View& out, std::span<const View> operands, const fusion::Epilogue& epilogue) const override {
+    const auto image = [this](View view) {
+      if (view) view.strides = image_strides(view.shape, geometry_.channels_last);
       return view;
     };
-    backend(first.device())
-        .convolve({.pass = pass,
-                   .input = operand(pass == Pass::input_gradient ? result : a),
-                   .weight = operand(pass == Pass::forward          ? b
-                                     : pass == Pass::input_gradient ? a
-                                                                    : result),
-                   .output = operand(pass == Pass::forward ? result : b),
-                   .bias = read_if_defined(offsets),
-                   .rows = rows,
-                   .columns = columns,
-                   .groups = groups,
-                   .channels_last = channels_last,
-                   .is_inference = is_inference,
-                   .epilogue = {.centre = read_if_defined(norm.centre),
-                                .scale = read_if_defined(norm.scale),
-                                .shift = read_if_defined(norm.shift),
-                                .residual = rest.defined() ? operand(rest) : View{},
-                                .activation = activation}});
+    const View &a = operands[0], &b = operands[1];
+    backend(out.device())
+        .convolve(
+            {.pass = pass_,
+             .input = image(pass_ == Pass::input_gradient ? out : a),
+             .weight = image(pass_ == Pass::forward          ? b
+                             : pass_ == Pass::input_gradient ? a
+                                                             : out),
+             .output = image(pass_ == Pass::forward ? out : b),
+             .bias = operands[2],
+             .rows = geometry_.rows,
+             .columns = geometry_.columns,
+             .groups = geometry_.groups,
+             .channels_last = geometry_.channels_last,
+             .is_inference = geometry_.is_inference,
+             .epilogue = {.centre = epilogue.centre,
+                          .scale = epilogue.scale,
+                          .shift = epilogue.shift,
+                          .residual = image(epilogue.residual),
+                          .activation = {kind_of(epilogue), epilogue.low.as<double>(), epilogue.high.as<double>()}}});
+  }
+
+ private:
+  static ConvActivation::Kind kind_of(const fusion::Epilogue& epilogue) {
+    if (epilogue.activation == kernels::map_op<kernels::Relu>) return ConvActivation::Kind::relu;
+    return epilogue.activation == kernels::map_op<kernels::Clamp> ? ConvActivation::Kind::clamp
+                                                                  : ConvActivation::Kind::none;
+  }
+
+  Geometry geometry_;
+  Pass pass_;
+};
+
+Tensor Geometry::compute(Pass pass, const Tensor& first, const Tensor& second, const Tensor& bias) const {
+  const Shape& shape = pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight;
+  // Only a forward pass can take on the ops that follow it, so only that one waits for them.
+  Tensor result = pass == Pass::forward ? allocate_later(shape, first.dtype(), first.device())
+                                        : allocate(shape, first.dtype(), first.device());
+  if (result.numel() == 0) return result;
+  impl(result).strides = image_strides(shape, channels_last);
+  if (first.numel() == 0 || second.numel() == 0) {
+    bias.defined() ? write_elements(result, bias.detach().reshape({-1, 1, 1})) : fill_elements(result, 0);
     return result;
   }
-};
+  compute_product(std::make_unique<ConvolutionPass>(*this, pass), result,
+                  {laid_out(first, channels_last), laid_out(second, channels_last), packed_if_defined(bias)});
+  return result;
+}
 
 /// One axis of the user's call.
 struct AxisSettings {
@@ -81,7 +110,6 @@ struct Request {
   bool transposed;
   int64_t groups;
   AxisSettings rows, columns;
-  EpilogueTensors epilogue = {};
   bool bias_cancels = false;  ///< Each channel's mean is taken off next, so the bias has a gradient of zero.
 
   int64_t out_channels() const { return transposed ? weight.size(1) * groups : weight.size(0); }
@@ -146,10 +174,6 @@ Tensor kept_laid_out(const Tensor& weight, bool channels_last) {
   return is_laid_out ? weight : cached_from_weights(lay_out, {weight}, {.variant = channels_last});
 }
 
-Tensor relu_gradient(const Tensor& gradient, const Tensor& result) {
-  return map(kernel_of<kernels::Grad<kernels::Relu>>, gradient, result);
-}
-
 ConvAxis plan_axis(const Request& request, const AxisSettings& axis, int64_t size, int64_t kernel) {
   const __int128_t wide_size = size, span = (kernel - __int128_t{1}) * axis.dilation + 1;
   const __int128_t room = wide_size + 2 * axis.padding - span;
@@ -165,7 +189,7 @@ ConvAxis plan_axis(const Request& request, const AxisSettings& axis, int64_t siz
   return {in, out, kernel, axis.stride, axis.padding, axis.dilation};
 }
 
-Tensor convolve_images(Request& request, const Tensor& input, const Tensor& weight) {
+Tensor convolve_images(const Request& request, const Tensor& input, const Tensor& weight) {
   const bool transposed = request.transposed;
   const ConvAxis rows = plan_axis(request, request.rows, input.size(2), weight.size(2));
   const ConvAxis columns = plan_axis(request, request.columns, input.size(3), weight.size(3));
@@ -178,19 +202,14 @@ Tensor convolve_images(Request& request, const Tensor& input, const Tensor& weig
       .groups = request.groups,
       .channels_last = request.spatial_rank == 2 && (is_channels_last(input) || is_channels_last(weight)),
       .is_inference = !transposed && !tracks(input, weight, request.bias)};
-  Tensor& residual = request.epilogue.residual;
-  check_residual(residual, sub_shape(geometry.output, request.has_batch() ? 0 : 1, 4), input);
-  if (residual.defined() && !request.has_batch()) residual = residual.unsqueeze(0);
   const Tensor filters = tracks(weight) ? weight : kept_laid_out(weight, geometry.channels_last);
   Tensor result = transposed ? geometry.compute(Pass::input_gradient, filters, input, request.bias)
-                             : geometry.compute(Pass::forward, input, filters, request.bias, request.epilogue);
-  if (!tracks(input, weight, request.bias, residual)) return result;
-  attach(result, {&input, &weight, &request.bias, &residual},
+                             : geometry.compute(Pass::forward, input, filters, request.bias);
+  if (!tracks(input, weight, request.bias)) return result;
+  attach(result, {&input, &weight, &request.bias},
          [geometry, transposed, bias_cancels = request.bias_cancels, x = saved_if(tracks(weight), input),
-          w = saved_if(tracks(input), weight),
-          y = saved_if(request.epilogue.activation.kind == ConvActivation::Kind::relu, result)](const Tensor& gradient,
-                                                                                                InputGradients in) {
-           const Tensor g = laid_out((*y).defined() ? relu_gradient(gradient, *y) : gradient, geometry.channels_last);
+          w = saved_if(tracks(input), weight)](const Tensor& gradient, InputGradients in) {
+           const Tensor g = laid_out(gradient, geometry.channels_last);
            if (in[2].wanted) {
              const ParallelBranch aside(bias_cancels ? 0 : g.numel());
              in[2].value = bias_cancels ? filled({g.size(1)}, 0, g.dtype(), g.device()) : sum(g, {0, 2, 3});
@@ -204,7 +223,6 @@ Tensor convolve_images(Request& request, const Tensor& input, const Tensor& weig
              in[0].value =
                  transposed ? geometry.compute(Pass::forward, g, *w) : geometry.compute(Pass::input_gradient, *w, g);
            }
-           if (in[3].wanted) in[3].value = g;
          });
   return result;
 }
@@ -230,7 +248,7 @@ Tensor convolve(Request request) {
   return request.has_batch() ? result : result.squeeze(0);
 }
 
-/// The epilogue, step by step, but for ReLU, which shares a pass with the step before it.
+/// The epilogue as ops of their own, which fusion then joins to the convolution.
 Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Tensor& residual, Activation activation) {
   check_residual(residual, y.shape(), y);
   if (norm) {
@@ -238,14 +256,6 @@ Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Ten
     y = activated_batch_norm(has_batch ? y : y.unsqueeze(0), *norm, residual.defined() ? Activation::none : activation);
     if (!has_batch) y = y.squeeze(0);
     if (!residual.defined()) return y;
-  }
-  if (residual.defined() && activation == Activation::relu) {
-    Tensor result = map_promoted(kernel_of<kernels::ReluOfSum>, {y, residual, 0});
-    if (!tracks(y, residual)) return result;
-    attach(result, {&y, &residual}, [saved = Saved(result)](const Tensor& gradient, InputGradients in) {
-      in[0].value = in[1].value = relu_gradient(gradient, *saved);
-    });
-    return result;
   }
   return activated(residual.defined() ? y + residual : y, activation);
 }
@@ -257,23 +267,7 @@ Request request_2d(const Tensor& input, const Tensor& weight, const Tensor& bias
   return {input, weight, bias, 2, /*transposed=*/false, groups, rows, columns};
 }
 
-/// Whether a back end can take the norm and the residual. A call whose arguments do not fit goes step by step, and so
-/// gets the errors of each step.
-bool can_join(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dEpilogue& epilogue) {
-  const Tensor& residual = epilogue.residual;
-  if (input.numel() == 0 || (residual.defined() && residual.dtype() != input.dtype())) return false;
-  return !epilogue.norm || (weight.dim() == 4 && !tracks(input, weight, bias, residual) &&
-                            has_norm_terms(*epilogue.norm, weight.size(0), input.dtype(), input.device()));
-}
-
 }  // namespace
-
-Tensor detail::conv2d_with(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
-                           const EpilogueTensors& epilogue) {
-  Request request = request_2d(input, weight, bias, options);
-  request.epilogue = epilogue;
-  return convolve(std::move(request));
-}
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   const Call call("conv1d");
@@ -296,16 +290,9 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   const auto operand = [lowers](const Tensor& tensor) { return lowers ? to_autocast_dtype(tensor) : tensor; };
   const Tensor x = operand(input), w = operand(weight), b = operand(bias);
   const auto& [norm, residual, activation] = epilogue;
-  if (can_join(x, w, b, epilogue)) {
-    const bool is_relu = activation == Activation::relu;
-    const EpilogueTensors steps{.norm = norm ? norm_terms(*norm, x.dtype()) : NormTerms{},
-                                .residual = residual,
-                                .activation = {is_relu ? ConvActivation::Kind::relu : ConvActivation::Kind::none}};
-    return activated(conv2d_with(x, w, b, options, steps), is_relu ? Activation::none : activation);
-  }
   Request request = request_2d(x, w, b, options);
   request.bias_cancels = norm && norm->training;
-  return finish(convolve(std::move(request)), norm, residual, activation);
+  return finish(convolve(request), norm, residual, activation);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -33,7 +33,11 @@ Tensor Tensor::to(Device device, DType dtype, Place place) const {
   const Call call("to", place);
   const TensorImpl& self = impl(*this);
   if (self.device() != device) return recorded_as_copy(transfer(*this, device, dtype), *this);
-  if (self.dtype != dtype) return recorded_as_copy(copied_in_order(*this, dtype), *this);
+  if (self.dtype != dtype) {
+    Tensor converted = copied_in_order(*this, dtype);
+    if (dtype == float32 && element_size(self.dtype) == 2) impl(converted).storage->note_widened_from(self.dtype);
+    return recorded_as_copy(std::move(converted), *this);
+  }
   self.storage->note_named();  // Whether `a[indices].to(device).div_(255)` is allowed must not depend on the device.
   return *this;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/activation.h"
+#include "kernels/ops.h"
 #include "src/backend/temporary.h"
 #include "src/backend/view.h"
 #include "src/core/layout.h"
@@ -29,11 +29,6 @@ void finish(const Gemm& product, const View& sums) {
   Backend& runner = backend(sums.device());
   if (product.bias) add_to(sums, product.bias);
   if (product.accumulate) add_to(sums, product.out);
-  if (product.preactivation) runner.copy(product.preactivation, sums);
-  if (product.activation != Activation::none) {
-    const Input inputs[] = {{sums}};
-    runner.map(kernels::op_of(product.activation), sums, inputs);
-  }
   runner.copy(product.out, sums);
 }
 

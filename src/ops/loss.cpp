@@ -2,11 +2,14 @@
 
 #include <cmath>
 
+#include <wick/create.h>
+#include <wick/fusion.h>
 #include <wick/ops.h>
 
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -24,8 +27,9 @@ Tensor widened(const Tensor& values, DType dtype) { return values.to(wide_dtype(
 
 /// What the forward and backward kernels both read. All are contiguous.
 struct SavedProblem {
-  CrossEntropy operator*() const {
-    return {.logits = reading(*logits),
+  /// `values` are the elements of the logits.
+  CrossEntropy with(const Tensor& values) const {
+    return {.logits = reading(values),
             .labels = reading(*labels),
             .weight = read_if_defined(*weight),
             .saved = view_of(statistics),
@@ -40,23 +44,57 @@ struct SavedProblem {
   Reduction reduction;
 };
 
+/// Language models cast their 16-bit logits to float32 before the loss. The kernel can read the same numbers in half
+/// the bytes. Empty for other logits.
+std::optional<DType> dtype_before_widening(const Tensor& logits, const CrossEntropyOptions& options) {
+  constexpr int64_t exact_in_float32 = 1 << 24;
+  const bool pays = logits.device().is_cuda() && !options.weight.defined() && logits.size(1) <= exact_in_float32;
+  return pays ? impl(logits).storage->widened_from() : std::nullopt;
+}
+
+/// The 16-bit logits themselves, if the cast is still pending and they lie as a new copy would. Otherwise undefined.
+Tensor source_of_widening(const Tensor& logits) {
+  const Tensor source = pending_copy_source(logits);
+  return source.defined() && source.is_contiguous() && impl(source).offset == 0 ? source.view(logits.shape())
+                                                                                : Tensor();
+}
+
+/// The gradient for such logits. It is a formula in float32, which fuses with the cast back to 16 bits.
+Tensor widened_logits_gradient(const Tensor& gradient, const SavedProblem& problem) {
+  const Tensor x = (*problem.logits).to(float32), labels = (*problem.labels).unsqueeze(1);
+  const int64_t rows = x.size(0);
+  const Tensor incoming = problem.reduction == Reduction::none ? gradient.unsqueeze(1) : gradient;
+  const Tensor scale = where(labels != problem.ignore_index, incoming / problem.statistics[rows], 0);
+  const Tensor places = labels.to(float32), classes = arange(x.size(1), {.dtype = float32, .device = x.device()});
+  evaluate({scale, places});
+  const Tensor probabilities = exp(x - problem.statistics.narrow(0, 0, rows).unsqueeze(1));
+  return where(scale != 0, scale * where(places == classes, probabilities - 1, probabilities), 0);
+}
+
 /// Of `logits` [rows, classes] and `labels` [rows], neither empty. The loss has `dtype`.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
                              DType dtype) {
   const TensorImpl& self = impl(logits);
   const int64_t rows = self.shape[0];
-  SavedProblem problem{.logits = Saved(packed(logits)),
+  const std::optional<DType> narrow = dtype_before_widening(logits, options);
+  const Tensor unwidened = narrow ? source_of_widening(logits) : Tensor();
+  SavedProblem problem{.logits = Saved(narrow ? copied(logits, *narrow) : packed(logits)),
                        .labels = Saved(packed_as(labels, int64)),
                        .weight = options.weight.defined() ? Saved(packed_as(options.weight, dtype)) : Saved(),
                        .statistics = allocate(rows + 1, wide_dtype(self.dtype), self.device()),
                        .ignore_index = options.ignore_index,
                        .reduction = options.reduction};
   Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), dtype, self.device());
-  backend(self.device()).cross_entropy(view_of(loss), *problem);
+  backend(self.device()).cross_entropy(view_of(loss), problem.with(unwidened.defined() ? unwidened : *problem.logits));
   if (!tracks(logits, options.weight)) return loss;
-  Backward backward = [problem = std::move(problem)](const Tensor& g, InputGradients in) {
+  Backward backward = [problem = std::move(problem), is_widened = narrow.has_value()](const Tensor& g,
+                                                                                      InputGradients in) {
     WICK_CHECK(!in[1].wanted, autograd, "there is no gradient for the class weights; detach() them");
-    const CrossEntropy inputs = *problem;
+    if (is_widened) {
+      in[0].value = widened_logits_gradient(g, problem);
+      return;
+    }
+    const CrossEntropy inputs = problem.with(*problem.logits);
     const Device device = inputs.logits.device();
     // A language model's logits are its largest tensor by far.
     const bool overwrites = in[0].is_last_use && is_sole_owner(*problem.logits);
@@ -104,6 +142,26 @@ Shape check_labels(const char* noun, const TensorImpl& scores, const TensorImpl&
 /// `terms * weights`, in which a weight of 0 cancels even the infinite logarithm of what is impossible.
 Tensor weighted(const Tensor& terms, const Tensor& weights) {
   return where(logical_or(weights != 0, isfinite(terms)), terms, 0) * weights;
+}
+
+/// `softplus(x) - relu(x)`, which is the same for `-x`. Neither part is negative, so a tiny loss keeps its digits.
+Tensor softplus_tail(const Tensor& x) { return log1p(exp(-abs(x))); }
+
+/// `positives * softplus(-logits) + negatives * softplus(logits)`, in which a weight of 0 cancels any logit.
+Tensor logistic_losses(const Tensor& logits, const Tensor& positives, const Tensor& negatives) {
+  const Tensor x = logits.detach(), tail = softplus_tail(x);
+  Tensor losses = weighted(relu(-x) + tail, positives.detach()) + weighted(relu(x) + tail, negatives.detach());
+  if (!tracks(logits, positives, negatives)) return losses;
+  attach(losses, {&logits, &positives, &negatives},
+         [x = Saved(logits), p = Saved(positives), n = Saved(negatives)](const Tensor& g, InputGradients in) {
+           const auto for_weights = [&](const Tensor& weights, const Tensor& y) {
+             return g * where(logical_or(weights != 0, isfinite(y)), relu(y) + softplus_tail(y), 0);
+           };
+           if (in[0].wanted) in[0].value = g * (weighted(sigmoid(*x), *n) - weighted(sigmoid(-*x), *p));
+           if (in[1].wanted) in[1].value = for_weights(*p, -*x);
+           if (in[2].wanted) in[2].value = for_weights(*n, *x);
+         });
+  return losses;
 }
 
 /// The classes' weights as a view that broadcasts over `scores`.
@@ -244,16 +302,10 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
     return values * factors.to(values.dtype());
   };
 
-  // From here on, softplus(x) is x even in float64. Neither term is negative, so a tiny loss keeps its digits.
-  constexpr double threshold = 40;
-  const Tensor logits = widened(input, dtype), positive = widened(target, dtype), is_finite = isfinite(logits);
-  // As in `weighted`, but before the softplus, so that its gradient does not meet the logit either.
-  const auto term = [&](const Tensor& shares, const Tensor& x) {
-    const Tensor weights = scaled(shares, "weight", options.weight);
-    return weights * softplus(where(logical_or(weights != 0, is_finite), x, -INFINITY), 1, threshold);
-  };
-  const Tensor of_positives = term(scaled(positive, "pos_weight", options.pos_weight), -logits);
-  return reduced(of_positives + term(1 - positive, logits), options.reduction).to(dtype);
+  const Tensor logits = widened(input, dtype), positive = widened(target, dtype);
+  const Tensor of_positives = scaled(scaled(positive, "pos_weight", options.pos_weight), "weight", options.weight);
+  const Tensor of_negatives = scaled(1 - positive, "weight", options.weight);
+  return reduced(logistic_losses(logits, of_positives, of_negatives), options.reduction).to(dtype);
 }
 
 }  // namespace wick

@@ -6,12 +6,12 @@
 
 #include "kernels/activation.h"
 #include "src/autograd/node.h"
-#include "src/backend/problems/fused.h"
 #include "src/core/layout.h"
 #include "src/core/parallel_branch.h"
 #include "src/ops/activation.h"
 #include "src/ops/autocast.h"
 #include "src/ops/long_product.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -19,35 +19,92 @@ namespace {
 
 using namespace detail;
 
-/// A matrix or a batch of them, as a back end takes it: three dimensions, one of the last two with stride 1.
+/// A matrix or a batch of them as a back end takes it, with three dimensions. A size of 1 gets the stride 1 if the
+/// other dimension lacks it.
+View batched(View view) {
+  if (view.shape.size() == 2) {
+    view.shape.insert(0, 1);
+    view.strides.insert(0, 0);
+  }
+  for (const int dim : {2, 1}) {
+    if (view.shape[dim] == 1 && view.strides[3 - dim] != 1) view.strides[dim] = 1;
+  }
+  return view;
+}
+
+/// `matrices` itself if one of its last two strides is 1 or could be, and else a copy.
+Tensor with_lines(const Tensor& matrices) {
+  const TensorImpl& self = impl(matrices);
+  const int last = self.shape.size() - 1;
+  const auto has_lines = [&](int dim) { return self.shape[dim] == 1 || self.strides[dim] == 1; };
+  return has_lines(last) || has_lines(last - 1) ? matrices : copied(matrices, self.dtype);
+}
+
+/// A factor that is ready for a back end.
 class Matrices {
  public:
-  explicit Matrices(const Tensor& tensor) : view_(batched(tensor)) {
-    if (view_.strides[1] == 1 || view_.strides[2] == 1) return;
-    copy_ = copied(tensor, view_.dtype);
-    view_ = batched(copy_);
-  }
+  explicit Matrices(const Tensor& tensor) : tensor_(with_lines(tensor)), view_(batched(reading(tensor_))) {}
 
   const View& plain() const { return view_; }
-
   View transposed() const { return detail::transposed(view_); }
 
  private:
-  static View batched(const Tensor& tensor) {
-    View view = reading(tensor);
-    if (view.shape.size() == 2) {
-      view.shape.insert(0, 1);
-      view.strides.insert(0, 0);
-    }
-    for (const int dim : {2, 1}) {
-      if (view.shape[dim] == 1 && view.strides[3 - dim] != 1) view.strides[dim] = 1;
-    }
-    return view;
+  Tensor tensor_;
+  View view_;
+};
+
+/// Rows times a matrix, plus a bias that may be left out. Those are its operands.
+class RowsProduct final : public fusion::Product {
+ public:
+  RowsProduct(int rank, bool transposes) : rank_(rank), transposes_(transposes) {}
+
+  int channel_dim() const override { return rank_ - 1; }
+
+  bool takes(const fusion::Epilogue& epilogue) const override {
+    return !epilogue.centre && !(epilogue.shift && epilogue.residual) &&
+           (!epilogue.activation || activation_of(epilogue) != Activation::none);
   }
 
-  View view_;
-  Tensor copy_;
+  void run(const View& out, std::span<const View> operands, const fusion::Epilogue& epilogue) const override {
+    const View a = batched(operands[0]), b = transposes_ ? transposed(batched(operands[1])) : batched(operands[1]);
+    const Shape shape{1, a.shape[1], b.shape[2]};
+    const View addend = epilogue.shift ? broadcast_to(epilogue.shift, shape) : reshaped(epilogue.residual, shape);
+    run_product({.out = reshaped(out, shape),
+                 .a = a,
+                 .b = b,
+                 .bias = operands[2],
+                 .addend = addend,
+                 .activation = activation_of(epilogue)});
+  }
+
+ private:
+  static Activation activation_of(const fusion::Epilogue& epilogue) {
+    for (const Activation each : {Activation::relu, Activation::gelu, Activation::gelu_tanh}) {
+      if (epilogue.activation == kernels::op_of(each)) return each;
+    }
+    return Activation::none;
+  }
+
+  int rank_;
+  bool transposes_;
 };
+
+/// `rows` times `matrix`, or its transpose, plus `bias`, as a new tensor of that `shape`. Nothing is empty. The product
+/// waits if its kernel could take on the ops that follow it.
+Tensor multiply_rows(const Tensor& rows, const Tensor& matrix, bool transposes, const Tensor& bias,
+                     const Shape& shape) {
+  const TensorImpl& self = impl(rows);
+  const Device device = self.device();
+  const Gemm sizes{.out = {.shape = {1, self.shape[0], shape.back()}},
+                   .a = {.dtype = self.dtype, .shape = {1, self.shape[0], self.shape[1]}},
+                   .b = {}};
+  const bool waits = is_floating_point(self.dtype) && self.shape[1] <= longest_plain_product &&
+                     backend(device).has_gemm_epilogue(sizes);
+  Tensor result = waits ? allocate_later(shape, self.dtype, device) : allocate(shape, self.dtype, device);
+  compute_product(std::make_unique<RowsProduct>(shape.size(), transposes), result,
+                  {with_lines(rows), with_lines(matrix), packed_if_defined(bias)});
+  return result;
+}
 
 /// `a b`, as a new tensor with two or three dimensions. `dtype` is that of the factors, or float32.
 Tensor multiply(int rank, const View& a, const View& b, DType dtype) {
@@ -72,7 +129,9 @@ DType gradient_dtype(const Tensor& source, const Tensor& values) {
 /// Of two matrices, or of two batches of one size.
 Tensor product_of(const Tensor& left, const Tensor& right) {
   const int rank = left.dim();
-  Tensor result = multiply(rank, Matrices(left).plain(), Matrices(right).plain(), left.dtype());
+  Tensor result = rank == 2 && left.numel() != 0 && right.numel() != 0
+                      ? multiply_rows(left, right, /*transposes=*/false, {}, {left.size(0), right.size(1)})
+                      : multiply(rank, Matrices(left).plain(), Matrices(right).plain(), left.dtype());
   if (!tracks(left, right)) return result;
   // The gradient of `w.t()` is computed as a transpose too, so that the one of `w` comes out contiguous.
   attach(result, {&left, &right},
@@ -105,9 +164,9 @@ Tensor as_rows(const Tensor& input) {
 /// The gradient function of `affine`, whose inputs are the input, the weight and the bias.
 struct AffineGradients {
   void operator()(const Tensor& gradient, InputGradients in) const {
-    Tensor rows = as_rows(gradient), sums;
+    const Tensor rows = as_rows(gradient);
+    Tensor sums;
     if (in[2].wanted) in[2].value = sums = allocate(gradient.size(-1), weight_dtype, gradient.device());
-    if (activation != Activation::none) rows = through_activation(rows, sums);
     const Matrices g(rows);
     if (in[1].wanted) {
       std::optional<ParallelBranch> aside;
@@ -116,21 +175,7 @@ struct AffineGradients {
     } else if (sums.defined()) {
       in[2].value = rows;  // The engine adds them up.
     }
-    if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), input_dtype).view(input_shape);
-  }
-
-  /// Lets go of `sums` if the same pass has filled them.
-  Tensor through_activation(const Tensor& gradient, Tensor& sums) const {
-    Tensor result = allocate(gradient.shape(), gradient.dtype(), gradient.device());
-    const View out = view_of(result), saved = reshaped(reading(*activation_saved), out.shape);
-    if (out.device().is_cuda() &&
-        cuda_backend().activation_backward({out, reading(gradient), saved, write_if_defined(sums), activation})) {
-      sums = Tensor();
-    } else {
-      const Input inputs[] = {{reading(gradient)}, {saved}};
-      backend(out.device()).map(kernels::gradient_op_of(activation), out, inputs);
-    }
-    return result;
+    if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), rows.dtype()).view(input_shape);
   }
 
   /// Adds to `value` if that is defined, and fills `sums` if that is.
@@ -146,10 +191,9 @@ struct AffineGradients {
     if (flipped) value = value.t();
   }
 
-  Saved input, weight, activation_saved;
-  Activation activation;
+  Saved input, weight;
   Shape input_shape;
-  DType input_dtype, weight_dtype;
+  DType weight_dtype;
   bool flipped;  ///< The weight is a transpose, and its gradient is to be laid out alike.
 };
 
@@ -158,30 +202,14 @@ struct LinearOperands {
 };
 
 /// `linear` of a weight [out, in] and a bias [out], none empty. `values` are the `sources` as they are multiplied.
-Tensor affine(const LinearOperands& sources, const LinearOperands& values, Activation activation, const Shape& shape) {
+Tensor affine(const LinearOperands& sources, const LinearOperands& values, const Shape& shape) {
   const Tensor rows = as_rows(tracks(values.input) ? values.input.detach() : values.input);
-  const Tensor bias = packed_if_defined(values.bias);
-  const Device device = rows.device();
-  const bool is_tracked = tracks(sources.input, sources.weight, sources.bias);
-  Tensor result = allocate(shape, rows.dtype(), device), preactivation;
-  if (is_tracked && activation != Activation::none && activation != Activation::relu) {
-    preactivation = allocate(shape, rows.dtype(), device);
-  }
-  const Shape matrix{1, rows.size(0), shape.back()};
-  run_product({.out = reshaped(view_of(result), matrix),
-               .a = Matrices(rows).plain(),
-               .b = Matrices(values.weight).transposed(),
-               .bias = read_if_defined(bias),
-               .activation = activation,
-               .preactivation = reshaped(write_if_defined(preactivation), matrix)});
-  if (!is_tracked) return result;
+  Tensor result = multiply_rows(rows, values.weight, /*transposes=*/true, values.bias, shape);
+  if (!tracks(sources.input, sources.weight, sources.bias)) return result;
 
   AffineGradients gradients{.input = saved_if(tracks(sources.weight), rows),
                             .weight = saved_if(tracks(sources.input), values.weight),
-                            .activation_saved = Saved(activation == Activation::relu ? result : preactivation),
-                            .activation = activation,
                             .input_shape = values.input.shape(),
-                            .input_dtype = gradient_dtype(sources.input, rows),
                             .weight_dtype = gradient_dtype(sources.weight, rows),
                             .flipped = is_column_major(values.weight)};
   const Node* weight_node = node_of(sources.weight);
@@ -264,11 +292,12 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Act
   const auto factor = [&](const Tensor& operand) {
     return !autocasts(call) ? operand : is_affine ? values_in_autocast_dtype(operand) : to_autocast_dtype(operand);
   };
-  const Tensor a = factor(input), b = factor(weight), shift = factor(bias);
+  const Tensor a = is_affine && autocasts(call) ? shared_values_in_autocast_dtype(input) : factor(input);
+  const Tensor b = factor(weight), shift = factor(bias);
   check_factors(impl(a), impl(b));
   if (shift.defined()) check_factors(impl(a), impl(shift));
   if (activation != Activation::none) check_floating_point(impl(a));
-  if (is_affine) return affine({input, weight, bias}, {a, b, shift}, activation, shape);
+  if (is_affine) return activated(affine({input, weight, bias}, {a, b, shift}, shape), activation);
   const Tensor result = matmul(a, b.t());
   return activated(shift.defined() ? result + shift : result, activation);
 }

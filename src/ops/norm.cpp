@@ -1,8 +1,6 @@
-// Normalisations, over rows and over channels.
+// Normalisations, over channels.
 
 #include "src/ops/norm.h"
-
-#include <limits>
 
 #include <wick/ops.h>
 #include <wick/recompute.h>
@@ -11,10 +9,8 @@
 #include "src/backend/problems/norm.h"
 #include "src/core/layout.h"
 #include "src/ops/activation.h"
-#include "src/ops/added_norm.h"
 #include "src/ops/autocast.h"
 #include "src/ops/map.h"
-#include "src/ops/softmax.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -24,92 +20,6 @@ using namespace detail;
 namespace {
 
 using Pass = Normalization::Pass;
-
-/// A weight, bias or running statistic may be undefined, and may be float32 beside a 16-bit input.
-void check_parameter(const char* name, const Tensor& parameter, const Tensor& input, const char* role,
-                     const Shape& shape) {
-  if (!parameter.defined()) return;
-  WICK_CHECK(parameter.shape() == shape, shape, name, " ", parameter.shape(), " differs from ", role, " ", shape,
-             ", for an input of shape ", input.shape());
-  check_same_device(impl(input), impl(parameter));
-  if (parameter.dtype() != wide_dtype(input.dtype())) check_same_dtype(impl(input), impl(parameter));
-}
-
-/// Room for the statistics that a backward pass needs.
-Tensor allocate_saved(const Tensor& input, int64_t sets) {
-  return allocate({sets, 4}, wide_dtype(input.dtype()), input.device());
-}
-
-/// The result for an empty input, whose parameters get gradients of zero.
-Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias, const Shape& parameter_shape) {
-  Tensor result = allocate(input.shape(), input.dtype(), input.device());
-  if (!tracks(input, weight, bias)) return result;
-  attach(result, {&input, &weight, &bias}, [parameter_shape](const Tensor& g, InputGradients in) {
-    in[0].value = g;
-    for (const int i : {1, 2}) in[i].value = filled(parameter_shape, 0, g.dtype(), g.device());
-  });
-  return result;
-}
-
-Tensor normalize_few_long_rows(const Tensor& input, const Shape& rows, const Tensor& weight, const Tensor& bias,
-                               double eps, bool centred) {
-  Tensor x = input.to(wide_dtype(input.dtype())).reshape(rows);
-  // The second round takes off what the first mean lost to rounding.
-  for (int round = 0; centred && round < 2; ++round) x = x - mean(x, 1, true);
-  x = (x * rsqrt(mean(square(x), 1, true) + eps)).reshape(input.shape());
-  if (weight.defined()) x = x * weight;
-  return (bias.defined() ? x + bias : x).to(input.dtype());
-}
-
-/// Layer norm or, if not `centred`, RMS norm.
-Tensor normalize_rows(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
-                      double eps, bool centred) {
-  const TensorImpl& self = impl(input);
-  const int rank = self.shape.size(), first = rank - normalized_shape.size();
-  WICK_CHECK(first >= 0 && first < rank && sub_shape(self.shape, first, rank) == normalized_shape, shape,
-             "normalized_shape ", normalized_shape, " must be one or more of the last sizes of shape ", self.shape);
-  check_floating_point(self);
-  check_parameter("weight", weight, input, "normalized_shape", normalized_shape);
-  check_parameter("bias", bias, input, "normalized_shape", normalized_shape);
-  if (self.numel == 0) return normalize_nothing(input, weight, bias, normalized_shape);
-  const int64_t length = product(normalized_shape);
-  const Shape rows{self.numel / length, length};
-  if (has_few_long_lines(input, {rows[0], length, 1}))
-    return normalize_few_long_rows(input, rows, weight, bias, eps, centred);
-
-  const Tensor x = packed(input), w = packed_if_defined(weight), b = packed_if_defined(bias);
-  const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, rows[0]) : Tensor();
-  Tensor result = allocate(self.shape, self.dtype, self.device());
-  backend(self.device())
-      .normalize({.pass = Pass::rows,
-                  .in = reshaped(reading(x), rows),
-                  .out = view_of(result),
-                  .weight = read_if_defined(w),
-                  .bias = read_if_defined(b),
-                  .saved = write_if_defined(saved),
-                  .eps = eps,
-                  .centred = centred});
-  if (!saved.defined()) return result;
-  attach(result, {&input, &weight, &bias},
-         [x = Saved(x), w = Saved(w), saved, rows, normalized_shape, centred](const Tensor& g, InputGradients in) {
-           if (in[0].wanted) in[0].value = allocate(g.shape(), g.dtype(), g.device());
-           if (in[1].wanted || in[2].wanted) {
-             for (const int i : {1, 2}) in[i].value = allocate(normalized_shape, saved.dtype(), g.device());
-           }
-           const Tensor gradient = packed(g);
-           backend(g.device())
-               .normalize({.pass = Pass::rows_backward,
-                           .in = reshaped(reading(*x), rows),
-                           .out = write_if_defined(in[0].value),
-                           .gradient = reading(gradient),
-                           .weight = read_if_defined(*w),
-                           .saved = view_of(saved),
-                           .gradient_sum = write_if_defined(in[2].value),
-                           .product_sum = write_if_defined(in[1].value),
-                           .centred = centred});
-         });
-  return result;
-}
 
 /// How a [batch, channels, ...] tensor is given to the kernels: in its own layout if that is channels-last, and else
 /// contiguous.
@@ -201,9 +111,9 @@ Tensor normalize_channels(Normalization problem, const Tensor& input, const Tens
   const Tensor x = with_strides(input, layout.strides), w = packed_if_defined(weight), b = packed_if_defined(bias);
   const bool trains = !given.mean.defined();
   const Statistics statistics = trains ? channel_statistics(x, layout) : given;
-  const Tensor saved = tracks(input, weight, bias) ? allocate_saved(input, statistics.mean.numel()) : Tensor();
+  const Tensor saved = tracks(input, weight, bias) ? allocate_statistics(input, statistics.mean.numel()) : Tensor();
   const bool fuses = trains && activation == Activation::relu && input.device().is_cuda();
-  const Tensor relu_affines = fuses ? allocate_saved(input, layout.shape[0] * layout.shape[2]) : Tensor();
+  const Tensor relu_affines = fuses ? allocate_statistics(input, layout.shape[0] * layout.shape[2]) : Tensor();
   Tensor result = layout.allocate_like(input);
   problem.in = reshaped(reading(x), layout.shape);
   problem.out = reshaped(view_of(result), layout.shape);
@@ -229,10 +139,15 @@ Shape checked_channels(const Tensor& input, const Tensor& weight, const Tensor& 
   WICK_CHECK(input.dim() >= 2, shape, "the input has shape ", input.shape(), ", but must be [batch, channels, ...]");
   check_floating_point(impl(input));
   const Shape channels{input.size(1)};
-  check_parameter("weight", weight, input, "the channels", channels);
-  check_parameter("bias", bias, input, "the channels", channels);
+  check_norm_parameter("weight", weight, input, "the channels", channels);
+  check_norm_parameter("bias", bias, input, "the channels", channels);
   return channels;
 }
+
+/// The operands of the formula `ScaleAbout`, each with an element for every channel.
+struct NormTerms {
+  Tensor centre, scale, shift;
+};
 
 /// The `NormTerms` as three rows, from the running variance, the running mean, the weight and the bias. The settings
 /// hold the dtype of the terms and eps.
@@ -262,7 +177,8 @@ NormTerms broadcastable_terms(const BatchNormArguments& norm, DType dtype, int64
 
 Tensor normalize_by_terms(const Tensor& input, const BatchNormArguments& norm, const ChannelLayout& layout) {
   const NormTerms terms = broadcastable_terms(norm, input.dtype(), input.dim() - 2);
-  Tensor result = layout.allocate_like(input);
+  Tensor result = allocate_later(input.shape(), input.dtype(), input.device(), is_pending(input));
+  impl(result).strides = layout.strides;
   map_into(result, kernel_of<kernels::ScaleAbout>, terms.scale.dtype(),
            {input, terms.centre, terms.scale, terms.shift});
   return result;
@@ -270,38 +186,28 @@ Tensor normalize_by_terms(const Tensor& input, const BatchNormArguments& norm, c
 
 }  // namespace
 
-bool detail::has_norm_terms(const BatchNormArguments& norm, int64_t channels, DType dtype, Device device) {
-  const auto fits = [&](const Tensor& part) {
-    return part.defined() && !tracks(part) && part.shape() == Shape(channels) && part.device() == device &&
-           (part.dtype() == dtype || part.dtype() == wide_dtype(dtype));
-  };
-  return !norm.training && is_floating_point(dtype) && channels > 0 && fits(norm.running_mean) &&
-         fits(norm.running_var) && (!norm.weight.defined() || fits(norm.weight)) &&
-         (!norm.bias.defined() || fits(norm.bias));
+void detail::check_norm_parameter(const char* name, const Tensor& parameter, const Tensor& input, const char* role,
+                                  const Shape& shape) {
+  if (!parameter.defined()) return;
+  WICK_CHECK(parameter.shape() == shape, shape, name, " ", parameter.shape(), " differs from ", role, " ", shape,
+             ", for an input of shape ", input.shape());
+  check_same_device(impl(input), impl(parameter));
+  if (parameter.dtype() != wide_dtype(input.dtype())) check_same_dtype(impl(input), impl(parameter));
 }
 
-NormTerms detail::norm_terms(const BatchNormArguments& norm, DType dtype) {
-  return broadcastable_terms(norm, dtype, 0);
+Tensor detail::allocate_statistics(const Tensor& input, int64_t sets) {
+  return allocate({sets, 4}, wide_dtype(input.dtype()), input.device());
 }
 
-Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
-                  Real eps) {
-  const Call call("layer_norm");
-  if (autocasts(call))
-    return layer_norm(to_float32(input), normalized_shape, to_float32(weight), to_float32(bias), eps);
-  if (tracks(input, weight, bias)) {
-    Tensor result = layer_norm_in_one_pass(input, {normalized_shape, weight, bias, eps});
-    if (result.defined()) return result;
-  }
-  return normalize_rows(input, normalized_shape, weight, bias, eps, /*centred=*/true);
-}
-
-Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, std::optional<Real> eps) {
-  const Call call("rms_norm");
-  if (autocasts(call)) return rms_norm(to_float32(input), normalized_shape, to_float32(weight), eps);
-  const double smallest =
-      input.dtype() == float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
-  return normalize_rows(input, normalized_shape, weight, {}, eps.value_or(smallest), /*centred=*/false);
+Tensor detail::normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                                 const Shape& parameter_shape) {
+  Tensor result = allocate(input.shape(), input.dtype(), input.device());
+  if (!tracks(input, weight, bias)) return result;
+  attach(result, {&input, &weight, &bias}, [parameter_shape](const Tensor& g, InputGradients in) {
+    in[0].value = g;
+    for (const int i : {1, 2}) in[i].value = filled(parameter_shape, 0, g.dtype(), g.device());
+  });
+  return result;
 }
 
 Tensor group_norm(const Tensor& input, Integer num_groups, const Tensor& weight, const Tensor& bias, Real eps) {
@@ -326,8 +232,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
 Tensor detail::activated_batch_norm(const Tensor& input, const BatchNormArguments& norm, Activation activation) {
   const auto& [running_mean, running_var, weight, bias, training, momentum, eps] = norm;
   const Shape channels = checked_channels(input, weight, bias);
-  check_parameter("running_mean", running_mean, input, "the channels", channels);
-  check_parameter("running_var", running_var, input, "the channels", channels);
+  check_norm_parameter("running_mean", running_mean, input, "the channels", channels);
+  check_norm_parameter("running_var", running_var, input, "the channels", channels);
   const bool runs = running_mean.defined();
   WICK_CHECK(runs == running_var.defined() && (runs || training), value,
              "give both running_mean and running_var or, when training, neither");

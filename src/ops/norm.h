@@ -1,19 +1,18 @@
 #pragma once
 
+// What the normalisations over rows and over channels share.
+
 #include <wick/ops/conv.h>
 
 namespace wick::detail {
 
-/// The operands of the formula `ScaleAbout`, which is a batch norm that is not training. Each is a contiguous
-/// [channels] of float32, or of float64 for a float64 input.
-struct NormTerms {
-  Tensor centre = {}, scale = {}, shift = {};
-};
-
-/// Whether `norm` is not training, records no gradient, and is valid for an input with these properties.
-bool has_norm_terms(const BatchNormArguments& norm, int64_t channels, DType dtype, Device device);
-/// The terms of such a norm. They are kept until one of its tensors changes, and must not be written.
-NormTerms norm_terms(const BatchNormArguments& norm, DType dtype);
+/// A weight, bias or running statistic may be undefined, and may be float32 beside a 16-bit input.
+void check_norm_parameter(const char* name, const Tensor& parameter, const Tensor& input, const char* role,
+                          const Shape& shape);
+/// Room for the statistics that a backward pass needs.
+Tensor allocate_statistics(const Tensor& input, int64_t sets);
+/// The result for an empty input, whose parameters get gradients of zero.
+Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias, const Shape& parameter_shape);
 
 /// `batch_norm` and then `activation`. When training on a GPU, ReLU takes no pass of its own in either direction.
 Tensor activated_batch_norm(const Tensor& input, const BatchNormArguments& norm, Activation activation);

@@ -61,8 +61,8 @@ bool defer_reduction(ReduceOp op, const Tensor& result, const Shape& kept, const
 void compute_product(std::unique_ptr<const fusion::Product> product, const Tensor& result,
                      std::initializer_list<Tensor> operands);
 
-/// If `tensor` is all of a pending copy, in the same order: the view that it is a copy of, which has no history.
-/// Otherwise undefined.
+/// If `tensor` is all of a pending copy, in the same order: the view that it is a copy of, which has no history
+/// and may have another dtype. Otherwise undefined.
 Tensor pending_copy_source(const Tensor& tensor);
 
 }  // namespace wick::detail

@@ -93,8 +93,6 @@ std::vector<Formula> formulas() {
       formula<k::Clamp>(
           [](D x, D low) { return std::isunordered(x, low) ? NAN : std::fmin(std::fmax(x, low), third); }),
       formula<k::Lerp>([](D a, D b) { return a + third * (b - a); }, true),
-      formula<k::SumOfThree>([](D a, D b) { return a + b + third; }, true),
-      formula<k::ReluOfSum>([](D a, D b) { return a + b + third < 0 ? 0 : a + b + third; }, true),
       formula<k::LeakyReluGrad>([](D g, D x) { return x > 0 ? g : g * third; }),
       formula<k::Softplus>([](D x, D beta) { return x * beta > third ? x : std::log1p(std::exp(x * beta)) / beta; },
                            true),

@@ -63,7 +63,7 @@ struct Wick {
       synchronize();
     };
     run();
-    // wick::wait_for_compiled_kernels();
+    wick::wait_for_compiled_kernels();
     run();
 
     const wick::Profile profile({.print = false});

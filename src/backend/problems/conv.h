@@ -61,24 +61,7 @@ struct Convolution {
 
 /// Applies `bias`, which may be left out, and then the epilogue to the problem's result. It is for the kernels that
 /// cannot do so themselves.
-inline void apply_epilogue(const Convolution& problem, const View& bias) {
-  using namespace kernels;
-  const auto& [centre, scale, shift, residual, activation] = problem.epilogue;
-  const View& result = problem.result();
-  const auto by_channel = [&](const View& numbers) {
-    return Input{{numbers.data, numbers.storage, numbers.dtype, result.shape, {0, 1, 0, 0}}};
-  };
-  const auto apply = [&](MapOp op, std::initializer_list<Input> inputs) {
-    backend(result.device()).map(op, result, inputs);
-  };
-  if (bias) apply(map_op<Add>, {{result}, by_channel(bias)});
-  if (centre) apply(map_op<ScaleAbout>, {{result}, by_channel(centre), by_channel(scale), by_channel(shift)});
-  if (residual) apply(map_op<Add>, {{result}, {residual}});
-  if (activation.kind == ConvActivation::Kind::relu) apply(map_op<Relu>, {{result}});
-  if (activation.kind == ConvActivation::Kind::clamp) {
-    apply(map_op<Clamp>, {{result}, {.scalar = activation.low}, {.scalar = activation.high}});
-  }
-}
+void apply_epilogue(const Convolution& problem, const View& bias);
 
 /// Pooling or resizing over contiguous floating-point [outer, height, width, inner] views.
 struct Pooling {

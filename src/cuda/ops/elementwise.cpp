@@ -5,9 +5,9 @@
 #include "src/backend/problems/map.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/fused.h"
 #include "src/cuda/ops/map_plans.h"
 #include "src/cuda/ops/plans.h"
+#include "src/cuda/ops/streaming.h"
 
 namespace wick::detail {
 namespace {

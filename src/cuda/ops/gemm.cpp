@@ -1,11 +1,12 @@
 // Matrix products: large ones on cuBLASLt, and the rest, or all if it is missing, on wick's own kernel.
 
+#include "kernels/cuda/gemv.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/fused.h"
 #include "src/cuda/ops/gemv.h"
 #include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/products.h"
+#include "src/cuda/ops/streaming.h"
 
 namespace wick::detail {
 namespace {
@@ -15,7 +16,7 @@ void run_own(Launch& launch, const Gemm& product) {
   plan.arguments.out = product.out.data;
   plan.arguments.bias = product.bias.data;
   plan.arguments.row_sums = product.row_sums.data;
-  plan.arguments.preactivation = product.preactivation.data;
+  plan.arguments.addend = addend_of(product);
   plan.arguments.activation = product.activation;
   plan.arguments.accumulate = product.accumulate;
   plan.arguments.float32_out = product.out.dtype != product.a.dtype;
@@ -32,9 +33,8 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
   if (batch <= most) return run_own(launch, product);
   for (int64_t first = 0; first < batch; first += most) {
     Gemm piece = product;
-    for (View* view : {&piece.out, &piece.a, &piece.b, &piece.preactivation}) {
-      if (*view) *view = narrowed(*view, 0, first, std::min(most, batch - first));
-    }
+    for (View* view : {&piece.out, &piece.a, &piece.b})
+      *view = narrowed(*view, 0, first, std::min(most, batch - first));
     run_own(launch, piece);
   }
 }
@@ -44,9 +44,15 @@ void run_own_in_pieces(Launch& launch, const Gemm& product) {
 void run_own_product(const Gemm& product) {
   if (product.column_sums) sum_columns(product.column_sums, product.b);
   Launch launch(product.out.device());
-  for (const View* view : {&product.out, &product.row_sums, &product.preactivation}) launch.writes(*view);
-  for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
+  for (const View* view : {&product.out, &product.row_sums}) launch.writes(*view);
+  for (const View* view : {&product.a, &product.b, &product.bias, &product.addend}) launch.reads(*view);
   run_own_in_pieces(launch, product);
+}
+
+// cuBLASLt's epilogues do not round between their steps, so its products leave theirs to a fused kernel.
+bool CudaBackend::has_gemm_epilogue(const Gemm& product) {
+  const bool has_few_rows = product.out.shape[1] <= kernels::tensor_gemv_rows;
+  return product.a.dtype != float64 && product.out.shape[0] == 1 && (has_few_rows || !is_large(product));
 }
 
 void CudaBackend::gemm(const Gemm& product) {

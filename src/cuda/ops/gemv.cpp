@@ -9,6 +9,7 @@
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/plans.h"
+#include "src/cuda/ops/products.h"
 #include "src/cuda/ops/tensor_cores.h"
 
 namespace wick::detail {
@@ -80,7 +81,7 @@ int64_t power_within(int64_t value, int64_t least, int64_t most) { return std::c
 
 GemvArguments arguments_of(const Gemm& product, const FewRows& sizes) {
   return {.out = product.out.data,
-          .preactivation = product.preactivation.data,
+          .addend = addend_of(product),
           .a = product.a.data,
           .b = product.b.data,
           .bias = product.bias.data,
@@ -188,8 +189,8 @@ bool run_few_rows(const Gemm& product) {
   const bool uses_tensor_cores =
       may_use_tensor_cores && has_tensor_core_code(launch, tensor_kernel(launch, product, sizes));
   if (!uses_tensor_cores && !may_use_plain) return false;
-  for (const View* view : {&product.out, &product.preactivation}) launch.writes(*view);
-  for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
+  launch.writes(product.out);
+  for (const View* view : {&product.a, &product.b, &product.bias, &product.addend}) launch.reads(*view);
   if (uses_tensor_cores) {
     run_on_tensor_cores(launch, product, sizes, plan_on_tensor_cores(sizes, launch.limits().multiprocessors));
   } else {

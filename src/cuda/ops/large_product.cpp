@@ -4,9 +4,9 @@
 #include "src/backend/temporary.h"
 #include "src/backend/view.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/fused.h"
 #include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/products.h"
+#include "src/cuda/ops/streaming.h"
 #include "src/cuda/vendor/blas.h"
 
 namespace wick::detail {
@@ -14,7 +14,7 @@ namespace {
 
 bool run_on_blas(const Gemm& product) {
   Launch launch(product.out.device());
-  for (const View* view : {&product.out, &product.preactivation}) launch.writes(*view);
+  launch.writes(product.out);
   for (const View* view : {&product.a, &product.b, &product.bias}) launch.reads(*view);
   return launch.driver().has_vendor_libraries() && blas_gemm(launch, product);
 }
@@ -103,19 +103,16 @@ void multiply_padded(const Gemm& product) {
 }  // namespace
 
 void run_large_product(const Gemm& product) {
-  const bool pads = is_worth_padding(product);
-  if (!pads && run_on_blas(product)) return;
+  // cuBLASLt's sums would be a slower pass of their own.
   if (product.row_sums) sum_columns(product.row_sums, transposed(product.a));
   if (product.column_sums) sum_columns(product.column_sums, product.b);
-  const Gemm plain{.out = product.preactivation ? product.preactivation : product.out,
-                   .a = product.a,
-                   .b = product.b,
-                   .bias = product.bias,
-                   .accumulate = product.accumulate};
-  pads ? multiply_padded(plain) : multiply(plain);
-  if (product.activation == Activation::none) return;
-  const Input sums[] = {{plain.out}};
-  cuda_backend().map(kernels::op_of(product.activation), product.out, sums);
+  const Gemm plain{
+      .out = product.out, .a = product.a, .b = product.b, .bias = product.bias, .accumulate = product.accumulate};
+  is_worth_padding(product) ? multiply_padded(plain) : multiply(plain);
+  const Input inputs[] = {{product.out}, {product.addend}};
+  if (product.addend) cuda_backend().map(kernels::map_op<kernels::Add>, product.out, inputs);
+  if (product.activation != Activation::none)
+    cuda_backend().map(kernels::op_of(product.activation), product.out, {inputs, 1});
 }
 
 }  // namespace wick::detail

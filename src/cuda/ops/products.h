@@ -2,10 +2,13 @@
 
 // The two ways to queue a matrix product. Each carries out everything that a `Gemm` describes.
 
+#include "kernels/cuda/arguments.h"
 #include "src/backend/backend.h"
 #include "src/backend/view.h"
 
 namespace wick::detail {
+
+inline kernels::Addend addend_of(const Gemm& product) { return {product.addend.data, product.addend.strides[1]}; }
 
 /// On wick's own kernel.
 void run_own_product(const Gemm& product);

@@ -4,7 +4,7 @@
 
 #include "examples/classify/resnet.h"
 #include "src/cuda/vendor/dnn.h"
-#include "src/ops/conv.h"
+#include "src/fusion/pending.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
 
@@ -93,23 +93,24 @@ void expect_bits_of_steps(Device device, Layer layer, DType dtype, bool last) {
   const Layer x = layer.copy(device, dtype, last);
   EXPECT_TRUE(have_same_bits(x.fused(), x.step_by_step()));
 
-  using Kind = detail::ConvActivation::Kind;
-  const detail::NormTerms norm = detail::norm_terms({x.mean, x.variance, x.gain, x.shift}, dtype);
-  const auto with = [&](const detail::EpilogueTensors& steps) {
-    return detail::conv2d_with(x.input, x.weight, {}, x.options, steps);
-  };
-  const Tensor plain = conv2d(x.input, x.weight, {}, x.options);
-  const Tensor normed = batch_norm(plain, x.mean, x.variance, x.gain, x.shift);
-  EXPECT_TRUE(have_same_bits(with({norm}), normed));
-  EXPECT_TRUE(have_same_bits(with({norm, {}, {Kind::clamp, 0, 6}}), clamp(normed, 0, 6)));
-  EXPECT_TRUE(
-      have_same_bits(with({norm, x.residual, {Kind::clamp, -0.3, 1.7}}), clamp(normed + x.residual, -0.3, 1.7)));
-  EXPECT_TRUE(have_same_bits(with({norm, {}, {Kind::clamp, -1, 0}}), clamp(normed, -1, 0)));
-  const Tensor misaligned = randn({plain.numel() + 1}).to(dtype).to(device).slice(0, 1);
-  const Shape& shape = plain.shape();
+  const auto plain = [&] { return conv2d(x.input, x.weight, {}, x.options); };
+  const auto normed = [&] { return batch_norm(plain(), x.mean, x.variance, x.gain, x.shift); };
+  const Shape shape = x.residual.shape();
+  const Tensor misaligned = randn({x.residual.numel() + 1}).to(dtype).to(device).slice(0, 1);
   const Tensor rest =
       last ? misaligned.view({shape[0], shape[2], shape[3], shape[1]}).permute({0, 3, 1, 2}) : misaligned.view(shape);
-  EXPECT_TRUE(have_same_bits(with({.residual = rest}), plain + rest));
+  const std::function<Tensor()> chains[] = {normed, [&] { return clamp(normed(), 0, 6); },
+                                            [&] { return clamp(normed() + x.residual, -0.3, 1.7); },
+                                            [&] { return clamp(normed(), -1, 0); }, [&] { return plain() + rest; }};
+  for (const auto& chain : chains) {
+    const int64_t fewest = detail::fusion::fewest_on_cpu.exchange(1);
+    const Tensor joined = chain();
+    detail::fusion::fewest_on_cpu = fewest;
+    set_fusion(false);
+    const Tensor separate = chain();
+    set_fusion(true);
+    EXPECT_TRUE(have_same_bits(joined, separate));
+  }
 }
 
 WICK_SUITE_ON_EACH_DEVICE(FusedConvolution);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The functions through which other kernel families use the kernels in kernels/cuda/fused.h.
+// The functions through which other kernel families use the kernels in kernels/cuda/streaming.h.
 
 #include "src/backend/backend.h"
 

@@ -1,0 +1,83 @@
+// Launches the kernels of kernels/cuda/streaming.h.
+
+#include "src/cuda/ops/streaming.h"
+
+#include "kernels/activation.h"
+#include "kernels/cuda/streaming.h"
+#include "src/backend/problems/norm_operands.h"
+#include "src/backend/view.h"
+#include "src/cuda/cuda_backend.h"
+#include "src/cuda/launch.h"
+#include "src/cuda/ops/loop_plans.h"
+
+namespace wick::detail {
+namespace {
+
+using kernels::block_size;
+using kernels::vector_bytes;
+using kernels::warp_size;
+
+/// Fewer elements than this are done sooner by one launch than by the best two.
+constexpr int64_t many_elements = 1 << 18;
+
+/// Whether `view` is contiguous rows of whole vectors, of 16 or 32 bits.
+bool has_vector_rows(const View& view) {
+  const size_t item_bytes = element_size(view.dtype);
+  return item_bytes < 8 && (address_of(view.data) | view.shape.back() * item_bytes) % vector_bytes == 0 &&
+         is_contiguous(view.shape, view.strides);
+}
+
+}  // namespace
+
+bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs) {
+  const auto is_of = [op](Activation form) {
+    return op == kernels::op_of(form) || op == kernels::gradient_op_of(form);
+  };
+  if (element_size(out.dtype) != 2 || !(is_of(Activation::gelu) || is_of(Activation::gelu_tanh))) return false;
+  const int64_t count = out.numel();
+  const auto fits = [&](const View& view) {
+    return view && view.dtype == out.dtype && view.strides == out.strides && has_vector_rows(reshaped(view, count));
+  };
+  const View& in = inputs.back().view;
+  const View gradient = inputs.size() > 1 ? inputs[0].view : View{};
+  if (count < many_elements || !is_dense(out.shape, out.strides) || !fits(out) || !fits(in) || !fits(inputs[0].view)) {
+    return false;
+  }
+  Launch launch(out.device());
+  launch.writes(out);
+  for (const View* view : {&in, &gradient}) launch.reads(*view);
+  const uint64_t vectors = count / kernels::width_of(Variant::vector, 2);
+  launch.run(launch.kernels().streaming().activate(out.dtype), grid_for(divide_up(vectors, kernels::activate_items)),
+             kernels::ActivateArguments{out.data, in.data, gradient.data, vectors,
+                                        is_of(Activation::gelu) ? Activation::gelu : Activation::gelu_tanh});
+  return true;
+}
+
+void sum_columns(const View& sums, const View& matrix) {
+  const int64_t columns = matrix.shape.back(), rows = matrix.numel() / columns;
+  const int width = kernels::width_of(Variant::vector, element_size(matrix.dtype));
+  const bool keeps_lanes_busy = 2 * columns >= int64_t{warp_size} * width;
+  if (matrix.numel() < many_elements || !has_vector_rows(matrix) || !keeps_lanes_busy) {
+    return cuda_backend().reduce(ReduceOp::sum, reshaped(sums, {1, 1, sums.numel()}), matrix);
+  }
+  // A warp takes at least two batches, so that the partial sums are few beside the rows.
+  constexpr int64_t band = 2 * kernels::column_sum_batch * block_size / warp_size;
+  const Grid grid{.blocks_x = static_cast<uint32_t>(divide_up(columns, warp_size * width)),
+                  .blocks_y = static_cast<uint32_t>(std::min<int64_t>(divide_up(rows, band), 1024)),
+                  .shared_bytes = static_cast<uint32_t>(sizeof(float) * block_size * width)};
+
+  Launch launch(matrix.device());
+  launch.writes(sums);
+  launch.reads(matrix);
+  const kernels::StreamingKernels& lookups = launch.kernels().streaming();
+  auto* partials = static_cast<float*>(launch.scratch(grid.blocks_y * columns * sizeof(float)));
+  launch.run(
+      lookups.column_sums(matrix.dtype), grid,
+      kernels::ColumnSumsArguments{matrix.data, partials, static_cast<uint64_t>(rows), static_cast<uint64_t>(columns)});
+  launch.run(lookups.column_totals(),
+             {.blocks_x = static_cast<uint32_t>(divide_up(columns, kernels::column_total_lanes.stride())),
+              .threads = kernels::column_total_threads},
+             kernels::ColumnTotalsArguments{numbers_of(sums), partials, grid.blocks_y, static_cast<uint64_t>(columns)});
+}
+
+}  // namespace wick::detail
