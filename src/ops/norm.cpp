@@ -11,6 +11,7 @@
 #include "src/ops/activation.h"
 #include "src/ops/autocast.h"
 #include "src/ops/map.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
