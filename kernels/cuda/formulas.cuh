@@ -1,5 +1,5 @@
 // The functions that compiled formulas call. The build turns this file into PTX, and embeds that text in the library.
-// src/cuda/program/ptx.cpp copies the functions that it needs from there, and the driver then inlines them.
+// src/cuda/program/ptx_writer.cpp copies the text of a function into a kernel wherever that calls it.
 //
 // Each takes and returns a struct of words, so that one form of call serves all.
 

@@ -7,7 +7,6 @@
 // Asking for the same computation twice gives the same register and writes nothing. So a value that all of a thread's
 // elements share, or that an earlier pass had, is computed once with no further thought.
 
-#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -36,7 +35,7 @@ class PtxWriter {
   /// Loads `count` words, or one narrower element, with `instruction`. They are 0 unless `guard` is empty or true.
   std::vector<Register> load(std::string_view instruction, const std::string& address, int count,
                              const Register& guard);
-  /// Calls the library's one function whose name contains `name`. It must depend on nothing but its arguments.
+  /// Inlines the library's one function whose name contains `name`. It must depend on nothing but its arguments.
   std::vector<Register> call(const std::string& name, const std::vector<Register>& arguments, int results = 1);
 
   /// Says that `result` is what that computation gives.
@@ -51,12 +50,12 @@ class PtxWriter {
   std::string finish(int capability, size_t parameter_bytes, int most_threads) const;
 
  private:
-  std::string_view definition_of(const std::string& name) const;
+  std::string_view body_of(const std::string& name);
 
   std::string_view library_;
   std::string body_;
   Known known_;
-  std::set<std::string_view> functions_;
+  std::unordered_map<std::string, std::string_view> bodies_;
   int registers_[3] = {};
   int labels_ = 0;
 };
