@@ -116,6 +116,7 @@ void fold(const Patches& patches, void* image) {
 }  // namespace
 
 constinit const ConvKernels conv_kernels{.unfold = by_type<float, double>([]<class T>() { return &unfold<T>; }),
-                                         .fold = by_type<float, double>([]<class T>() { return &fold<T>; })};
+                                         .fold = by_type<float, double>([]<class T>() { return &fold<T>; }),
+                                         .groups = group_kernels};
 
 }  // namespace wick::kernels::simd

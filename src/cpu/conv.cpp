@@ -4,6 +4,7 @@
 
 #include "src/backend/problems/conv.h"
 #include "src/cpu/cpu_backend.h"
+#include "src/cpu/grouped_conv.h"
 #include "src/cpu/product.h"
 
 namespace wick::detail::host {
@@ -134,10 +135,7 @@ class Passes {
   const int64_t blocks_across_ = divide_up(pixels_, block_.columns);
 };
 
-}  // namespace
-
-void CpuBackend::convolve(const Convolution& problem) {
-  wait_for(problem.result(), {&problem.input, &problem.weight, &problem.output, &problem.bias});
+void convolve_by_products(const Convolution& problem) {
   const auto planar = [&](const View& view) {
     return Widened(view, &view == &problem.result() ? Access::write : Access::read, Widened::Layout::contiguous);
   };
@@ -147,8 +145,7 @@ void CpuBackend::convolve(const Convolution& problem) {
   switch (problem.pass) {
     case Convolution::Pass::forward:
       passes.forward();
-      output.write_back();
-      return apply_epilogue(problem, {});
+      return output.write_back();
     case Convolution::Pass::input_gradient:
       passes.input_gradient();
       return input.write_back();
@@ -156,6 +153,14 @@ void CpuBackend::convolve(const Convolution& problem) {
       passes.weight_gradient(weight.view());
       return weight.write_back();
   }
+}
+
+}  // namespace
+
+void CpuBackend::convolve(const Convolution& problem) {
+  wait_for(problem.result(), {&problem.input, &problem.weight, &problem.output, &problem.bias});
+  if (!convolve_small_groups(problem)) convolve_by_products(problem);
+  if (problem.pass == Convolution::Pass::forward) apply_epilogue(problem, {});
 }
 
 }  // namespace wick::detail::host
