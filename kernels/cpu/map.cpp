@@ -3,7 +3,7 @@
 #include <array>
 
 #include "kernels/cpu/eigen_maths.h"
-#include "kernels/ops.h"
+#include "kernels/op_facts.h"
 
 namespace wick::kernels::simd {
 namespace {
@@ -20,10 +20,13 @@ template <class Op, class T, size_t... Position>
   using V = Vector<T>;
   auto* result = static_cast<std::conditional_t<Op::traits.gives_boolean, uint8_t, T>*>(out);
   const T* next[] = {static_cast<const T*>(inputs[Position].data)...};
-  const int64_t step[] = {(inputs[Position].repeats ? 0 : V::lanes)...};
-  for (const auto* end = result + count; result < end; result += V::lanes) {
+  // A cheap formula takes a whole line in each round, or else the loop would cost more than the formula.
+  constexpr int round = contains<Op>(CheapOps{}) ? line_bytes / sizeof(T) : V::lanes;
+  const int64_t step[] = {(inputs[Position].repeats ? 0 : round)...};
+  for (const auto* end = result + count; result < end; result += round) {
     (prefetch_ahead(result), ..., prefetch_ahead(next[Position]));
-    Op::value(V::load(next[Position])...).store(result);
+#pragma GCC unroll 4
+    for (int at = 0; at < round; at += V::lanes) Op::value(V::load(next[Position] + at)...).store(result + at);
     ((next[Position] += step[Position]), ...);
   }
 }

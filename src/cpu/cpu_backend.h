@@ -26,6 +26,8 @@ class CpuBackend final : public Backend {
   void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) override;
   void reduce(ReduceOp op, const View& out, const View& in) override;
   void scan(const View& out, const View& in) override;
+  bool evaluate(const Program& program) override;
+  RowFusion row_fusion(Device device, const Rows& rows) override;
   void gemm(const Gemm& product) override;
   void gather(const View& out, const View& in, int dim, const View& index) override;
   void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index) override;

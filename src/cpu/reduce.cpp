@@ -26,7 +26,7 @@ class Reduction {
       : op_(op),
         out_(out),
         in_(in),
-        wide_(is_floating_point(in.dtype) ? float64 : int64),
+        accumulation_(op, in.dtype),
         plan_(out, in, finds_positions() ? LoopOrder::row_major : LoopOrder::memory) {}
 
   void run() const {
@@ -43,7 +43,6 @@ class Reduction {
 
  private:
   bool finds_positions() const { return op_ == ReduceOp::argmax || op_ == ReduceOp::argmin; }
-  const simd::ReduceKernels& kernels_for(DType dtype) const { return table().reduce[static_cast<int>(op_)][dtype]; }
 
   simd::Partials partials(Results& results) const {
     return {results.reals, finds_positions() ? results.positions : nullptr};
@@ -64,8 +63,7 @@ class Reduction {
     Cursor group(plan_.groups, 0);
     for (int64_t first = 0; first < groups * parts * pitch; first += parts * pitch, group.advance()) {
       const int64_t width = plan_.width_of(group);
-      reset(partials(results), width);
-      kernels_for(wide_).each_column(partials(results), {values + first, pitch, 1}, {parts, width}, 0);
+      accumulation_.merge(partials(results), {values + first, pitch, 1}, {parts, width});
       for (int64_t i = 0; finds_positions() && i < width; ++i) {
         results.positions[i] = positions[first + results.positions[i] * pitch + i];
       }
@@ -73,22 +71,9 @@ class Reduction {
     }
   }
 
-  void reset(const simd::Partials& results, int64_t width) const {
-    const bool sums = op_ == ReduceOp::sum || op_ == ReduceOp::mean;
-    const bool largest = op_ == ReduceOp::max || op_ == ReduceOp::argmax;
-    const double identity = sums ? 0 : op_ == ReduceOp::prod ? 1 : largest ? -HUGE_VAL : HUGE_VAL;
-    if (wide_ == float64) {
-      std::fill_n(static_cast<double*>(results.values), width, identity);
-    } else {
-      std::fill_n(static_cast<int64_t*>(results.values), width, kernels::convert<int64_t>(identity));
-    }
-    if (results.positions != nullptr) std::fill_n(results.positions, width, 0);
-  }
-
   void fold(const simd::Partials& results, const Cursor<2>& group, int64_t part) const {
-    const simd::ReduceKernels& kernels = kernels_for(compute_dtype(in_.dtype));
-    const auto kernel = plan_.across_outputs ? kernels.each_column : kernels.each_row;
-    reset(results, plan_.width_of(group));
+    const auto kernel = accumulation_.kernel(plan_.across_outputs);
+    accumulation_.reset(results, plan_.width_of(group));
     Block block;
     plan_.for_each_tile(group, part, [&](int64_t offset, Extent extent, int64_t position) {
       kernel(results, plan_.read(block, in_, offset, extent), extent, position);
@@ -97,19 +82,16 @@ class Reduction {
 
   void finish(Results& results, const Cursor<2>& group) const {
     const int64_t width = plan_.width_of(group);
-    if (op_ == ReduceOp::mean) {
-      const auto count = static_cast<double>(plan_.length);
-      for (int64_t i = 0; i < width; ++i) results.reals[i] /= count;
-    }
+    accumulation_.finish(results.reals, width, plan_.length);
     const Plane tile{element_at(out_.data, out_.dtype, group.offsets[1]), 0, plan_.kept.strides[1][0]};
     if (finds_positions()) return Block::write(tile, {1, width}, int64, results.positions, int64);
-    Block::write(tile, {1, width}, out_.dtype, results.reals, wide_);
+    Block::write(tile, {1, width}, out_.dtype, results.reals, accumulation_.wide_dtype());
   }
 
   ReduceOp op_;
   const View& out_;
   const View& in_;
-  DType wide_;
+  Accumulation accumulation_;
   ReductionGroups plan_;
 };
 
@@ -183,7 +165,46 @@ void running_sums(const View& out, const View& in) {
       });
 }
 
+/// Dense strides for `out` that order its dimensions as those of a dense `in` are ordered.
+Shape strides_in_order_of(const View& in, const View& out) {
+  Shape strides = out.shape;
+  for (int dim = 0; dim < strides.size(); ++dim) {
+    strides[dim] = 1;
+    for (int other = 0; other < strides.size(); ++other) {
+      if (in.strides[other] < in.strides[dim]) strides[dim] *= out.shape[other];
+    }
+  }
+  return strides;
+}
+
 }  // namespace
+
+void Accumulation::reset(const simd::Partials& results, int64_t width) const {
+  const bool sums = op_ == ReduceOp::sum || op_ == ReduceOp::mean;
+  const bool largest = op_ == ReduceOp::max || op_ == ReduceOp::argmax;
+  const double identity = sums ? 0 : op_ == ReduceOp::prod ? 1 : largest ? -HUGE_VAL : HUGE_VAL;
+  if (wide_ == float64) {
+    std::fill_n(static_cast<double*>(results.values), width, identity);
+  } else {
+    std::fill_n(static_cast<int64_t*>(results.values), width, kernels::convert<int64_t>(identity));
+  }
+  if (results.positions != nullptr) std::fill_n(results.positions, width, 0);
+}
+
+simd::ReduceKernels::Fold Accumulation::kernel(bool across_outputs) const {
+  const simd::ReduceKernels& kernels = table().reduce[static_cast<int>(op_)][computed_];
+  return across_outputs ? kernels.each_column : kernels.each_row;
+}
+
+void Accumulation::merge(const simd::Partials& results, const Plane& parts, Extent extent) const {
+  reset(results, extent.columns);
+  table().reduce[static_cast<int>(op_)][wide_].each_column(results, parts, extent, 0);
+}
+
+void Accumulation::finish(double* results, int64_t width, int64_t length) const {
+  if (op_ != ReduceOp::mean) return;
+  for (int64_t i = 0; i < width; ++i) results[i] /= static_cast<double>(length);
+}
 
 ReductionGroups::ReductionGroups(const View& out, const View& in, LoopOrder order) {
   Shape reduced_shape = in.shape;
@@ -209,6 +230,9 @@ ReductionGroups::ReductionGroups(const View& out, const View& in, LoopOrder orde
   }
   width = std::min({width, outputs, Block::capacity});
   groups = in_steps_of(width, 0, kept);
+  // A fused program computes a whole run before it is folded, so a run must fit in the cache.
+  constexpr int64_t cached_elements = 16 * Block::capacity;
+  longest_run = staged ? Block::capacity / width : across_outputs ? Block::capacity / width * 16 : cached_elements;
 
   constexpr int64_t enough_tasks = 128;
   const int64_t wanted = std::min(divide_up(enough_tasks, groups.count()), width * length / cheap_grain);
@@ -217,7 +241,15 @@ ReductionGroups::ReductionGroups(const View& out, const View& in, LoopOrder orde
 
 void CpuBackend::reduce(ReduceOp op, const View& out, const View& in) {
   wait_for(out, {&in});
-  Reduction(op, out, in).run();
+  if (is_contiguous(in.shape, in.strides) || !is_dense(in.shape, in.strides)) return Reduction(op, out, in).run();
+  // The order of a sum must not depend on how the kept dimensions are permuted, which a fused program does not know.
+  const Shape strides = strides_in_order_of(in, out);
+  if (same_strides(out.shape, strides, out.strides)) return Reduction(op, out, in).run();
+  const Temporary results(out.shape, out.dtype);
+  View permuted = results.view();
+  permuted.strides = strides;
+  Reduction(op, permuted, in).run();
+  copy(out, permuted);
 }
 
 void CpuBackend::scan(const View& out, const View& in) {

@@ -99,6 +99,7 @@ std::vector<Formula> formulas() {
       formula<k::SoftplusGrad>([](D g, D x) { return x * third > fourth ? g : g * logistic(x * third); }, true),
       formula<k::AddProduct>([](D x, D a) { return x + fourth * a * third; }, true),
       formula<k::AddQuotient>([](D x, D a) { return x + fourth * a / third; }, true),
+      formula<k::ScaleAbout>([](D x, D centre) { return (x - centre) * third + fourth; }, true),
       formula<k::IsClose>([](D a, D b) -> D { return std::abs(a - b) <= fourth + third * std::abs(b); }, true),
       formula<k::Grad<k::Relu>>([](D g, D y) { return y <= 0 ? 0 : g; }),
       formula<k::Grad<k::Tanh>>([](D g, D y) { return g * (1 - y * y); }, true),
