@@ -1,0 +1,49 @@
+// The kernels that the driver compiles. These tests run first, because `wait_for_compiled_kernels` compiles every
+// formula that the process has run.
+
+#include "tests/fusion/random_program.h"
+#include "tests/support/rounds.h"
+
+namespace wick::test {
+namespace {
+
+class CompiledKernels : public OnRealGpu {};
+
+TEST_F(CompiledKernels, LeaveACapturedStepWithOneGraph) {
+  const Tensor x = drawn({64, 256}, cuda);
+  const auto formula = [](const Tensor& input) {
+    const Tensor y = cumsum(sin(input * 3) + 1, 1);
+    return y / (amax(abs(y), 1, true) + 1);
+  };
+  const auto step = capture(formula);
+  set_fusion(false);
+  const Tensor expected = formula(x);
+  set_fusion(true);
+
+  const int before = wait_for_compiled_kernels();
+  for (int call = 0; call < 8; ++call) EXPECT_TRUE(matches(step(x), expected));
+  EXPECT_EQ(step.graph_count(), 1);
+  EXPECT_EQ(wait_for_compiled_kernels(), before + 2);
+  for (int call = 0; call < 16; ++call) EXPECT_TRUE(matches(step(x), expected));
+  EXPECT_EQ(step.graph_count(), 1);
+
+  const Profile profile({.print = false});
+  step(x);
+  ASSERT_EQ(profile.steps().size(), 1);
+  EXPECT_EQ(profile.steps()[0].plain, 0);
+}
+
+TEST_F(CompiledKernels, OfRandomProgramsHaveTheBitsOfSeparateOps) {
+  const int before = wait_for_compiled_kernels();
+  property::for_each_seed(24, [](uint64_t seed, Dice&) {
+    const auto run = [seed](bool fuses) { return run_random_program(seed, cuda, /*steps=*/12, fuses); };
+    const Outcome separate = run(false);
+    EXPECT_TRUE(are_alike(run(true), separate)) << "on the interpreter";
+    wait_for_compiled_kernels();
+    EXPECT_TRUE(are_alike(run(true), separate)) << "on compiled kernels";
+  });
+  EXPECT_GT(wait_for_compiled_kernels(), before);
+}
+
+}  // namespace
+}  // namespace wick::test
