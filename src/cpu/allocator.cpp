@@ -12,6 +12,7 @@
 
 #include "src/core/check.h"
 #include "src/fusion/pending.h"
+#include "src/fusion/sweep.h"
 
 namespace wick::detail::host {
 namespace {
@@ -173,6 +174,9 @@ class HostStorage final : public Storage, public Recycled<HostStorage> {
 
   bool has_movable_memory() const override { return true; }
   void provide_memory(Purpose purpose) override {
+    fusion::take_memory(bytes(), [&] { take_block(purpose); });
+  }
+  void take_block(Purpose purpose) {
     if (data() == nullptr && (bytes() <= modest || bytes() <= memory_limit())) set_data(cache.take(SizeClass(bytes())));
     if (data() == nullptr) refuse(bytes(), purpose);
   }
@@ -189,7 +193,7 @@ Ref<Storage> allocate(size_t bytes, Purpose purpose) {
   try {
     auto* storage = new HostStorage(bytes);
     Ref<Storage> owner(storage);
-    storage->provide_memory(purpose);
+    storage->take_block(purpose);
     return owner;
   } catch (const std::bad_alloc&) {
     refuse(bytes, purpose);

@@ -5,6 +5,7 @@
 #include "src/core/override.h"
 #include "src/fusion/epilogue.h"
 #include "src/fusion/policy.h"
+#include "src/fusion/sweep.h"
 
 namespace wick::detail::fusion {
 namespace {
@@ -184,7 +185,7 @@ void evaluate(PendingList& list, Expression& root) {
     evaluation.run(root);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::out_of_memory) throw;
-    sweep(list, /*patience=*/0);
+    sweep_all(&list);
     Expression* again = list.find_request(request);
     if (again != nullptr) Evaluation(list, /*is_frugal=*/true).run(*again);
     return;

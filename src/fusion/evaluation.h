@@ -13,12 +13,4 @@ void evaluate(PendingList& list, Expression& root);
 /// `expression` if a tensor holds it. Otherwise the nearest held one that reads it, whose kernel would take it in.
 Expression& first_held_above(Expression& expression);
 
-// A pending value can hoard memory: `big[0] + 1` keeps all of `big` alive after its last tensor has gone. A destructor
-// never evaluates, so such values are looked for when more memory is taken. These two take the lock themselves.
-
-/// Evaluates the values that have now been found hoarding more than `patience` times. Returns whether there were any.
-bool sweep(PendingList& list, int patience);
-/// Counts an allocation, and sweeps when they add up.
-void sweep_now_and_then(PendingList& list, size_t bytes);
-
 }  // namespace wick::detail::fusion

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "src/fusion/evaluation.h"
+#include "src/fusion/sweep.h"
 
 namespace wick::detail::fusion {
 namespace {
@@ -88,19 +89,13 @@ Ref<Storage> source_of_copy(Storage& storage, Array& source) {
 }
 
 Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose) {
-  PendingList* list = PendingList::own_if_any();
-  if (list == nullptr || thread_modes.is_evaluating) return backend(device).allocate(device, bytes, purpose);
-  sweep_now_and_then(*list, bytes);
-  try {
-    return backend(device).allocate(device, bytes, purpose);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::out_of_memory || !sweep(*list, /*patience=*/0)) throw;
-  }
-  return backend(device).allocate(device, bytes, purpose);
+  Ref<Storage> storage;
+  take_memory(bytes, [&] { storage = backend(device).allocate(device, bytes, purpose); });
+  return storage;
 }
 
 void release_hoarded_memory() {
-  if (PendingList* list = PendingList::own_if_any(); list != nullptr && !thread_modes.is_evaluating) sweep(*list, 0);
+  if (!thread_modes.is_evaluating) sweep_all(PendingList::own_if_any());
 }
 
 void drop_expression(Storage& storage) noexcept {

@@ -1,5 +1,7 @@
 // Finds the pending values that keep more memory alive than their results would take.
 
+#include "src/fusion/sweep.h"
+
 #include <algorithm>
 
 #include "src/core/override.h"
@@ -31,6 +33,13 @@ bool hoards(const Expression& expression) {
   return expression.is_held() && expression.kept_bytes > static_cast<double>(needed);
 }
 
+/// Whether it is a tiny result that nothing builds on, such as a total. Evaluating that early costs no fusion.
+bool is_finished(const Expression& expression) {
+  constexpr double far_more = 64;
+  return expression.storage().readers() == 0 && !expression.follows_product &&
+         expression.kept_bytes >= far_more * static_cast<double>(expression.storage().bytes());
+}
+
 bool reads(const Expression& reader, const Expression& source) {
   return std::ranges::any_of(reader.operands(), [&](const Term& term) { return expression_of(term) == &source; });
 }
@@ -50,21 +59,12 @@ Expression* find_hoarder(PendingList& list, int patience, bool counts) {
     each->kept_bytes = bytes_kept_by(*each);
     if (!hoards(*each)) continue;
     each->sweeps_in_excess += counts ? 1 : 0;
-    if (each->sweeps_in_excess > patience) found = each;
+    if (each->sweeps_in_excess > patience || is_finished(*each)) found = each;
   }
   return found;
 }
 
-}  // namespace
-
-Expression& first_held_above(Expression& expression) {
-  Expression* found = &expression;
-  for (Expression* each = found->newer; each != nullptr && !found->is_held(); each = each->newer) {
-    if (reads(*each, *found)) found = each;
-  }
-  return *found;
-}
-
+/// Evaluates the values that have now been found hoarding more than `patience` times. Returns whether there were any.
 bool sweep(PendingList& list, int patience) {
   if (is_sweeping) return false;
   const Override sweeping(is_sweeping, true);
@@ -80,6 +80,39 @@ bool sweep(PendingList& list, int patience) {
     if (error.kind() != ErrorKind::out_of_memory) throw;
   }
   return has_evaluated;
+}
+
+}  // namespace
+
+Expression& first_held_above(Expression& expression) {
+  Expression* found = &expression;
+  for (Expression* each = found->newer; each != nullptr && !found->is_held(); each = each->newer) {
+    if (reads(*each, *found)) found = each;
+  }
+  return *found;
+}
+
+bool sweep_all(PendingList* own) {
+  bool has_evaluated = own != nullptr && sweep(*own, /*patience=*/0);
+  PendingList::for_each([&](PendingList& list) {
+    // This thread may have the lock of `own`, so it must not wait for another.
+    const std::unique_lock lock(list.mutex, std::try_to_lock);
+    if (lock && &list != own) has_evaluated |= sweep(list, /*patience=*/0);
+    return true;
+  });
+  return has_evaluated;
+}
+
+void take_memory(size_t bytes, FunctionRef<void()> take) {
+  if (thread_modes.is_evaluating) return take();
+  PendingList* own = PendingList::own_if_any();
+  if (own != nullptr) sweep_now_and_then(*own, bytes);
+  try {
+    return take();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::out_of_memory || !sweep_all(own)) throw;
+  }
+  take();
 }
 
 void sweep_now_and_then(PendingList& list, size_t bytes) {

@@ -6,6 +6,7 @@
 
 #include "src/autograd/node.h"
 #include "src/backend/backend.h"
+#include "src/fusion/sweep.h"
 #include "src/tensor/transfer.h"
 
 namespace wick {
@@ -48,15 +49,18 @@ void move_to(std::span<const Tensor> tensors, Device device, Place place) {
 
   std::vector<Tensor> copies(moving.size());
   std::vector<Region> gathered;
+  size_t bytes = 0;
   for (size_t i = 0; i < moving.size(); ++i) {
     const TensorImpl& self = impl(moving[i]);
     if (self.device().is_cpu() && self.numel != 0 && is_dense(self.shape, self.strides)) {
       gathered.push_back({self.storage.get(), self.data(), self.numel * element_size(self.dtype)});
+      bytes += gathered.back().bytes;
     } else {
       copies[i] = transfer(moving[i], device, self.dtype);
     }
   }
-  const std::vector<Ref<Storage>> landed = cuda_backend().upload_together(device, gathered);
+  std::vector<Ref<Storage>> landed;
+  fusion::take_memory(bytes, [&] { landed = cuda_backend().upload_together(device, gathered); });
 
   // Nothing below can fail, so either all move or none does.
   auto next_landed = landed.begin();

@@ -8,6 +8,7 @@
 #include "src/backend/backend.h"
 #include "src/core/host_memory.h"
 #include "src/core/thread_pool.h"
+#include "src/fusion/sweep.h"
 #include "src/tensor/tensor_impl.h"
 
 namespace wick {
@@ -94,7 +95,10 @@ Tensor from_reader(const Shape& shape, const ByteReader& read, const Options& op
     result = empty(shape, {.dtype = dtype, .device = options.device, .pinned = options.pinned});
     if (bytes != 0) read_on_host(impl(result).data(), bytes, read);
   } else {
-    Ref<Storage> storage = cuda_backend().allocate_for_transfer(options.device, nullptr, bytes, {shape, dtype});
+    Ref<Storage> storage;
+    fusion::take_memory(bytes, [&] {
+      storage = cuda_backend().allocate_for_transfer(options.device, nullptr, bytes, {shape, dtype});
+    });
     cuda_backend().upload_from({storage.get(), storage->data(), bytes},
                                [&](size_t offset, std::byte* to, size_t count) {
                                  read(offset, {to, count});

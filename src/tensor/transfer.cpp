@@ -2,6 +2,7 @@
 
 #include "src/backend/backend.h"
 #include "src/core/layout.h"
+#include "src/fusion/sweep.h"
 #include "src/tensor/write.h"
 
 namespace wick::detail {
@@ -11,8 +12,10 @@ namespace {
 Tensor mirrored(const Tensor& source, Device device) {
   const TensorImpl& from = impl(source);
   const Region bytes = region_of(from);
-  Ref<Storage> storage =
-      cuda_backend().allocate_for_transfer(device, from.storage.get(), bytes.bytes, {from.shape, from.dtype});
+  Ref<Storage> storage;
+  fusion::take_memory(bytes.bytes, [&] {
+    storage = cuda_backend().allocate_for_transfer(device, from.storage.get(), bytes.bytes, {from.shape, from.dtype});
+  });
   if (bytes.bytes != 0) cuda_backend().copy_across({storage.get(), storage->data(), bytes.bytes}, bytes);
   return make_tensor(std::move(storage), from.dtype, from.shape, from.strides);
 }

@@ -6,6 +6,7 @@
 #include "src/cuda/graph/replay.h"
 #include "src/cuda/runtime.h"
 #include "src/fusion/pending.h"
+#include "src/fusion/sweep.h"
 
 namespace wick::detail {
 namespace {
@@ -65,7 +66,7 @@ CachedStorage::~CachedStorage() {
 void CachedStorage::provide_memory(Purpose purpose) {
   if (block_ != nullptr || bytes() == 0) return;
   Queue& queue = runtime().context(device()).current_queue();
-  block_ = device_block(queue, bytes(), purpose, &life);
+  fusion::take_memory(bytes(), [&] { block_ = device_block(queue, bytes(), purpose, &life); });
   set_data(block_->data);
   note(queue, Access::write);  // The block's last owner may still have work there.
 }
