@@ -12,6 +12,13 @@ namespace {
 
 Storage& memory_for(const Expression& expression) { return expression.home ? *expression.home : expression.storage(); }
 
+/// For two arrays of one shape in one storage: whether writing one could change an element before it is read.
+bool would_race(const Array& written, const Array& read) {
+  const auto end_of = [](const Array& array) { return array.offset + extent(array.shape, array.strides); };
+  const bool are_same = read.offset == written.offset && same_strides(written.shape, read.strides, written.strides);
+  return !are_same && read.offset < end_of(written) && written.offset < end_of(read);
+}
+
 /// Puts the thread into the modes of an expression's call.
 class ModesOfCall {
  public:
@@ -135,12 +142,9 @@ class Evaluation {
     if (const Storage* home = root.home.get()) {
       int own_reads = 0;
       for (const Term& term : root.operands()) {
-        const Array &array = term.array, &result = root.result;
-        if (array.storage != home) continue;
+        if (term.array.storage != home) continue;
         ++own_reads;
-        if (array.offset != result.offset || !same_strides(result.shape, array.strides, result.strides)) {
-          return &write_through_copy(root);
-        }
+        if (would_race(root.result, term.array)) return &write_through_copy(root);
       }
       if (home->readers() > own_reads) {
         return list_.find_reader(*home, [&](const Expression& reader) { return &reader == &root; });

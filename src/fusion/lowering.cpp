@@ -331,7 +331,11 @@ Walk Lowering::stored_walk(const Visit& visit) const {
 bool Lowering::would_race(const Visit& visit) const {
   const Storage* home = visit.expression->home.get();
   const Walk stored = stored_walk(visit);
-  return std::ranges::any_of(loads_, [&](const Load& each) { return each.storage == home && each.walk != stored; });
+  const auto end_of = [&](const Walk& walk) { return walk.offset + detail::extent(size_of(walk.box), walk.strides); };
+  return std::ranges::any_of(loads_, [&](const Load& each) {
+    return each.storage == home && each.walk != stored && each.walk.offset < end_of(stored) &&
+           stored.offset < end_of(each.walk);
+  });
 }
 
 void Lowering::add_store(const Visit& visit, Storage& memory) {
