@@ -12,6 +12,7 @@
 #include <wick/autograd.h>
 #include <wick/create.h>
 #include <wick/data.h>
+#include <wick/fusion.h>
 
 #include "src/nn/batch_source.h"
 #include "src/nn/checks.h"
@@ -185,7 +186,10 @@ class Epoch {
       lock.unlock();
       Outcome outcome;
       try {
-        outcome.fields = make(batch);
+        std::vector<Tensor> fields = make(batch);
+        // What is left pending would be computed by the loop's thread.
+        for (const Tensor& field : fields) evaluate({field});
+        outcome.fields = std::move(fields);
       } catch (...) {
         outcome.error = std::current_exception();
       }
