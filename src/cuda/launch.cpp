@@ -1,6 +1,7 @@
 #include "src/cuda/launch.h"
 
 #include "src/core/check.h"
+#include "src/core/layout.h"
 #include "src/cuda/driver/device_scope.h"
 #include "src/cuda/graph/replay.h"
 #include "src/cuda/memory/allocation.h"
@@ -41,18 +42,14 @@ void Launch::uses(Storage* storage, Access access) {
   if (storage->is_listed()) forbid_deferring(", whose memory the program has a pointer to");
 }
 
-void Launch::writes_from(const View& view, FunctionRef<bool(const Storage&)> is_source) {
-  if (!checks_.empty()) {
-    PendingChecks own;
-    for (const Operand& operand : operands_) {
-      if (operand.access == Access::read && is_source(*operand.storage)) {
-        TrackedStorage::of(*operand.storage).gather_checks(own);
-      }
-    }
-    TrackedStorage::of(*view.storage).depend_on(own);
-  }
+void Launch::writes_from(const View& view, const PendingChecks& checks) {
   writes(view);
   (operands_.end() - 1)->has_own_checks = true;
+  TrackedStorage& storage = TrackedStorage::of(*view.storage);
+  if (view.numel() * element_size(view.dtype) == storage.bytes() && is_dense(view.shape, view.strides)) {
+    storage.forget_errors();
+  }
+  if (!checks.empty()) storage.depend_on(checks);
 }
 
 void Launch::forbid_deferring(const char* reason) {

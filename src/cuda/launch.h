@@ -52,8 +52,8 @@ class Launch {
   void uses(Storage* storage, Access access);
   void reads(const View& view) { uses(view.storage, Access::read); }
   void writes(const View& view) { uses(view.storage, Access::write); }
-  /// For a result that is computed from only some of the operands named so far, and so shares only their errors.
-  void writes_from(const View& view, FunctionRef<bool(const Storage&)> is_source);
+  /// For a result that is computed from only some of the operands, and so depends only on their `checks`.
+  void writes_from(const View& view, const PendingChecks& checks);
 
   template <class Arguments>
   void run(const Kernel& kernel, const Grid& grid, const Arguments& arguments) {

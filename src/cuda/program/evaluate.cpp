@@ -1,5 +1,6 @@
 // Launches a fused formula: on its compiled kernel if that is ready, and else on the interpreter.
 
+#include <algorithm>
 #include <bitset>
 #include <mutex>
 #include <set>
@@ -7,6 +8,7 @@
 #include "src/core/check.h"
 #include "src/core/override.h"
 #include "src/cuda/cuda_backend.h"
+#include "src/cuda/memory/tracked_storage.h"
 #include "src/cuda/profile/recording.h"
 #include "src/cuda/program/compiler.h"
 #include "src/cuda/program/plan.h"
@@ -39,6 +41,7 @@ const char* name_for_profile(const Program& program) {
 /// A bad index that has spoiled one array must be blamed only on the results that are computed from that array.
 void name_operands(Launch& launch, const Program& program) {
   std::bitset<Program::most_arrays> sources[Program::most_steps];
+  InlineVector<std::pair<const View*, PendingChecks>, 4> stores;
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const Program::Step& step = program.steps[i];
     for (const int16_t operand : step.operands) {
@@ -48,14 +51,14 @@ void name_operands(Launch& launch, const Program& program) {
       sources[i][step.array] = true;
       launch.reads(program.arrays[step.array]);
     } else if (step.action == Action::store) {
-      launch.writes_from(program.arrays[step.array], [&](const Storage& storage) {
-        for (size_t array = 0; array < program.arrays.size(); ++array) {
-          if (sources[i][array] && program.arrays[array].storage == &storage) return true;
-        }
-        return false;
-      });
+      auto& [view, checks] = stores.push_back({&program.arrays[step.array], {}});
+      for (size_t array = 0; array < program.arrays.size(); ++array) {
+        if (sources[i][array]) TrackedStorage::of(*program.arrays[array].storage).gather_checks(checks);
+      }
     }
   }
+  // A store in place changes the checks of an array that the others may have loaded, so all are gathered first.
+  for (const auto& [view, checks] : stores) launch.writes_from(*view, checks);
 }
 
 }  // namespace
