@@ -11,8 +11,12 @@ namespace {
 
 using Action = Program::Action;
 
-/// Each further view of a value computes it again, as each neighbour in a stencil would.
-constexpr int most_visits_of_one = 3;
+/// Each further view of a value computes it again, as each neighbour in a stencil would. That costs little if the value
+/// only rearranges finished elements, as a padded grid does.
+int most_visits_of(const Expression& expression) {
+  const bool only_moves = expression.kind == Kind::join || expression.kind == Kind::copy;
+  return only_moves && std::ranges::none_of(expression.operands(), expression_of) ? 9 : 3;
+}
 
 bool is_still(const Term& term) {
   return std::ranges::all_of(term.array.strides, [](int64_t stride) { return stride == 0; });
@@ -159,7 +163,8 @@ int16_t Lowering::visit(Expression& expression, const Walk& walk) {
     ++earlier_visits;
   }
   const bool is_root = &expression == &root_;
-  if (!is_root && (earlier_visits >= most_visits_of_one || product_chain(expression))) return give_up(expression);
+  if (!is_root && (earlier_visits >= most_visits_of(expression) || product_chain(expression)))
+    return give_up(expression);
 
   const size_t first = program_.steps.size();
   const int16_t step = lower(expression, walk);
