@@ -169,6 +169,7 @@ class HostStorage final : public Storage, public Recycled<HostStorage> {
   explicit HostStorage(size_t bytes) : Storage(nullptr, bytes, cpu) {}
   ~HostStorage() override {
     fusion::forget(*this);
+    unlist_address();  // The list finds it by its address.
     HostStorage::release_memory();
   }
 

@@ -165,6 +165,14 @@ TEST(FusedResultsOnTheCpu, ReachAPointerThatWasTakenEarlier) {
   EXPECT_EQ(pointer[1], 30);
 }
 
+TEST(FusedResultsOnTheCpu, AreNoAliasOfWhatComesToTheirAddressLater) {
+  const Fusion fusion(true);
+  const auto* address = (ones({1000}) * 2).data<const float>();
+  // Nothing is read through this pointer.
+  const Tensor later = from_blob(const_cast<float*>(address), {1000});
+  EXPECT_FALSE(detail::impl(later).storage->has_aliases());
+}
+
 TEST(FusedResultsOnTheCpu, OfALoaderAreComputedByItsWorkers) {
   struct Samples {
     int64_t size() const { return 4; }
