@@ -75,9 +75,8 @@ bool sweep(PendingList& list, int patience) {
       evaluate(list, end_of_formula(*hoarder));
       has_evaluated = true;
     }
-  } catch (const Error& error) {
+  } catch (const Error&) {
     // Nobody has asked for the value yet. Whoever does will get this error, if it is still so then.
-    if (error.kind() != ErrorKind::out_of_memory) throw;
   }
   return has_evaluated;
 }
