@@ -33,9 +33,17 @@ TEST_F(CompiledKernels, LeaveACapturedStepWithOneGraph) {
   EXPECT_EQ(profile.steps()[0].plain, 0);
 }
 
+TEST_F(CompiledKernels, OfEachTraversalHaveTheBitsOfSeparateOps) {
+  const int before = wait_for_compiled_kernels();
+  const Outcome separate = run_each_traversal(cuda, /*fuses=*/false);
+  EXPECT_TRUE(are_alike(run_each_traversal(cuda, /*fuses=*/true), separate)) << "on the interpreter";
+  EXPECT_GE(wait_for_compiled_kernels(), before + std::ssize(separate.lines));
+  EXPECT_TRUE(are_alike(run_each_traversal(cuda, /*fuses=*/true), separate)) << "on compiled kernels";
+}
+
 TEST_F(CompiledKernels, OfRandomProgramsHaveTheBitsOfSeparateOps) {
   const int before = wait_for_compiled_kernels();
-  property::for_each_seed(24, [](uint64_t seed, Dice&) {
+  property::for_each_seed(18, [](uint64_t seed, Dice&) {
     const auto run = [seed](bool fuses) { return run_random_program(seed, cuda, /*steps=*/12, fuses); };
     const Outcome separate = run(false);
     EXPECT_TRUE(are_alike(run(true), separate)) << "on the interpreter";

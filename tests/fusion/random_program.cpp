@@ -107,7 +107,8 @@ class RandomProgram {
     dtype_ = one_of({float32, float32, float32, float32, float16, bfloat16, bfloat16});
     if (one_in(device.is_cpu() ? 8 : 30)) dtype_ = float64;
     has_special_values_ = one_in(4);
-    is_large_ = one_in(12);
+    is_large_ = one_in(8);
+    favors_reductions_ = is_large_ || one_in(3);
   }
 
   Outcome run(int steps) {
@@ -198,7 +199,7 @@ class RandomProgram {
 
   /// Mostly the newest tensor, which then often leaves the pool as a temporary would.
   Tensor take() {
-    if (pool_.empty() || one_in(12)) {
+    if (pool_.empty() || one_in(pool_.back().numel() < 4 ? 2 : 12)) {
       const Shape shape = any_shape();
       keep(strided_input(shape, any_dtype()));
     }
@@ -371,7 +372,9 @@ class RandomProgram {
   }
 
   void reduce() {
-    const Tensor x = with_a_dim(take_floats());
+    Tensor x = with_a_dim(take_floats());
+    if (one_in(3)) keep(x);
+    if (one_in(2)) x = x * partner_of(x);
     Dims dims;
     if (!one_in(4)) dims.push_back(any_dim(x));
     if (!dims.empty() && dims[0] > 0 && one_in(4)) dims.push_back(dice_.below(dims[0]));
@@ -502,6 +505,7 @@ class RandomProgram {
   }
 
   void compute() {
+    if (favors_reductions_ && one_in(3)) return attempt(one_of({&Self::reduce, &Self::reduce, &Self::normalize}));
     attempt(one_of({&Self::apply_unary, &Self::apply_unary, &Self::apply_unary, &Self::apply_binary,
                     &Self::apply_binary, &Self::apply_binary, &Self::apply_binary, &Self::apply_binary,
                     &Self::apply_rarer, &Self::choose, &Self::convert, &Self::view, &Self::view, &Self::view,
@@ -663,6 +667,7 @@ class RandomProgram {
   bool fuses_;
   DType dtype_;  ///< That of most tensors.
   bool has_special_values_;
+  bool favors_reductions_;
   bool is_large_;  ///< Whether it has reductions that are split among blocks.
   std::vector<Tensor> pool_;
   std::vector<std::pair<Tensor, void*>> lent_;
@@ -691,6 +696,42 @@ Outcome run_random_program(uint64_t seed, Device device, int steps, bool fuses) 
   const Switches switches;
   const LocalRng generator({.seed = seed});
   return RandomProgram(seed, device, fuses).run(steps);
+}
+
+Outcome run_each_traversal(Device device, bool fuses) {
+  const Fusion fusion(fuses);
+  const int64_t many = device.is_cuda() && !gpu_is_fake() ? 1 << 22 : 1 << 16;
+  Outcome outcome;
+  const auto run = [&](const char* name, const Shape& shape, DType dtype, Tensor (*formula)(In, In)) {
+    const Tensor x = drawn(shape, device, 1).to(dtype), y = drawn(shape, device, 2).to(dtype);
+    evaluate({x, y});
+    outcome.lines.push_back(message(name, " of ", dtype, shape));
+    outcome.readings.push_back({outcome.lines.size() - 1, formula(x, y).to_vector<double>()});
+  };
+  const auto softmax = [](In x, In y) {
+    const Tensor powers = exp(x * y - amax(x * y, -1, true));
+    return powers / sum(powers, -1, true);
+  };
+  const auto rows = [](In x, In y) { return mean(x * y, -1) + 1; };
+  const auto columns = [](In x, In y) { return sum(x * y, -2) * 2; };
+  const auto rotary = [](In x, In y) { return x * y + cat({-x.slice(1, 32), x.slice(1, 0, 32)}, 1) * y[0]; };
+
+  run("softmax", {37, 8}, float32, softmax);
+  run("softmax", {many / 1024, 264}, float16, softmax);
+  run("softmax", {many / 4096, 4096}, bfloat16, softmax);
+  run("rows", {2, many / 2 - 4}, float32, rows);
+  run("rows", {many / 16, 16}, bfloat16, rows);
+  run("columns", {37, 8}, float32, columns);
+  run("columns", {many / 64 - 3, 64}, bfloat16, columns);
+  run("columns", {3, many / 64, 12}, float32, columns);
+  run("least of columns", {many / 4, 4}, float32, [](In x, In y) { return amin(x + y, 0); });
+  run("total", many - 4, float32, [](In x, In y) { return mean(square(x - y)); });
+  run("largest", many, float16, [](In x, In y) { return amax(x / (y + 2)); });
+  run("rows in place", {many / 512, 512}, float32, [](In x, In y) { return x.sub_(mean(x * y, 1, true)); });
+  run("rotary", {many / 64, 64}, bfloat16, rotary);
+  run("vectors", many, float32, [](In x, In) { return relu(x * 2 + 1); });
+  run("single elements", {many / 128, 33}, float16, [](In x, In y) { return where(x > y, x, y * 3).t() + 1; });
+  return outcome;
 }
 
 testing::AssertionResult are_alike(const Outcome& actual, const Outcome& expected) {

@@ -25,6 +25,9 @@ struct Outcome {
 /// What the program does depends on the seed and the kind of device, and never on an element's value.
 Outcome run_random_program(uint64_t seed, Device device, int steps, bool fuses);
 
+/// Fixed formulas, one for each way in which a kernel shares out its work. Random programs seldom reach some of those.
+Outcome run_each_traversal(Device device, bool fuses);
+
 /// Whether both have the same lines and the same bits, except that any NaN may stand for any other.
 testing::AssertionResult are_alike(const Outcome& actual, const Outcome& expected);
 

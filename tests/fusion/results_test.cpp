@@ -1,5 +1,8 @@
 // Fusion changes no result.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <future>
 
@@ -22,6 +25,10 @@ TEST_P(FusedResults, OfRandomProgramsHaveTheBitsOfSeparateOps) {
     const Outcome separate = run_random_program(seed, here(), steps, /*fuses=*/false);
     EXPECT_TRUE(are_alike(run_random_program(seed, here(), steps, /*fuses=*/true), separate));
   });
+}
+
+TEST_P(FusedResults, OfEachTraversalHaveTheBitsOfSeparateOps) {
+  EXPECT_TRUE(are_alike(run_each_traversal(here(), /*fuses=*/true), run_each_traversal(here(), /*fuses=*/false)));
 }
 
 TEST_P(FusedResults, AreRoundedAfterEachCast) {
@@ -197,6 +204,23 @@ class FusedErrors : public OnGpu {
     EXPECT_REFUSED(spoiled.to_vector<float>(), index, "index_select", "99");
   }
 };
+
+TEST_F(FusedErrors, OfTheGpuDoNotReachAForkedChildThatUsesTheCpu) {
+  const Tensor hoarding = ones({1024}, cuda)[0] + 1;
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      empty({1 << 20});
+      _exit(0);
+    } catch (const Error&) {
+      _exit(1);
+    }
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_HOLDS(hoarding, 2);
+}
 
 TEST_F(FusedErrors, OfABadIndexAreBlamedOnlyOnWhatItSpoiled) {
   const Tensor table = arange(8.0, cuda), index = tensor({0, 1, 2, 3, 4, 5, 6, 99}, cuda);
