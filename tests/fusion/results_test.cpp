@@ -6,6 +6,7 @@
 #include <atomic>
 #include <future>
 
+#include "src/fusion/pending_list.h"
 #include "src/tensor/deferred.h"
 #include "tests/fusion/random_program.h"
 #include "tests/support/rounds.h"
@@ -19,11 +20,22 @@ class FusedResults : public OnEachDevice {
 INSTANTIATE_TEST_SUITE_P(, FusedResults, testing::Values(cpu, cuda),
                          [](const auto& instance) { return instance.param.is_cpu() ? "cpu" : "cuda"; });
 
+int count_pending() {
+  int count = 0;
+  detail::fusion::PendingList::for_each([&](detail::fusion::PendingList& list) {
+    const std::lock_guard lock(list.mutex);
+    count += list.size();
+    return true;
+  });
+  return count;
+}
+
 TEST_P(FusedResults, OfRandomProgramsHaveTheBitsOfSeparateOps) {
   property::for_each_seed(600, [](uint64_t seed, Dice&) {
     constexpr int steps = 30;
     const Outcome separate = run_random_program(seed, here(), steps, /*fuses=*/false);
     EXPECT_TRUE(are_alike(run_random_program(seed, here(), steps, /*fuses=*/true), separate));
+    EXPECT_EQ(count_pending(), 0) << "expressions have outlived their tensors";
   });
 }
 
