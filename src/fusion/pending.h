@@ -11,7 +11,7 @@
 // - A write in place waits too. The target's memory moves to a nameless storage, its `home`, and all earlier readers
 //   now read that. The memory returns to the target once the write has run there.
 // - An expression is in the list of the thread that called its op, and its pending operands are in that list and on
-//   its stream. Any thread may evaluate it under that list's lock, and no thread holds two such locks.
+//   its stream. Any thread may evaluate it under that list's lock, and one with such a lock waits for no other.
 // - An evaluation that fails leaves every value pending, so it can be asked for again.
 
 #include <atomic>
@@ -56,9 +56,9 @@ inline void settle(Storage& storage, Access access) {
 /// storage.
 Ref<Storage> source_of_copy(Storage& storage, Array& source);
 
-/// `Backend::allocate`. Now and then, and if memory runs out, it first calls `release_hoarded_memory`.
+/// `Backend::allocate`, which releases hoarded memory now and then, and if memory runs out; see sweep.h.
 Ref<Storage> allocate(Device device, size_t bytes, Purpose purpose);
-/// Evaluates those values of this thread that keep more memory alive than their results would take.
+/// Evaluates the values, of any thread, that keep more memory alive than their results would take.
 void release_hoarded_memory();
 
 void drop_expression(Storage& storage) noexcept;
