@@ -120,4 +120,12 @@ namespace api {
   use_deterministic_algorithms(are_deterministic_algorithms_enabled());
 }
 
+[[gnu::used]] inline void use_fusion() {
+  set_fusion(is_fusion_enabled());
+  are<bool>(is_fusion_enabled());
+  evaluate({t});
+  evaluate({t, t + t, Tensor()}, here);
+  are<int>(wait_for_compiled_kernels(), wait_for_compiled_kernels(here));
+}
+
 }  // namespace api

@@ -13,9 +13,11 @@ constexpr int64_t rows = 64, width = 512, steps = 4;
 /// Runs `work`. On a GPU, which counts its bytes, expects it to hold only one more tensor of all the rows at any time.
 void expect_one_whole_gradient(const std::function<void()>& work) {
   if (here().is_cpu()) return work();
+  gpu::synchronize();  // A pending tensor has no memory yet.
   gpu::reset_peak_memory_stats();
   const size_t before = gpu::memory_stats().device.live;
   work();
+  gpu::synchronize();
   EXPECT_LT(gpu::memory_stats().device.peak_live - before, rows * width * sizeof(float) * 3 / 2);
 }
 

@@ -2,6 +2,7 @@
 
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
+#include "tests/support/without_fusion.h"
 
 namespace wick::test {
 namespace {
@@ -115,6 +116,8 @@ TEST_F(CheckpointingOnGpu, KeepsOnlyEachBlocksInput) {
     grad({sum(y)}, {x});
     return (peak - before) / bytes;
   };
+  EXPECT_LE(peak_in_tensors(true), 8u + 8u + 2u);
+  const WithoutFusion unfused;  // Fusion computes some values again by itself, rather than keeping them.
   EXPECT_GE(peak_in_tensors(false), 64u);
   EXPECT_LE(peak_in_tensors(true), 8u + 8u + 2u);
 }

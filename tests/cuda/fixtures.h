@@ -49,6 +49,7 @@ class OnEachGpu : public testing::TestWithParam<unsigned> {
     const Tensor factor = zeros({side, side}, cuda);
     Tensor product = factor;
     for (int i = 0; i < sized(milliseconds / 2, 5); ++i) product = matmul(product, factor);
+    evaluate({product});
     return product;
   }
 

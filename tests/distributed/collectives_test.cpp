@@ -213,7 +213,7 @@ TEST_F(Nccl, ACollectiveThatOutlastsTheTimeoutEndsTheGroup) {
   if (detail::launched_processes() > 1) GTEST_SKIP() << "needs to be the only rank";
   const distributed::ProcessGroup group({.gpu_transport = distributed::GpuTransport::nccl, .timeout_seconds = 0.01});
   const Tensor x = randn({8192, 8192}, cuda);
-  for (int i = 0; i < 100; ++i) matmul(x, x);  // Seconds of work.
+  for (int i = 0; i < 100; ++i) evaluate({matmul(x, x)});  // Seconds of work.
   group.all_reduce(x, ReduceOp::mean);
   EXPECT_TRUE(throws(ErrorKind::distributed, {"barrier", "timed out", "WICK_TIMEOUT"}, [&] { group.barrier(); }));
   EXPECT_TRUE(holds(ones({1}, cuda) + 1, {2}));

@@ -5,6 +5,7 @@
 
 #include "tests/cuda/fixtures.h"
 #include "tests/support/rounds.h"
+#include "tests/support/without_fusion.h"
 
 namespace wick::test {
 namespace {
@@ -142,8 +143,9 @@ class World {
   int calls_ = 0;
 };
 
-TEST(CapturedAtRandom, AStepOnAShuffledFakeEqualsThePlainCall) {
-  static int replays = 0, patches = 0;
+void expect_equal_steps_on_shuffled_fakes() {
+  static int replays, patches;
+  replays = patches = 0;
   property::for_each_seed(40, [](uint64_t seed, Dice&) {
     const ScopedFake fake({.seed = seed});
     const std::string captured = World(seed).run(true);
@@ -153,6 +155,14 @@ TEST(CapturedAtRandom, AStepOnAShuffledFakeEqualsThePlainCall) {
   });
   EXPECT_GT(replays, 0);
   EXPECT_GT(patches, 0);
+}
+
+TEST(CapturedAtRandom, AStepOnAShuffledFakeEqualsThePlainCall) { expect_equal_steps_on_shuffled_fakes(); }
+
+// With a launch for each op, the segments are longer and are cut in more places.
+TEST(CapturedAtRandom, SoDoesOneWithoutFusion) {
+  const WithoutFusion unfused;
+  expect_equal_steps_on_shuffled_fakes();
 }
 
 class CapturedAtRandomOnHardware : public OnRealGpu {};

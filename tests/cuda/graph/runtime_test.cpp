@@ -4,7 +4,9 @@
 #include <random>
 #include <thread>
 
+#include "src/core/parallel_branch.h"
 #include "tests/cuda/fixtures.h"
+#include "tests/support/without_fusion.h"
 
 namespace wick::test {
 namespace {
@@ -77,6 +79,7 @@ TEST_P(CapturedWork, AReplayWaitsForNothingAndShowsInAProfile) {
 }
 
 TEST_P(CapturedWork, AProfileSaysHowLaunchesWereSentAndWhatEndedEachSegment) {
+  const WithoutFusion unfused;
   double factor = 1;
   const int line = __LINE__;
   const auto step = capture([&](const Tensor& x) {
@@ -145,6 +148,7 @@ TEST(CapturedOnAFake, AStepThatRepeatsIsOneDriverCallAndANewNumberIsOnePatch) {
 }
 
 TEST(CapturedOnAFake, ResultsThatAreKeptDoNotMoveTheTemporaries) {
+  const WithoutFusion unfused;
   const ScopedFake fake;
   const auto step = capture([](const Tensor& x) { return chain(chain(x)); });
   const Tensor x = ones({3}, cuda);
@@ -168,6 +172,7 @@ TEST(CapturedOnAFake, ManyShapesShareABoundedNumberOfGraphs) {
 }
 
 TEST(CapturedOnAFake, AGraphGivesWayOnlyOnceItIsNoLongerUsed) {
+  const WithoutFusion unfused;
   const ScopedFake fake;
   const auto step = capture(
       [](Tensor x, int length) {
@@ -180,6 +185,41 @@ TEST(CapturedOnAFake, AGraphGivesWayOnlyOnceItIsNoLongerUsed) {
   for (int i = 0; i < 40; ++i) step(x, 7);
   EXPECT_EQ(fake->counts().captures, 3);
   EXPECT_EQ(fake->counts().graphs, 2);
+}
+
+/// A step whose second launch must wait for the parallel branch if it is given `counter`, and else need not.
+auto step_with_a_branch(const Tensor& counter) {
+  return capture([counter](const Tensor& x) {
+    if (const detail::ParallelBranch aside(1); true) evaluate({counter.add_(1)});
+    return x * 2;
+  });
+}
+
+TEST(CapturedOnAFake, AStepWhoseWaitsChangeOnceEndsWithOneGraph) {
+  const ScopedFake fake;
+  const Tensor counter = zeros({3}, cuda), other = ones({3}, cuda);
+  const auto step = step_with_a_branch(counter);
+  for (int i = 1; i <= 4; ++i) EXPECT_TRUE(is_all(step(other), 2));
+  EXPECT_EQ(fake->counts().captures, 1);
+  for (int i = 5; i <= 8; ++i) EXPECT_TRUE(is_all(step(counter), 2 * i));
+  const int replays = fake->counts().replays;
+  for (int i = 9; i <= 12; ++i) EXPECT_TRUE(is_all(step(counter), 2 * i));
+  EXPECT_EQ(fake->counts().replays - replays, 4);
+  EXPECT_EQ(fake->counts().captures, 2);
+  EXPECT_EQ(fake->counts().graphs, 1);
+  EXPECT_EQ(step.graph_count(), 1);
+}
+
+TEST(CapturedOnAFake, WaitsThatTakeTurnsKeepAGraphEach) {
+  const ScopedFake fake;
+  const Tensor counter = zeros({3}, cuda), other = ones({3}, cuda);
+  const auto step = step_with_a_branch(counter);
+  for (int i = 1; i <= 10; ++i) {
+    EXPECT_TRUE(is_all(step(other), 2));
+    EXPECT_TRUE(is_all(step(counter), 4 * i));
+  }
+  EXPECT_EQ(fake->counts().captures, 2);
+  EXPECT_EQ(step.graph_count(), 2);
 }
 
 TEST(CapturedOnAFake, MemoryStaysNearWhatTheLargestCallNeedsWhateverTheShapes) {
@@ -245,6 +285,7 @@ TEST(CapturedOnAFake, TheAddressesOfARepeatedCallSettle) {
 }
 
 TEST(CapturedOnAFake, ALaunchThatFailsOnAnotherThreadFailsTheStepToo) {
+  const WithoutFusion unfused;
   const ScopedFake fake;
   const auto step = capture([&](const Tensor& x) {
     const Tensor made = chain(x);

@@ -271,9 +271,9 @@ TEST(MemoryOfTheDriver, PinnedMemoryThatTheDriverRefusesIsAnError) {
 TEST(MemoryOfTheDriver, AnOpOnOneStreamMakesOneDriverCall) {
   const ScopedFake fake;
   const Tensor a = ones({1024}, cuda);
-  a + a;
+  evaluate({a + a});
   const int calls = fake->counts().calls;
-  for (int i = 0; i < 10; ++i) a + a;
+  for (int i = 0; i < 10; ++i) evaluate({a + a});
   EXPECT_EQ(fake->counts().calls, calls + 10);
 }
 

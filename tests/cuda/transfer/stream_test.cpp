@@ -45,10 +45,10 @@ TEST_P(Streams, ThreadsHaveTheirOwnDefaultStreamAndStillHandTensorsOver) {
     const gpu::Stream second = gpu::default_stream();
     EXPECT_FALSE(second == mine);
     keep_busy(40);
-    x = x * 2;
+    evaluate({x = x * 2});
     std::thread([&] {
       EXPECT_FALSE(gpu::default_stream() == mine || gpu::default_stream() == second);
-      x += 1;
+      evaluate({x += 1});
     }).join();
     reused = second.native();
   }).join();
@@ -68,7 +68,7 @@ TEST_P(Streams, TensorsCrossStreamsWithNoEvents) {
   {
     const gpu::StreamGuard guard(side);
     keep_busy(40);
-    doubled = x * 2;
+    evaluate({doubled = x * 2});
   }
   x.fill_(7);
   const Tensor total = x + doubled;
@@ -80,7 +80,7 @@ TEST_P(Streams, MemoryIsNotReusedWhileAnotherStreamReadsIt) {
   {
     const gpu::StreamGuard guard{gpu::Stream()};
     keep_busy(40);
-    copy = x + 0;
+    evaluate({copy = x + 0});
   }
   x = {};
   full({5000}, NAN, cuda).wait();
@@ -193,6 +193,7 @@ TEST_P(Profiling, TheTraceShowsCopiesAndKernelsPerStream) {
     const Profile profile({.print = false, .trace = path});
     const Tensor x = ones({100000}).to(cuda).requires_grad_();
     Tensor y = x.detach() * 2;
+    evaluate({y});
     record(
         y, {x}, [](const Tensor& g) { return std::vector{g * 2}; }, odd_name);
     sum(y).backward();

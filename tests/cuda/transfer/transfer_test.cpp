@@ -211,6 +211,7 @@ TEST_P(Transfer, AnUploadDoesNotOvertakeKernelsThatReadItsTarget) {
     const Tensor buffer = ones({1 << 15}, cuda), next = full({1 << 15}, 5.0, {.pinned = pinned});
     keep_busy(20);
     const Tensor before = buffer + 1;
+    evaluate({before});
     buffer.copy_(next);
     next.wait();
     EXPECT_TRUE(is_all(before.to(cpu), 2));
@@ -315,7 +316,7 @@ TEST(TransferOnTheBus, WaitsJustWhereTheDeclarationsSay) {
   const auto waits = [&](const auto& call) {
     call();
     gpu::synchronize();
-    x.add_(1);
+    evaluate({x.add_(1)});
     const NoHostWait guard;
     return static_cast<bool>(throws(ErrorKind::host_wait, {}, call));
   };

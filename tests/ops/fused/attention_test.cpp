@@ -408,6 +408,7 @@ TEST_F(AttentionMemory, WhatBackwardKeepsGrowsWithTheLengthAlone) {
     const Tensor mask = ones({length}, {.dtype = boolean, .device = cuda}).expand({length, length});
     const size_t before = gpu::memory_stats().device.live;
     const Tensor result = scaled_dot_product_attention(x, x, x, {.attn_mask = mask, .dropout_p = 0.1});
+    evaluate({result});
     EXPECT_LT(gpu::memory_stats().device.live - before, 200u * length) << dtype;
   }
 }

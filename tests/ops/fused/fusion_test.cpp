@@ -4,6 +4,7 @@
 
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"
+#include "tests/support/without_fusion.h"
 
 namespace wick::test {
 namespace {
@@ -191,6 +192,68 @@ TEST_P(Fusion, AutocastCrossEntropyGivesFloat32From16BitLogits) {
   }
 }
 
+/// What a program does around `cross_entropy(narrow.to(float32), labels)`.
+enum class Meanwhile { nothing, reads_the_cast, writes_before_the_loss, writes_after_the_loss, changes_the_cast };
+
+/// The loss and the gradient of `x`, which has 16 bits.
+Tensors loss_of_widened(const Tensor& x, const Tensor& labels, Reduction reduction, Meanwhile meanwhile) {
+  const Tensor narrow = x.clone(), wide = narrow.to(float32);
+  if (meanwhile == Meanwhile::reads_the_cast) evaluate({wide});
+  if (meanwhile == Meanwhile::writes_before_the_loss) narrow.detach().fill_(3);
+  if (meanwhile == Meanwhile::changes_the_cast) wide.mul_(1.001);  // No 16-bit float holds these numbers.
+  const Tensor loss = cross_entropy(wide, labels, {.reduction = reduction});
+  if (meanwhile == Meanwhile::writes_after_the_loss) narrow.detach().fill_(3);
+  const Tensor seed = arange(loss.numel(), {.dtype = float32, .device = x.device()}).view(loss.shape()) + 2;
+  return {loss.detach(), grad({loss}, {x}, {{seed}})[0]};
+}
+
+/// The same from the definition, in float64.
+Tensors exact_loss(const Tensor& x, const Tensor& labels, Reduction reduction, double factor) {
+  const Tensor logits = precise(x) * factor, counts = (labels != -100).to(float64);
+  const Tensor chosen = one_hot(clamp(labels, 0, x.size(1)), x.size(1)).to(float64);
+  const Tensor terms = (logsumexp(logits, 1) - sum(logits * chosen, 1)) * counts;
+  const double divisor = reduction == Reduction::mean ? sum(counts).item<double>() : 1;
+  const bool keeps_rows = reduction == Reduction::none;
+  const Tensor shares = counts * (keeps_rows ? arange(x.size(0)) + 2 : tensor(2)) / divisor;
+  return {keeps_rows ? terms : sum(terms) / divisor, (softmax(logits, 1) - chosen) * shares.unsqueeze(1) * factor};
+}
+
+void expect_loss_of_widened(const Tensor& x, const Tensor& labels, Reduction reduction, Meanwhile meanwhile) {
+  SCOPED_TRACE(testing::Message() << x.dtype() << x.shape() << ", reduction " << static_cast<int>(reduction)
+                                  << ", meanwhile " << static_cast<int>(meanwhile));
+  const Tensors fused = loss_of_widened(x, labels.to(x.device()), reduction, meanwhile);
+  const Tensors exact = exact_loss(x, labels, reduction, meanwhile == Meanwhile::changes_the_cast ? 1.001 : 1);
+  EXPECT_TRUE(matches(fused[0], exact[0].to(float32), {2e-6, 1e-6}));
+  EXPECT_TRUE(matches(fused[1], exact[1].to(x.dtype()), {x.dtype() == bfloat16 ? 0x1p-7 : 0x1p-10, 1e-7}));
+  const WithoutFusion unfused;
+  const Tensors separate = loss_of_widened(x, labels.to(x.device()), reduction, meanwhile);
+  for (const int i : {0, 1}) EXPECT_TRUE(matches(fused[i], separate[i])) << i;
+}
+
+TEST_P(Fusion, CrossEntropyOf16BitLogitsThatWereCastToFloat32) {
+  using enum Meanwhile;
+  for (const auto& [dtype, classes] : {std::pair{bfloat16, 40}, {float16, gpu_is_fake() ? 301 : 20001}}) {
+    const Tensor x = sample({5, classes}, dtype, device());
+    const Tensor labels = tensor({classes - 1, -100, 0, 7, -100}).to(int64);
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
+      for (const Meanwhile meanwhile :
+           {nothing, reads_the_cast, writes_before_the_loss, writes_after_the_loss, changes_the_cast}) {
+        expect_loss_of_widened(x, labels, reduction, meanwhile);
+      }
+    }
+  }
+}
+
+TEST_P(Fusion, IgnoredRowsOfCastLogitsGetNoGradientWhateverTheyHold) {
+  const Tensor x = tensor({0.F, 0.F, NAN, INFINITY}, device()).view({2, 2}).to(bfloat16).requires_grad_();
+  const Tensors some = loss_of_widened(x, tensor({1, -100}, device()), Reduction::mean, Meanwhile::nothing);
+  EXPECT_TRUE(holds(some[0], {std::log(2)}, {1e-6}));
+  EXPECT_TRUE(holds(some[1], {1, -1, 0, 0}));
+  const Tensors none = loss_of_widened(x, tensor({-100, -100}, device()), Reduction::mean, Meanwhile::nothing);
+  EXPECT_TRUE(holds(none[0], {NAN}));
+  EXPECT_TRUE(holds(none[1], {0, 0, 0, 0}));
+}
+
 TEST_P(Fusion, CrossEntropyOverwritesOnlyLogitsThatNobodySees) {
   const Tensor x = sample({4, 9}, float32, device()), labels = tensor({1, 8, 0, 3}, device());
   const Tensor expected = (softmax(x.detach(), 1) - one_hot(labels, 9)) / 4;
@@ -234,7 +297,7 @@ TEST_P(Fusion, SlicesWhoseGradientsLieSideBySideAreJoinedWithNoCopy) {
 
 using FusionOnGpu = OnGpu;
 
-TEST_F(FusionOnGpu, ManyActivationsHaveTheirGradientFusedWithTheBias) {
+TEST_F(FusionOnGpu, ManyRowsGiveTheActivationAndTheBiasTheirGradients) {
   expect_linear({1021, 4, 264, Activation::gelu_tanh, bfloat16, true, /*autocast=*/true}, cuda);
   expect_linear({1021, 4, 264, Activation::none, float32, true}, cuda);
   if (gpu_is_fake()) return;

@@ -76,7 +76,7 @@ bool bridge_fill(const Tensor* x, double value) {
 Tensor* bridge_double_slowly(const Tensor* x) {
   return reporting([&] {
     const Tensor factor = zeros({4096, 4096}, cuda);
-    for (int i = 0; i < 10; ++i) (void)matmul(factor, factor);
+    for (int i = 0; i < 10; ++i) evaluate({matmul(factor, factor)});
     return new Tensor(*x * 2);
   });
 }

@@ -103,7 +103,7 @@ void leave_work_queued() {
   thread_tensor = randn({512, 28}, device);
   std::thread([&] { thread_tensor = randn({512, 28}, device); }).join();
   Tensor busy = ones({device.is_cuda() ? 1 << 26 : 1 << 18}).to(device);
-  for (int step = 0; step < 50; ++step) busy = busy + 1;
+  for (int step = 0; step < 50; ++step) evaluate({busy = busy + 1});
   static const Tensor download = busy.to(cpu);
   say("queued");
 }
