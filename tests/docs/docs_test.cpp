@@ -288,6 +288,30 @@ TEST_P(Docs, ActivationCheckpointing) {
   EXPECT_TRUE(matches(grad({sum(model(x, x))}, {x})[0], grad({sum(plain)}, {x})[0], near));
 }
 
+// fusion.md
+
+TEST_P(Docs, Fusion) {
+  const Tensor x = tensor({-2.F, 0.F, 1.F, 3.F}, device);
+  const Profile profile({.print = false});
+#include "fusion/fusion.inc"
+  EXPECT_EQ(total, 11);
+  if (device.is_cuda()) {
+    const std::string report = profile.report();
+    EXPECT_NE(report.find("1 x mul+add+relu+sum, ended by item() at "), std::string::npos) << report;
+  }
+  EXPECT_TRUE(holds(y, {0, 1, 3, 7}));
+}
+
+TEST_P(DocsOnGpu, TimingAFormula) {
+  const Tensor x = ones({4}, device);
+  const Profile profile({.print = false});
+#include "fusion/two_tiers.inc"
+  EXPECT_GT(milliseconds, 0);
+  int64_t launches = 0;
+  for (const OpTime& op : profile.op_times()) launches += op.name.starts_with("mul+add+relu") ? op.count : 0;
+  EXPECT_EQ(launches, 11);
+}
+
 // mixed-precision.md
 
 TEST_P(Docs, MixedPrecision) {
