@@ -54,7 +54,7 @@ class Matrices {
 };
 
 /// Rows times a matrix, plus a bias that may be left out. Those are its operands.
-class RowsProduct final : public fusion::Product {
+class RowsProduct final : public fusion::Product, public Recycled<RowsProduct> {
  public:
   RowsProduct(int rank, bool transposes) : rank_(rank), transposes_(transposes) {}
 

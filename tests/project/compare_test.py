@@ -123,8 +123,9 @@ class CompareTest(unittest.TestCase):
     def test_a_row_names_the_calls_that_only_wick_fuses(self):
         self.provide(wick_benchmarks=cases('*) echo "@figure 2e-6 seconds"'))
         finished, rows = self.compare("captured", "--no-peers")
-        self.assertEqual(rows["MLP step, CUDA graphs"]["fused"], "linear + ReLU")
-        self.assertIn("(wick fuses linear + ReLU)", finished.stdout)
+        self.assertEqual(rows["CNN step, CUDA graphs"]["fused"], "conv + batch norm + ReLU")
+        self.assertEqual(rows["MLP step, CUDA graphs"]["fused"], "")
+        self.assertIn("(wick fuses conv + batch norm + ReLU)", finished.stdout)
 
     def test_a_warm_start_gets_the_cache_of_its_own_cold_start(self):
         caches = {}
