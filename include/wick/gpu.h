@@ -9,6 +9,8 @@
 //
 // Nothing here waits for queued work unless it says so. The first call that names a GPU starts that GPU. If the GPU
 // cannot be used, the call throws a `gpu::Unavailable` that says why.
+//
+// A call that marks, tests or waits for "the work queued so far" first queues this thread's pending ops; see fusion.h.
 
 #include <cstddef>
 #include <memory>
@@ -129,7 +131,7 @@ void synchronize(Device device = cuda, Place place = Place::here());
 
 /// One cache's figures, in bytes. What it holds from the driver is `reserved()`.
 struct CacheStats {
-  size_t live = 0;                ///< In use by tensors.
+  size_t live = 0;                ///< In use by tensors. A pending result has no memory yet.
   size_t parked = 0;              ///< Freed, but queued work on another stream may still use it.
   size_t cached = 0;              ///< Ready for reuse.
   size_t captured = 0;            ///< The working space of captured steps.

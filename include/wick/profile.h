@@ -27,7 +27,8 @@ struct HostWait {
   double milliseconds = 0;
 };
 
-/// The GPU's time in one op's kernels, or in copies of one direction.
+/// The GPU's time in one op's kernels, or in copies of one direction. A fused kernel has a name such as
+/// "mul+add+relu, ended by item() at main.cpp:12".
 struct OpTime {
   std::string name;
   int64_t count = 0;

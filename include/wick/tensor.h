@@ -84,7 +84,8 @@ class Operand {
 /// A handle to a strided array on one device. Copies of the handle alias; `clone()` copies the elements.
 ///
 /// GPU work and transfers are queued, and each call returns at once unless its comment says that it waits. Any later
-/// use through wick, on any stream or on the host, is ordered after the work that it conflicts with.
+/// use through wick, on any stream or on the host, is ordered after the work that it conflicts with. The
+/// elements may not be computed until they are first needed; see fusion.h.
 class Tensor {
  public:
   /// An undefined tensor. It stands for "no bias" or "no gradient"; any other use throws.

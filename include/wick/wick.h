@@ -5,17 +5,17 @@
 // API.
 //
 //     Tensor x = ones({3}, cuda);
-//     Tensor y = x * 2;                    // A new tensor. The call queues a kernel and returns.
+//     Tensor y = x * 2;                    // A new tensor, whose elements are computed when they are needed.
 //     y.add_(1);                           // Writes into y.
-//     float total = sum(y).item<float>();  // Waits for the GPU.
+//     float total = sum(y).item<float>();  // Runs the ops above, and waits for the GPU.
 //
 // Three rules hold for every declaration, unless its comment or a note above it says otherwise:
 //
 // - A returned tensor shares no memory with the arguments, and the arguments' elements do not change. A function whose
 //   name ends in `_` writes in place.
-// - A call queues its GPU work and returns without waiting for it. A call that does wait says so, and takes a `Place`
-//   if it can.
-// - A call that fails throws an `Error`.
+// - A call returns without waiting for the GPU. Its work is queued, or is left until its result is needed; see
+//   fusion.h. A call that does wait says so, and takes a `Place` if it can.
+// - A call that fails throws an `Error`. If a result's memory cannot be had, the call that needs it may throw instead.
 //
 // Any call may still have to wait in three cases, and a `Profile` names each such wait:
 //

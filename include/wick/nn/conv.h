@@ -46,7 +46,7 @@ struct Conv2d : Module {
   /// `activation(convolved + residual)`.
   [[nodiscard]] Tensor operator()(const Tensor& input, Activation activation = Activation::none,
                                   const Tensor& residual = {}) const;
-  /// `activation(norm(convolved) + residual)`. For inference, `conv2d` does it in one kernel where it can.
+  /// `activation(norm(convolved) + residual)`. In training, this can take fewer kernels than the separate calls.
   [[nodiscard]] Tensor operator()(const Tensor& input, const BatchNorm& norm, Activation activation = Activation::none,
                                   const Tensor& residual = {}) const;
 

@@ -6,7 +6,7 @@
 
 namespace WICK_API wick {
 
-/// A function that a product or convolution applies to its result, in the same kernel where it can.
+/// A function that a product or convolution applies to its result. It is the same as calling that function afterwards.
 enum class Activation { none, relu, gelu, gelu_tanh };
 
 }  // namespace wick

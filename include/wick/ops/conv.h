@@ -67,9 +67,9 @@ struct Conv2dEpilogue {
   Activation activation = Activation::none;
 };
 
-/// `weight` is [out, in / groups, height, width]. Where no gradient is recorded, a `norm` that is not training, the
-/// residual and ReLU join the convolution's kernel where they can, and give the same bits as the separate ops. A `norm`
-/// that is training updates its running statistics in place.
+/// `weight` is [out, in / groups, height, width]. The epilogue runs as the separate ops would, except that on a GPU a
+/// `norm` that is training applies a ReLU straight after it in its own kernel. Such a `norm` updates its running
+/// statistics in place, and gives the convolution's bias a gradient of exactly zero.
 [[nodiscard]] Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                             const Conv2dOptions& options = {}, const Conv2dEpilogue& epilogue = {});
 

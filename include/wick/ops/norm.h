@@ -18,9 +18,8 @@ struct SumAndNormalized {
   Tensor normalized;
 };
 
-/// `input + residual` and the layer norm of that sum, which on a GPU take one pass each way. The sum has the promoted
-/// dtype, so a float32 stream can take a 16-bit branch. Under `Autocast`, `normalized` has the guard's dtype, ready for
-/// a product.
+/// `input + residual`, and `layer_norm` of that sum. The sum has the promoted dtype, so a float32 stream can take a
+/// 16-bit branch. Under `Autocast`, `normalized` has the guard's dtype, ready for a product.
 [[nodiscard]] SumAndNormalized add_layer_norm(const Tensor& input, const Tensor& residual,
                                               const Shape& normalized_shape, const Tensor& weight = {},
                                               const Tensor& bias = {}, Real eps = 1e-5);
