@@ -1,7 +1,10 @@
 // The kernel that interprets any fused formula; see program.h. A thread runs each instruction on four elements, which
-// shares the cost of decoding it among them. The slots are in local memory, which the first cache holds.
+// shares the cost of decoding it among them. It holds every value as a float, and a boolean as 0 or 1. The slots are in
+// local memory, which the first cache holds.
 
 #include "kernels/cuda/program.cuh"
+
+#include <tuple>
 
 #include "kernels/cuda/lookups.cuh"
 #include "kernels/op_facts.h"
@@ -10,57 +13,75 @@ namespace wick::kernels::WICK_TARGET {
 namespace {
 
 constexpr int quad = 4;
-using Floats = Pack<float, quad>;
-struct alignas(vector_bytes) Words {
-  uint32_t at[quad];
+struct alignas(vector_bytes) Floats {
+  float at[quad];
 };
 
 template <class Each>
-WICK_DEVICE Words words_of(Each each) {
+WICK_DEVICE Floats floats_of(Each each) {
   return {{each(0), each(1), each(2), each(3)}};
 }
 
-WICK_DEVICE Floats widened(const Words& words, DType dtype) {
-  const auto all = [&](auto widen) {
-    return Floats{{widen(words.at[0]), widen(words.at[1]), widen(words.at[2]), widen(words.at[3])}};
-  };
-  if (dtype == DType::float32) return bits_as<Floats>(words);
-  if (dtype == DType::bfloat16) return all([](uint32_t word) { return BFloat16{static_cast<uint16_t>(word)}.widen(); });
-  if (dtype == DType::float16) return all([](uint32_t word) { return Float16{static_cast<uint16_t>(word)}.widen(); });
-  return all([](uint32_t word) { return static_cast<float>(static_cast<int32_t>(word)); });
+/// A NaN keeps its payload here and in `element_of`, so that a copy moves any bits as they are.
+template <class T>
+WICK_DEVICE float float_of(T element) {
+  const auto value = convert<float>(element);
+  if constexpr (std::is_same_v<T, Float16>) {
+    const uint32_t bits = element.bits;
+    if (is_nan(value)) return bits_as<float>((bits & 0x8000) << 16 | 0x7f800000 | (bits & 0x3ff) << 13);
+  }
+  return value;
 }
 
-WICK_DEVICE Words rounded(const Floats& x, DType dtype) {
-  if (dtype == DType::float32) return bits_as<Words>(x);
-  if (dtype == DType::bfloat16) return words_of([&](int i) -> uint32_t { return BFloat16::from(x.at[i]).bits; });
-  if (dtype == DType::float16) return words_of([&](int i) -> uint32_t { return Float16::from(x.at[i]).bits; });
-  return words_of([&](int i) -> uint32_t { return x.at[i] != 0; });
+/// `value` has been rounded to a `T`.
+template <class T>
+WICK_DEVICE T element_of(float value) {
+  const auto bits = bits_as<uint32_t>(value);
+  if constexpr (std::is_same_v<T, BFloat16>) return {static_cast<uint16_t>(bits >> 16)};
+  if constexpr (std::is_same_v<T, Float16>) {
+    if (is_nan(value)) return {static_cast<uint16_t>((bits >> 16 & 0x8000) | 0x7c00 | (bits >> 13 & 0x3ff))};
+  }
+  return convert<T>(value);
 }
 
-template <class... Ops>
-WICK_DEVICE bool apply_cheap(OpList<Ops...>, MapOp op, Floats (&in)[4]) {
-  const auto apply = [&]<class Op>(Op) {
-    WICK_UNROLL
-    for (int i = 0; i < quad; ++i) in[0].at[i] = formula<Op>(false, in[0].at[i], in[1].at[i], in[2].at[i], in[3].at[i]);
-    return true;
-  };
-  return ((op == MapOp{map_op<Ops>} && apply(Ops{})) || ...);
+/// Leaves all but 16-bit floats as they are.
+WICK_DEVICE void round_to(DType dtype, Floats& x) {
+  if (dtype == DType::bfloat16) {
+    x = floats_of([&](int i) { return BFloat16::from(x.at[i]).widen(); });
+  } else if (dtype == DType::float16) {
+    x = floats_of([&](int i) { return Float16::from(x.at[i]).widen(); });
+  }
 }
 
-/// These take the elements in turn, since four copies of each would be too much code.
-template <class... Ops>
-WICK_DEVICE void apply_costly(OpList<Ops...>, MapOp op, bool is_narrow, Floats (&in)[4]) {
-  WICK_NO_UNROLL
-  for (int turn = 0; turn < quad; ++turn) {
-    const auto apply = [&]<class Op>(Op) {
-      if constexpr (is_costly(map_op<Op>)) {
-        in[0].at[0] = formula<Op>(is_narrow, in[0].at[0], in[1].at[0], in[2].at[0], in[3].at[0]);
-      }
-      return true;
-    };
-    (void)((op == MapOp{map_op<Ops>} && apply(Ops{})) || ...);
-    WICK_UNROLL
-    for (Floats& x : in) x = {{x.at[1], x.at[2], x.at[3], x.at[0]}};
+WICK_DEVICE Floats rotated(const Floats& x) { return {{x.at[1], x.at[2], x.at[3], x.at[0]}}; }
+
+/// `x` is the first operand, and becomes the result. A costly op takes the elements in turn, since four copies of it
+/// would be too much code.
+template <class Op, class Operand>
+WICK_DEVICE void apply(Floats& x, bool is_narrow, const Operand& operand) {
+  constexpr int arity = Op::traits.arity;
+  Floats b = arity > 1 ? operand(1) : x, c = arity > 2 ? operand(2) : x, d = arity > 3 ? operand(3) : x;
+  if constexpr (is_costly(map_op<Op>)) {
+    WICK_NO_UNROLL
+    for (int turn = 0; turn < quad; ++turn) {
+      x.at[0] = formula<Op>(is_narrow, x.at[0], b.at[0], c.at[0], d.at[0]);
+      x = rotated(x), b = rotated(b), c = rotated(c), d = rotated(d);
+    }
+  } else {
+    x = floats_of([&](int i) { return formula<Op>(false, x.at[i], b.at[i], c.at[i], d.at[i]); });
+  }
+}
+
+/// Finds `op` by halving the list from `First` up to `End`.
+template <int First, int End, class... Ops, class Operand>
+WICK_DEVICE void apply_among(OpList<Ops...> list, int op, Floats& x, bool is_narrow, const Operand& operand) {
+  if constexpr (End - First == 1) {
+    apply<std::tuple_element_t<First, std::tuple<Ops...>>>(x, is_narrow, operand);
+  } else {
+    // The four commonest ops come first, and are reached soonest.
+    constexpr int middle = First == 0 && End > 4 ? 4 : (First + End) / 2;
+    op < middle ? apply_among<First, middle>(list, op, x, is_narrow, operand)
+                : apply_among<middle, End>(list, op, x, is_narrow, operand);
   }
 }
 
@@ -123,85 +144,97 @@ class Position {
 };
 
 template <class T>
-WICK_DEVICE Words load_as(const Instruction& load, const Position& position) {
+WICK_DEVICE Floats load_as(const Instruction& load, const Position& position) {
   const T* array = position.array<T>(load);
-  const uint32_t offset = position.offset(load), step = position.step(load), inside = position.inside(load);
+  const uint32_t offset = position.offset(load), inside = position.inside(load);
   if constexpr (sizeof(T) <= 4) {
     if (load.is_vector && inside == (1U << quad) - 1) {
       const Pack<T, quad> pack = WICK_TARGET::load<quad>(array + offset);
-      return words_of([&](int i) -> uint32_t { return pack.at[i]; });
+      return floats_of([&](int i) { return float_of(pack.at[i]); });
     }
   }
-  return words_of([&](uint32_t i) -> uint32_t {
-    if ((inside >> i & 1) == 0) return 0;
-    const T element = array[static_cast<uint32_t>(offset + i * step)];
-    return sizeof(T) == 8 ? bits_as<uint32_t>(static_cast<float>(element)) : static_cast<uint32_t>(element);
-  });
+  const uint32_t step = position.step(load);
+  Pack<T, quad> pack{};
+  WICK_UNROLL
+  for (uint32_t i = 0; i < quad; ++i) {
+    if ((inside >> i & 1) != 0) pack.at[i] = array[static_cast<uint32_t>(offset + i * step)];
+  }
+  return floats_of([&](int i) { return float_of(pack.at[i]); });
 }
 
-/// An int64 arrives as a float32.
-WICK_DEVICE Words loaded(const Instruction& load, const Position& position) {
-  if (load.dtype == DType::float32 || load.dtype == DType::int32) return load_as<uint32_t>(load, position);
-  if (load.dtype == DType::float16 || load.dtype == DType::bfloat16) return load_as<uint16_t>(load, position);
+WICK_DEVICE Floats loaded(const Instruction& load, const Position& position) {
+  if (load.dtype == DType::float32) return load_as<float>(load, position);
+  if (load.dtype == DType::bfloat16) return load_as<BFloat16>(load, position);
+  if (load.dtype == DType::float16) return load_as<Float16>(load, position);
+  if (load.dtype == DType::int32) return load_as<int32_t>(load, position);
   return load.dtype == DType::int64 ? load_as<int64_t>(load, position) : load_as<uint8_t>(load, position);
 }
 
 template <class T>
-WICK_DEVICE void store_as(const Instruction& store, const Position& position, const Words& words) {
+WICK_DEVICE void store_as(const Instruction& store, const Position& position, const Floats& x) {
   T* array = position.array<T>(store);
-  const uint32_t offset = position.offset(store), step = position.step(store);
-  Pack<T, quad> pack;
-  WICK_UNROLL
-  for (int i = 0; i < quad; ++i) pack.at[i] = static_cast<T>(words.at[i]);
+  const uint32_t offset = position.offset(store);
+  const Pack<T, quad> pack{
+      {element_of<T>(x.at[0]), element_of<T>(x.at[1]), element_of<T>(x.at[2]), element_of<T>(x.at[3])}};
   if (store.is_vector && position.count == quad) return WICK_TARGET::store(array + offset, pack);
+  const uint32_t step = position.step(store);
   WICK_UNROLL
   for (uint32_t i = 0; i < quad; ++i) {
     if (i < position.count) array[offset + i * step] = pack.at[i];
   }
 }
 
+WICK_DEVICE void stored(const Instruction& store, const Position& position, const Floats& x) {
+  if (store.dtype == DType::float32) return store_as<float>(store, position, x);
+  if (store.dtype == DType::bfloat16) return store_as<BFloat16>(store, position, x);
+  store.dtype == DType::float16 ? store_as<Float16>(store, position, x) : store_as<bool>(store, position, x);
+}
+
 /// Runs the instructions from `begin` to `end`, and returns the last result.
-WICK_DEVICE Words execute(const ProgramArguments& args, int begin, int end, const Position& position, Words* slots) {
-  Words last{};
+WICK_DEVICE Floats execute(const ProgramArguments& args, int begin, int end, const Position& position, Floats* slots) {
+  using Halves = Pack<uint64_t, 2>;
+  const auto* halves = reinterpret_cast<const Halves*>(args.code.instructions);
+  Floats x{};
+  uint64_t coming = halves[begin].at[0];
   WICK_NO_UNROLL
-  for (int next = begin; next < end; ++next) {
-    const Instruction& instruction = args.code.instructions[next];
+  for (int number = begin; number < end; ++number) {
+    // The next instruction is on its way while this one runs.
+    const uint64_t half = coming;
+    coming = halves[lesser(number + 1, end - 1)].at[0];
+    const auto head = bits_as<Instruction>(Halves{{half, 0}});
+    const auto whole = [&] { return bits_as<Instruction>(Halves{{half, halves[number].at[1]}}); };
+    const Floats last = x;
     const auto operand = [&](int i) {
-      const uint32_t source = instruction.operands[i];
-      if (source == last_result) return last;
-      if (source < first_number) return slots[source];
-      return words_of([word = args.data.words[source - first_number]](int) { return word; });
+      const uint32_t source = head.operands[i];
+      Floats value = last;
+      if (source < first_number) value = slots[source];
+      if (source - first_number < last_result - first_number) {
+        value = floats_of([word = bits_as<float>(args.data.words[source - first_number])](int) { return word; });
+      }
+      return value;
     };
-    const DType dtype = instruction.dtype;
-    if (instruction.opcode == Opcode::map || instruction.opcode == Opcode::convert) {
-      Floats in[4] = {};
-      WICK_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        if (i > 0 && i >= instruction.arity) break;
-        in[i] = widened(operand(i), instruction.sources[i]);
-      }
-      if (instruction.opcode == Opcode::map && !apply_cheap(CheapOps{}, instruction.op, in)) {
-        apply_costly(MapOps{}, instruction.op, dtype != DType::float32, in);
-      }
-      last = rounded(in[0], dtype);
-    } else if (instruction.opcode == Opcode::load) {
-      last = loaded(instruction, position);
-    } else if (instruction.opcode == Opcode::where) {
-      const Words condition = operand(0), a = operand(1), b = operand(2);
-      last = words_of([&](int i) { return condition.at[i] != 0 ? a.at[i] : b.at[i]; });
-    } else if (instruction.opcode == Opcode::choose) {
-      const uint32_t inside = position.inside(instruction);
-      const Words a = operand(0), b = operand(1);
-      last = words_of([&](int i) { return (inside >> i & 1) != 0 ? a.at[i] : b.at[i]; });
-    } else if (dtype == DType::float32) {
-      store_as<uint32_t>(instruction, position, operand(0));
+    x = operand(0);
+    if (head.opcode == Opcode::map) {
+      apply_among<0, MapOps::size>(MapOps{}, static_cast<int>(head.op), x, head.dtype != DType::float32, operand);
+      if (head.dtype != DType::float32) round_to(head.dtype, x);
+    } else if (head.opcode == Opcode::load) {
+      x = loaded(whole(), position);
+    } else if (head.opcode == Opcode::convert) {
+      if (head.dtype == DType::boolean) x = floats_of([&](int i) { return x.at[i] != 0 ? 1.F : 0.F; });
+      round_to(head.dtype, x);
+    } else if (head.opcode == Opcode::where) {
+      const Floats a = operand(1), b = operand(2);
+      x = floats_of([&](int i) { return x.at[i] != 0 ? a.at[i] : b.at[i]; });
+    } else if (head.opcode == Opcode::choose) {
+      const uint32_t inside = position.inside(whole());
+      const Floats b = operand(1);
+      x = floats_of([&](int i) { return (inside >> i & 1) != 0 ? x.at[i] : b.at[i]; });
     } else {
-      dtype == DType::boolean ? store_as<uint8_t>(instruction, position, operand(0))
-                              : store_as<uint16_t>(instruction, position, operand(0));
+      stored(whole(), position, x);
     }
-    if (instruction.target != last_result) slots[instruction.target] = last;
+    if (head.target != last_result) slots[head.target] = x;
   }
-  return last;
+  return x;
 }
 
 /// The tiles of a pass that one thread takes, and the fours that it takes from each.
@@ -242,12 +275,12 @@ struct Interpreter {
   using Arguments = ProgramArguments;
   static constexpr const char* name = "program";
   static constexpr int max_threads = block_size;
-  static constexpr int min_blocks = 3;
+  static constexpr int min_blocks = 4;
 
   using Totals = Pack<FloatSum, quad>;
 
   /// For `rows`, only the first of the totals counts.
-  WICK_DEVICE static Totals run_pass(const Arguments& args, int number, uint32_t job, bool is_active, Words* slots) {
+  WICK_DEVICE static Totals run_pass(const Arguments& args, int number, uint32_t job, bool is_active, Floats* slots) {
     const Pass pass = args.code.passes[number];
     const Traversal traversal = args.code.traversal;
     const bool is_extreme = pass.kind == Pass::Kind::extreme, reduces = is_extreme || pass.kind == Pass::Kind::sum;
@@ -269,8 +302,7 @@ struct Interpreter {
                                                          : job,
                           traversal == Traversal::rows ? job : at);
         if (traversal == Traversal::rows && pass.kind == Pass::Kind::rows) position.count = 1;
-        const auto x = bits_as<Floats>(
-            execute(args, number > 0 ? args.code.passes[number - 1].end : 0, pass.end, position, slots));
+        const Floats x = execute(args, number > 0 ? args.code.passes[number - 1].end : 0, pass.end, position, slots);
         if (!reduces) continue;
         WICK_UNROLL
         for (int j = 0; j < quad; ++j) {
@@ -292,7 +324,7 @@ struct Interpreter {
     const auto& [data, code] = args;
     const auto job = static_cast<uint32_t>(own_job(code.lanes));
     bool is_active = job < data.jobs;
-    Words slots[program_slots];
+    Floats slots[program_slots];
     WICK_NO_UNROLL
     for (int number = 0; number < code.pass_count; ++number) {
       const Totals totals = run_pass(args, number, job, is_active, slots);
@@ -307,6 +339,7 @@ struct Interpreter {
                        code.lanes.count_log2,
                        code.lanes.stride_log2,
                        job,
+                       data.jobs,
                        is_active,
                        {static_cast<uint32_t>(partials), static_cast<uint32_t>(partials >> 32)},
                        {static_cast<uint32_t>(counters), static_cast<uint32_t>(counters >> 32)},
@@ -319,7 +352,9 @@ struct Interpreter {
         results = finish_rows(totals, end);
       }
       if (results.are_complete == 0) return;
-      slots[number] = rounded({{results.at[0], results.at[1], results.at[2], results.at[3]}}, pass.dtype);
+      Floats result{{results.at[0], results.at[1], results.at[2], results.at[3]}};
+      round_to(pass.dtype, result);
+      slots[number] = result;
     }
   }
 };

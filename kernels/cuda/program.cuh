@@ -41,7 +41,7 @@ WICK_DEVICE FloatSum merge_totals(bool is_extreme, FloatSum a, FloatSum b) {
 struct RowEnd {
   uint32_t is_extreme, is_split;
   uint32_t lanes_log2, lane_stride_log2;
-  uint32_t job, is_active;
+  uint32_t job, jobs, is_active;
   uint32_t partials[2], counters[2];
   RowTerms terms;
 };
@@ -71,14 +71,25 @@ WICK_DEVICE RowResults<Across> finish_rows(Pack<FloatSum, Across> totals, const 
   if (end.is_split != 0) {
     const auto address = [](const uint32_t* words) { return uint64_t{words[1]} << 32 | words[0]; };
     const uint32_t lane = lanes.lane_of(thread_index()), splits = blocks_y();
-    Totals* partials = reinterpret_cast<Totals*>(address(end.partials)) + uint64_t{end.job} * splits;
-    if (end.is_active != 0 && lane == 0) partials[block_y()] = totals;
+    // Neighbouring jobs lie side by side, so that a warp of them reads whole lines.
+    using Partial = Bits<sizeof(Totals)>;
+    Partial* partials = reinterpret_cast<Partial*>(address(end.partials)) + end.job;
+    if (end.is_active != 0 && lane == 0) partials[uint64_t{block_y()} * end.jobs] = bits_as<Partial>(totals);
     if (!is_last_block(reinterpret_cast<uint32_t*>(address(end.counters)) + block_x(), splits)) return results;
     WICK_UNROLL
     for (FloatSum& total : totals.at) total = FloatSum::of(nothing_yet(is_extreme));
+    constexpr uint32_t in_flight = 4;
     WICK_NO_UNROLL
-    for (uint32_t split = lane; end.is_active != 0 && split < splits; split += lanes.count()) {
-      totals = merge(totals, partials[split]);
+    for (uint32_t first = lane; end.is_active != 0 && first < splits; first += in_flight * lanes.count()) {
+      Partial loaded[in_flight];
+      WICK_UNROLL
+      for (uint32_t i = 0; i < in_flight; ++i) {
+        loaded[i] = partials[uint64_t{lesser(first + i * lanes.count(), splits - 1)} * end.jobs];
+      }
+      WICK_UNROLL
+      for (uint32_t i = 0; i < in_flight; ++i) {
+        if (first + i * lanes.count() < splits) totals = merge(totals, bits_as<Totals>(loaded[i]));
+      }
     }
     totals = combine<block_size>(totals, lanes, merge);
   }

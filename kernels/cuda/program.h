@@ -3,8 +3,8 @@
 // A fused formula as the GPU takes it. The `ProgramCode` says what to compute, and the `ProgramData` has the addresses,
 // sizes and numbers. One kernel interprets any code. A kernel that was compiled for one code takes only the data.
 //
-// A value is a word for each element: the bits of a float32 or of a 16-bit float, or a small integer. The dimensions
-// are innermost first. A thread takes a few neighbouring elements along dimension 0 at a time.
+// The dimensions are innermost first, and a thread takes a few neighbouring elements along dimension 0 at a time.
+// Numbers are float32, and have been rounded to the dtype that they stand for.
 
 #include "kernels/cuda/arguments.h"
 
@@ -22,17 +22,17 @@ enum class Opcode : uint8_t {
 /// An operand is one of these, or else a slot, which holds a value until the pass is over.
 inline constexpr uint8_t program_slots = 40;
 inline constexpr uint8_t first_number = 64;  ///< From here on: the word at `operand - first_number`, for all elements.
-inline constexpr uint8_t last_result = 255;  ///< That of the instruction before, not counting stores.
+inline constexpr uint8_t last_result = 255;  ///< That of the instruction before.
 
-struct Instruction {
+/// The interpreter reads each half in one access, and needs only the first for arithmetic.
+struct alignas(8) Instruction {
   Opcode opcode;
   MapOp op;
-  DType dtype;     ///< Of the result, or of the array.
-  uint8_t target;  ///< The slot for the result, or `last_result` if no slot needs it.
-  uint8_t arity;
-  uint8_t operands[4];
-  DType sources[4];  ///< The operands' dtypes.
+  DType dtype;          ///< Of the result, or of the array.
+  uint8_t target;       ///< The slot for the result, or `last_result` if no slot needs it.
+  uint8_t operands[4];  ///< Those past the `arity` are `last_result`.
 
+  uint8_t arity;
   // These three are positions in `ProgramData::words`.
   uint8_t address;  ///< Two words.
   uint8_t layout;   ///< The offset at the origin, and then a stride for each dimension in `moving`.
@@ -72,7 +72,7 @@ enum class Traversal : uint8_t {
 
 /// It has no padding, so that its bytes can be a key.
 struct ProgramCode {
-  static constexpr int most_passes = 6, most_instructions = 128;
+  static constexpr int most_passes = 7, most_instructions = 128;
 
   Traversal traversal;
   uint8_t rank;

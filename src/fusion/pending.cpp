@@ -19,7 +19,8 @@ void with_expression(Storage& storage, const Use& use) {
   if (storage.pending().list.load(std::memory_order_acquire) == list) use(*list, *storage.pending().expression);
 }
 
-/// Evaluates the expressions that `is_wanted` picks. The newest go first, since they take the older ones in.
+/// Evaluates the expressions that `is_wanted` picks. The newest go first, since they take the older ones in. But a
+/// loss goes before its gradient, which the loss's kernel can store on the way.
 template <class Predicate>
 void evaluate_together(PendingList& list, const Predicate& is_wanted) {
   struct Wishes {
@@ -28,12 +29,17 @@ void evaluate_together(PendingList& list, const Predicate& is_wanted) {
       for (Expression* each = list.oldest(); each != nullptr; each = each->newer) each->is_wanted = false;
     }
   };
+  const auto is_last_reduction = [](const Expression& expression) {
+    return expression.kind == Kind::reduce && expression.storage().readers() == 0;
+  };
   const std::lock_guard lock(list.mutex);
   const Wishes wishes{list};
   for (Expression* each = list.oldest(); each != nullptr; each = each->newer) each->is_wanted = is_wanted(*each);
   while (true) {
-    Expression* next = list.newest();
-    while (next != nullptr && !next->is_wanted) next = next->older;
+    Expression* next = nullptr;
+    for (Expression* each = list.oldest(); each != nullptr; each = each->newer) {
+      if (each->is_wanted && (next == nullptr || !is_last_reduction(*next) || is_last_reduction(*each))) next = each;
+    }
     if (next == nullptr) return;
     evaluate(list, *next);
   }

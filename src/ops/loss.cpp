@@ -144,20 +144,22 @@ Tensor weighted(const Tensor& terms, const Tensor& weights) {
   return where(logical_or(weights != 0, isfinite(terms)), terms, 0) * weights;
 }
 
-/// `softplus(x) - relu(x)`, which is the same for `-x`. Neither part is negative, so a tiny loss keeps its digits.
-Tensor softplus_tail(const Tensor& x) { return log1p(exp(-abs(x))); }
-
-/// `positives * softplus(-logits) + negatives * softplus(logits)`, in which a weight of 0 cancels any logit.
+/// `positives * softplus(-logits) + negatives * softplus(logits)`, in which a weight of 0 cancels an infinite logit.
+/// Both terms and their gradients come from the one exponential `exp(-|x|)`. No part is negative, so a tiny loss keeps
+/// its digits.
 Tensor logistic_losses(const Tensor& logits, const Tensor& positives, const Tensor& negatives) {
-  const Tensor x = logits.detach(), tail = softplus_tail(x);
-  Tensor losses = weighted(relu(-x) + tail, positives.detach()) + weighted(relu(x) + tail, negatives.detach());
+  const auto odds_of = [](const Tensor& x) { return exp(-abs(x)); };
+  const Tensor x = logits.detach(), p = positives.detach(), n = negatives.detach();
+  const Tensor slope = where(x < 0, p, n);
+  Tensor losses = (p + n) * log1p(odds_of(x)) + slope * where(slope == 0, 0, abs(x));
   if (!tracks(logits, positives, negatives)) return losses;
   attach(losses, {&logits, &positives, &negatives},
-         [x = Saved(logits), p = Saved(positives), n = Saved(negatives)](const Tensor& g, InputGradients in) {
+         [odds_of, x = Saved(logits), p = Saved(positives), n = Saved(negatives)](const Tensor& g, InputGradients in) {
+           const Tensor odds = odds_of(*x);
            const auto for_weights = [&](const Tensor& weights, const Tensor& y) {
-             return g * where(logical_or(weights != 0, isfinite(y)), relu(y) + softplus_tail(y), 0);
+             return g * where(logical_or(weights != 0, isfinite(y)), relu(y) + log1p(odds), 0);
            };
-           if (in[0].wanted) in[0].value = g * (weighted(sigmoid(*x), *n) - weighted(sigmoid(-*x), *p));
+           if (in[0].wanted) in[0].value = g * (where(*x < 0, *n * odds - *p, *n - *p * odds) / (1 + odds));
            if (in[1].wanted) in[1].value = for_weights(*p, -*x);
            if (in[2].wanted) in[2].value = for_weights(*n, *x);
          });
@@ -305,7 +307,12 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   const Tensor logits = widened(input, dtype), positive = widened(target, dtype);
   const Tensor of_positives = scaled(scaled(positive, "pos_weight", options.pos_weight), "weight", options.weight);
   const Tensor of_negatives = scaled(1 - positive, "weight", options.weight);
-  return reduced(logistic_losses(logits, of_positives, of_negatives), options.reduction).to(dtype);
+  // A sample with no weight at all may hold anything, even NaN.
+  const bool is_weighted = options.weight.defined() || options.pos_weight.defined();
+  const Tensor counted =
+      is_weighted ? where(logical_and(isnan(logits), logical_and(of_positives == 0, of_negatives == 0)), 0, logits)
+                  : logits;
+  return reduced(logistic_losses(counted, of_positives, of_negatives), options.reduction).to(dtype);
 }
 
 }  // namespace wick

@@ -175,7 +175,7 @@ struct AffineGradients {
     } else if (sums.defined()) {
       in[2].value = rows;  // The engine adds them up.
     }
-    if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), rows.dtype()).view(input_shape);
+    if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), input_dtype).view(input_shape);
   }
 
   /// Adds to `value` if that is defined, and fills `sums` if that is.
@@ -193,7 +193,7 @@ struct AffineGradients {
 
   Saved input, weight;
   Shape input_shape;
-  DType weight_dtype;
+  DType input_dtype, weight_dtype;
   bool flipped;  ///< The weight is a transpose, and its gradient is to be laid out alike.
 };
 
@@ -207,9 +207,11 @@ Tensor affine(const LinearOperands& sources, const LinearOperands& values, const
   Tensor result = multiply_rows(rows, values.weight, /*transposes=*/true, values.bias, shape);
   if (!tracks(sources.input, sources.weight, sources.bias)) return result;
 
+  // Under autocast, a gradient that goes on to other ops stays in 16 bits, since its cast fuses with them.
   AffineGradients gradients{.input = saved_if(tracks(sources.weight), rows),
                             .weight = saved_if(tracks(sources.input), values.weight),
                             .input_shape = values.input.shape(),
+                            .input_dtype = sources.input.is_leaf() ? gradient_dtype(sources.input, rows) : rows.dtype(),
                             .weight_dtype = gradient_dtype(sources.weight, rows),
                             .flipped = is_column_major(values.weight)};
   const Node* weight_node = node_of(sources.weight);

@@ -48,7 +48,8 @@ class PatchProducts {
     const int64_t step = std::clamp<int64_t>(most / (groups_ * std::max(depth_, filters_)), 1, pixels);
     const Pass pass = problem_.pass;
     const View& result = pass == Pass::forward ? output_ : pass == Pass::input_gradient ? input_ : weight_;
-    const View patch_area = temporary(groups_ * step * depth_, pass == Pass::input_gradient ? result_dtype_ : dtype_);
+    const View patch_area =
+        temporary(groups_ * (step + extra_rows_) * depth_, pass == Pass::input_gradient ? result_dtype_ : dtype_);
     // What a product cannot write in place: the outputs of several groups, or a further term of a sum.
     const View spare = pass == Pass::forward ? (groups_ > 1 ? temporary(groups_ * step * filters_, dtype_) : View{})
                        : pass == Pass::weight_gradient && step < pixels ? temporary(weight_.numel(), result_dtype_)
@@ -58,11 +59,15 @@ class PatchProducts {
 
     for (int64_t first = 0; first < pixels; first += step) {
       const int64_t count = std::min(step, pixels - first);
-      const View patches = packed(patch_area, count, depth_), outputs = outputs_of(first, count);
+      const View patches = packed(patch_area, count + extra_rows_, depth_),
+                 outputs = outputs_of(first, count + extra_rows_);
+      if (extra_rows_ > 0 && pass == Pass::weight_gradient) {
+        for (const View* factor : {&patches, &outputs}) backend_.fill(narrowed(*factor, 1, count, extra_rows_), 0);
+      }
       if (pass == Pass::input_gradient) backend_.gemm({patches, outputs, weights});
-      move_patches(patches, first, count);
+      move_patches(packed(patch_area, count, depth_), first, count);
       if (pass == Pass::forward) {
-        const View product = packed(spare ? spare : outputs, count, filters_);
+        const View product = packed(spare ? spare : outputs, count + extra_rows_, filters_);
         backend_.gemm({product, patches, transposed(weights)});
         if (spare) backend_.copy(outputs, product);
       } else if (pass == Pass::weight_gradient) {
@@ -81,10 +86,21 @@ class PatchProducts {
     return {storage->data(), storage, dtype, shape, {1}};
   }
 
+  /// cuBLASLt takes over a millisecond to plan a 16-bit product of a new size. So where the products are of stand-ins
+  /// anyway, they get rows to spare, which leaves only four sizes to each doubling of the pixels.
+  int64_t rows_to_spare() const {
+    const int64_t channels = problem_.output.shape[1], pixels = problem_.output.numel() / channels;
+    const int64_t widest = std::max(channels, problem_.weight.numel() / channels);
+    const bool is_one_piece = pixels * widest <= std::min(chunk_limit, index_limit.load(std::memory_order_relaxed));
+    if (element_size(dtype_) != 2 || problem_.channels_last || problem_.groups != 1 || !is_one_piece) return 0;
+    const int64_t unit = std::max<int64_t>(power_above(pixels) / 8, 1);
+    return divide_up(pixels, unit) * unit - pixels;
+  }
+
   View staged(const View& array) {
     const DType dtype = &array == &problem_.result() ? result_dtype_ : dtype_;
     if (problem_.channels_last && array.dtype == dtype) return array;
-    View stand_in = temporary(array.numel(), dtype);
+    View stand_in = temporary(array.numel() + (&array == &problem_.output ? extra_rows_ * array.shape[1] : 0), dtype);
     stand_in.shape = array.shape;
     stand_in.strides = image_strides(array.shape, /*channels_last=*/true);
     if (&array != &problem_.result()) backend_.copy(stand_in, array);
@@ -155,6 +171,7 @@ class PatchProducts {
   const Device device_ = problem_.input.device();
   const DType dtype_ = factor_dtype(problem_.input);
   const DType result_dtype_ = problem_.pass == Pass::forward || dtype_ == float64 ? dtype_ : float32;
+  const int64_t extra_rows_ = rows_to_spare();
   InlineVector<Ref<Storage>, 6> held_;
   const View input_ = staged(problem_.input), weight_ = staged(problem_.weight), output_ = staged(problem_.output);
   const int64_t groups_ = problem_.groups, filters_ = weight_.shape[0] / groups_;

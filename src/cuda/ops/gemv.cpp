@@ -29,7 +29,7 @@ constexpr int64_t least_row_bytes = 64;
 constexpr int64_t least_tensor_bytes_along_k = 2 << 20, least_tensor_bytes_along_n = 6 << 20;
 /// The cache is not much faster than memory. So it is enough to prefetch what a grid asks for first, and the rest
 /// streams in meanwhile.
-constexpr int64_t tensor_prefetched_bytes = 8 << 20;
+constexpr int64_t tensor_prefetched_bytes = 4 << 20;
 /// Adding up blocks' results takes as long as one block needs to read about this much.
 constexpr int64_t least_split_bytes = 128 << 10;
 

@@ -124,12 +124,11 @@ class Compiler {
   }
 
   const void* compile(std::string_view key, const Formula& formula) {
-    const std::string_view library = formula.driver->formula_library();
-    if (library.empty()) return nullptr;
     try {
       kernels::ProgramCode code{};
       std::ranges::copy(key, reinterpret_cast<char*>(&code));
-      return formula.driver->compile(ptx_of(code, formula.capability, library), formula.device);
+      return formula.driver->compile(ptx_of(code, formula.capability, formula.driver->formula_library()),
+                                     formula.device);
     } catch (const std::exception& error) {
       if (!std::exchange(has_told_, true)) {
         notice(message("a fused formula could not be compiled, so it goes on being interpreted, which is slower and ",
@@ -153,7 +152,8 @@ CompiledFormula look_up_formula(const Launch& launch, const kernels::ProgramCode
   const std::string_view key = key_of(code);
   const int64_t cost = cost_of_launch + elements * code.passes[code.pass_count - 1].end;
   // The top bit keeps it apart from the vendors' plans, which count from 1.
-  return {Compiler::get().look_up(launch, key, cost), TextHash()(key) | uint64_t{1} << 63};
+  const bool has_compiler = !launch.driver().formula_library().empty();
+  return {has_compiler ? Compiler::get().look_up(launch, key, cost) : nullptr, TextHash()(key) | uint64_t{1} << 63};
 }
 
 }  // namespace wick::detail

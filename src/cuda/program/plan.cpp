@@ -22,15 +22,10 @@ using Steps = std::bitset<Program::most_steps>;
 
 constexpr int quad = 4;
 
-/// The dtype in which a kernel holds the step's value.
-DType held_as(const Step& step) { return step.dtype == int64 ? float32 : step.dtype; }
-
 uint32_t bits_of(Scalar number, DType dtype) {
-  if (dtype == boolean) return number.as<double>() != 0 ? 1 : 0;
-  if (dtype == float32) return std::bit_cast<uint32_t>(kernels::scalar_as<float>(number));
-  // A compiled kernel holds 16-bit floats in pairs.
-  return 0x10001U * (dtype == float16 ? kernels::scalar_as<kernels::Float16>(number).bits
-                                      : kernels::scalar_as<kernels::BFloat16>(number).bits);
+  return kernels::with_element(dtype, [number]<class T>() {
+    return std::bit_cast<uint32_t>(kernels::convert<float>(kernels::scalar_as<T>(number)));
+  });
 }
 
 class Planner {
@@ -258,9 +253,9 @@ class Planner {
     instruction.op = step.action == Action::map ? step.op : MapOp{};
     instruction.dtype = step.action == Action::reduce ? float32 : step.dtype;
     instruction.target = target;
+    std::ranges::fill(instruction.operands, last_result);
     for (const int16_t operand : step.operands) {
       if (operand == Program::none) break;
-      instruction.sources[instruction.arity] = held_as(program_.steps[operand]);
       instruction.operands[instruction.arity++] = operand == previous ? last_result : places_[operand];
     }
     describe_box(step, instruction);

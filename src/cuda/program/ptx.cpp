@@ -6,8 +6,11 @@
 
 #include "src/cuda/program/ptx.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 
+#include "kernels/op_facts.h"
 #include "src/core/check.h"
 #include "src/cuda/program/plan.h"
 #include "src/cuda/program/ptx_writer.h"
@@ -23,14 +26,16 @@ using kernels::ProgramData;
 using kernels::Traversal;
 using Type = PtxWriter::Type;
 
-/// One element of a value. A 16-bit float is in the low or the high half of its word.
+/// One element of a value. A 16-bit float is in the low or the high half of its word, and a boolean is 0 or 1.
 struct Element {
   Register word;
   bool is_high = false;
-
-  bool operator==(const Element&) const = default;
 };
-using Value = std::vector<Element>;
+
+struct Value {
+  DType dtype = float32;
+  std::vector<Element> at = {};
+};
 
 struct Item {
   std::vector<Register> coordinates;
@@ -147,10 +152,10 @@ class Generator {
   }
 
   Value loaded(const Instruction& load, const Item& item) {
-    Value value;
+    Value value{load.dtype == int64 ? float32 : load.dtype};
     const auto bytes = static_cast<int>(element_size(load.dtype));
     if (!load.is_vector || item.width == 1) {
-      for (int i = 0; i < item.width; ++i) value.push_back(load_element(load, item, i));
+      for (int i = 0; i < item.width; ++i) value.at.push_back(load_element(load, item, i));
       return value;
     }
     const Register address = address_of(load, item, 0), guard = is_inside(load, item, 0);
@@ -159,8 +164,8 @@ class Generator {
       for (const Register& each :
            out_.load(vector_form("ld", piece), message("[", address, "+", 4 * first, "]"), piece, guard)) {
         for (int i = 0; i < 4 / bytes; ++i) {
-          value.push_back(bytes == 1 ? Element{out_.compute("bfe.u32", {each, number(8 * i), "8"})}
-                                     : Element{each, i == 1});
+          value.at.push_back(bytes == 1 ? Element{out_.compute("bfe.u32", {each, number(8 * i), "8"})}
+                                        : Element{each, i == 1});
         }
       }
     }
@@ -172,7 +177,7 @@ class Generator {
   }
 
   /// The word that holds the elements from `first` on.
-  Register packed(const Value& value, int first, int bytes) {
+  Register packed(const std::vector<Element>& value, int first, int bytes) {
     const auto merged = [&](const Register& a, const Register& b, int selector) {
       return out_.compute("prmt.b32", {a, b, number(selector)});
     };
@@ -186,7 +191,7 @@ class Generator {
     return merged(a.word, b.word, (a.is_high ? 0x32 : 0x10) | (b.is_high ? 0x7600 : 0x5400));
   }
 
-  void store(const Instruction& store, const Item& item, const Value& value) {
+  void store(const Instruction& store, const Item& item, const std::vector<Element>& value) {
     const auto bytes = static_cast<int>(element_size(store.dtype));
     if (!store.is_vector || item.width == 1) {
       for (int i = 0; i < item.width; ++i) {
@@ -218,37 +223,92 @@ class Generator {
                         {element.is_high ? "%high" : "%low"});
   }
 
+  Element boolean_of(const Register& predicate) {
+    const Register word = pick(predicate, "1", "0");
+    out_.remember("setp.ne.u32", {word, "0"}, predicate);
+    return {word};
+  }
+
   Value rounded(const std::vector<Register>& floats, DType dtype) {
-    Value value;
+    Value value{dtype};
     for (size_t i = 0; i < floats.size(); ++i) {
       if (dtype == float32) {
-        value.push_back({floats[i]});
+        value.at.push_back({floats[i]});
       } else if (dtype == boolean) {
-        const Register is_true = out_.compute("setp.neu.f32", {floats[i], "0f00000000"}, Type::predicate);
-        value.push_back({pick(is_true, "1", "0")});
-        out_.remember("setp.ne.u32", {value.back().word, "0"}, is_true);
+        value.at.push_back(boolean_of(out_.compute("setp.neu.f32", {floats[i], "0f00000000"}, Type::predicate)));
       } else if (capability_ < 80) {
-        value.push_back({out_.call(dtype == float16 ? "to_float16" : "to_bfloat16", {floats[i]})[0]});
+        value.at.push_back({out_.call(dtype == float16 ? "to_float16" : "to_bfloat16", {floats[i]})[0]});
       } else {
         const Register &low = floats[i & ~size_t{1}], &high = floats[std::min(i | 1, floats.size() - 1)];
         const Register pair = out_.compute(dtype == float16 ? "cvt.rn.f16x2.f32" : "cvt.rn.bf16x2.f32", {high, low});
-        value.push_back({pair, i % 2 == 1 && low != high});
+        value.at.push_back({pair, i % 2 == 1 && low != high});
       }
     }
     return value;
   }
 
-  Value mapped(const Instruction& instruction, const std::vector<Value>& operands, int width) {
+  /// A number is a float32 until it meets elements of the dtype that it stands for.
+  Value as(DType dtype, const Value& value) {
+    if (value.dtype == dtype) return value;
+    std::vector<Register> floats;
+    floats.reserve(value.at.size());
+    for (const Element& element : value.at) floats.push_back(widened(element, value.dtype));
+    return rounded(floats, dtype);
+  }
+
+  /// Negating an operand of these ops negates the result exactly. Moving the sign outside lets `erf(-x / c)` share the
+  /// work of `erf(x / c)`.
+  Register call_with_signs_outside(MapOp op, const std::string& name, std::vector<Register> arguments) {
+    using namespace kernels;
+    const auto negated = [&](const Register& value) {
+      if (const auto known = negations_.find(value); known != negations_.end()) return known->second;
+      Register result = out_.compute("neg.f32", {value});
+      negations_[result] = value;
+      return result;
+    };
+    if (op == map_op<Neg>) return negated(arguments[0]);
+    bool is_negative = false;
+    for (Register& argument : arguments) {
+      if (!is_in(OpList<Mul, Div, Erf>{}, op) || !negations_.contains(argument)) continue;
+      argument = negated(argument);
+      is_negative = !is_negative;
+    }
+    const Register result = out_.call(name, arguments)[0];
+    return is_negative ? negated(result) : result;
+  }
+
+  /// The instruction that gives a boolean op as a predicate, which spares turning that into a float and back.
+  static const char* predicate_form(const Instruction& map) {
+    using namespace kernels;
+    constexpr std::pair<MapOp, const char*> forms[] = {{map_op<Eq>, "setp.eq.f32"},  {map_op<Ne>, "setp.neu.f32"},
+                                                       {map_op<Lt>, "setp.lt.f32"},  {map_op<Le>, "setp.le.f32"},
+                                                       {map_op<Maximum>, "or.pred"}, {map_op<Minimum>, "and.pred"}};
+    const auto* found = std::ranges::find(forms, map.op, &std::pair<MapOp, const char*>::first);
+    return map.dtype == boolean && found != std::end(forms) ? found->second : nullptr;
+  }
+
+  Value mapped(const Instruction& instruction, std::vector<Value> operands, int width) {
+    const char* form = predicate_form(instruction);
+    const bool is_logic = form != nullptr && std::string_view(form).ends_with("pred");
+    for (Value& operand : operands) operand = as(is_logic ? boolean : float32, operand);
     const bool is_narrow = element_size(instruction.dtype) == 2;
     const std::string name =
         message(is_narrow ? "narrow" : "wide", "_formulaILi", static_cast<int>(instruction.op), "E");
-    std::vector<Register> results;
+    Value booleans{boolean};
+    std::vector<Register> floats;
     for (int i = 0; i < width; ++i) {
-      std::vector<Register> arguments(4, "0");
-      for (size_t k = 0; k < operands.size(); ++k) arguments[k] = widened(operands[k][i], instruction.sources[k]);
-      results.push_back(instruction.opcode == Opcode::map ? out_.call(name, arguments)[0] : arguments[0]);
+      std::vector<Register> arguments;
+      arguments.reserve(kernels::max_arity);
+      for (const Value& operand : operands)
+        arguments.push_back(is_logic ? nonzero(operand.at[i].word) : operand.at[i].word);
+      if (form != nullptr) {
+        booleans.at.push_back(boolean_of(out_.compute(form, arguments, Type::predicate)));
+      } else {
+        arguments.resize(kernels::max_arity, "0");
+        floats.push_back(call_with_signs_outside(instruction.op, name, arguments));
+      }
     }
-    return rounded(results, instruction.dtype);
+    return form != nullptr ? booleans : rounded(floats, instruction.dtype);
   }
 
   Element picked(const Register& condition, const Element& a, const Element& b) {
@@ -265,22 +325,29 @@ class Generator {
       std::vector<Value> operands;
       for (const int source : std::span(instruction.operands, instruction.arity)) {
         const bool is_number = source >= kernels::first_number && source != kernels::last_result;
-        operands.push_back(is_number                        ? Value(item.width, {word(source - kernels::first_number)})
-                           : source == kernels::last_result ? last
-                                                            : slots[source]);
+        if (is_number) {
+          operands.push_back({float32, std::vector<Element>(item.width, {word(source - kernels::first_number)})});
+        } else {
+          operands.push_back(source == kernels::last_result ? last : slots[source]);
+        }
       }
+      const DType dtype = instruction.dtype;
       if (instruction.opcode == Opcode::store) {
-        store(instruction, item, operands[0]);
+        store(instruction, item, as(dtype, operands[0]).at);
       } else if (instruction.opcode == Opcode::load) {
         last = loaded(instruction, item);
-      } else if (instruction.opcode == Opcode::map || instruction.opcode == Opcode::convert) {
+      } else if (instruction.opcode == Opcode::map) {
         last = mapped(instruction, operands, item.width);
+      } else if (instruction.opcode == Opcode::convert) {
+        last = as(dtype, operands[0]);
       } else {
         const bool has_mask = instruction.opcode == Opcode::where;
-        last.clear();
+        const Value mask = has_mask ? as(boolean, operands[0]) : Value();
+        const Value a = as(dtype, operands[has_mask ? 1 : 0]), b = as(dtype, operands.back());
+        last = {dtype};
         for (int i = 0; i < item.width; ++i) {
-          const Register condition = has_mask ? nonzero(operands[0][i].word) : is_inside(instruction, item, i);
-          last.push_back(picked(condition, operands[has_mask ? 1 : 0][i], operands.back()[i]));
+          last.at.push_back(
+              picked(has_mask ? nonzero(mask.at[i].word) : is_inside(instruction, item, i), a.at[i], b.at[i]));
         }
       }
       if (instruction.target != kernels::last_result) slots[instruction.target] = last;
@@ -341,7 +408,7 @@ class Generator {
       for (size_t i = 0; i < items.size(); ++i) {
         Register taken = batch;
         for (int j = 0; j < along; ++j) {
-          taken = out_.call("take_" + kind, {taken, values[i][row + j].word, word(code_.passes[pass].terms)})[0];
+          taken = out_.call("take_" + kind, {taken, values[i].at[row + j].word, word(code_.passes[pass].terms)})[0];
         }
         batch = pick(items[i].exists, taken, batch);
       }
@@ -384,9 +451,9 @@ class Generator {
     run_tiles(number_of_pass, words);
 
     // These are the members of `RowEnd`.
-    words.insert(words.end(),
-                 {number(pass.kind == Pass::Kind::extreme ? 1 : 0), number(code_.is_split ? 1 : 0),
-                  number(code_.lanes.count_log2), number(code_.lanes.stride_log2), job_, pick(is_active_, "1", "0")});
+    words.insert(words.end(), {number(pass.kind == Pass::Kind::extreme ? 1 : 0), number(code_.is_split ? 1 : 0),
+                               number(code_.lanes.count_log2), number(code_.lanes.stride_log2), job_,
+                               out_.parameter(offsetof(ProgramData, jobs)), pick(is_active_, "1", "0")});
     for (const size_t pointer : {offsetof(ProgramData, partials), offsetof(ProgramData, counters)}) {
       words.insert(words.end(), {out_.parameter(pointer), out_.parameter(pointer + 4)});
     }
@@ -434,7 +501,8 @@ class Generator {
   int capability_;  ///< The least one that has the same instructions.
   PtxWriter out_;
   Register job_, lane_, is_active_;
-  std::vector<Value> row_results_;  ///< The slots that outlast a pass.
+  std::unordered_map<Register, Register> negations_;  ///< For a register that is the negative of another: that one.
+  std::vector<Value> row_results_;                    ///< The slots that outlast a pass.
 };
 
 }  // namespace

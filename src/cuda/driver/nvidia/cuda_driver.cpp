@@ -291,7 +291,10 @@ class CudaDriver final : public Driver {
           "launch a kernel");
   }
 
-  std::string_view formula_library() override { return detail::formula_library(); }
+  std::string_view formula_library() override {
+    static const std::string_view text = detail::formula_library();
+    return text;
+  }
 
   const void* compile(const std::string& ptx, int device) override {
     const DeviceScope scope(*this, device);
