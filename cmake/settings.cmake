@@ -48,6 +48,10 @@ function(wick_set_options target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-fno-semantic-interposition>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${WICK_WERROR}>>:-Werror>")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    # An op clears and copies several structs of shapes. The `rep stos` that g++ would use takes long to start.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+  endif()
   if(WICK_SANITIZE)
     # A target with the property WICK_UNSANITIZED keeps the flags of an ordinary build, so ccache may have its objects.
     set(wanted "$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:$<TARGET_PROPERTY:WICK_UNSANITIZED>>>>")

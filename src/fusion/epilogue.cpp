@@ -73,21 +73,27 @@ bool find_residual(const Expression& top, ProductChain& chain) {
 /// Without `addresses`, the operands may be pending.
 Epilogue epilogue_of(const ProductChain& chain, bool addresses) {
   const Array& result = chain.product->result;
-  const auto view = [addresses](const Array& array, const Shape& shape, const Shape& strides) {
-    return View{addresses ? array.view().data : nullptr, array.storage, array.dtype, shape, strides};
+  const auto point_at = [addresses](View& view, const Array& array) {
+    view.data = addresses ? array.address_in(*array.storage) : nullptr;
+    view.storage = array.storage;
+    view.dtype = array.dtype;
   };
   Epilogue epilogue;
   if (const Expression* op = chain.per_channel) {
-    const auto numbers = [&](size_t i) {
-      return view(op->terms[i].array, result.shape[chain.product->product->channel_dim()], 1);
-    };
-    epilogue.shift = numbers(op->arity - 1);
-    if (op->arity == 4) {
-      epilogue.centre = numbers(1);
-      epilogue.scale = numbers(2);
+    const Shape channels = result.shape[chain.product->product->channel_dim()], side_by_side = 1;
+    View* const views[] = {&epilogue.centre, &epilogue.scale, &epilogue.shift};
+    const Term* term = &op->terms[1];
+    for (View* view : std::span(views).last(op->arity - 1)) {
+      point_at(*view, term++->array);
+      view->shape = channels;
+      view->strides = side_by_side;
     }
   }
-  if (chain.residual != nullptr) epilogue.residual = view(chain.residual->array, result.shape, result.strides);
+  if (chain.residual != nullptr) {
+    point_at(epilogue.residual, chain.residual->array);
+    epilogue.residual.shape = result.shape;
+    epilogue.residual.strides = result.strides;
+  }
   if (const Expression* op = chain.activation) {
     epilogue.activation = op->op;
     epilogue.low = op->terms[1].number;
@@ -111,8 +117,8 @@ Expression* ProductChain::pending_operand() const {
 }
 
 void ProductChain::run(Storage& out) const {
-  View operands[Expression::most_terms];
-  for (size_t i = 0; i < product->arity; ++i) operands[i] = product->terms[i].array.view();
+  const auto view = [&](int i) { return product->terms[i].array.view(); };
+  const View operands[] = {view(0), view(1), view(2), view(3)};
   product->product->run(product->result.view_in(out), {operands, product->arity}, epilogue_of(*this, true));
 }
 

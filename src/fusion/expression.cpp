@@ -1,19 +1,23 @@
 #include "src/fusion/expression.h"
 
+#include <array>
+
 #include "kernels/op_facts.h"
 
 namespace wick::detail::fusion {
 namespace {
 
-void run_map(const Expression& expression, View out) {
-  Input inputs[Expression::most_terms];
-  const bool on_booleans = computed_dtype(expression) == uint8;
-  for (size_t i = 0; i < expression.arity; ++i) {
-    inputs[i] = {expression.terms[i].array.view(), expression.terms[i].number};
-    if (on_booleans) inputs[i].view.dtype = uint8;
-  }
-  if (on_booleans && !kernels::traits_of(expression.op).gives_boolean) out.dtype = uint8;
-  backend(out.device()).map(expression.op, out, {inputs, expression.arity});
+Input input_of(const Term& term) { return {term.array.view(), term.number}; }
+
+template <size_t... Positions>
+void run_map(const Expression& expression, const View& out) {
+  Input inputs[] = {input_of(expression.terms[Positions])...};
+  Backend& runner = backend(out.device());
+  if (computed_dtype(expression) != uint8) return runner.map(expression.op, out, inputs);
+  for (Input& input : inputs) input.view.dtype = uint8;
+  View bytes = out;
+  if (!kernels::traits_of(expression.op).gives_boolean) bytes.dtype = uint8;
+  runner.map(expression.op, bytes, inputs);
 }
 
 void run_join(const Expression& expression, const View& out) {
@@ -44,12 +48,13 @@ DType computed_dtype(const Expression& expression) {
 void run_alone(const Expression& expression, const View& out) {
   Backend& runner = backend(out.device());
   const auto view = [&](int i) { return expression.terms[i].array.view(); };
-  const auto input = [&](int i) { return Input{view(i), expression.terms[i].number}; };
   switch (expression.kind) {
-    case Kind::map:
-      return run_map(expression, out);
+    case Kind::map: {
+      constexpr std::array by_arity{run_map<0>, run_map<0, 1>, run_map<0, 1, 2>, run_map<0, 1, 2, 3>};
+      return by_arity[expression.arity - 1](expression, out);
+    }
     case Kind::where:
-      return runner.where(out, view(0), input(1), input(2));
+      return runner.where(out, view(0), input_of(expression.terms[1]), input_of(expression.terms[2]));
     case Kind::copy:
       return runner.copy(out, view(0));
     case Kind::join:

@@ -20,10 +20,9 @@ struct Array {
   DType dtype = float32;
   Shape shape = {}, strides = {};
 
+  std::byte* address_in(const Storage& memory) const { return memory.data() + offset * element_size(dtype); }
   /// The same elements in another storage, which has memory.
-  View view_in(Storage& memory) const {
-    return {memory.data() + offset * element_size(dtype), &memory, dtype, shape, strides};
-  }
+  View view_in(Storage& memory) const { return {address_in(memory), &memory, dtype, shape, strides}; }
   View view() const { return storage != nullptr ? view_in(*storage) : View{}; }
   /// Whether it has each of its storage's elements exactly once.
   bool is_whole() const;

@@ -1,5 +1,5 @@
 // Layer norm and RMS norm. Where fusion can make one kernel of their formulas, they are written out, so that the ops
-// before and after them join that kernel too. Other shapes, and the CPU, have kernels of their own.
+// before and after them join that kernel too. Small inputs, other shapes and the CPU have kernels of their own.
 
 #include <limits>
 
@@ -115,8 +115,10 @@ Tensor normalize_in_kernel(const RowNorm& norm) {
 bool is_best_as_formula(const Tensor& input, const Shape& rows) {
   const Device device = input.device();
   if (!device.is_cuda()) return false;
+  // Below this size, the host would take longer over the formula's ops than the GPU saves.
+  constexpr int64_t fewest_elements = 1 << 18;
   const bool fuses =
-      input.numel() <= INT32_MAX &&
+      input.numel() >= fewest_elements && input.numel() <= INT32_MAX &&
       backend(device).row_fusion(device, {rows[0], rows[1], 1, wide_dtype(input.dtype())}) == RowFusion::whole;
   return fuses || has_few_long_lines(input, {rows[0], rows[1], 1});
 }

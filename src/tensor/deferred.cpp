@@ -10,9 +10,18 @@ namespace {
 using fusion::Expression;
 using fusion::Kind;
 
+/// As `array = array_of(tensor)`, without the temporary that would be a large part of a small op's cost.
+void assign(fusion::Array& array, const TensorImpl& tensor) {
+  array.storage = tensor.storage.get();
+  array.offset = tensor.offset;
+  array.dtype = tensor.dtype;
+  array.shape = tensor.shape;
+  array.strides = tensor.strides;
+}
+
 std::unique_ptr<Expression> expression_for(Kind kind, const TensorImpl& target) {
   auto expression = std::make_unique<Expression>(kind);
-  expression->result = array_of(target);
+  assign(expression->result, target);
   return expression;
 }
 
@@ -43,9 +52,11 @@ bool defer_elementwise(Kind kind, MapOp op, const TensorImpl& target, std::span<
   expression->op = op;
   for (const Operand& operand : operands) {
     fusion::Term& term = expression->terms[expression->arity++];
-    term.number = operand.scalar();
-    if (operand.tensor() == nullptr) continue;
-    term.array = array_of(impl(*operand.tensor()));
+    if (operand.tensor() == nullptr) {
+      term.number = operand.scalar();
+      continue;
+    }
+    assign(term.array, impl(*operand.tensor()));
     if (term.array.shape == target.shape) continue;
     term.array.strides = broadcast_strides(term.array.shape, term.array.strides, target.shape);
     term.array.shape = target.shape;
@@ -85,7 +96,7 @@ bool defer_reduction(ReduceOp op, const Tensor& result, const Shape& kept, const
   expression->result.strides = contiguous_strides(kept);
   expression->reduction = op;
   expression->rows = *rows;
-  expression->terms[expression->arity++].array = array_of(from);
+  assign(expression->terms[expression->arity++].array, from);
   return fusion::defer(std::move(expression));
 }
 
@@ -94,7 +105,8 @@ void compute_product(std::unique_ptr<const fusion::Product> product, const Tenso
   if (is_blank(impl(result))) {
     auto expression = expression_for(Kind::product, impl(result));
     for (const Tensor& operand : operands) {
-      expression->terms[expression->arity++].array = operand.defined() ? array_of(impl(operand)) : fusion::Array{};
+      fusion::Term& term = expression->terms[expression->arity++];
+      if (operand.defined()) assign(term.array, impl(operand));
     }
     expression->product = std::move(product);
     if (fusion::defer(std::move(expression))) return;

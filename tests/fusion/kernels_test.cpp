@@ -87,6 +87,28 @@ TEST_F(FusedKernels, AWrittenOutNormOrSoftmaxTakesOne) {
   EXPECT_TRUE(fuses_into(1, [&]() -> Results { return {written_softmax(x)}; }));
 }
 
+TEST_F(FusedKernels, ALargeNormTakesInTheSumBeforeIt) {
+  const Tensor x = on_gpu({256, 1024}), y = on_gpu({256, 1024}, 2), weight = on_gpu({1024}, 3);
+  EXPECT_TRUE(fuses_into(1, [&]() -> Results { return {layer_norm(x + y, {1024}, weight, weight).to(bfloat16)}; }));
+}
+
+TEST_F(FusedKernels, ALargeNormAgreesWithTheCpuDespiteALargeMean) {
+  const auto results_on = [](Device device, bool is_centred) {
+    const Tensor x = (drawn({256, 1024}, cpu, 1) + (is_centred ? 1000 : 0)).to(device).requires_grad_();
+    const Tensor weight = drawn({1024}, device, 2).requires_grad_(), bias = drawn({1024}, device, 3).requires_grad_();
+    const Tensor y = is_centred ? layer_norm(x, {1024}, weight, bias) : rms_norm(x, {1024}, weight) + bias;
+    Results results = grad({y}, {x, weight, bias}, {.grad_outputs = {drawn(y.shape(), device, 4)}});
+    results.push_back(y.detach());
+    return results;
+  };
+  for (const bool is_centred : {true, false}) {
+    const Results actual = results_on(cuda, is_centred), expected = results_on(cpu, is_centred);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_LT(max(abs(actual[i].to(cpu) - expected[i])).item<float>(), 1e-4 * max(abs(expected[i])).item<float>());
+    }
+  }
+}
+
 TEST_F(FusedKernels, TheGradientOfAWrittenOutNormTakesOneForEachLeaf) {
   const Tensor x = on_gpu({16, 256}).requires_grad_(), weight = on_gpu({256}, 2).requires_grad_();
   const Tensor gradient = on_gpu({16, 256}, 3);

@@ -273,7 +273,7 @@ class Planner {
     }
     if (reduction != Program::none) order[count++] = static_cast<int16_t>(reduction);
 
-    int last_use[Program::most_steps] = {};
+    uint8_t last_use[Program::most_steps] = {};
     for (int i = 0; i < count; ++i) {
       for (const int16_t operand : program_.steps[order[i]].operands) {
         if (operand != Program::none) last_use[operand] = i;
