@@ -101,7 +101,11 @@ class Evaluation {
   Expression* attempt(Expression& root) {
     if (const std::optional<ProductChain> chain = product_chain(root)) return attempt_product(root, *chain);
     if (!std::ranges::any_of(root.operands(), expression_of) && !root.is_wanted) return attempt_alone(root);
+    return attempt_program(root);
+  }
 
+  /// A `Lowering` is large, so it must not become a part of each frame of the recursion in `run`.
+  [[gnu::noinline]] Expression* attempt_program(Expression& root) {
     // If the back end refuses the program, it is tried with no more than the root needs, and then cut.
     for (bool is_frugal = is_frugal_;; is_frugal = true) {
       Lowering lowering(root);

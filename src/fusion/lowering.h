@@ -3,6 +3,7 @@
 // Turns a pending expression, and the pending operands below it, into the steps of one `Program`. It only reads the
 // graph. Where an operand cannot be a part of the program, it names that operand, to be evaluated first.
 
+#include <memory_resource>
 #include <vector>
 
 #include "src/fusion/coordinates.h"
@@ -31,7 +32,7 @@ class Lowering {
   /// Null if the program now computes the root.
   Expression* obstacle() const { return obstacle_; }
   /// Operands come before their readers.
-  const std::vector<Visit>& visits() const { return visits_; }
+  const std::pmr::vector<Visit>& visits() const { return visits_; }
   const Visit& root_visit() const { return visits_[root_visit_]; }
   /// The operand whose evaluation would shrink the program most; null if none is pending.
   Expression* largest_operand() const;
@@ -51,6 +52,8 @@ class Lowering {
 
   const Program& program() const { return program_; }
   Program& program() { return program_; }
+  /// For lists that end with the lowering. A small program thus needs no heap.
+  std::pmr::memory_resource* memory() const { return &memory_; }
 
  private:
   static constexpr int16_t failed = Program::none;
@@ -94,10 +97,12 @@ class Lowering {
   Expression& root_;
   Shape root_dense_;    ///< The root's own strides or, for a partial write, dense ones in the same order.
   Shape root_strides_;  ///< Those over the program's shape.
-  Program program_;
-  std::vector<Facts> facts_;
-  std::vector<Visit> visits_;
-  std::vector<Load> loads_;
+  alignas(std::max_align_t) std::byte buffer_[16 << 10];
+  mutable std::pmr::monotonic_buffer_resource memory_{buffer_, sizeof buffer_};
+  Program program_{&memory_};
+  std::pmr::vector<Facts> facts_{&memory_};
+  std::pmr::vector<Visit> visits_{&memory_};
+  std::pmr::vector<Load> loads_{&memory_};
   size_t root_visit_ = 0;
   int reductions_ = 0;
   RowFusion row_fusion_ = RowFusion::none;

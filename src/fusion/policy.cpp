@@ -53,7 +53,7 @@ class Chooser {
   bool stores_last() const { return values_.back().is_stored; }
 
   Stores finish(const PendingList& list) {
-    Stores stores;
+    Stores stores{std::pmr::vector<Visit>(lowering_.memory()), std::pmr::vector<Expression*>(lowering_.memory())};
     // An operand may come after its reader here, if an earlier visit of that reader did not reach it.
     for (Value& value : values_) {
       if (value.is_needed()) keep_alive(value);
@@ -150,8 +150,8 @@ class Chooser {
 
   const Lowering& lowering_;
   bool is_frugal_;
-  std::vector<Value> values_;
-  std::vector<const Storage*> storages_;
+  std::pmr::vector<Value> values_{lowering_.memory()};
+  std::pmr::vector<const Storage*> storages_{lowering_.memory()};
   uint64_t overwritten_ = 0;
   int extra_stores_ = 0;
 };

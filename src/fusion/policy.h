@@ -14,8 +14,8 @@
 namespace wick::detail::fusion {
 
 struct Stores {
-  std::vector<Lowering::Visit> visits;    ///< The root is among them.
-  std::vector<Expression*> left_pending;  ///< Values that the kernel computes and that are still needed after it.
+  std::pmr::vector<Lowering::Visit> visits;    ///< The root is among them.
+  std::pmr::vector<Expression*> left_pending;  ///< Values that the kernel computes and that are still needed after it.
   /// If not null: a value that reads elements which the kernel would overwrite, and so must be evaluated first.
   Expression* obstacle = nullptr;
 };

@@ -8,6 +8,7 @@
 // Each step has a value at every position of the program's shape, and refers only to steps before it. A value is
 // rounded to its step's dtype, so it has the bits that the op would have written to memory.
 
+#include <memory_resource>
 #include <vector>
 
 #include "src/backend/backend.h"
@@ -65,6 +66,9 @@ struct Program {
     const char* name = nullptr;  ///< The call that the step comes from.
   };
 
+  explicit Program(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
+      : steps(memory), arrays(memory), boxes(memory) {}
+
   /// No size is 1, and there are fewer than 2^31 positions. A program with reductions has at least one dimension.
   Shape shape;
   /// The last `row_dims` dimensions make a row. Taken row-major, its positions are those along the middle of `rows`,
@@ -72,11 +76,11 @@ struct Program {
   int row_dims = 0;
   Rows rows;
 
-  std::vector<Step> steps;
+  std::pmr::vector<Step> steps;
   /// Each has the program's shape. One that is loaded in a box starts at the box's first position. An array that is
   /// stored overlaps no other, but may be exactly one that is loaded.
-  std::vector<View> arrays;
-  std::vector<Box> boxes;
+  std::pmr::vector<View> arrays;
+  std::pmr::vector<Box> boxes;
   CallSite ended_by;  ///< The call that needed the result.
 };
 
