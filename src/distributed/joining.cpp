@@ -11,11 +11,11 @@
 
 #include "src/core/check.h"
 #include "src/core/thread_pool.h"
-#include "src/cuda/driver/environment.h"
 #include "src/cuda/driver/libcuda.h"
+#include "src/cuda/platform/environment.h"
+#include "src/cuda/platform/library.h"
 #include "src/cuda/runtime.h"
 #include "src/cuda/streams/host_wait.h"
-#include "src/cuda/vendor/library.h"
 #include "src/distributed/group.h"
 
 namespace wick::detail {

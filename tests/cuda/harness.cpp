@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "src/cuda/driver/environment.h"
+#include "src/cuda/platform/environment.h"
 
 namespace wick::test {
 namespace {

@@ -1,8 +1,8 @@
 // What NCCL asks of ranks that have a GPU each. The GPUs are fakes, and WICK_NCCL_PATH names a stand-in.
 
-#include "src/cuda/driver/environment.h"
+#include "src/cuda/platform/environment.h"
+#include "src/cuda/platform/library.h"
 #include "src/cuda/runtime.h"
-#include "src/cuda/vendor/library.h"
 #include "tests/distributed/fixtures.h"
 #include "tests/support/fake_driver.h"
 

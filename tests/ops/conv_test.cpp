@@ -6,8 +6,8 @@
 #include <wick/doctor.h>
 
 #include "src/cuda/cuda_backend.h"
+#include "src/cuda/platform/library.h"
 #include "src/cuda/vendor/dnn.h"
-#include "src/cuda/vendor/library.h"
 #include "tests/support/tensors.h"
 
 namespace wick::test {

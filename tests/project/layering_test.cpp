@@ -40,10 +40,15 @@ std::string included_by(const std::string& line) {
 constexpr std::string_view layers[] = {"core", "backend", "fusion", "cpu",   "cuda",        "tensor", "autograd",
                                        "ops",  "nn",      "io",     "image", "distributed", "doctor"};
 
-/// The same for the headers in src/cuda, where "" stands for those in no subfolder. The source files there all work on
-/// one runtime, and may include any of these.
-constexpr std::string_view cuda_layers[] = {"driver", "diagnosis", "streams", "profile", "memory", "graph",
-                                            "",       "transfer",  "vendor",  "ops",     "program"};
+/// The same for src/cuda, where "" stands for the files in no subfolder.
+constexpr std::string_view cuda_layers[] = {"platform", "diagnosis", "driver", "streams", "profile",
+                                            "memory",   "graph",     "",       "plans",   "transfer",
+                                            "vendor",   "ops",       "program"};
+
+/// The folders from "streams" to "" make up one runtime, in which queues, memory and launches call each other. So their
+/// source files, though not their headers, may include from all five.
+constexpr int first_of_runtime = 3, last_of_runtime = 7;
+static_assert(cuda_layers[first_of_runtime] == "streams" && cuda_layers[last_of_runtime].empty());
 
 /// The position among `folders` of the one under `parent` that holds `path`, or -1.
 int layer_of(std::string_view path, std::string_view parent, std::span<const std::string_view> folders) {
@@ -118,8 +123,9 @@ std::string_view broken_rule(std::string_view file, std::string_view header) {
   if (is_in({"src/cuda/"})) {
     const int part = layer_of(file, "src/cuda/", cuda_layers);
     if (part < 0) return "every file of the GPU's back end is in a known folder";
-    if (file.ends_with(".h") && layer_of(header, "src/cuda/", cuda_layers) > part) {
-      return "a header of the GPU's back end includes only from the folders before its own";
+    const int last = !file.ends_with(".h") && part >= first_of_runtime ? std::max(part, last_of_runtime) : part;
+    if (layer_of(header, "src/cuda/", cuda_layers) > last) {
+      return "a file of the GPU's back end includes only from the folders before its own";
     }
   }
   if (is_in({"src/core/", "src/backend/", "src/cpu/", "src/cuda/"}) &&
@@ -181,6 +187,9 @@ TEST(Layering, CatchesEachKindOfBreach) {
       {"src/autograd/engine.cpp", "#include \"src/ops/map.h\""},
       {"src/cuda/context.cpp", "#include \"src/cpu/tiles.h\""},
       {"src/cuda/streams/queue.h", "#include \"src/cuda/context.h\""},
+      {"src/cuda/driver/libcuda.cpp", "#include \"src/cuda/context.h\""},
+      {"src/cuda/launch.cpp", "#include \"src/cuda/vendor/blas.h\""},
+      {"src/cuda/vendor/dnn.cpp", "#include \"src/cuda/ops/sort.h\""},
       {"src/elsewhere/new.cpp", "#include <vector>"},
       {"kernels/ops.h", "#include <wick/tensor.h>"},
       {"kernels/cpu/map.cpp", "#include \"kernels/cuda/kernel.h\""},

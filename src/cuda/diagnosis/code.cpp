@@ -1,7 +1,7 @@
 #include "src/cuda/diagnosis/code.h"
 
 #include "src/core/check.h"
-#include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/platform/probe.h"
 
 namespace wick::detail {
 namespace {

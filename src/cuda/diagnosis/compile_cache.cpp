@@ -8,7 +8,7 @@
 
 #include "src/core/check.h"
 #include "src/cuda/diagnosis/facts.h"
-#include "src/cuda/driver/environment.h"
+#include "src/cuda/platform/environment.h"
 
 namespace wick::detail {
 namespace {

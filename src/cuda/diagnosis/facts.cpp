@@ -10,8 +10,8 @@
 
 #include "src/core/check.h"
 #include "src/cuda/diagnosis/cuda_error.h"
-#include "src/cuda/driver/environment.h"
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/environment.h"
+#include "src/cuda/platform/library.h"
 
 namespace wick::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/platform/probe.h"
 
 namespace wick::detail {
 

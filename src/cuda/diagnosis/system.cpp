@@ -10,7 +10,7 @@
 #include "src/cuda/diagnosis/code.h"
 #include "src/cuda/diagnosis/explain.h"
 #include "src/cuda/diagnosis/machine.h"
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 
 namespace wick::detail {
 namespace {

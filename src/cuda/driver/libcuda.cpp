@@ -1,6 +1,6 @@
 #include "src/cuda/driver/libcuda.h"
 
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 
 namespace wick::detail {
 namespace {

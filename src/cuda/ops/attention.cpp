@@ -9,8 +9,8 @@
 #include "src/backend/view.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/tensor_cores.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include "src/backend/problems/conv.h"
 #include "src/backend/view.h"
 #include "src/cuda/cuda_backend.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 

@@ -6,8 +6,8 @@
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/map_plans.h"
-#include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/streaming.h"
+#include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/ops/gemv.h"
-#include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/products.h"
 #include "src/cuda/ops/streaming.h"
+#include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
 namespace {

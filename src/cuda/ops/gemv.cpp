@@ -7,10 +7,10 @@
 
 #include "kernels/cuda/gemv.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
-#include "src/cuda/ops/plans.h"
 #include "src/cuda/ops/products.h"
 #include "src/cuda/ops/tensor_cores.h"
+#include "src/cuda/plans/loop_plans.h"
+#include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
 namespace {

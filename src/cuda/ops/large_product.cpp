@@ -4,9 +4,9 @@
 #include "src/backend/temporary.h"
 #include "src/backend/view.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
 #include "src/cuda/ops/products.h"
 #include "src/cuda/ops/streaming.h"
+#include "src/cuda/plans/loop_plans.h"
 #include "src/cuda/vendor/blas.h"
 
 namespace wick::detail {

@@ -4,7 +4,7 @@
 // These functions divide a loop between the two.
 
 #include "kernels/cuda/map_arguments.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 

@@ -4,7 +4,7 @@
 
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/plans.h"
+#include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
 namespace {

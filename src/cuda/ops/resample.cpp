@@ -5,7 +5,7 @@
 #include "src/backend/problems/resampling.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 

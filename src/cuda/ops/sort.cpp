@@ -9,7 +9,7 @@
 #include "src/core/check.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "src/cuda/ops/plans.h"
+#include "src/cuda/plans/plans.h"
 
 #include "src/cuda/launch.h"
 

@@ -8,7 +8,7 @@
 #include "kernels/cuda/reduce.h"
 #include "src/backend/backend.h"
 #include "src/cuda/driver/driver.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 

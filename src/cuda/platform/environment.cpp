@@ -1,4 +1,4 @@
-#include "src/cuda/driver/environment.h"
+#include "src/cuda/platform/environment.h"
 
 #include <glob.h>
 

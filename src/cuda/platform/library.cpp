@@ -1,4 +1,4 @@
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "src/core/check.h"
-#include "src/cuda/diagnosis/probe.h"
-#include "src/cuda/driver/environment.h"
+#include "src/cuda/platform/environment.h"
+#include "src/cuda/platform/probe.h"
 
 namespace wick::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <bitset>
 
-#include "src/cuda/ops/plans.h"
+#include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
 namespace {

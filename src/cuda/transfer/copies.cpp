@@ -6,8 +6,8 @@
 #include "src/backend/backend.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/memory/allocation.h"
-#include "src/cuda/ops/small_copy.h"
 #include "src/cuda/runtime.h"
+#include "src/cuda/transfer/small_copy.h"
 #include "src/cuda/transfer/staging.h"
 
 namespace wick::detail {

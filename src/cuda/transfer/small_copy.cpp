@@ -1,7 +1,7 @@
-#include "src/cuda/ops/small_copy.h"
+#include "src/cuda/transfer/small_copy.h"
 
 #include "src/cuda/launch.h"
-#include "src/cuda/ops/loop_plans.h"
+#include "src/cuda/plans/loop_plans.h"
 
 namespace wick::detail {
 

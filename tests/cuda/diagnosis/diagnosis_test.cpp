@@ -7,7 +7,7 @@
 
 #include "src/cuda/diagnosis/explain.h"
 #include "src/cuda/diagnosis/machine.h"
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 #include "tests/cuda/harness.h"
 #include "tests/support/devices.h"
 

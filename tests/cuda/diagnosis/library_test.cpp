@@ -1,6 +1,6 @@
 // Finding and opening NVIDIA's libraries, with stand-ins.
 
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 
 #include <unistd.h>
 

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "src/cuda/diagnosis/code.h"
-#include "src/cuda/diagnosis/probe.h"
-#include "src/cuda/driver/environment.h"
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/environment.h"
+#include "src/cuda/platform/library.h"
+#include "src/cuda/platform/probe.h"
 #include "tests/cuda/harness.h"
 #include "tests/support/devices.h"
 

@@ -4,7 +4,7 @@
 
 #include "kernels/ops.h"
 #include "kernels/philox.h"
-#include "src/cuda/ops/small_copy.h"
+#include "src/cuda/transfer/small_copy.h"
 #include "tests/cuda/ops/array.h"
 
 namespace wick::test {

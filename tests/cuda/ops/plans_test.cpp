@@ -1,6 +1,6 @@
 // Launch plans, for GPUs and sizes that no test machine need have.
 
-#include "src/cuda/ops/plans.h"
+#include "src/cuda/plans/plans.h"
 
 #include <gtest/gtest.h>
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "src/cuda/ops/plans.h"
+#include "src/cuda/plans/plans.h"
+#include "src/cuda/platform/library.h"
 #include "src/cuda/vendor/blas.h"
-#include "src/cuda/vendor/library.h"
 #include "tests/cuda/ops/array.h"
 
 namespace wick::test {

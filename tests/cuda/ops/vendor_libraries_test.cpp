@@ -2,9 +2,9 @@
 
 #include "src/backend/problems/conv.h"
 #include "src/cuda/launch.h"
+#include "src/cuda/platform/library.h"
 #include "src/cuda/vendor/blas.h"
 #include "src/cuda/vendor/dnn.h"
-#include "src/cuda/vendor/library.h"
 #include "src/tensor/tensor_impl.h"
 #include "tests/support/devices.h"
 #include "tests/support/expect.h"

@@ -6,7 +6,7 @@
 #include <cuda_runtime_api.h>
 #endif
 
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 #include "tests/cuda/fixtures.h"
 
 namespace wick::test {

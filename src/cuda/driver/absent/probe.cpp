@@ -1,4 +1,4 @@
-#include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/platform/probe.h"
 
 #include "src/cuda/diagnosis/cuda_error.h"
 

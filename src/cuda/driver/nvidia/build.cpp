@@ -1,7 +1,7 @@
 // The only file that knows the architecture list, so that a new list recompiles nothing else but the kernels.
 // cmake/cuda.cmake defines the macros.
 
-#include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/platform/probe.h"
 
 namespace wick::detail {
 

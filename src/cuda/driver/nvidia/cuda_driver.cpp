@@ -6,12 +6,13 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include <wick/doctor.h>
 
 #include "kernels/cuda/library.h"
 #include "src/core/check.h"
-#include "src/cuda/context.h"
+#include "src/core/modes.h"
 #include "src/cuda/diagnosis/cuda_error.h"
 #include "src/cuda/diagnosis/system.h"
 #include "src/cuda/driver/device_scope.h"

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "src/cuda/vendor/library.h"
+#include "src/cuda/platform/library.h"
 
 namespace wick::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "src/cuda/diagnosis/probe.h"
+#include "src/cuda/platform/probe.h"
 
 #include <cuda_runtime_api.h>
 
