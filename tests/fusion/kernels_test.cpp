@@ -104,7 +104,7 @@ TEST_F(FusedKernels, ALargeNormAgreesWithTheCpuDespiteALargeMean) {
   for (const bool is_centred : {true, false}) {
     const Results actual = results_on(cuda, is_centred), expected = results_on(cpu, is_centred);
     for (size_t i = 0; i < expected.size(); ++i) {
-      EXPECT_LT(max(abs(actual[i].to(cpu) - expected[i])).item<float>(), 1e-4 * max(abs(expected[i])).item<float>());
+      EXPECT_LT(amax(abs(actual[i].to(cpu) - expected[i])).item<float>(), 1e-4 * amax(abs(expected[i])).item<float>());
     }
   }
 }
