@@ -1,33 +1,10 @@
-// The kernels of streaming.h.
+// GELU and the column sums of streaming.h.
 
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/lookups.cuh"
 #include "kernels/cuda/narrow_gelu.cuh"
-#include "kernels/cuda/streaming.h"
+#include "kernels/cuda/streaming.cuh"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
-
-template <class T, int Width, class Formula, class... Others>
-WICK_DEVICE Pack<float, Width> mapped(Formula formula, const Pack<T, Width>& first, const Others&... others) {
-  Pack<float, Width> results;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) results.at[i] = formula(widen(first.at[i]), widen(others.at[i])...);
-  return results;
-}
-
-template <class T, int Width>
-WICK_DEVICE Pack<float, Width> widened(const Pack<T, Width>& elements) {
-  return mapped([](float x) { return x; }, elements);
-}
-
-template <class T, int Width>
-WICK_DEVICE Pack<T, Width> narrowed(const Pack<float, Width>& values) {
-  Pack<T, Width> results;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) results.at[i] = convert<T>(values.at[i]);
-  return results;
-}
 
 template <class T, int Width>
 WICK_DEVICE Pack<float, Width> gradient_of(Activation activation, const Pack<T, Width>& gradient,
@@ -123,17 +100,18 @@ struct ColumnTotals {
     constexpr Lanes lanes = column_total_lanes;
     const uint64_t column = own_job(lanes);
     const uint32_t lane = lanes.lane_of(thread_index()), parts = column < args.columns ? args.parts : 0;
+    const float* partials = args.partials + block_y() * args.parts * args.columns;
     float total = 0;
     WICK_NO_UNROLL
     for (uint32_t first = lane; first < parts; first += batch * lanes.count()) {
       WICK_UNROLL
       for (uint32_t i = 0; i < batch; ++i) {
         const uint32_t part = first + i * lanes.count();
-        total += part < parts ? args.partials[part * args.columns + column] : 0;
+        total += part < parts ? partials[part * args.columns + column] : 0;
       }
     }
     total = combine<max_threads>(total, lanes, Plus{});
-    if (lane == 0 && parts > 0) args.totals.set(column, total);
+    if (lane == 0 && parts > 0) args.totals[block_y()].set(column, total);
   }
 };
 
@@ -149,7 +127,8 @@ const Kernel& column_sums_kernel(DType dtype) {
 }  // namespace
 
 const StreamingKernels& streaming_kernels() {
-  static constexpr StreamingKernels lookups{activate_kernel, column_sums_kernel, kernel<ColumnTotals>};
+  static constexpr StreamingKernels lookups{activate_kernel, column_sums_kernel, kernel<ColumnTotals>,
+                                            layer_norm_kernel, layer_norm_backward_kernel};
   return lookups;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Two large passes between a model's products, for which the general kernels fall short of the memory's speed: GELU in
-// 16 bits, and the sums that are a bias's gradient.
+// The passes between a model's products for which the general kernels fall short of the memory's speed: GELU in 16
+// bits, the sums that are a bias's gradient, and layer norm.
 
 #include "kernels/cuda/arguments.h"
 #include "kernels/norm.h"
@@ -31,18 +31,51 @@ struct ColumnSumsArguments {
 inline constexpr Lanes column_total_lanes{6, 4};
 inline constexpr int column_total_threads = 1024;
 
-/// Adds up the rows of [parts, columns].
+/// Adds up [y blocks, parts, columns] along the middle.
 struct ColumnTotalsArguments {
-  Numbers totals;
+  Numbers totals[2];  ///< One for each y block.
   const float* partials;
   uint32_t parts;
   uint64_t columns;
+};
+
+inline constexpr int layer_norm_width = 4;  ///< Columns for each thread.
+inline constexpr int layer_norm_rows = 2;   ///< That a block takes at once.
+inline constexpr int layer_norm_threads = 1024;
+
+/// A block spans a row. Arrays are of 16 or 32 bits, and aligned to `layer_norm_width` elements.
+struct LayerNormArguments {
+  const void* in;
+  void* out;
+  Numbers weight, bias;
+  Standard<float>* saved;
+  uint64_t rows;
+  uint32_t length;
+  float reciprocal_length;
+  float eps;
+};
+
+/// The blocks take rows in turn.
+struct LayerNormGradientArguments {
+  const void* in;
+  const void* gradient;
+  const void* earlier;  ///< If not null, it is added to the result. It has the dtype of `in`, as `out` has.
+  void* out;
+  Numbers weight;
+  const Standard<float>* saved;
+  float* partials;  ///< [2, blocks, length], for the weight and the bias; may be null.
+  uint64_t rows;
+  uint32_t length;
+  float reciprocal_length;
 };
 
 struct StreamingKernels {
   const Kernel& (*activate)(DType);     ///< `ActivateArguments`
   const Kernel& (*column_sums)(DType);  ///< `ColumnSumsArguments`, for 16 and 32 bits
   const Kernel& (*column_totals)();     ///< `ColumnTotalsArguments`
+  const Kernel& (*layer_norm)(DType);   ///< `LayerNormArguments`
+  /// `LayerNormGradientArguments`. The gradient has the input's dtype, or else 16 bits beside float32.
+  const Kernel& (*layer_norm_backward)(DType in, DType gradient);
 };
 
 }  // namespace wick::kernels

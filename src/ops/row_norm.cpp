@@ -1,5 +1,6 @@
 // Layer norm and RMS norm. Where fusion can make one kernel of their formulas, they are written out, so that the ops
-// before and after them join that kernel too. Small inputs, other shapes and the CPU have kernels of their own.
+// before and after them join that kernel too. Small inputs, other shapes and the CPU have kernels of their own. So
+// has a layer norm's gradient, since a fused kernel cannot sum along rows and columns at once.
 
 #include <limits>
 
@@ -14,6 +15,7 @@
 #include "src/ops/autocast.h"
 #include "src/ops/norm.h"
 #include "src/ops/softmax.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -38,14 +40,72 @@ Tensor widened_rows(const Tensor& tensor, const Shape& rows) {
   return packed_as(tensor.detach(), wide_dtype(tensor.dtype())).view(rows);
 }
 
-/// Counting from a row's first element keeps the digits that a large mean would otherwise round away.
-Tensor from_first(const Tensor& x) { return x - x.narrow(1, 0, 1); }
+/// Counting from a row's first element keeps the digits that a large mean would otherwise round away. Elements of
+/// 16 bits have no such digits.
+Tensor pivot_of(const Tensor& rows, DType dtype) { return element_size(dtype) > 2 ? rows.narrow(1, 0, 1) : Tensor(); }
+
+bool is_held_in_registers(const RowNorm& norm) {
+  return norm.centred && norm.input.device().is_cuda() && Normalization::holds_rows(norm.rows[1], norm.input.dtype());
+}
+
+/// Contiguous, and with its first element on a multiple of four.
+Tensor aligned(const Tensor& tensor) {
+  Tensor result = packed_if_defined(tensor);
+  if (!result.defined()) return result;
+  const auto address = reinterpret_cast<uintptr_t>(reading(result).data);
+  if (address % (4 * element_size(result.dtype())) != 0) result = copied(result, result.dtype());
+  return result;
+}
+
+/// What a forward pass keeps of each row: either a kernel's `Standard`, or the formula's centre and scale.
+struct Statistics {
+  Tensor standards = {}, centre = {}, scale = {};
+
+  Tensor as_standards(const Tensor& input, const Shape& rows) const {
+    if (standards.defined()) return standards;
+    const Tensor pivot = pivot_of(input.view(rows), input.dtype());
+    return cat({pivot.defined() ? pivot : centre * 0, centre, scale, scale}, 1);
+  }
+};
+
+/// Has the back end compute the gradients. `input` and `weight` are those of `norm`, or packed copies of them.
+void attach_kernel(const Tensor& result, const RowNorm& norm, const Tensor& input, const Tensor& weight,
+                   const Statistics& statistics) {
+  const bool is_held = is_held_in_registers(norm);
+  Backward backward = [input = Saved(input), weight = Saved(weight), statistics, is_held, rows = norm.rows,
+                       shape = norm.normalized_shape, centred = norm.centred](const Tensor& g, InputGradients in) {
+    const Tensor source = is_held && g.dtype() == float32 ? pending_copy_source(g) : Tensor();
+    const bool is_widened = source.defined() && (source.dtype() == bfloat16 || source.dtype() == float16);
+    const auto ready = [&](const Tensor& tensor) { return is_held ? aligned(tensor) : packed_if_defined(tensor); };
+    const Tensor x = ready(*input), w = ready(*weight), gradient = ready(is_widened ? source : g);
+    const Tensor saved = statistics.as_standards(x, rows);
+    const bool adds = in[0].value.defined();
+    if (in[0].wanted) in[0].value = adds ? aligned(in[0].value) : allocate(g.shape(), g.dtype(), g.device());
+    if (in[1].wanted || in[2].wanted) {
+      for (const int i : {1, 2}) in[i].value = allocate(shape, saved.dtype(), g.device());
+    }
+    backend(g.device())
+        .normalize({.pass = Pass::rows_backward,
+                    .in = reshaped(reading(x), rows),
+                    .out = write_if_defined(in[0].value),
+                    .gradient = reading(gradient),
+                    .weight = read_if_defined(w),
+                    .saved = reading(saved),
+                    .gradient_sum = write_if_defined(in[2].value),
+                    .product_sum = write_if_defined(in[1].value),
+                    .centred = centred,
+                    .adds_to_out = adds});
+  };
+  attach(result, {&norm.input, &norm.weight, &norm.bias}, std::move(backward)).adds_to = is_held ? 0 : -1;
+}
+
+Tensor minus(const Tensor& x, const Tensor& amount) { return amount.defined() ? x - amount : x; }
 
 Tensor normalize_by_formula(const RowNorm& norm) {
   const auto& [input, weight, bias, normalized_shape, rows, eps, centred] = norm;
   Tensor x = widened_rows(input, rows), centre;
   if (centred) {
-    x = from_first(x);
+    x = minus(x, pivot_of(x, input.dtype()));
     centre = mean(x, 1, true);
     x = x - centre;
   }
@@ -56,12 +116,16 @@ Tensor normalize_by_formula(const RowNorm& norm) {
   const Tensor values = x.to(input.dtype());
   Tensor result = make_tensor(impl(values).storage, input.dtype(), input.shape(), contiguous_strides(input.shape()));
   if (!tracks(input, weight, bias)) return result;
+  if (is_held_in_registers(norm)) {
+    attach_kernel(result, norm, input, weight, {.centre = centre, .scale = scale});
+    return result;
+  }
 
   attach(result, {&input, &weight, &bias},
          [saved = Saved(input), w = Saved(weight), centre, scale, rows = rows, shape = normalized_shape](
              const Tensor& gradient, InputGradients in) {
            const Tensor x = widened_rows(*saved, rows);
-           const Tensor standard = (centre.defined() ? from_first(x) - centre : x) * scale;
+           const Tensor standard = (centre.defined() ? minus(x, pivot_of(x, (*saved).dtype())) - centre : x) * scale;
            Tensor g = widened_rows(gradient, rows);
            if (in[1].wanted) in[1].value = sum(g * standard, 0).view(shape);
            if (in[2].wanted) in[2].value = sum(g, 0).view(shape);
@@ -88,26 +152,7 @@ Tensor normalize_in_kernel(const RowNorm& norm) {
                   .saved = write_if_defined(saved),
                   .eps = eps,
                   .centred = centred});
-  if (!saved.defined()) return result;
-  attach(result, {&input, &weight, &bias},
-         [x = Saved(x), w = Saved(w), saved, rows = rows, shape = normalized_shape, centred = centred](
-             const Tensor& g, InputGradients in) {
-           if (in[0].wanted) in[0].value = allocate(g.shape(), g.dtype(), g.device());
-           if (in[1].wanted || in[2].wanted) {
-             for (const int i : {1, 2}) in[i].value = allocate(shape, saved.dtype(), g.device());
-           }
-           const Tensor gradient = packed(g);
-           backend(g.device())
-               .normalize({.pass = Pass::rows_backward,
-                           .in = reshaped(reading(*x), rows),
-                           .out = write_if_defined(in[0].value),
-                           .gradient = reading(gradient),
-                           .weight = read_if_defined(*w),
-                           .saved = view_of(saved),
-                           .gradient_sum = write_if_defined(in[2].value),
-                           .product_sum = write_if_defined(in[1].value),
-                           .centred = centred});
-         });
+  if (saved.defined()) attach_kernel(result, norm, x, w, {.standards = saved});
   return result;
 }
 

@@ -92,6 +92,17 @@ TEST_F(FusedKernels, ALargeNormTakesInTheSumBeforeIt) {
   EXPECT_TRUE(fuses_into(1, [&]() -> Results { return {layer_norm(x + y, {1024}, weight, weight).to(bfloat16)}; }));
 }
 
+TEST_F(FusedKernels, ALayerNormsGradientTakesInItsCastAndTheResidualsGradient) {
+  const Tensor x = on_gpu({4, 128}).requires_grad_(), weight = on_gpu({128}, 2).requires_grad_();
+  const Tensor gradient = on_gpu({4, 128}, 3), narrow = gradient.to(bfloat16);
+  evaluate({narrow});
+  // The other kernels are the norm itself, the gradient of `* 2` and the parameters' totals.
+  EXPECT_TRUE(fuses_into(3 + 1, [&] {
+    const Tensor stream = x.view({4, 128}), branch = layer_norm(stream, {128}, weight).to(bfloat16);
+    return grad({branch, stream * 2}, {x, weight}, {.grad_outputs = {narrow, gradient}});
+  }));
+}
+
 TEST_F(FusedKernels, ALargeNormAgreesWithTheCpuDespiteALargeMean) {
   const auto results_on = [](Device device, bool is_centred) {
     const Tensor x = (drawn({256, 1024}, cpu, 1) + (is_centred ? 1000 : 0)).to(device).requires_grad_();

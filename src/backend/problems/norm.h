@@ -32,6 +32,13 @@ struct Normalization {
     channels_backward,  ///< Takes both sums for each set, over `weight * gradient` if a set has several channels.
   };
 
+  /// Whether a GPU holds such centred rows in registers. If so, and if every view starts on a multiple of four
+  /// elements, `rows_backward` also takes `adds_to_out`, and a 16-bit `gradient` beside float32.
+  static constexpr int64_t longest_held_row = 4096;
+  static bool holds_rows(int64_t length, DType dtype) {
+    return length >= 64 && length <= longest_held_row && length % 4 == 0 && dtype != float64;
+  }
+
   Pass pass;
   View in = {};
   View out = {};       ///< Like `in`: the result or, backward, the gradient of `in`.
@@ -44,6 +51,7 @@ struct Normalization {
   View product_sum = {};
   double eps = 0;
   bool centred = true;  ///< For rows. If not, the mean is taken to be zero.
+  bool adds_to_out = false;
 
   int64_t group_size = 1;
   View mean = {};

@@ -6,6 +6,7 @@
 #include "src/backend/view.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
+#include "src/cuda/ops/streaming.h"
 #include "src/cuda/plans/plans.h"
 
 namespace wick::detail {
@@ -120,6 +121,7 @@ void CudaBackend::normalize(const Normalization& problem) {
   for_each_operand(problem, [&](const View& view, Access access) { launch.uses(view.storage, access); });
   if (problem.pass == Pass::channel_sums) return run_gradient_sums(launch, problem);
   if (problem.pass == Pass::channels || problem.pass == Pass::channels_backward) return run_channels(launch, problem);
+  if (run_layer_norm(launch, problem)) return;
   if (problem.out) run_rows(launch, problem);
   if (problem.product_sum) run_gradient_sums(launch, problem);
 }

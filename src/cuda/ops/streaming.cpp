@@ -27,6 +27,15 @@ bool has_vector_rows(const View& view) {
          is_contiguous(view.shape, view.strides);
 }
 
+void run_totals(Launch& launch, const kernels::ColumnTotalsArguments& arguments) {
+  const int64_t blocks = divide_up(arguments.columns, kernels::column_total_lanes.stride());
+  launch.run(launch.kernels().streaming().column_totals(),
+             {.blocks_x = static_cast<uint32_t>(blocks),
+              .blocks_y = arguments.totals[1].data != nullptr ? 2u : 1u,
+              .threads = kernels::column_total_threads},
+             arguments);
+}
+
 }  // namespace
 
 bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs) {
@@ -74,10 +83,54 @@ void sum_columns(const View& sums, const View& matrix) {
   launch.run(
       lookups.column_sums(matrix.dtype), grid,
       kernels::ColumnSumsArguments{matrix.data, partials, static_cast<uint64_t>(rows), static_cast<uint64_t>(columns)});
-  launch.run(lookups.column_totals(),
-             {.blocks_x = static_cast<uint32_t>(divide_up(columns, kernels::column_total_lanes.stride())),
-              .threads = kernels::column_total_threads},
-             kernels::ColumnTotalsArguments{numbers_of(sums), partials, grid.blocks_y, static_cast<uint64_t>(columns)});
+  run_totals(launch, {{numbers_of(sums)}, partials, grid.blocks_y, static_cast<uint64_t>(columns)});
+}
+
+bool run_layer_norm(Launch& launch, const Normalization& problem) {
+  const View& in = problem.in;
+  const auto rows = static_cast<uint64_t>(in.shape[0]), length = static_cast<uint64_t>(in.shape[1]);
+  static_assert(Normalization::longest_held_row == kernels::layer_norm_width * kernels::layer_norm_threads);
+  if (!problem.centred || !Normalization::holds_rows(in.shape[1], in.dtype)) return false;
+  for (const View* view : {&in, &problem.out, &problem.gradient, &problem.weight, &problem.bias}) {
+    if (address_of(view->data) % (kernels::layer_norm_width * element_size(view->dtype)) != 0) return false;
+  }
+  const kernels::StreamingKernels& lookups = launch.kernels().streaming();
+  auto* saved = static_cast<kernels::Standard<float>*>(problem.saved.data);
+  Grid grid{.blocks_x = static_cast<uint32_t>(divide_up(rows, kernels::layer_norm_rows)),
+            .threads = static_cast<uint32_t>(divide_up(length, kernels::layer_norm_width * warp_size) * warp_size)};
+  if (problem.pass == Normalization::Pass::rows) {
+    launch.run(lookups.layer_norm(in.dtype), grid,
+               kernels::LayerNormArguments{.in = in.data,
+                                           .out = problem.out.data,
+                                           .weight = numbers_of(problem.weight),
+                                           .bias = numbers_of(problem.bias),
+                                           .saved = saved,
+                                           .rows = rows,
+                                           .length = static_cast<uint32_t>(length),
+                                           .reciprocal_length = 1 / static_cast<float>(length),
+                                           .eps = static_cast<float>(problem.eps)});
+    return true;
+  }
+  // As many blocks as the registers let run at once.
+  grid.blocks_x =
+      std::min<uint32_t>(grid.blocks_x, launch.limits().multiprocessors * (kernels::layer_norm_threads / grid.threads));
+  float* partials = nullptr;
+  if (problem.product_sum) partials = static_cast<float*>(launch.scratch(2 * length * grid.blocks_x * sizeof(float)));
+  launch.run(lookups.layer_norm_backward(in.dtype, problem.gradient.dtype), grid,
+             kernels::LayerNormGradientArguments{.in = in.data,
+                                                 .gradient = problem.gradient.data,
+                                                 .earlier = problem.adds_to_out ? problem.out.data : nullptr,
+                                                 .out = problem.out.data,
+                                                 .weight = numbers_of(problem.weight),
+                                                 .saved = saved,
+                                                 .partials = partials,
+                                                 .rows = rows,
+                                                 .length = static_cast<uint32_t>(length),
+                                                 .reciprocal_length = 1 / static_cast<float>(length)});
+  if (partials == nullptr) return true;
+  run_totals(launch,
+             {{numbers_of(problem.product_sum), numbers_of(problem.gradient_sum)}, partials, grid.blocks_x, length});
+  return true;
 }
 
 }  // namespace wick::detail
