@@ -1,6 +1,5 @@
 """The rows and target for generating text with GPT-2."""
 
-
 from rows import SPEED, Row, Source, Target, faster, row
 
 

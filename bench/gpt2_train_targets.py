@@ -1,6 +1,5 @@
 """The rows and targets for training GPT-2."""
 
-
 from rows import SPEED, WARM, Row, Source, Target, faster
 
 LITTLE_MORE_MEMORY = Target("<= 1.15x peer", lambda wick, _, peer: wick / peer, most=1.15)

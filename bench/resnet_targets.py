@@ -1,6 +1,5 @@
 """The rows and targets for ResNet-50."""
 
-
 from rows import SPEED, WARM, Row, Source, Target, faster
 
 
