@@ -207,10 +207,7 @@ bool run_if_better_than_dnn(const Convolution& problem) {
   const double products = multiplications(problem);
   if (problem.groups > 1) {
     const int64_t members = problem.weight.shape[1];
-    const double most = members == 1           ? HUGE_VAL
-                        : is_sequence(problem) ? 0x1p32
-                        : problem.is_inference ? 0x1p30
-                                               : 0x1p29;
+    const double most = members == 1 ? HUGE_VAL : is_sequence(problem) ? 0x1p32 : 0x1p27;
     return members <= 32 && convolve_in_groups(problem, most);
   }
   const bool fusion_pays =
