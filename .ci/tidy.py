@@ -163,7 +163,8 @@ def find_units(build: Path, prefixes: list[str], pool: ThreadPoolExecutor) -> li
             units.append(Unit(path, known.get(path, default)))
     included = {path for inputs in pool.map(Unit.find_inputs, units) for path in inputs}
     if prefixes == [""]:
-        units += [Unit(path, default) for path in files if path.suffix in (".h", ".cuh") and path not in included]
+        flags = {".h": default, ".cuh": [*default, "-include", f"{ROOT}/tests/emulator/device.h", "-D__device__="]}
+        units += [Unit(path, flags[path.suffix]) for path in files if path.suffix in flags and path not in included]
     return units
 
 

@@ -245,7 +245,7 @@ void add_weighted_rows(T* const* out, const T* const* a, const B* b, int64_t str
     int64_t top = 0;
     for (; top + group <= depth; top += group) add.template operator()<group>(top);
     for (; top < depth; ++top) add.template operator()<1>(top);
-    for (int64_t i = 0; i < extent.rows; ++i) {
+    for (int64_t i = 0; i < Rows && i < extent.rows; ++i) {
       for (int64_t column = 0; column < length; ++column) out[i][left + column] += totals[i][column];
     }
   }

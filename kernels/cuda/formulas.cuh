@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/program.cuh"
 
-namespace wick::kernels::native {
+namespace wick::kernels::WICK_TARGET {
 
 template <int Count>
 using Words = Pack<uint32_t, Count>;
@@ -58,4 +58,4 @@ __device__ RowResults<1> finish_row(Ending<1> ending) { return finish_rows(endin
 __device__ RowResults<4> finish_columns(Ending<4> ending) { return finish_rows(ending.totals, ending.end); }
 }
 
-}  // namespace wick::kernels::native
+}  // namespace wick::kernels::WICK_TARGET

@@ -224,7 +224,7 @@ void ProgramPass::plan_prefetches() {
     widest = std::max(widest, static_cast<int64_t>(element_size(array.dtype)));
   }
   constexpr int64_t fewest_kernels = 3;
-  if (kernels < fewest_kernels) streams_.clear();
+  if (kernels < fewest_kernels) return streams_.clear();
   if (!streams_.empty()) lines_per_kernel_ = divide_up(product(tile_) * widest, kernels * simd::line_bytes);
 }
 

@@ -216,8 +216,10 @@ int16_t Lowering::lower_join(Expression& expression, const Walk& walk, const Coo
   const Program::Box outer =
       walk.box != Program::none ? program_.boxes[walk.box] : Program::Box{zero_per_dim(program_.shape), program_.shape};
   int16_t value = Program::none;
-  if (expression.padding && (value = read({.number = *expression.padding}, walk, result.dtype)) == failed)
-    return failed;
+  if (expression.padding) {
+    value = read({.number = *expression.padding}, walk, result.dtype);
+    if (value == failed) return failed;
+  }
   for (const Term& part : expression.operands()) {
     Coordinates inside = at;
     Program::Box box = outer;

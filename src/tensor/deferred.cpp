@@ -30,7 +30,7 @@ std::optional<Rows> rows_of(const TensorImpl& input, const Shape& kept) {
   constexpr int64_t vector = 8, narrow_vector = 4;
   if (input.offset % vector != 0 || !is_dense(input.shape, input.strides)) return std::nullopt;
   Rows rows{.length = input.numel / product(kept), .inner = input.numel, .dtype = input.dtype};
-  int64_t end = 0, innermost = 1;
+  int64_t end = 1, innermost = 1;
   for (int dim = 0; dim < kept.size(); ++dim) {
     if (input.shape[dim] > 1 && input.strides[dim] == 1) innermost = input.shape[dim];
     if (kept[dim] == input.shape[dim]) continue;

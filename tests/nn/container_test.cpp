@@ -218,7 +218,7 @@ TYPED_TEST(Containers, AreRefusedIfAnElementOfNoModuleFollowsOneThatWasPopped) {
   net.list.push_back(TypeParam::loose(4));
   this->expect_refused(net, "c");
   { const Checkpoint checkpoint{.model = net}; }
-  { const auto copy = net; }
+  (void)decltype(net)(net);  // A copy that comes and goes.
   this->expect_refused(net, "c");
   EXPECT_TRUE(throws(ErrorKind::value, {"step", "\"c"}, [&] { optimizer.step(); }));
 }

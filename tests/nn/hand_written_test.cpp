@@ -128,7 +128,7 @@ void expect_copy_refused() {
   const Own<style> original(1);
   optim::SGD optimizer(original.parameters());
   {
-    const Own<style> copy = original;
+    const Own<style> copy = original;  // NOLINT(performance-unnecessary-copy-initialization): copying is the test.
     EXPECT_TRUE(is_refused(copy));
     EXPECT_TRUE(throws(ErrorKind::value, {"step", "= default"}, [&] { optimizer.step(); }));
   }

@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "src/core/modes.h"
 #include "src/cuda/streams/queue.h"
 
 namespace wick::detail {

@@ -34,8 +34,8 @@ class Planner {
       : program_(program), plan_(plan), code_(plan.arguments.code), data_(plan.arguments.data) {}
 
   bool plan(const DeviceLimits& limits) {
-    std::optional<RowSharing> sharing;
-    if (program_.row_dims > 0 && !(sharing = share_rows(program_.rows, limits))) return false;
+    const std::optional<RowSharing> sharing = program_.row_dims > 0 ? share_rows(program_.rows, limits) : std::nullopt;
+    if (program_.row_dims > 0 && !sharing) return false;
     code_.traversal = sharing ? sharing->traversal : Traversal::flat;
     arrange_dims();
     if (sharing && data_.sizes[0].value % sharing->width != 0) return false;
