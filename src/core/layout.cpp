@@ -3,21 +3,6 @@
 #include <algorithm>
 
 namespace wick::detail {
-namespace {
-
-/// The dimensions of more than one element, from the smallest stride to the largest.
-Dims by_stride(const Shape& shape, const Shape& strides) {
-  Dims dims;
-  for (int dim = shape.size() - 1; dim >= 0; --dim) {
-    if (shape[dim] == 1) continue;
-    int slot = dims.size();
-    while (slot > 0 && strides[dims[slot - 1]] > strides[dim]) --slot;
-    dims.insert(slot, dim);
-  }
-  return dims;
-}
-
-}  // namespace
 
 size_t checked_bytes(const Shape& shape, DType dtype) {
   auto bytes = static_cast<int64_t>(element_size(dtype));
@@ -167,10 +152,14 @@ Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& t
 
 bool overlaps_itself(const Shape& shape, const Shape& strides) {
   if (is_contiguous(shape, strides)) return false;
-  int64_t covered = 1;
-  for (const int64_t dim : by_stride(shape, strides)) {
-    if (strides[dim] < covered) return true;
-    covered += (shape[dim] - 1) * strides[dim];
+  // Each step along a dimension must pass all that the dimensions with steps no longer than its own can reach.
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1) continue;
+    int64_t reach = 0;
+    for (int inner = 0; inner < shape.size(); ++inner) {
+      if (inner != dim && strides[inner] <= strides[dim]) reach += (shape[inner] - 1) * strides[inner];
+    }
+    if (strides[dim] <= reach) return true;
   }
   return false;
 }

@@ -156,11 +156,16 @@ class Chooser {
   int extra_stores_ = 0;
 };
 
-/// Whether `expression` reads a value that has `mark`, or is wanted and reads an array that the program loads.
-bool shares_work(const Expression& expression, uint64_t mark, const Program& program, bool arrays_count) {
+/// Whether `expression` reads a value that has `mark`.
+bool shares_value(const Expression& expression, uint64_t mark) {
   return std::ranges::any_of(expression.operands(), [&](const Term& term) {
-    if (const Expression* source = expression_of(term)) return source->mark == mark;
-    return arrays_count && std::ranges::count(program.arrays, term.array.storage, &View::storage) != 0;
+    return expression_of(term) != nullptr && expression_of(term)->mark == mark;
+  });
+}
+
+bool shares_array(const Expression& expression, const Program& program) {
+  return std::ranges::any_of(expression.operands(), [&](const Term& term) {
+    return std::ranges::count(program.arrays, term.array.storage, &View::storage) != 0;
   });
 }
 
@@ -174,16 +179,17 @@ void add_siblings(PendingList& list, Lowering& lowering) {
   Expression* first = list.newest();
   for (int i = 1; i < sibling_window && first->older != nullptr; ++i) first = first->older;
   for (Expression* each = first; each != nullptr; each = each->newer) {
-    if (each->mark == related || each->stream != root.stream || each->kind == Kind::product ||
-        !shares_work(*each, related, lowering.program(), root.is_wanted)) {
-      continue;
-    }
+    if (each->mark == related || each->stream != root.stream || each->kind == Kind::product) continue;
+    const bool is_close = shares_value(*each, related);
+    if (!is_close && !shares_array(*each, lowering.program())) continue;
     each->mark = related;
     const bool is_end = each->is_held() && each->storage().readers() == 0;
-    const size_t known = lowering.visits().size();
+    const size_t known = lowering.visits().size(), arrays = lowering.program().arrays.size();
     if (!is_end || each->home || !lowering.add_sibling(*each)) continue;
     const auto writes_in_place = [](const Visit& visit) { return static_cast<bool>(visit.expression->home); };
-    if (std::ranges::any_of(lowering.visits() | std::views::drop(known), writes_in_place) ||
+    // One that shares only arrays, and that nobody has asked for, must cost no further read.
+    const bool is_welcome = is_close || root.is_wanted || lowering.program().arrays.size() == arrays;
+    if (!is_welcome || std::ranges::any_of(lowering.visits() | std::views::drop(known), writes_in_place) ||
         (root.home && lowering.would_race(lowering.root_visit())) || !Chooser(lowering, false).stores_last()) {
       lowering.drop_sibling();
     }

@@ -206,6 +206,9 @@ BatchNorm::BatchNorm(const Module& module, Integer num_features, const Options& 
 }
 
 Tensor BatchNorm::operator()(const Tensor& input) const {
+  if (running_mean.defined() && !is_training()) {
+    return batch_norm(input, running_mean, running_var, weight, bias, /*training=*/false, momentum.value_or(1), eps);
+  }
   return with_arguments_of(*this, [&](const BatchNormArguments& norm) {
     return batch_norm(input, norm.running_mean, norm.running_var, weight, bias, norm.training, norm.momentum, eps);
   });

@@ -253,7 +253,9 @@ Tensor finish(Tensor y, const std::optional<BatchNormArguments>& norm, const Ten
   check_residual(residual, y.shape(), y);
   if (norm) {
     const bool has_batch = y.dim() == 4;
-    y = activated_batch_norm(has_batch ? y : y.unsqueeze(0), *norm, residual.defined() ? Activation::none : activation);
+    const auto& [mean, variance, weight, bias, training, momentum, eps] = *norm;
+    y = activated_batch_norm(has_batch ? y : y.unsqueeze(0), {mean, variance, weight, bias, training, momentum, eps},
+                             residual.defined() ? Activation::none : activation);
     if (!has_batch) y = y.squeeze(0);
     if (!residual.defined()) return y;
   }
@@ -286,13 +288,13 @@ Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options,
               const Conv2dEpilogue& epilogue) {
   const Call call("conv2d");
-  const bool lowers = autocasts(call);
-  const auto operand = [lowers](const Tensor& tensor) { return lowers ? to_autocast_dtype(tensor) : tensor; };
-  const Tensor x = operand(input), w = operand(weight), b = operand(bias);
-  const auto& [norm, residual, activation] = epilogue;
-  Request request = request_2d(x, w, b, options);
-  request.bias_cancels = norm && norm->training;
-  return finish(convolve(request), norm, residual, activation);
+  const auto convolve_and_finish = [&](const Tensor& x, const Tensor& w, const Tensor& b) {
+    Request request = request_2d(x, w, b, options);
+    request.bias_cancels = epilogue.norm && epilogue.norm->training;
+    return finish(convolve(request), epilogue.norm, epilogue.residual, epilogue.activation);
+  };
+  if (!autocasts(call)) return convolve_and_finish(input, weight, bias);
+  return convolve_and_finish(to_autocast_dtype(input), to_autocast_dtype(weight), to_autocast_dtype(bias));
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -163,7 +163,7 @@ Tensor stack_norm_terms(std::span<const Tensor> from, const RecipeSettings& sett
 }
 
 /// The norm's terms, each with a size of 1 in the `trailing` dimensions that follow its channels.
-NormTerms broadcastable_terms(const BatchNormArguments& norm, DType dtype, int64_t trailing) {
+NormTerms broadcastable_terms(const BatchNormOperands& norm, DType dtype, int64_t trailing) {
   const Tensor rows =
       cached_from_weights(stack_norm_terms, {norm.running_var, norm.running_mean, norm.weight, norm.bias},
                           {.dtype = wide_dtype(dtype), .number = norm.eps});
@@ -176,7 +176,7 @@ NormTerms broadcastable_terms(const BatchNormArguments& norm, DType dtype, int64
   return {row(0), row(1), row(2)};
 }
 
-Tensor normalize_by_terms(const Tensor& input, const BatchNormArguments& norm, const ChannelLayout& layout) {
+Tensor normalize_by_terms(const Tensor& input, const BatchNormOperands& norm, const ChannelLayout& layout) {
   const NormTerms terms = broadcastable_terms(norm, input.dtype(), input.dim() - 2);
   Tensor result = allocate_later(input.shape(), input.dtype(), input.device(), is_pending(input));
   impl(result).strides = layout.strides;
@@ -230,7 +230,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
                               Activation::none);
 }
 
-Tensor detail::activated_batch_norm(const Tensor& input, const BatchNormArguments& norm, Activation activation) {
+Tensor detail::activated_batch_norm(const Tensor& input, const BatchNormOperands& norm, Activation activation) {
   const auto& [running_mean, running_var, weight, bias, training, momentum, eps] = norm;
   const Shape channels = checked_channels(input, weight, bias);
   check_norm_parameter("running_mean", running_mean, input, "the channels", channels);

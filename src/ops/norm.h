@@ -14,7 +14,14 @@ Tensor allocate_statistics(const Tensor& input, int64_t sets);
 /// The result for an empty input, whose parameters get gradients of zero.
 Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias, const Shape& parameter_shape);
 
+/// As `BatchNormArguments`, but without copies of the handles, which cost more for a module's members than for others.
+struct BatchNormOperands {
+  const Tensor &running_mean, &running_var, &weight, &bias;
+  bool training;
+  double momentum, eps;
+};
+
 /// `batch_norm` and then `activation`. When training on a GPU, ReLU takes no pass of its own in either direction.
-Tensor activated_batch_norm(const Tensor& input, const BatchNormArguments& norm, Activation activation);
+Tensor activated_batch_norm(const Tensor& input, const BatchNormOperands& norm, Activation activation);
 
 }  // namespace wick::detail

@@ -11,7 +11,7 @@
 namespace wick::detail {
 namespace {
 
-using Sources = std::span<const Tensor>;
+using Sources = std::span<const Source>;
 
 /// Which elements a source is.
 struct Identity {
@@ -115,7 +115,7 @@ std::shared_ptr<Result> find_or_add(Recipe recipe, Sources sources, const Recipe
 
 }  // namespace
 
-Tensor cached_from_weights(Recipe recipe, std::initializer_list<Tensor> sources, const RecipeSettings& settings) {
+Tensor cached_from_weights(Recipe recipe, std::initializer_list<Source> sources, const RecipeSettings& settings) {
   if (can_be_kept(sources)) {
     const std::shared_ptr<Result> result = find_or_add(recipe, sources, settings);
     const std::lock_guard lock(result->mutex);
@@ -123,11 +123,11 @@ Tensor cached_from_weights(Recipe recipe, std::initializer_list<Tensor> sources,
     return result->value.detach();
   }
   const NoGrad no_grad;
-  return recipe(sources, settings);
+  return recipe(std::vector<Tensor>(sources.begin(), sources.end()), settings);
 }
 
 Tensor find_cached(Recipe recipe, const Tensor& source) {
-  const Sources sources(&source, 1);
+  const Source sources[] = {source};
   if (impl(source).storage->attachment().load() == nullptr || !can_be_kept(sources)) return {};
   Results& results = results_of(source);
   const std::lock_guard lock(results.mutex);

@@ -11,6 +11,7 @@
 //   kernel that writes both a source and the result, as an optimizer's does, keeps it up to date by raising both.
 // - Nothing is cached for memory that the user can write through a pointer, since no version would show such a write.
 
+#include <functional>
 #include <span>
 
 #include <wick/tensor.h>
@@ -29,8 +30,10 @@ struct RecipeSettings {
 /// Returns a new tensor. It runs under `NoGrad`.
 using Recipe = Tensor (*)(std::span<const Tensor> sources, const RecipeSettings& settings);
 
+using Source = std::reference_wrapper<const Tensor>;
+
 /// `recipe(sources, settings)`, with no history, and not to be written. Sources but the first may be undefined.
-Tensor cached_from_weights(Recipe recipe, std::initializer_list<Tensor> sources, const RecipeSettings& settings);
+Tensor cached_from_weights(Recipe recipe, std::initializer_list<Source> sources, const RecipeSettings& settings);
 
 /// A kept result of `recipe` for `source` alone and any settings; undefined unless one is up to date.
 Tensor find_cached(Recipe recipe, const Tensor& source);

@@ -139,6 +139,18 @@ TEST_F(FusedKernels, TheGradientOfAWrittenOutSoftmaxTakesOne) {
   }));
 }
 
+TEST_F(FusedKernels, BothGradientsOfAGateTakeOne) {
+  const Tensor x = on_gpu({16, 64});
+  EXPECT_TRUE(fuses_into(3 + 1, [&] {
+    Tensor gate = x + 1, up = x + 2, gradient = x + 3;
+    for (const Tensor& each : {gate, up, gradient}) evaluate({each});
+    Results gradients{gradient * up * sigmoid(gate), gradient * silu(gate)};
+    gate = up = gradient = Tensor();
+    for (const Tensor& each : gradients) evaluate({each});
+    return gradients;
+  }));
+}
+
 TEST_F(FusedKernels, ARotaryEmbeddingTakesOneEachWay) {
   const Tensor q = on_gpu({2, 8, 4, 16}).requires_grad_(), gradient = on_gpu({2, 4, 8, 16}, 2);
   const Tensor cosines = on_gpu({8, 16}, 3), sines = on_gpu({8, 16}, 4);
