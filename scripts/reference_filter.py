@@ -63,7 +63,7 @@ def marked_up(name: str, header: str) -> str:
         return as_documentation(f"\\mainpage API reference\n\n{text}\n\nEach header has [a page](modules.html).")
     page = re.sub(r"\W", "_", name)
     # A forward declaration would put a class on two pages, and a one-line namespace of them has no closing comment.
-    code = re.sub(r"namespace detail \{\n.*;\n\}\n", "", code[introduction.end() if introduction else 0 :])
+    code = re.sub(r"namespace \w+ \{\n.*;\n\}\n", "", code[introduction.end() if introduction else 0 :])
     return as_documentation(f"\\defgroup {page} wick/{name}\n{text}") + with_groups(NOTE.sub(as_section, code), page)
 
 
