@@ -95,6 +95,7 @@ Tensor multiply_rows(const Tensor& rows, const Tensor& matrix, bool transposes, 
                      const Shape& shape) {
   const TensorImpl& self = impl(rows);
   const Device device = self.device();
+  checked_bytes(shape, self.dtype);
   const Gemm sizes{.out = {.shape = {1, self.shape[0], shape.back()}},
                    .a = {.dtype = self.dtype, .shape = {1, self.shape[0], self.shape[1]}},
                    .b = {}};
