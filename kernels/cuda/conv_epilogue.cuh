@@ -8,18 +8,11 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/conv.h"
+#include "kernels/cuda/packs.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 #include "kernels/ops.h"
 
 namespace wick::kernels::WICK_TARGET {
-
-template <class T, int Width>
-WICK_DEVICE Pack<T, Width> rounded(const Pack<float, Width>& values) {
-  Pack<T, Width> result;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) result.at[i] = convert<T>(values.at[i]);
-  return result;
-}
 
 template <class T, int Width>
 WICK_DEVICE Pack<T, Width> added(Pack<T, Width> a, const Pack<T, Width>& b) {
@@ -42,7 +35,7 @@ WICK_DEVICE Pack<T, Width> clamped(Pack<T, Width> values, float low, float high)
 using Pairs = Pack<uint32_t, 4>;
 
 template <class T>
-WICK_DEVICE Pack<T, 8> rounded(const Pack<float, 8>& values) {
+WICK_DEVICE Pack<T, 8> narrowed(const Pack<float, 8>& values) {
   Pairs pairs;
   WICK_UNROLL
   for (int i = 0; i < 4; ++i) pairs.at[i] = rounded_pair<T>(values.at[2 * i], values.at[2 * i + 1]);
@@ -104,14 +97,14 @@ WICK_DEVICE Pack<T, Width> finished(const ConvEpilogue& epilogue, Pack<float, Wi
   // The values cross the branches as bits, or the compiler would take their pairs apart and put them together again.
   using Values = Pack<T, Width>;
   using Whole = Bits<sizeof(Values)>;
-  auto bits = bits_as<Whole>(rounded<T>(sums));
+  auto bits = bits_as<Whole>(narrowed<T>(sums));
   if (epilogue.has_norm()) {
     const auto values = bits_as<Values>(bits);
     WICK_UNROLL
     for (int i = 0; i < Width; ++i) {
       sums.at[i] = ScaleAbout::value(widen(values.at[i]), norm.centre.at[i], norm.scale.at[i], norm.shift.at[i]);
     }
-    bits = bits_as<Whole>(rounded<T>(sums));
+    bits = bits_as<Whole>(narrowed<T>(sums));
   }
   if (epilogue.residual != nullptr) bits = bits_as<Whole>(added(bits_as<Values>(bits), residual));
   return clamped(bits_as<Values>(bits), epilogue.low, epilogue.high);

@@ -16,14 +16,6 @@ WICK_DEVICE uint32_t peel(uint32_t& index, const Divisor<uint32_t>& size) {
   return whole - index * size.value;
 }
 
-template <class T, int Width>
-WICK_DEVICE Pack<float, Width> widened(const Pack<T, Width>& pack) {
-  Pack<float, Width> values;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) values.at[i] = widen(pack.at[i]);
-  return values;
-}
-
 template <int Width>
 WICK_DEVICE void add_product(Pack<float, Width>& sum, const Pack<float, Width>& a, const Pack<float, Width>& b) {
   WICK_UNROLL

@@ -2,32 +2,11 @@
 
 // What the two files of kernels behind streaming.h share.
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/lookups.cuh"
+#include "kernels/cuda/packs.cuh"
 #include "kernels/cuda/streaming.h"
 
 namespace wick::kernels::WICK_TARGET {
-
-template <class T, int Width, class Formula, class... Others>
-WICK_DEVICE Pack<float, Width> mapped(Formula formula, const Pack<T, Width>& first, const Others&... others) {
-  Pack<float, Width> results;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) results.at[i] = formula(widen(first.at[i]), widen(others.at[i])...);
-  return results;
-}
-
-template <class T, int Width>
-WICK_DEVICE Pack<float, Width> widened(const Pack<T, Width>& elements) {
-  return mapped([](float x) { return x; }, elements);
-}
-
-template <class T, int Width>
-WICK_DEVICE Pack<T, Width> narrowed(const Pack<float, Width>& values) {
-  Pack<T, Width> results;
-  WICK_UNROLL
-  for (int i = 0; i < Width; ++i) results.at[i] = convert<T>(values.at[i]);
-  return results;
-}
 
 const Kernel& layer_norm_kernel(DType dtype);
 const Kernel& layer_norm_backward_kernel(DType in, DType gradient);
