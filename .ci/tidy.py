@@ -171,7 +171,7 @@ def find_units(build: Path, prefixes: list[str]) -> list[Unit]:
 
     units = []
     for path in files:
-        if path.name.startswith("libtorch_"):
+        if path.name.startswith("libtorch_") and path.suffix == ".cpp":
             if torch := libtorch_flags():
                 units.append(Unit(path, default + torch))
             else:
@@ -182,7 +182,8 @@ def find_units(build: Path, prefixes: list[str]) -> list[Unit]:
     included = {path for unit in units for path in unit.inputs}
     if prefixes == [""]:
         flags = {".h": default, ".cuh": [*default, "-include", f"{ROOT}/tests/emulator/device.h", "-D__device__="]}
-        units += [Unit(path, flags[path.suffix]) for path in files if path.suffix in flags and path not in included]
+        unseen = [path for path in files if path not in included and not path.name.startswith("libtorch_")]
+        units += [Unit(path, flags[path.suffix]) for path in unseen if path.suffix in flags]
     return units
 
 

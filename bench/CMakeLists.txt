@@ -20,6 +20,10 @@ target_sources(wick_benchmarks PRIVATE resnet.cpp)
 # These only describe work that the library does, so they are built for a quick compile.
 set_source_files_properties(captured.cpp gpt2_train.cpp scaling.cpp wick_op_cases.cpp PROPERTIES COMPILE_OPTIONS -Og)
 target_link_libraries(wick_benchmarks PRIVATE wick::wick wick_heap_count benchmark::benchmark Threads::Threads)
+if(TARGET wick::linalg)
+  target_link_libraries(wick_benchmarks PRIVATE wick::linalg)
+  target_compile_definitions(wick_benchmarks PRIVATE WICK_HAS_LINALG)
+endif()
 
 # Debian's Google Benchmark is shared only. With a copy beside it, the folder of programs runs on any machine.
 get_target_property(benchmark_type benchmark::benchmark TYPE)

@@ -5,7 +5,8 @@
 //
 //   bfloat16, AdamW                      the dtype and the optimizer
 //   indices(bound, shape)                on the device
-//   element_bytes(t), gradients(...)     `gradients` computes them all, and keeps the graph
+//   element_bytes(t), is_floating(t)
+//   gradients(...)                       `gradients` computes them all, and keeps the graph
 //   allow_tf32(b), threads(), use_threads(n)
 //   pack_weights(weights)                prepares an LSTM's weights, as the library's own module would
 //   the ops whose arguments or results differ between the two libraries
@@ -89,43 +90,47 @@ class OpTable {
   using Tensor = typename Runtime::Tensor;
   using Inputs = const std::vector<Tensor>&;
   using Op = Tensor (*)(Inputs);
+  /// Turns random inputs into those that an op needs, such as a mask or a symmetric matrix, before the timing.
+  using Prepare = void (*)(std::vector<Tensor>&);
 
   OpTable(std::vector<Case>& cases, const Runtime& runtime, const Settings& settings, std::string prefix)
       : cases_(cases), runtime_(runtime), quick_(settings.quick), prefix_(std::move(prefix)) {}
 
   // Out of line, so that a table's rows are quick to compile.
-  [[gnu::noinline]] void add(std::string_view name, std::initializer_list<Input> inputs, Op op,
-                             OpOptions options = {}) {
+  [[gnu::noinline]] void add(std::string_view name, std::initializer_list<Input> inputs, Op op, OpOptions options = {},
+                             Prepare prepare = nullptr) {
     cases_.push_back({prefix_ + std::string(name),
                       [=, runtime = runtime_, quick = quick_, all = std::vector(inputs)] {
-                        return measure(runtime, quick, all, op, options);
+                        return measure(runtime, quick, all, op, options, prepare);
                       },
                       /*hang_seconds=*/15});
   }
 
   /// NAME, and NAME_backward.
-  void add_both_passes(std::string_view name, std::initializer_list<Input> inputs, Op op, OpOptions options = {}) {
-    add(name, inputs, op, options);
+  void add_both_passes(std::string_view name, std::initializer_list<Input> inputs, Op op, OpOptions options = {},
+                       Prepare prepare = nullptr) {
+    add(name, inputs, op, options, prepare);
     options.backward = true;
-    add(std::string(name) + "_backward", inputs, op, options);
+    add(std::string(name) + "_backward", inputs, op, options, prepare);
   }
 
  private:
-  static Figures measure(const Runtime& runtime, bool quick, const std::vector<Input>& inputs, Op op,
-                         OpOptions options) {
+  static Figures measure(const Runtime& runtime, bool quick, const std::vector<Input>& inputs, Op op, OpOptions options,
+                         Prepare prepare) {
     const auto bytes_of = [](const Tensor& t) { return static_cast<double>(t.numel() * Runtime::element_bytes(t)); };
     const auto wait = [&] { runtime.synchronize(); };
     std::vector<Tensor> tensors;
     tensors.reserve(inputs.size());
-    for (const Input& input : inputs) Runtime::evaluate(tensors.emplace_back(make_input(runtime, input, quick)));
+    for (const Input& input : inputs) tensors.push_back(make_input(runtime, input, quick));
+    if (prepare != nullptr) prepare(tensors);
+    for (const Tensor& tensor : tensors) Runtime::evaluate(tensor);
     if (options.packs_weights) Runtime::pack_weights(std::span<Tensor>(tensors).subspan(1));
 
     std::vector<Tensor> leaves;
     double bytes = 0;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Tensor& tensor = tensors[i];
+    for (Tensor& tensor : tensors) {
       if (options.reads_inputs) bytes += bytes_of(tensor);
-      if (options.backward && inputs[i].index_bound == 0) {
+      if (options.backward && Runtime::is_floating(tensor)) {
         tensor = tensor.detach();
         leaves.push_back(tensor.requires_grad_());
       }

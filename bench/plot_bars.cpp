@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "tools/plot/svg.h"
+#include "src/watch/svg.h"
 
 namespace {
 
-using plot::Svg;
+using wick::plot::Svg;
 
 constexpr double width = 900, left = 400, right = 840, top = 10, row_height = 28, bar_height = 18;
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import captured_targets
 import distributed_targets
 import file_targets
+import further_targets
 import gpt2_generate_targets
 import gpt2_train_targets
 import image_targets
@@ -187,6 +188,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "kernels": op_targets.kernels(),
     "awkward": op_targets.awkward(),
     "others": op_targets.others(),
+    "further": further_targets.rows(),
     "updates": op_targets.updates(),
     "products": op_targets.products(),
     "gpt2_train": gpt2_train_targets.gpt2_train(),

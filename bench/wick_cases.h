@@ -8,7 +8,7 @@ namespace bench {
 /// The cases that libtorch's program has no twin for: memory, threads, profiles, and those whose peer is in Python.
 std::vector<Case> wick_only_cases(const Wick& runtime, const Settings& settings);
 
-/// The cases of op_workloads.h.
+/// The cases of op_workloads.h and of the folder `further`.
 void add_wick_op_cases(std::vector<Case>& cases, const Wick& runtime, const Settings& settings);
 
 /// GPT-2's generation, after a short prompt and after one that nearly fills its cache.

@@ -14,6 +14,7 @@ struct WickOps : Wick {
 
   Tensor indices(int64_t bound, const wick::Shape& shape) const { return wick::randint(bound, shape, device); }
   static int64_t element_bytes(In tensor) { return static_cast<int64_t>(element_size(tensor.dtype())); }
+  static bool is_floating(In tensor) { return is_floating_point(tensor.dtype()); }
   static void gradients(In output, const std::vector<Tensor>& inputs, In seed) {
     for (In gradient : wick::grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true})) evaluate(gradient);
   }

@@ -25,7 +25,8 @@ function(wick_choose_architectures requested supported detected)
   endif()
 
   if(NOT requested OR requested MATCHES "^all(-major)?$")
-    set(wanted 50 60 61 70 75 80 86 89 90 100 120)
+    # A card of capability 8.9 runs the code for 8.6, and no kernel uses what it adds.
+    set(wanted 50 60 61 70 75 80 86 90 100 120)
     if(requested STREQUAL "all")
       set(wanted ${supported})
     elseif(requested STREQUAL "all-major")

@@ -1,5 +1,5 @@
-# The files that call nlohmann::json, zlib and minizip, sealed with those. Takes them out of `sources`, and appends to
-# wick_sealed_objects and wick_system_libraries.
+# The files that call nlohmann::json, protozero, zlib and minizip, sealed with those. Takes them out of `sources`, and
+# appends to wick_sealed_objects and wick_system_libraries.
 
 find_package(nlohmann_json 3 REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -28,6 +28,15 @@ wick_seal_sources(wick_trace SOURCES src/cuda/profile/trace.cpp)
 target_compile_options(wick_trace PRIVATE -Og)
 target_link_libraries(wick_json PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(wick_trace PRIVATE nlohmann_json::nlohmann_json)
+
+wick_seal_sources(wick_events SOURCES src/watch/events.cpp)
+find_path(WICK_PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)
+if(WICK_PROTOZERO_INCLUDE_DIR)
+  target_include_directories(wick_events SYSTEM PRIVATE ${WICK_PROTOZERO_INCLUDE_DIR})
+  target_compile_definitions(wick_events PRIVATE WICK_HAS_PROTOZERO)
+else()
+  message(STATUS "wick: leaving out TensorBoard's event files, which need protozero (libprotozero-dev)")
+endif()
 
 # Where the system has only a shared library, programs link that too.
 set(zip_archives "")

@@ -48,6 +48,9 @@ if(TARGET wick_image)
   endif()
   wick_install_library(wick_image image "Image files for wick" REQUIRES ${image_modules} LIBS ${image_flags})
 endif()
+if(TARGET wick_linalg)
+  wick_install_library(wick_linalg linalg "Linear algebra and Fourier transforms for wick")
+endif()
 set(mpi_libraries "")
 if(WICK_HAS_MPI)
   # Each MPI names its pkg-config module differently.
@@ -64,6 +67,7 @@ endif()
 install(DIRECTORY include/wick TYPE INCLUDE)
 install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+install(FILES tools/gdb/wick_gdb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/wick)
 
 configure_file(cmake/wick-config.cmake.in ${generated}/wick-config.cmake @ONLY)
 # No release removes or changes a public name.

@@ -15,18 +15,21 @@ function(wick_add_sealable target)
                                            $<$<CXX_COMPILER_ID:Clang>:-fno-addrsig>)
 endfunction()
 
-# wick_seal(NAME [TARGETS object-library...] [FILES file...] [OPTIONS flag...] [KEEP_GROUPS] GLOBAL pattern...)
+# wick_seal(NAME [TARGETS object-library...] [FILES file...] [OPTIONS flag...] [KEEP_GROUPS] [STRIP] GLOBAL pattern...)
 # Makes NAME.o, and sets `sealed` to its path. Only the symbols that match a pattern, and none that starts with !, stay
 # global. A linker drops a section group whose name it has seen, local symbols and all, so groups are dissolved unless
-# KEEP_GROUPS is given.
+# KEEP_GROUPS is given. STRIP drops the local names, except from a build with debugging information.
 function(wick_seal name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "KEEP_GROUPS" "" "TARGETS;FILES;OPTIONS;GLOBAL")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "KEEP_GROUPS;STRIP" "" "TARGETS;FILES;OPTIONS;GLOBAL")
   set(sealed ${PROJECT_BINARY_DIR}/${name}.o)
   # CMake counts a precompiled header among the objects.
   list(TRANSFORM arg_TARGETS REPLACE "^(.+)$" "$<FILTER:$<TARGET_OBJECTS:\\1>,EXCLUDE,cmake_pch>" OUTPUT_VARIABLE objects)
   list(TRANSFORM arg_GLOBAL PREPEND --keep-global-symbol=)
   if(NOT arg_KEEP_GROUPS)
     list(APPEND arg_OPTIONS --force-group-allocation)
+  endif()
+  if(arg_STRIP)
+    list(APPEND arg_GLOBAL $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:--strip-unneeded>)
   endif()
   add_custom_command(OUTPUT ${sealed}
     COMMAND ${gnu_linker} -r ${arg_OPTIONS} -o ${sealed} ${objects} ${arg_FILES}

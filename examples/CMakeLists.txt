@@ -1,6 +1,6 @@
 find_package(CLI11 2 REQUIRED)
 
-add_library(wick_example_support STATIC command_line.cpp common_flags.cpp curves.cpp progress_bar.cpp text_file.cpp)
+add_library(wick_example_support STATIC command_line.cpp common_flags.cpp text_file.cpp)
 wick_set_options(wick_example_support)
 target_link_libraries(wick_example_support PUBLIC wick::wick PRIVATE CLI11::CLI11)
 # Optimising CLI11 would take longer than all the parsing that it ever does.
@@ -23,6 +23,8 @@ wick_add_example(train_fashion_mnist wick::distributed)
 wick_add_example(pipeline)
 
 wick_add_example(seq2seq)
+
+wick_add_example(burgers)
 
 include(gpt2/model.cmake)
 wick_add_example(offload wick_gpt2_model)

@@ -2,25 +2,19 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
+#include <vector>
 
+#include <wick/watch.h>
 #include <wick/wick.h>
 
 #include "examples/common_flags.h"
 #include "examples/gpt2/model.h"
 #include "examples/stopwatch.h"
-#include "tools/plot/chart.h"
 
 namespace {
 
 using namespace wick;
 using Step = std::function<void()>;
-
-/// Megabytes across, and milliseconds up.
-struct Sweep {
-  const char* title;
-  std::vector<plot::Svg::Point> measured = {}, least = {};
-};
 
 /// The first calls load kernels and show the pager the order of the tensors, so they are left out.
 double milliseconds_of(const Step& step, Device device) {
@@ -39,46 +33,34 @@ double bus_megabytes_per_millisecond(Device device) {
 }
 
 /// What does not fit crosses the bus `crossings` times: weights only come in, but activations first go out.
-Sweep sweep(const char* title, const Step& step, Device device, int crossings) {
+Plot sweep(const char* title, const Step& step, Device device, int crossings) {
   const double bus = bus_megabytes_per_millisecond(device);
   gpu::reset_peak_memory_stats(device);
   const double resident = milliseconds_of(step, device);
   const gpu::MemoryStats memory = gpu::memory_stats(device);
   const double peak = static_cast<double>(memory.device.peak_live) / 1e6;
   std::printf("%s\n%10s %10s %10s\n%10.0f %10.2f %10.2f\n", title, "MB", "ms", "least ms", peak, resident, resident);
-  Sweep result{title, {{peak, resident}}, {{peak, resident}}};
+  std::vector<double> budgets{peak}, times{resident}, bounds{resident};
   for (const double share : {0.85, 0.7, 0.55, 0.4}) {
     const double budget = share * peak, least = std::max(resident, crossings * (peak - budget) / bus);
     gpu::set_memory_limit(static_cast<int64_t>(budget * 1e6), device);
     try {
-      result.measured.push_back({budget, milliseconds_of(step, device)});
+      times.push_back(milliseconds_of(step, device));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::out_of_memory) throw;
       std::printf("%10.0f is too little. %s\n", budget, error.what());
       break;
     }
-    result.least.push_back({budget, least});
-    std::printf("%10.0f %10.2f %10.2f\n", budget, result.measured.back().y, least);
+    budgets.push_back(budget);
+    bounds.push_back(least);
+    std::printf("%10.0f %10.2f %10.2f\n", budget, times.back(), least);
   }
   gpu::set_memory_limit(memory.total, device);
-  return result;
-}
-
-void write_plot(const std::string& path, const std::vector<Sweep>& sweeps) {
-  plot::Svg svg(720, 270);
-  plot::Box box{.left = 56, .top = 36, .width = 280, .height = 170};
-  for (const auto& [title, measured, least] : sweeps) {
-    const double slowest = std::max(std::ranges::max(measured, {}, &plot::Svg::Point::y).y, least.back().y);
-    plot::Chart chart(svg, box, std::string(title) + ", ms", plot::Axis::around(0, measured[0].x),
-                      plot::Axis::around(0, slowest));
-    chart.line(least, plot::colours[1], plot::Svg::dashed);
-    chart.line(measured, plot::colours[0], plot::Svg::solid);
-    for (const plot::Svg::Point& point : measured) chart.dot(point, plot::colours[0]);
-    svg.text(box.left, box.top + box.height + 40, "MB of the GPU. Dashed: the least that the bus allows.", "");
-    box.left += 360;
-  }
-  if (!(std::ofstream(path) << svg.str() << std::flush)) throw std::runtime_error("cannot write \"" + path + "\".");
-  std::printf("Wrote %s\n", path.c_str());
+  return {
+      .title = std::string(title) + ", ms",
+      .x_label = "MB of the GPU",
+      .series = {{.name = "measured", .x = tensor(budgets), .y = tensor(times)},
+                 {.name = "the least that the bus allows", .x = tensor(budgets), .y = tensor(bounds), .dashed = true}}};
 }
 
 void run(const example::Flags& flags) {
@@ -100,9 +82,11 @@ void run(const example::Flags& flags) {
     model.loss(tokens.slice(1, 0, -1), tokens.slice(1, 1, tokens.size(1))).backward();
     optimizer.step();
   };
-  const Sweep running = sweep("A forward pass of 16 tokens", predict, device, 1);
-  const Sweep training = sweep("A training step", train, device, 2);
-  write_plot(flags.text("plot", "offload.svg"), {running, training});
+  const Plot running = sweep("A forward pass of 16 tokens", predict, device, 1);
+  const Plot training = sweep("A training step", train, device, 2);
+  const std::string path = flags.text("plot", "offload.svg");
+  save_plots(path, {running, training});
+  std::printf("Wrote %s\n", path.c_str());
 }
 
 }  // namespace

@@ -5,15 +5,16 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
+#include <wick/watch.h>
 #include <wick/wick.h>
 
-#include "examples/curves.h"
 #include "examples/interrupt.h"
-#include "examples/progress_bar.h"
 #include "examples/ranks.h"
 #include "examples/stopwatch.h"
 
@@ -22,6 +23,8 @@ using namespace wick;
 namespace {
 
 constexpr int64_t side = 28, pixels = side * side, classes = 10, batch_size = 128;
+/// What is measured after each epoch.
+constexpr const char* figures[] = {"train_loss", "test_loss", "test_accuracy"};
 
 struct Mlp : nn::Module {
   nn::Linear first{child("first"), pixels, 512};
@@ -110,12 +113,26 @@ Tensor evaluate(const Model& model, const Split& split, const distributed::Proce
   return sums.to(cpu) / split.labels.numel();
 }
 
-/// `history` has a row for each epoch. A folder that cannot be written is an error only if the user chose it.
+/// `history` has a row of `figures` for each epoch. A folder that cannot be written is an error only if the user chose
+/// it.
 void write_curves(const example::Flags& flags, const std::string& model_name, const Tensor& history) {
-  const auto column = [&](int64_t index) { return history.select(1, index).to_vector<double>(); };
+  const std::string stem = flags.text("curves", "fashion_mnist_" + model_name);
   try {
-    example::write_curves(flags.text("curves", "fashion_mnist_" + model_name),
-                          {{"train_loss", column(0)}, {"test_loss", column(1)}, {"test_accuracy", column(2)}});
+    std::ofstream csv(stem + ".csv");
+    csv << "epoch";
+    for (const char* name : figures) csv << ',' << name;
+    for (int64_t row = 0; row < history.size(0); ++row) {
+      csv << '\n' << row + 1;
+      for (const double value : history[row].to_vector<double>()) csv << ',' << value;
+    }
+    if (!(csv << '\n' << std::flush)) throw std::runtime_error("cannot write \"" + stem + ".csv\".");
+
+    std::vector<Plot> plots;
+    for (const char* name : figures) {
+      const Series series{.x = arange(history.size(0)) + 1, .y = history.select(1, plots.size())};
+      plots.push_back({.title = name, .x_label = "epoch", .series = {series}});
+    }
+    save_plots(stem + ".svg", plots);
   } catch (const std::runtime_error& error) {
     if (flags.has("curves")) throw;
     std::fprintf(stderr, "No curves: %s Name another place with --curves.\n", error.what());
@@ -173,6 +190,8 @@ int train(const example::Flags& flags, const std::string& model_name) {
       save_checkpoint(group, path, state);  // A path that cannot be written fails now, before there is work to lose.
     }
   }
+  std::optional<ScalarLog> log;
+  if (flags.has("log") && group.rank() == 0) log.emplace(flags.text("log", ""));
   const auto must_stop = [&] { return interrupt && example::holds_on_any_rank(group, interrupt->requested()); };
   std::printf("Training the %s on %s with %s images%s\n", model_name.c_str(), to_string(device).c_str(),
               std::to_string(training.labels.numel()).c_str(),
@@ -183,10 +202,13 @@ int train(const example::Flags& flags, const std::string& model_name) {
     const std::string title = "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs);
     const int64_t samples_left = training.labels.numel() - loader.position();
     const example::Stopwatch clock;
-    example::ProgressBar bar(title, loader.size(), loader.position() / batch_size);
+    ProgressBar bar(title, loader.size(), {.done = loader.position() / batch_size, .enabled = group.rank() == 0});
     model.train();
     for (auto [images, labels] : loader) {
-      bar.advance(step(images, labels, loader.joined_batch_size()));
+      const Tensor loss = step(images, labels, loader.joined_batch_size());
+      if (log) log->add("batch_loss", loss, schedule.step_count());
+      bar.show("loss", loss);
+      bar.advance();
       if (must_stop()) break;
     }
     bar.clear();
@@ -197,12 +219,15 @@ int train(const example::Flags& flags, const std::string& model_name) {
       const double rate = static_cast<double>(samples_left) / clock.seconds();
       history = cat({history, cat({tensor({loss}), evaluate(model, test, group)}).unsqueeze(0)});
       total_loss.zero_();
+      for (size_t i = 0; log && i < std::size(figures); ++i)
+        log->add(figures[i], history[-1][i], schedule.step_count());
       std::printf("%-11s  loss %.4f  accuracy %.4f  %.0f images/s\n", title.c_str(), loss,
                   history[{-1, 2}].item<double>(), rate);
       std::fflush(stdout);
     }
     if (interrupt) save_checkpoint(group, path, state);
     if (history.numel() != 0 && group.rank() == 0) write_curves(flags, model_name, history);
+    if (log) log->flush();
     if (must_stop() && loader.epoch() < epochs) {
       std::printf("Saved %s after step %s; the same command goes on from there\n", path.c_str(),
                   std::to_string(schedule.step_count()).c_str());
@@ -231,7 +256,8 @@ int main(int argc, char** argv) {
         {"seed", "N", "Fixes the first weights, the dropout and the order of the images. Default: 0."},
         {"data", "DIR", "The folder with the four IDX files. Default: /usr/share/datasets/fashion-mnist."},
         {"checkpoint", "FILE", "Saves the run there after each epoch and on Ctrl-C, and resumes it if it exists."},
-        {"curves", "STEM", "Writes the losses and accuracy to STEM.csv and STEM.svg. Default: fashion_mnist_MODEL."}},
+        {"curves", "STEM", "Writes the losses and accuracy to STEM.csv and STEM.svg. Default: fashion_mnist_MODEL."},
+        {"log", "DIR", "Also logs those and each step's loss there, for TensorBoard and as CSV and SVG."}},
        train_chosen},
       argc, argv);
 }

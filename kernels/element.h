@@ -84,12 +84,17 @@ inline constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, 
 template <class T>
 inline constexpr bool is_float = is_half<T> || std::is_floating_point_v<T>;
 
+/// Whether it is int8 or int16. Few kernels are built for those: the others are given them as int32.
+constexpr bool is_short_integer(DType dtype) { return dtype == int8 || dtype == int16; }
+template <class T>
+inline constexpr bool is_short = std::is_same_v<T, int8_t> || std::is_same_v<T, int16_t>;
+
 /// The type that arithmetic on `T` is done in.
 template <class T>
 using Compute = std::conditional_t<is_half<T>, float, T>;
 
 /// `value` as a `To`. Defined for every input: a float saturates at the ends of int32 and int64, NaN gives 0, and
-/// uint8 wraps.
+/// narrower integers wrap.
 template <class To, class From>
 WICK_HD To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -98,14 +103,14 @@ WICK_HD To convert(From value) {
     return convert<To>(value.widen());
   } else if constexpr (is_half<To>) {
     return To::from(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_same_v<To, uint8_t>) {
-    return static_cast<uint8_t>(convert<int64_t>(value));
+  } else if constexpr (std::is_floating_point_v<From> && (std::is_same_v<To, uint8_t> || is_short<To>)) {
+    return static_cast<To>(convert<int64_t>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_signed_v<To> && std::is_integral_v<To>) {
     constexpr auto highest = static_cast<To>(~std::make_unsigned_t<To>{0} >> 1);
     constexpr auto bound = -static_cast<From>(-highest - 1);
     return value >= bound ? highest : value > -bound ? static_cast<To>(value) : value < 0 ? -highest - 1 : 0;
   } else {
-    return static_cast<To>(value);
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): an int8 is a number.
   }
 }
 
@@ -128,6 +133,10 @@ inline decltype(auto) with_element(DType dtype, Body&& body) {
       return body.template operator()<bool>();
     case DType::uint8:
       return body.template operator()<uint8_t>();
+    case DType::int8:
+      return body.template operator()<int8_t>();
+    case DType::int16:
+      return body.template operator()<int16_t>();
     case DType::int32:
       return body.template operator()<int32_t>();
     case DType::int64:

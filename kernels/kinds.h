@@ -12,7 +12,10 @@ enum class MapOp : uint8_t {};
 
 enum class ReduceOp : uint8_t { sum, mean, max, min, argmax, argmin, prod };
 
-enum class ScatterOp : uint8_t { assign, add };
+/// What a scan keeps as it goes along a line. The last two find the last position of the extreme so far.
+enum class ScanOp : uint8_t { sum, product, log_sum_exp, argmax, argmin };
+
+enum class ScatterOp : uint8_t { assign, add, multiply, max, min };
 
 enum class Distribution : uint8_t {
   uniform,      ///< Floats in [0, 1).
@@ -33,9 +36,9 @@ struct Draw {
   double value = 0;
 };
 
-enum class UpdateRule : uint8_t { sgd, adamw };
+enum class UpdateRule : uint8_t { sgd, adamw, rmsprop };
 
-/// One optimizer step's settings. SGD's momentum is `beta1`.
+/// One optimizer step's settings. A momentum is `beta1`, and RMSprop's `alpha` is `beta2`.
 struct UpdateSettings {
   UpdateRule rule;
   bool nesterov = false;
@@ -46,6 +49,9 @@ struct UpdateSettings {
   double beta2 = 0;
   double eps = 0;
   int64_t step = 1;
+  bool centered = false;
+  bool sums_squares = false;  ///< Adagrad's sum of squares rather than RMSprop's running mean.
+  double lr_decay = 0;
 };
 
 }  // namespace wick::kernels

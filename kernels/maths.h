@@ -59,6 +59,19 @@ WICK_HD float atan2(float x, float y) { return ::atan2f(x, y); }
 WICK_HD float fmod(float x, float y) { return ::fmodf(x, y); }
 WICK_HD float copysign(float x, float y) { return ::copysignf(x, y); }
 WICK_HD float pow(float x, float y) { return ::powf(x, y); }
+WICK_HD float tan(float x) { return ::tanf(x); }
+WICK_HD float asin(float x) { return ::asinf(x); }
+WICK_HD float acos(float x) { return ::acosf(x); }
+WICK_HD float atan(float x) { return ::atanf(x); }
+WICK_HD float sinh(float x) { return ::sinhf(x); }
+WICK_HD float cosh(float x) { return ::coshf(x); }
+WICK_HD float asinh(float x) { return ::asinhf(x); }
+WICK_HD float acosh(float x) { return ::acoshf(x); }
+WICK_HD float atanh(float x) { return ::atanhf(x); }
+WICK_HD float exp2(float x) { return ::exp2f(x); }
+WICK_HD float log10(float x) { return ::log10f(x); }
+WICK_HD float erfc(float x) { return ::erfcf(x); }
+WICK_HD float hypot(float x, float y) { return ::hypotf(x, y); }
 WICK_HD double exp(double x) { return ::exp(x); }
 WICK_HD double log(double x) { return ::log(x); }
 WICK_HD double sqrt(double x) { return ::sqrt(x); }
@@ -77,6 +90,19 @@ WICK_HD double atan2(double x, double y) { return ::atan2(x, y); }
 WICK_HD double fmod(double x, double y) { return ::fmod(x, y); }
 WICK_HD double copysign(double x, double y) { return ::copysign(x, y); }
 WICK_HD double pow(double x, double y) { return ::pow(x, y); }
+WICK_HD double tan(double x) { return ::tan(x); }
+WICK_HD double asin(double x) { return ::asin(x); }
+WICK_HD double acos(double x) { return ::acos(x); }
+WICK_HD double atan(double x) { return ::atan(x); }
+WICK_HD double sinh(double x) { return ::sinh(x); }
+WICK_HD double cosh(double x) { return ::cosh(x); }
+WICK_HD double asinh(double x) { return ::asinh(x); }
+WICK_HD double acosh(double x) { return ::acosh(x); }
+WICK_HD double atanh(double x) { return ::atanh(x); }
+WICK_HD double exp2(double x) { return ::exp2(x); }
+WICK_HD double log10(double x) { return ::log10(x); }
+WICK_HD double erfc(double x) { return ::erfc(x); }
+WICK_HD double hypot(double x, double y) { return ::hypot(x, y); }
 template <Integer T> WICK_HD T floor(T x) { return x; }
 template <Integer T> WICK_HD T ceil(T x) { return x; }
 template <Integer T> WICK_HD T trunc(T x) { return x; }
@@ -88,6 +114,37 @@ WICK_HD double log2(double x) {
   int exponent = 0;
   return ::frexp(x, &exponent) == 0.5 ? exponent - 1 : ::log2(x);
 }
+
+#ifdef __CUDA_ARCH__
+WICK_HD float lgamma(float x) { return ::lgammaf(x); }
+WICK_HD double lgamma(double x) { return ::lgamma(x); }
+WICK_HD float erfinv(float x) { return ::erfinvf(x); }
+WICK_HD double erfinv(double x) { return ::erfinv(x); }
+#else
+/// The C library's plain `lgamma` writes a global, which threads would race for.
+template <Number T>
+WICK_HD T lgamma(T x) {
+  int sign = 0;
+  return static_cast<T>(::lgamma_r(x, &sign));
+}
+
+/// The C library has none. Winitzki's approximation is good to three digits, and each step of Halley's method about
+/// triples that.
+template <Number T>
+WICK_HD T erfinv(T x) {
+  const double size = ::fabs(x);
+  if (!(size < 1)) return size == 1 ? x * T(INFINITY) : T(NAN);
+  constexpr double shape = 0.147;
+  const double depth = -::log1p(-size * size), middle = M_2_PI / shape - depth / 2;
+  double root = ::sqrt(depth / shape / (::sqrt(middle * middle + depth / shape) + middle));
+  for (int step = 0; step < (sizeof(T) == 4 ? 2 : 3); ++step) {
+    const double excess = size < 0.5 ? ::erf(root) - size : (1 - size) - ::erfc(root);
+    const double newton = excess * ::exp(root * root) / M_2_SQRTPI;
+    root -= newton / (1 + root * newton);
+  }
+  return static_cast<T>(::copysign(root, x));
+}
+#endif
 
 template <Integer T>
 WICK_HD T abs(T x) {
@@ -106,6 +163,19 @@ WICK_HD T pow(T base, T exponent) {
     if (exponent & 1) result *= factor;
   }
   return static_cast<T>(result);
+}
+
+/// A count that is negative, or not less than the width, shifts every bit out.
+template <Integer T>
+WICK_HD T shift_left(T x, T count) {
+  using Unsigned = std::make_unsigned_t<T>;
+  return static_cast<Unsigned>(count) < 8 * sizeof(T) ? static_cast<T>(static_cast<Unsigned>(x) << count) : 0;
+}
+
+/// The same, but it keeps the sign.
+template <Integer T>
+WICK_HD T shift_right(T x, T count) {
+  return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T) ? x >> count : x < 0 ? -1 : 0;
 }
 
 /// Whether dividing by `divisor` could trap: by 0, or the least integer by -1.

@@ -14,7 +14,8 @@ const Traits& traits_in(OpList<Ops...>, MapOp op) {
 inline const Traits& traits_of(MapOp op) { return traits_in(MapOps{}, op); }
 
 /// The formulas that take a few instructions.
-using CheapOps = decltype(ArithmeticOps{} + SimpleOps{} + OpList<Grad<Relu>, Clamp, Lerp, AddProduct, ScaleAbout>{});
+using CheapOps = decltype(ArithmeticOps{} + SimpleOps{} + BitwiseOps{} +
+                          OpList<Grad<Relu>, Clamp, Lerp, AddProduct, ScaleAbout>{});
 
 template <class... Ops>
 constexpr bool is_in(OpList<Ops...>, MapOp op) {

@@ -13,7 +13,7 @@
 namespace wick::kernels {
 
 /// The dtypes that an op has kernels for. Booleans never reach a kernel: the front end passes them as uint8.
-enum class Domain : uint8_t { floats, numbers };
+enum class Domain : uint8_t { floats, numbers, integers };
 
 /// What a unary op's `grad` takes as its second argument.
 enum class Saves : uint8_t { nothing, input, output };
@@ -62,6 +62,46 @@ struct Remainder {
     const T rest = fmod(a, b);
     return where(signs_differ(rest, b), rest + b, rest);
   }
+};
+
+struct Fmod {
+  static constexpr Traits traits{.name = "fmod", .arity = 2, .dtypes = Domain::numbers};
+  template <class T> WICK_HD static T value(T a, T b) { return fmod(a, b); }
+};
+
+struct Copysign {
+  static constexpr Traits traits{.name = "copysign", .arity = 2};
+  template <class T> WICK_HD static T value(T a, T b) { return copysign(a, b); }
+};
+
+struct Hypot {
+  static constexpr Traits traits{.name = "hypot", .arity = 2};
+  template <class T> WICK_HD static T value(T a, T b) { return hypot(a, b); }
+};
+
+struct BitAnd {
+  static constexpr Traits traits{.name = "bitwise_and", .arity = 2, .dtypes = Domain::integers};
+  template <class T> WICK_HD static T value(T a, T b) { return a & b; }
+};
+
+struct BitOr {
+  static constexpr Traits traits{.name = "bitwise_or", .arity = 2, .dtypes = Domain::integers};
+  template <class T> WICK_HD static T value(T a, T b) { return a | b; }
+};
+
+struct BitXor {
+  static constexpr Traits traits{.name = "bitwise_xor", .arity = 2, .dtypes = Domain::integers};
+  template <class T> WICK_HD static T value(T a, T b) { return a ^ b; }
+};
+
+struct ShiftLeft {
+  static constexpr Traits traits{.name = "bitwise_left_shift", .arity = 2, .dtypes = Domain::integers};
+  template <class T> WICK_HD static T value(T a, T b) { return shift_left(a, b); }
+};
+
+struct ShiftRight {
+  static constexpr Traits traits{.name = "bitwise_right_shift", .arity = 2, .dtypes = Domain::integers};
+  template <class T> WICK_HD static T value(T a, T b) { return shift_right(a, b); }
 };
 
 struct Pow {
@@ -273,6 +313,89 @@ struct Erf {
   template <class T> WICK_HD static T grad(T g, T x) { return g * exp(-x * x) * Literal<T>(M_2_SQRTPI); }
 };
 
+struct Tan {
+  static constexpr Traits traits{.name = "tan", .saves = Saves::output};
+  template <class T> WICK_HD static T value(T x) { return tan(x); }
+  template <class T> WICK_HD static T grad(T g, T y) { return g * (y * y + Literal<T>(1)); }
+};
+
+struct Asin {
+  static constexpr Traits traits{.name = "asin", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return asin(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * rsqrt((Literal<T>(1) - x) * (Literal<T>(1) + x)); }
+};
+
+struct Acos {
+  static constexpr Traits traits{.name = "acos", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return acos(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return -Asin::grad(g, x); }
+};
+
+struct Atan {
+  static constexpr Traits traits{.name = "atan", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return atan(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g / (x * x + Literal<T>(1)); }
+};
+
+struct Sinh {
+  static constexpr Traits traits{.name = "sinh", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return sinh(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * cosh(x); }
+};
+
+struct Cosh {
+  static constexpr Traits traits{.name = "cosh", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return cosh(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * sinh(x); }
+};
+
+struct Asinh {
+  static constexpr Traits traits{.name = "asinh", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return asinh(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * rsqrt(x * x + Literal<T>(1)); }
+};
+
+struct Acosh {
+  static constexpr Traits traits{.name = "acosh", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return acosh(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g * rsqrt((x - Literal<T>(1)) * (x + Literal<T>(1))); }
+};
+
+struct Atanh {
+  static constexpr Traits traits{.name = "atanh", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return atanh(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g / ((Literal<T>(1) - x) * (Literal<T>(1) + x)); }
+};
+
+struct Exp2 {
+  static constexpr Traits traits{.name = "exp2", .saves = Saves::output};
+  template <class T> WICK_HD static T value(T x) { return exp2(x); }
+  template <class T> WICK_HD static T grad(T g, T y) { return g * y * Literal<T>(M_LN2); }
+};
+
+struct Log10 {
+  static constexpr Traits traits{.name = "log10", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return log10(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return g / (x * Literal<T>(M_LN10)); }
+};
+
+struct Erfc {
+  static constexpr Traits traits{.name = "erfc", .saves = Saves::input};
+  template <class T> WICK_HD static T value(T x) { return erfc(x); }
+  template <class T> WICK_HD static T grad(T g, T x) { return -Erf::grad(g, x); }
+};
+
+struct Erfinv {
+  static constexpr Traits traits{.name = "erfinv", .saves = Saves::output};
+  template <class T> WICK_HD static T value(T x) { return erfinv(x); }
+  template <class T> WICK_HD static T grad(T g, T y) { return g * exp(y * y) * Literal<T>(1 / M_2_SQRTPI); }
+};
+
+struct Lgamma {
+  static constexpr Traits traits{.name = "lgamma"};
+  template <class T> WICK_HD static T value(T x) { return lgamma(x); }
+};
+
 struct Relu {
   static constexpr Traits traits{.name = "relu", .dtypes = Domain::numbers, .saves = Saves::output, .fused_grad = true};
   template <class T> WICK_HD static T value(T x) { return where(x <= T(0), T(0), x); }
@@ -366,17 +489,22 @@ constexpr OpList<A..., B...> operator+(OpList<A...>, OpList<B...>) {
 }
 
 // On the GPU the ops of a list share their kernels, and so the registers that the hungriest needs. They have one arity.
-using ArithmeticOps = OpList<Add, Sub, Mul, Div, Maximum, Minimum, LeakyRelu, Eq, Ne, Lt, Le>;
+using ArithmeticOps = OpList<Add, Sub, Mul, Div, Maximum, Minimum, LeakyRelu, Eq, Ne, Lt, Le, Copysign>;
 using SimpleOps = OpList<Relu, Neg, Abs, Sign, Square, Cube, Floor, Ceil, Trunc, Round, IsInf, IsFinite>;
 using FunctionOps = OpList<Exp, Log, Sqrt, Rsqrt, Reciprocal, Expm1, Log1p, Log2, Erf>;
-using CircularOps = OpList<Sin, Cos>;
-using BinaryFunctionOps = OpList<Pow, Atan2, FloorDivide, Remainder>;
+using CircularOps = OpList<Sin, Cos, Tan>;
+using SpecialOps = OpList<Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Exp2, Log10, Erfc, Erfinv, Lgamma>;
+using BinaryFunctionOps = OpList<Pow, Atan2, FloorDivide, Remainder, Fmod, Hypot>;
 using ActivationOps = OpList<Tanh, Sigmoid, Silu, Gelu, GeluTanh>;
 using GradientOps = OpList<Grad<Relu>, Grad<Tanh>, Grad<Sigmoid>, Grad<Silu>, Grad<Gelu>, Grad<GeluTanh>>;
 using TernaryOps = OpList<Clamp, Lerp, LeakyReluGrad, Softplus>;
 using QuaternaryOps = OpList<AddProduct, AddQuotient, ScaleAbout, IsClose, SoftplusGrad>;
-using MapOps = decltype(ArithmeticOps{} + SimpleOps{} + FunctionOps{} + CircularOps{} + BinaryFunctionOps{} +
-                        ActivationOps{} + GradientOps{} + TernaryOps{} + QuaternaryOps{});
+using BitwiseOps = OpList<BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight>;
+
+/// The ops that take floats, which are those that a fused kernel can have.
+using FloatOps = decltype(ArithmeticOps{} + SimpleOps{} + FunctionOps{} + CircularOps{} + BinaryFunctionOps{} +
+                          ActivationOps{} + GradientOps{} + TernaryOps{} + QuaternaryOps{} + SpecialOps{});
+using MapOps = decltype(FloatOps{} + BitwiseOps{});
 
 inline constexpr int max_arity = 4;
 

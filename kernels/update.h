@@ -2,10 +2,11 @@
 
 // The optimizers' formulas. `T` is a number on the GPU and a short vector on the CPU, and `F` is its float type.
 //
-//     SgdRule<float>::from(settings).at(lr, step).apply(param, grad, buffer);
+//     SgdRule<float>::from(settings).at(lr, step).apply(param, grad, state);
 //
 // `from` makes a rule from the settings. The rule is ready to apply only after `at` has added the learning rate and the
-// step.
+// step. `state` has one value for each of the rule's `moments`, and a rule leaves alone those that its settings do not
+// use.
 
 #include "kernels/element.h"
 #include "kernels/kinds.h"
@@ -15,15 +16,18 @@ namespace wick::kernels {
 
 template <class F>
 struct SgdRule {
+  static constexpr const char* name = "sgd";
+  static constexpr int moments = 1;
+
   F lr, momentum, weight_decay;
   bool nesterov;
 
   static SgdRule from(const UpdateSettings& s) { return {0, F(s.beta1), F(s.weight_decay), s.nesterov}; }
   WICK_HD SgdRule at(double rate, F /*step*/) const { return {F(rate), momentum, weight_decay, nesterov}; }
 
-  /// `buffer` is left alone when there is no momentum.
   template <class T>
-  WICK_HD void apply(T& param, T grad, T& buffer) const {
+  WICK_HD void apply(T& param, T grad, T (&state)[moments]) const {
+    T& buffer = state[0];
     if (weight_decay != 0) grad = grad + T(weight_decay) * param;
     if (momentum != 0) {
       buffer = T(momentum) * buffer + grad;
@@ -36,6 +40,9 @@ struct SgdRule {
 /// Adam too: its weight decay is `gradient_decay`, and its `decay` is 1.
 template <class F>
 struct AdamWRule {
+  static constexpr const char* name = "adamw";
+  static constexpr int moments = 2;
+
   double weight_decay;
   F gradient_decay, beta1, rest1, log_beta1, beta2, rest2, log_beta2, eps;
   F decay = 0, step_size = 0, correction = 0;
@@ -63,13 +70,65 @@ struct AdamWRule {
   }
 
   template <class T>
-  WICK_HD void apply(T& param, T grad, T& mean, T& mean_square) const {
+  WICK_HD void apply(T& param, T grad, T (&state)[moments]) const {
+    T &mean = state[0], &mean_square = state[1];
     if (gradient_decay != 0) grad = grad + T(gradient_decay) * param;
     mean = T(beta1) * mean + T(rest1) * grad;
     mean_square = T(beta2) * mean_square + T(rest2) * grad * grad;
     param = param * T(decay) - T(step_size) * mean / (sqrt(mean_square) * T(correction) + T(eps));
   }
 };
+
+/// Adagrad too: it keeps all of the old squares and adds all of the new one, and its rate decays.
+template <class F>
+struct RmsPropRule {
+  static constexpr const char* name = "rmsprop";
+  static constexpr int moments = 3;
+
+  F weight_decay, old_share, new_share, momentum, eps, lr_decay;
+  bool centered;
+  F lr = 0;
+
+  static RmsPropRule from(const UpdateSettings& s) {
+    return {.weight_decay = F(s.weight_decay),
+            .old_share = F(s.sums_squares ? 1 : s.beta2),
+            .new_share = F(s.sums_squares ? 1 : 1 - s.beta2),
+            .momentum = F(s.beta1),
+            .eps = F(s.eps),
+            .lr_decay = F(s.lr_decay),
+            .centered = s.centered};
+  }
+
+  WICK_HD RmsPropRule at(double rate, F step) const {
+    RmsPropRule rule = *this;
+    rule.lr = F(rate) / (1 + (step - 1) * lr_decay);
+    return rule;
+  }
+
+  template <class T>
+  WICK_HD void apply(T& param, T grad, T (&state)[moments]) const {
+    T &squares = state[0], &buffer = state[1], &mean = state[2];
+    if (weight_decay != 0) grad = grad + T(weight_decay) * param;
+    squares = T(old_share) * squares + T(new_share) * grad * grad;
+    T spread = squares;
+    if (centered) {
+      mean = mean + T(new_share) * (grad - mean);
+      spread = squares - mean * mean;
+      spread = where(spread < T(0), T(0), spread);  // Rounding takes a steady gradient's variance below 0.
+    }
+    T change = grad / (sqrt(spread) + T(eps));
+    if (momentum != 0) change = buffer = T(momentum) * buffer + change;
+    param = param - T(lr) * change;
+  }
+};
+
+/// Calls `use.template operator()<Rule>()` with the template that `rule` names.
+template <class Use>
+auto with_rule(UpdateRule rule, const Use& use) {
+  if (rule == UpdateRule::sgd) return use.template operator()<SgdRule>();
+  if (rule == UpdateRule::adamw) return use.template operator()<AdamWRule>();
+  return use.template operator()<RmsPropRule>();
+}
 
 // Clipping and unscaling.
 

@@ -15,7 +15,7 @@ struct ConvAxis {
   WICK_HD int64_t source(int64_t output, int64_t tap) const { return output * stride - padding + tap * dilation; }
 };
 
-enum class PoolKind : uint8_t { max, average, adaptive_average, nearest, bilinear };
+enum class PoolKind : uint8_t { max, average, nearest, bilinear };
 
 struct Interval {
   int32_t first, end;
@@ -41,25 +41,36 @@ struct PoolAxis {
   int32_t stride = 1, padding = 0, dilation = 1;
   bool counts_padding = false;
 
-  // For `nearest` and `bilinear`: output `o` lies at `(o + shift) * scale - shift`.
+  // For `bilinear`, output `o` lies at `(o + shift) * scale - shift`. For `nearest` it lies at `(o + shift) * scale`.
   double scale = 0;
   float shift = 0;
 
+  /// For `max` and `average`: the outputs share out the input evenly, in place of a window that slides.
+  bool is_adaptive = false;
+
   /// For `max` and `average`. A dilated window can miss the input altogether.
   WICK_HD Interval taps(int32_t output) const {
+    if (is_adaptive) return share(output, out, in);
     int32_t first = output * stride - padding;
     const int32_t end = at_most(first + span, in);
     if (first < 0) first = dilation == 1 ? 0 : (first % dilation + dilation) % dilation;
     return {first, end};
   }
 
+  /// For `nearest`. It is in float32 whatever the dtype, since PyTorch's choice of a pixel depends on that rounding.
+  WICK_HD int32_t nearest_to(int32_t output) const {
+    return pixel_at((static_cast<float>(output) + shift) * static_cast<float>(scale));
+  }
+
+  /// For `nearest`: the outputs that take `source`.
+  WICK_HD Interval takers(int32_t source) const { return {first_taking(source), first_taking(source + 1)}; }
+
   template <class Real>
   WICK_HD Window<Real> window(int32_t output) const {
     Window<Real> result{};
     Interval& sources = result;
     if (kind == PoolKind::nearest) {
-      // In float32 whatever the dtype, since PyTorch's choice of a pixel depends on that rounding.
-      result.first = pixel_at(static_cast<float>(output) * static_cast<float>(scale));
+      result.first = nearest_to(output);
       result.end = result.first + 1;
     } else if (kind == PoolKind::bilinear) {
       const Real exact = (static_cast<Real>(output) + shift) * static_cast<Real>(scale) - shift;
@@ -69,7 +80,7 @@ struct PoolAxis {
       result.rest = result.end - result.first == 2 ? place - static_cast<Real>(result.first) : 0;
       result.lead = 1 - result.rest;
     } else {
-      sources = kind == PoolKind::adaptive_average ? share(output, out, in) : taps(output);
+      sources = taps(output);
       const int32_t padded = counts_padding ? at_most(span, in + 2 * padding - output * stride) : 0;
       result.divisor = static_cast<Real>(counts_padding ? padded : result.end - result.first);
     }
@@ -78,6 +89,7 @@ struct PoolAxis {
 
   /// For `max` and `average`: the outputs whose span holds `source`.
   WICK_HD Interval overlaps(int32_t source) const {
+    if (is_adaptive) return share(source, in, out);
     const uint32_t place = source + padding, step = stride, reach = span;
     return {place < reach ? 0 : static_cast<int32_t>((place - reach) / step + 1),
             at_most(static_cast<int32_t>(place / step + 1), out)};
@@ -87,8 +99,8 @@ struct PoolAxis {
   template <class Real>
   WICK_HD Interval readers(int32_t source) const {
     if (kind == PoolKind::max || kind == PoolKind::average) return overlaps(source);
+    if (kind == PoolKind::nearest) return takers(source);
     Interval found = share(source, in, out);
-    if (kind == PoolKind::adaptive_average) return found;
     // Windows only ever move forward, so it is enough to widen that close guess and then trim it.
     while (found.first > 0 && window<Real>(found.first - 1).end > source) --found.first;
     while (found.end < out && window<Real>(found.end).first <= source) ++found.end;
@@ -103,6 +115,15 @@ struct PoolAxis {
   template <class Real>
   WICK_HD int32_t pixel_at(Real place) const {
     return at_most(static_cast<int32_t>(place), in - 1);
+  }
+
+  /// The first output that takes `source` or a later position. It corrects a guess that only rounding can have spoilt.
+  WICK_HD int32_t first_taking(int32_t source) const {
+    if (source == in) return out;
+    int32_t found = at_most(convert<int32_t>(static_cast<float>(source) / static_cast<float>(scale)), out);
+    while (found > 0 && nearest_to(found - 1) >= source) --found;
+    while (found < out && nearest_to(found) < source) ++found;
+    return found;
   }
 
   /// The parts of `size` that part `index` of `count` touches.

@@ -10,7 +10,7 @@ cache=${XDG_CACHE_HOME:-${HOME:-$PWD}/.cache}/wick
 # For the tests, the benchmarks, the optional components and the examples that use them.
 # shellcheck disable=SC2034
 optional_packages=(libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev libgif-dev libwebp-dev libstb-dev
-  libopenmpi-dev openmpi-bin python3)
+  libprotozero-dev libopenmpi-dev openmpi-bin python3 gdb)
 
 say() { printf '==> %s\n' "$*"; }
 
@@ -38,7 +38,7 @@ has() {
   case $1 in
     g++) has_command "${CXX:-g++}" ;;
     ninja-build) has_command ninja ;;
-    cmake | ccache | curl | git | python3 | shellcheck | clang | clang-*) has_command "$1" ;;
+    cmake | ccache | curl | gdb | git | python3 | shellcheck | clang | clang-*) has_command "$1" ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     libeigen3-dev) has_debian_package "$1" || has_header eigen3/Eigen/Core ;;
     zlib1g-dev) has_debian_package "$1" || has_header zlib.h ;;
@@ -46,6 +46,7 @@ has() {
     nlohmann-json3-dev) has_debian_package "$1" || has_header nlohmann/json.hpp ;;
     libcli11-dev) has_debian_package "$1" || has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_debian_package "$1" || has_header pcre2.h ;;
+    libprotozero-dev) has_debian_package "$1" || has_header protozero/pbf_writer.hpp ;;
     libjpeg-dev) has_debian_package "$1" || has_header jpeglib.h ;;
     libpng-dev) has_debian_package "$1" || has_header png.h ;;
     libgif-dev) has_debian_package "$1" || has_header gif_lib.h ;;
@@ -123,7 +124,7 @@ use_python_tools() {
 }
 
 # The packages that tests compare wick's files with. Those tests are skipped without them.
-use_python_references() { use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0; }
+use_python_references() { use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0 tensorboard==2.22.0; }
 
 # is_older VERSION WANTED
 is_older() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }

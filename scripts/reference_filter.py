@@ -55,6 +55,12 @@ def with_groups(code: str, page: str) -> str:
     return "\n".join(lines)
 
 
+def with_methods(header: str, folder: Path) -> str:
+    """Puts the list of methods where `Tensor` includes it, since Doxygen reads only macros from an included file."""
+    macros_and_rows = (folder / "methods.inc").read_text(encoding="utf-8").partition("\n\n")[2]
+    return header.replace("#include <wick/methods.inc>\n", macros_and_rows)
+
+
 def marked_up(name: str, header: str) -> str:
     code = header.removeprefix("#pragma once")
     introduction = NOTE.match(code, 2)
@@ -70,4 +76,5 @@ def marked_up(name: str, header: str) -> str:
 if __name__ == "__main__":
     path = Path(sys.argv[1]).resolve()
     folder = Path(__file__).resolve().parents[1] / "include/wick"
-    print(marked_up(path.relative_to(folder).as_posix(), path.read_text(encoding="utf-8")))
+    name, header = path.relative_to(folder).as_posix(), path.read_text(encoding="utf-8")
+    print(marked_up(name, with_methods(header, folder) if name == "tensor.h" else header))

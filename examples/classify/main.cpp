@@ -5,12 +5,12 @@
 #include <filesystem>
 
 #include <wick/image.h>
+#include <wick/watch.h>
 #include <wick/wick.h>
 
 #include "examples/classify/resnet.h"
 #include "examples/common_flags.h"
 #include "examples/json_file.h"
-#include "examples/progress_bar.h"
 
 namespace {
 
@@ -119,7 +119,7 @@ void classify(const example::Flags& flags) {
   net.eval();
 
   const NoGrad no_grad;
-  example::ProgressBar bar("images", std::ssize(paths));
+  ProgressBar bar("images", std::ssize(paths));
   std::vector<Tensor> all_inputs, all_logits;
   size_t unreadable = 0;
   for (size_t next = 0; next < paths.size();) {

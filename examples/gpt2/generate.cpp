@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstdio>
 
+#include <wick/watch.h>
+
 #include "examples/common_flags.h"
 #include "examples/gpt2/commands.h"
 #include "examples/gpt2/folder.h"
 #include "examples/gpt2/sampling.h"
-#include "examples/progress_bar.h"
+#include "examples/stopwatch.h"
 
 using namespace wick;
 
@@ -62,13 +64,13 @@ void generate(const example::Flags& flags) {
 
   // On a terminal the text shows the progress itself.
   const bool is_terminal = isatty(STDOUT_FILENO) == 1;
-  example::ProgressBar bar("generating", count);
+  ProgressBar bar("generating", count, {.enabled = !is_terminal});
   const example::Stopwatch clock;
   int64_t made = 0;
   print(text, is_terminal);
   Generator(model, length + count, sampling).run(prompt, count, [&](int64_t token) {
     ++made;
-    if (!is_terminal) bar.advance();
+    bar.advance();
     if (token == source.tokenizer.end_of_text()) return false;
     print(source.tokenizer.decode(token), is_terminal);
     return true;

@@ -3,11 +3,13 @@
 #include <cstdio>
 #include <filesystem>
 
+#include <wick/watch.h>
+
 #include "examples/gpt2/commands.h"
 #include "examples/gpt2/folder.h"
 #include "examples/interrupt.h"
-#include "examples/progress_bar.h"
 #include "examples/ranks.h"
+#include "examples/stopwatch.h"
 #include "examples/text_file.h"
 
 using namespace wick;
@@ -77,13 +79,14 @@ class Reporter {
   Reporter(const Settings& settings, int64_t done, const distributed::ProcessGroup& group)
       : settings_(settings),
         group_(group),
-        bar_("training", settings.steps, done),
+        bar_("training", settings.steps, {.done = done, .enabled = group.rank() == 0}),
         total_(zeros({}, group.device())),
         reported_(done) {}
 
   void add(int64_t step, const Tensor& loss) {
     total_ += loss;
-    bar_.advance(loss);
+    bar_.show("loss", loss);
+    bar_.advance();
     if (step % settings_.report_every != 0 && step != settings_.steps) return;
     const auto steps = static_cast<double>(step - reported_);
     const double mean = checked_total() / steps;
@@ -109,7 +112,7 @@ class Reporter {
  private:
   const Settings& settings_;
   distributed::ProcessGroup group_;
-  example::ProgressBar bar_;
+  ProgressBar bar_;
   example::Stopwatch clock_;
   Tensor total_;
   int64_t reported_;

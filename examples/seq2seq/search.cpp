@@ -6,8 +6,7 @@
 #include <stdexcept>
 
 #include <wick/autograd.h>
-
-#include "examples/progress_bar.h"
+#include <wick/watch.h>
 
 namespace seq2seq {
 namespace {
@@ -81,7 +80,7 @@ Lines translate(const Translator& translator, const Lines& lines, int64_t beams)
   std::ranges::stable_sort(order, [&](size_t a, size_t b) { return sources[a].size() > sources[b].size(); });
 
   Lines translations(lines.size());
-  example::ProgressBar bar("translating", std::ssize(order));
+  ProgressBar bar("translating", std::ssize(order));
   for (std::span<const size_t> left = order; !left.empty();) {
     constexpr int64_t positions_per_batch = 8192, scores_per_batch = 1 << 22;
     const int64_t steps = std::ssize(sources[left.front()]);

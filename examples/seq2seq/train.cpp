@@ -7,8 +7,9 @@
 
 #include <wick/capture.h>
 #include <wick/optim.h>
+#include <wick/watch.h>
 
-#include "examples/progress_bar.h"
+#include "examples/stopwatch.h"
 
 namespace seq2seq {
 namespace {
@@ -98,12 +99,13 @@ void train(const Translator& translator, const Corpus& corpus, const TrainingOpt
   for (int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
     const std::string title = "epoch " + std::to_string(epoch) + "/" + std::to_string(options.epochs);
     const example::Stopwatch clock;
-    example::ProgressBar bar(title, batches);
+    ProgressBar bar(title, batches);
     Tensor total = zeros({}, network.placement().device);
     for (const Tensor& rows : shuffled_batches(buckets)) {
       const Tensor loss = step(rows);
       total += loss;
-      bar.advance(loss);
+      bar.show("loss", loss);
+      bar.advance();
     }
     const double loss = total.item<double>() / static_cast<double>(batches);
     bar.clear();

@@ -35,15 +35,16 @@ template <class T>
 concept OneOption = std::is_same_v<T, DType> || std::is_same_v<T, Device>;
 
 namespace detail {
-/// Bytes may hold anything, so they name no dtype.
+/// Bytes may hold anything, and 16-bit integers often hold 16-bit floats, so they do not settle a dtype.
 template <class T>
-concept NamesDType = Element<T> && !std::is_same_v<T, uint8_t>;
+concept NamesDType = Element<T> &&(sizeof(T) > 2 || std::is_same_v<T, bool>);
 
 constexpr Options with(DType dtype) { return {.dtype = dtype}; }
 constexpr Options with(Device device) { return {.device = device}; }
 constexpr LikeOptions like_with(DType dtype) { return {.dtype = dtype}; }
 constexpr LikeOptions like_with(Device device) { return {.device = device}; }
-Tensor copy_elements(const void* elements, size_t count, DType dtype, const Options& options);
+Tensor copy_elements(const void* elements, const Shape& shape, DType dtype, const Options& options);
+Tensor copy_rows(const std::vector<Tensor>& rows, const Options& options);
 
 /// A seed that follows from that of this thread's generator, and differs at each call until that is seeded again.
 uint64_t derive_seed();
@@ -132,6 +133,14 @@ template <Element T>
   return detail::copy_elements(values.data(), values.size(), dtype_of<T>, options);
 }
 [[nodiscard]] Tensor tensor(const std::vector<bool>& values, const Options& options = {});
+/// A matrix, from rows of one length: `tensor({{1.f, 2.f}, {3.f, 4.f}})`.
+template <Element T>
+[[nodiscard]] Tensor tensor(std::initializer_list<std::initializer_list<T>> rows, const Options& options = {}) {
+  std::vector<Tensor> parts;
+  parts.reserve(rows.size());
+  for (const std::initializer_list<T>& row : rows) parts.push_back(tensor(row));
+  return detail::copy_rows(parts, options);
+}
 /// One value, with no dimensions.
 template <Element T>
 [[nodiscard]] Tensor tensor(T value, Options options = {}) {
@@ -164,14 +173,15 @@ struct BlobOptions {
 /// buffer through your own pointer. If this throws, the buffer is still yours and the deleter is not called.
 ///
 /// A pointer to `float`, `double`, `int32_t`, `int64_t` or `bool` gives the dtype, and naming another one throws. A
-/// `void*` means float32 unless you name a dtype. Any other pointer, one to bytes included, needs a dtype.
+/// `void*` means float32, an `int8_t*` int8 and an `int16_t*` int16, unless you name a dtype. Any other pointer, one to
+/// bytes included, needs a dtype.
 [[nodiscard]] Tensor from_blob(BlobPointer data, const Shape& shape, DType dtype, BlobOptions options = {});
 [[nodiscard]] Tensor from_blob(BlobPointer data, const Shape& shape, const Shape& strides, DType dtype,
                                BlobOptions options = {});
 template <class T>
-requires std::is_void_v<T> || detail::NamesDType<T>
-[[nodiscard]] Tensor from_blob(T* data, const Shape& shape, BlobOptions options = {}) {
-  return from_blob(data, shape, BlobPointer(data).dtype.value_or(float32), std::move(options));
+requires std::is_void_v<T> ||(Element<T> && !std::is_same_v<T, uint8_t>) [[nodiscard]] Tensor
+    from_blob(T* data, const Shape& shape, BlobOptions options = {}) {
+  return from_blob(data, shape, dtype_of<std::conditional_t<std::is_void_v<T>, float, T>>, std::move(options));
 }
 [[nodiscard]] inline Tensor from_blob(std::nullptr_t, const Shape& shape) { return from_blob(nullptr, shape, float32); }
 
@@ -232,6 +242,10 @@ using ByteReader = std::function<void(size_t offset, std::span<std::byte> piece)
 template <Element T>
 [[nodiscard]] Tensor tensor(std::initializer_list<T> values, OneOption auto option) {
   return tensor(values, detail::with(option));
+}
+template <Element T>
+[[nodiscard]] Tensor tensor(std::initializer_list<std::initializer_list<T>> rows, OneOption auto option) {
+  return tensor(rows, detail::with(option));
 }
 template <class Values>
 [[nodiscard]] Tensor tensor(const Values& values, OneOption auto option) {

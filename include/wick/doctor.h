@@ -83,7 +83,8 @@ struct Component {
   std::string problem;  ///< Why it cannot be used, with the fix; empty if it can.
 };
 
-/// The driver, the CUDA runtime, cuBLASLt, cuDNN and NCCL, in that order. Opens each, which can take a second.
+/// The driver, the CUDA runtime, cuBLASLt, cuDNN, NCCL, cuSOLVER and cuFFT, in that order. Opens each, which can take
+/// a second.
 std::vector<Component> list_components();
 
 /// Where the driver keeps the PTX that it has compiled.

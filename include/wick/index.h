@@ -1,6 +1,7 @@
 #pragma once
 
 // The values that go between a tensor's brackets. Python's `a[0, 1:3, ...]` is written `a[{0, range(1, 3), ellipsis}]`.
+// Tensors may stand among them too; see selection.h.
 
 #include <cstdint>
 #include <optional>

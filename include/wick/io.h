@@ -1,6 +1,7 @@
 #pragma once
 
-// Loading and saving tensors as safetensors (in one file or in shards), npy and npz, and loading them from IDX files.
+// Loading and saving tensors as safetensors (in one file or in shards), npy and npz, and loading them from IDX files
+// and from PyTorch's own files (.pt, .pth and .bin), whose code is never run.
 //
 //     save_tensors("net.safetensors", net.state_dict());
 //     auto state = load_tensors("net.safetensors", cuda);
@@ -39,7 +40,7 @@ class Module;
 
 /// What a file says about one of its tensors.
 struct TensorInfo {
-  std::string name;  ///< "arr_0" in npy and IDX files, which hold no name.
+  std::string name;  ///< "arr_0" if the file holds no name. Nested keys in a PyTorch file are joined by dots.
   Shape shape;
   std::optional<DType> dtype;  ///< What it loads as. Empty if no dtype holds its elements exactly; loading then throws.
   std::string stored_dtype;    ///< What the file holds, such as "float32", "int8" or "complex64".
@@ -57,13 +58,16 @@ class TensorFile {
   bool contains(const std::string& name) const;
   /// Empty unless the format is safetensors.
   const std::map<std::string, std::string>& metadata() const;
+  /// The same file with only the tensors whose names start with `key` and a dot, under the rest of their names. So
+  /// `under("ema")` has "fc.weight" for "ema.fc.weight". Throws if there are none.
+  [[nodiscard]] TensorFile under(const std::string& key) const;
 
   /// Each call reads the elements anew, as `load_tensors` does.
   [[nodiscard]] Tensor load(const std::string& name, Device device = cpu) const;
   [[nodiscard]] std::map<std::string, Tensor> load_all(Device device = cpu) const;
 
   /// Calls `visit` with new one-dimensional CPU tensors of a few megabytes, which hold the elements in the order of the
-  /// file. So the tensor may be larger than memory, however it is stored.
+  /// file, or row by row for a strided view. So the tensor may be larger than memory, however it is stored.
   void for_each_piece(const std::string& name, const std::function<void(const Tensor& piece)>& visit) const;
 
   /// A CPU tensor that aliases the file, whose pages are read at first use; so it may be larger than memory. Writes to

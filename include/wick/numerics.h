@@ -21,4 +21,9 @@ void set_allow_reduced_precision_reduction(bool allow);
 void use_deterministic_algorithms(bool deterministic);
 bool are_deterministic_algorithms_enabled();
 
+/// Makes ops on the CPU treat float32 and float64 values that are too small to be normal as 0, which many processors
+/// compute much faster. It leaves your own arithmetic alone. Returns false if the processor cannot. Off by default.
+bool set_flush_denormal(bool flush);
+[[nodiscard]] bool is_flush_denormal_enabled();
+
 }  // namespace wick

@@ -13,6 +13,7 @@
 #include <wick/ops/arrange.h>
 #include <wick/ops/attention.h>
 #include <wick/ops/conv.h>
+#include <wick/ops/ctc.h>
 #include <wick/ops/elementwise.h>
 #include <wick/ops/index.h>
 #include <wick/ops/loss.h>
@@ -20,3 +21,4 @@
 #include <wick/ops/norm.h>
 #include <wick/ops/recurrent.h>
 #include <wick/ops/reduce.h>
+#include <wick/ops/vision.h>

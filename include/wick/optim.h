@@ -24,6 +24,7 @@
 namespace WICK_API wick {
 
 namespace detail {
+class QuasiNewton;
 struct OptimizerState;
 struct ParameterRecord;
 struct ScheduleState;
@@ -73,12 +74,12 @@ class Slot {
 
 /// The base of all optimizers. It keeps each parameter's state, which follows the parameter from device to device.
 ///
-///     struct Adagrad : optim::Optimizer {
-///       Adagrad(const optim::ParameterGroups& params, double lr) : Optimizer(params, lr, {"sum"}) {}
+///     struct Signum : optim::Optimizer {
+///       Signum(const optim::ParameterGroups& params, double lr) : Optimizer(params, lr, {"average"}) {}
 ///       void update(std::span<const optim::Slot> slots) override {
 ///         for (const optim::Slot& slot : slots) {
-///           const Tensor& sum = slot.state("sum").add_(square(slot.grad));
-///           slot.param.sub_(lr() * slot.grad / (sqrt(sum) + 1e-10));
+///           const Tensor& average = slot.state("average").lerp_(slot.grad, 0.1);
+///           slot.param.sub_(lr() * sign(average));
 ///         }
 ///       }
 ///     };
@@ -99,7 +100,7 @@ class Optimizer {
   /// The learning rate of the first group or, within `update`, of the slots' group.
   double lr() const;
   double lr(Integer group) const;
-  /// Sets the rate of all groups, or of one. A schedule's next step replaces it.
+  /// Sets the rate of all groups, or of one. A `Schedule`'s next step replaces it.
   void set_lr(Real lr, std::optional<Integer> group = {});
   /// Those of all groups, in order.
   std::vector<Tensor> parameters() const;
@@ -125,10 +126,8 @@ class Optimizer {
   const ParameterGroup& group() const;
 
  private:
-  friend class SGD;
-  friend class AdamW;
-  friend class Adam;
   friend class Schedule;
+  friend class ReduceLROnPlateau;
   friend struct detail::OptimizerState;
 
   detail::OptimizerState& state() const;
@@ -168,6 +167,55 @@ class Adam : public Optimizer {
   void update(std::span<const Slot> slots) final;
 
   AdamOptions options_;
+};
+
+/// Divides each gradient by its running root mean square, with one kernel for a group's parameters. Its state is
+/// "square_avg", with "grad_avg" if it is centered and "momentum_buffer" if it has momentum.
+class RMSprop : public Optimizer {
+ public:
+  explicit RMSprop(const ParameterGroups& params, const RMSpropOptions& options = {});
+
+ private:
+  void update(std::span<const Slot> slots) final;
+
+  RMSpropOptions options_;
+};
+
+/// Divides each gradient by the root of the sum of its squares so far, with one kernel for a group's parameters. Its
+/// state is "sum".
+class Adagrad : public Optimizer {
+ public:
+  explicit Adagrad(const ParameterGroups& params, const AdagradOptions& options = {});
+
+ private:
+  void update(std::span<const Slot> slots) final;
+
+  AdagradOptions options_;
+};
+
+/// Limited-memory BFGS, for a smooth loss over all of the data. Its parameters are one group on one device, and are all
+/// float32 or all float64.
+///
+///     optim::LBFGS optimizer(net.parameters(), {.line_search_fn = optim::LineSearch::strong_wolfe});
+///     optimizer.step([&] {
+///       Tensor loss = mse_loss(net(x), target);
+///       loss.backward();
+///       return loss;
+///     });
+class LBFGS : public Optimizer {
+ public:
+  explicit LBFGS(const ParameterGroups& params, const LBFGSOptions& options = {});
+
+  /// Makes up to `max_iter` moves, and returns the loss from before them. `closure` computes the loss, calls its
+  /// `backward()` and returns it. The gradients are cleared before each of its calls, and the host waits for the GPU
+  /// after each. A line search backs away from a loss that is not finite, and anywhere else such a loss throws.
+  Tensor step(const std::function<Tensor()>& closure, Place place = Place::here());
+  int64_t iteration_count() const;   ///< The iterations of all steps so far.
+  int64_t evaluation_count() const;  ///< How often those steps have called their closures.
+
+ private:
+  void update(std::span<const Slot> slots) final;
+  detail::QuasiNewton& search() const;
 };
 
 /// Scales the gradients in place so that, as one vector, their norm is at most `max_norm`. Returns the norm that they
@@ -210,6 +258,50 @@ class Schedule {
  private:
   detail::ScheduleState& state() const;
 
+  std::shared_ptr<detail::ScheduleState> state_;
+};
+
+enum class PlateauMode { min, max };    ///< Whether a lower or a higher metric is better.
+enum class ThresholdMode { rel, abs };  ///< Whether a threshold is a fraction of the best metric, or an amount.
+
+struct ReduceLROnPlateauOptions {
+  PlateauMode mode = PlateauMode::min;
+  double factor = 0.1;
+  Integer patience = 10;    ///< How many steps in a row may bring no improvement. The one after them cuts the rates.
+  double threshold = 1e-4;  ///< A metric is an improvement if it beats the best one by more than this.
+  ThresholdMode threshold_mode = ThresholdMode::rel;
+  Integer cooldown = 0;  ///< How many steps after a cut do not count against the patience.
+  double min_lr = 0;     ///< No cut takes a rate below this.
+  double eps = 1e-8;     ///< A cut that would change a rate by no more than this is left out.
+};
+
+/// Multiplies the learning rates by `factor` whenever a metric has stopped improving. Between cuts it leaves them
+/// alone, so a rate from `set_lr` stays. It combines with other schedules and with loads as a `Schedule` does.
+class ReduceLROnPlateau {
+ public:
+  using Options = ReduceLROnPlateauOptions;
+  explicit ReduceLROnPlateau(Optimizer& optimizer, const Options& options = {});
+  ReduceLROnPlateau(ReduceLROnPlateau&&) noexcept = default;
+  ReduceLROnPlateau& operator=(ReduceLROnPlateau&&) noexcept = default;
+  ~ReduceLROnPlateau() = default;
+
+  /// Takes the next metric, such as an epoch's validation loss. NaN counts as no improvement.
+  void step(Real metric);
+  int64_t step_count() const;
+
+  /// "step", "base_lrs", "factors", "best", "num_bad_epochs" and "cooldown_counter".
+  std::map<std::string, Tensor> state_dict() const;
+  /// As for a `Schedule`.
+  void load_state_dict(const std::map<std::string, Tensor>& entries, Place place = Place::here());
+
+ private:
+  detail::ScheduleState& state() const;
+  bool is_improvement(double metric) const;
+
+  Options options_;
+  double best_;
+  int64_t bad_steps_ = 0;
+  int64_t cooldown_left_ = 0;
   std::shared_ptr<detail::ScheduleState> state_;
 };
 

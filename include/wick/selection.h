@@ -1,11 +1,69 @@
 #pragma once
 
-// `Selection`, the type that you get by indexing a tensor with another tensor, as in `a[mask]`. tensor.h includes this
-// header.
+// Indexing a tensor with other tensors, as in `a[mask]` or `a[{range(1, 3), indices}]`. tensor.h includes this header.
 
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
+
+/// One entry of a list of indices: an `Index`, an integer tensor, or a boolean mask that covers as many dimensions as
+/// it has. An undefined tensor, written `{}`, stands for a whole dimension. For `a` of shape [2, 3, 4], and lists `i`
+/// and `j` of 5 integers:
+///
+///     a[{range(), i}];      // [2, 5, 4]
+///     a[{ellipsis, i, j}];  // [2, 5]. The tensors broadcast together, and their shape takes their place.
+///     a[{i, range(), j}];   // [5, 3]. If the tensors are not neighbours, their shape goes in front.
+///     a[{0, range(), j}];   // [3, 5]. A position is applied first, as in PyTorch. NumPy would give [5, 3].
+///
+/// In a list with no undefined tensor, an integer tensor with no dimensions is placed as a position is.
+class TensorIndex {
+ public:
+  TensorIndex() = default;
+  TensorIndex(const Tensor& tensor) : tensor_(tensor) {}
+  TensorIndex(const Index& index) : index_(index), is_tensor_(false) {}
+  TensorIndex(const Range& range) : TensorIndex(Index(range)) {}
+  template <detail::SameKind<int64_t> T>
+  TensorIndex(T position) : TensorIndex(Index(position)) {}
+
+  const Tensor* tensor() const { return is_tensor_ ? &tensor_ : nullptr; }  ///< Null for an `Index`.
+  const Index& index() const { return index_; }                             ///< `range()` for a tensor.
+
+ private:
+  Tensor tensor_;
+  Index index_ = Range();
+  bool is_tensor_ = true;
+};
+
+namespace detail {
+
+/// Borrows a list of indices, so it is only for parameters.
+class IndexList {
+ public:
+  IndexList(std::initializer_list<TensorIndex> entries);
+  IndexList(const std::vector<TensorIndex>& entries);
+  IndexList(const std::vector<Tensor>& tensors);
+
+  size_t size() const { return size_; }
+  TensorIndex operator[](size_t position) const;
+
+ protected:
+  explicit IndexList(const Tensor* only) : tensors_(only), size_(1) {}
+
+ private:
+  const TensorIndex* entries_ = nullptr;
+  const Tensor* tensors_ = nullptr;
+  size_t size_;
+};
+
+/// What is between the brackets of `a[indices]`. It carries the `Statement`, as `[]` takes only one argument.
+struct Subscript : IndexList {
+  Subscript(const Tensor& indices);
+  Subscript(std::initializer_list<TensorIndex> entries);
+
+  Statement statement;
+};
+
+}  // namespace detail
 
 /// The result of `a[mask]` or `a[indices]`. It is a copy of the chosen elements that remembers where they came from.
 ///
@@ -36,65 +94,22 @@ class Selection : public Tensor {
   void operator/=(const Operand& other) &&;
 
   /// \cond
-#define WICK_NOT_ON_A_TEMPORARY(method) \
-  using Tensor::method;                 \
-  template <class... Arguments>         \
-  void method(Arguments&&...)&& = delete; /* Write a[index] = value, or a.index_put_(...). */
-  WICK_NOT_ON_A_TEMPORARY(copy_)
-  WICK_NOT_ON_A_TEMPORARY(fill_)
-  WICK_NOT_ON_A_TEMPORARY(zero_)
-  WICK_NOT_ON_A_TEMPORARY(masked_fill_)
-  WICK_NOT_ON_A_TEMPORARY(add_)
-  WICK_NOT_ON_A_TEMPORARY(sub_)
-  WICK_NOT_ON_A_TEMPORARY(mul_)
-  WICK_NOT_ON_A_TEMPORARY(div_)
-  WICK_NOT_ON_A_TEMPORARY(floor_divide_)
-  WICK_NOT_ON_A_TEMPORARY(remainder_)
-  WICK_NOT_ON_A_TEMPORARY(pow_)
-  WICK_NOT_ON_A_TEMPORARY(clamp_)
-  WICK_NOT_ON_A_TEMPORARY(lerp_)
-  WICK_NOT_ON_A_TEMPORARY(addcmul_)
-  WICK_NOT_ON_A_TEMPORARY(addcdiv_)
-  WICK_NOT_ON_A_TEMPORARY(neg_)
-  WICK_NOT_ON_A_TEMPORARY(abs_)
-  WICK_NOT_ON_A_TEMPORARY(sign_)
-  WICK_NOT_ON_A_TEMPORARY(square_)
-  WICK_NOT_ON_A_TEMPORARY(floor_)
-  WICK_NOT_ON_A_TEMPORARY(ceil_)
-  WICK_NOT_ON_A_TEMPORARY(round_)
-  WICK_NOT_ON_A_TEMPORARY(trunc_)
-  WICK_NOT_ON_A_TEMPORARY(exp_)
-  WICK_NOT_ON_A_TEMPORARY(expm1_)
-  WICK_NOT_ON_A_TEMPORARY(log_)
-  WICK_NOT_ON_A_TEMPORARY(log1p_)
-  WICK_NOT_ON_A_TEMPORARY(log2_)
-  WICK_NOT_ON_A_TEMPORARY(sqrt_)
-  WICK_NOT_ON_A_TEMPORARY(rsqrt_)
-  WICK_NOT_ON_A_TEMPORARY(reciprocal_)
-  WICK_NOT_ON_A_TEMPORARY(sin_)
-  WICK_NOT_ON_A_TEMPORARY(cos_)
-  WICK_NOT_ON_A_TEMPORARY(erf_)
-  WICK_NOT_ON_A_TEMPORARY(tanh_)
-  WICK_NOT_ON_A_TEMPORARY(sigmoid_)
-  WICK_NOT_ON_A_TEMPORARY(relu_)
-  WICK_NOT_ON_A_TEMPORARY(uniform_)
-  WICK_NOT_ON_A_TEMPORARY(normal_)
-  WICK_NOT_ON_A_TEMPORARY(bernoulli_)
-  WICK_NOT_ON_A_TEMPORARY(tril_)
-  WICK_NOT_ON_A_TEMPORARY(triu_)
-  WICK_NOT_ON_A_TEMPORARY(scatter_)
-  WICK_NOT_ON_A_TEMPORARY(scatter_add_)
-  WICK_NOT_ON_A_TEMPORARY(index_add_)
-  WICK_NOT_ON_A_TEMPORARY(index_put_)
-#undef WICK_NOT_ON_A_TEMPORARY
-  void index_put_(std::initializer_list<Tensor>, const Operand&, Flag = false) && = delete;
+#define WICK_OWN_WRITE(name, parameters) \
+  using Tensor::name;                    \
+  template <class... Arguments>          \
+  void name(Arguments&&...)&& = delete; /* It would change only a copy. Write a[index] = value, or index_put_. */
+#define WICK_WRITE(name, parameters, ...) WICK_OWN_WRITE(name, parameters)
+#define WICK_WRITE_OVERLOAD(...)
+#define WICK_METHOD(...)
+#include <wick/methods.inc>
+  void index_put_(const detail::IndexList&, const Operand&, Flag = false) && = delete;
   /// \endcond
 
  private:
   friend class Tensor;
   Selection(Tensor values, Tensor origin, std::vector<Tensor> indices);
 
-  Tensor origin_;
+  Tensor origin_;  ///< The tensor that was indexed, or its view at the positions and ranges.
   std::vector<Tensor> indices_;
 };
 

@@ -45,6 +45,8 @@ class Shape {
   int64_t* begin() { return values_; }
   int64_t* end() { return values_ + size_; }
 
+  std::vector<int64_t> vec() const { return {begin(), end()}; }
+
   void push_back(Integer value) { insert(size_, value); }
   void insert(int position, Integer value);
   void erase(int position);

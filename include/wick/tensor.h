@@ -7,6 +7,7 @@
 //     Tensor row = a[0];     // A view of part of the same memory.
 //     Tensor c = a.clone();  // A copy with memory of its own.
 //     row.fill_(1);          // a and b see the change, and c does not.
+//     a.pow(2).sum(1);       // Ops are methods too: this is sum(pow(a, 2), 1).
 //
 // Tensors that share memory are said to alias each other. Each group of members below says whether its results alias
 // the tensor. Nothing here waits for the GPU unless it says so.
@@ -21,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include <wick/detail/refuse.h>
 #include <wick/device.h>
 #include <wick/dtype.h>
 #include <wick/error.h>
@@ -31,10 +33,22 @@ namespace WICK_API wick {
 
 class Selection;
 class Tensor;
+struct Options;
+struct STFTOptions;
+struct ValuesAndIndices;
+enum class QuantileInterpolation;
+enum class Reduce;
+
+namespace linalg {
+struct QR;
+struct SignAndLog;
+}  // namespace linalg
 
 namespace detail {
 
+class IndexList;
 class Link;
+struct Subscript;
 struct TensorImpl;
 struct TensorAccess;
 
@@ -51,14 +65,6 @@ class Statement {
 
  private:
   mutable TensorImpl* copy_ = nullptr;
-};
-
-/// The tensor between the brackets of `a[indices]`. It carries the `Statement`, as `[]` takes only one argument.
-struct TensorIndex {
-  TensorIndex(const Tensor& indices) : tensor(&indices) {}
-
-  const Tensor* tensor;
-  Statement statement;
 };
 
 }  // namespace detail
@@ -122,13 +128,19 @@ class Tensor {
   const void* id() const noexcept { return target(); }
 
   Shape shape() const;
-  Shape strides() const;  ///< In elements, never negative.
+  const Shape& sizes() const;  ///< `shape()` as libtorch has it: a reference that lasts as long as the tensor.
+  Shape strides() const;       ///< In elements, never negative.
   int64_t size(Integer dim) const;
   int64_t stride(Integer dim) const;
   int dim() const;
   int64_t numel() const;
   DType dtype() const;
+  DType scalar_type() const { return dtype(); }
+  bool is_floating_point() const { return wick::is_floating_point(dtype()); }
+  int64_t element_size() const { return static_cast<int64_t>(wick::element_size(dtype())); }
   Device device() const;
+  bool is_cpu() const { return device().is_cpu(); }
+  bool is_cuda() const { return device().is_cuda(); }
   bool is_contiguous() const;
   bool is_pinned() const;
 
@@ -138,8 +150,12 @@ class Tensor {
       const Shape& shape) const;  ///< One size may be -1. Throws where the strides do not allow it.
   [[nodiscard]] Tensor reshape(const Shape& shape) const;  ///< A view where the strides allow it, else a copy.
   [[nodiscard]] Tensor flatten(Integer start_dim = 0, Integer end_dim = -1) const;  ///< Aliases as `reshape` does.
+  [[nodiscard]] Tensor view_as(const Tensor& other) const;
+  [[nodiscard]] Tensor reshape_as(const Tensor& other) const;
+  [[nodiscard]] Tensor expand_as(const Tensor& other) const;
   [[nodiscard]] Tensor transpose(Integer dim0, Integer dim1) const;
-  [[nodiscard]] Tensor t() const;  ///< The transpose of a tensor of at most two dimensions.
+  [[nodiscard]] Tensor t() const;   ///< The transpose of a tensor of at most two dimensions.
+  [[nodiscard]] Tensor mT() const;  ///< The transpose of each matrix in the last two dimensions.
   [[nodiscard]] Tensor permute(const Dims& dims) const;
   [[nodiscard]] Tensor slice(Integer dim, std::optional<Integer> start = {}, std::optional<Integer> end = {},
                              Integer step = 1) const;
@@ -154,16 +170,20 @@ class Tensor {
   /// Indexing a temporary lets go of it, which is how an assignment to the result can tell that it would be lost.
   [[nodiscard]] Tensor operator[](const Index& index) &&;
   [[nodiscard]] Tensor operator[](std::initializer_list<Index> indices) &&;
+  /// libtorch's spelling of `a[{...}]`.
+  [[nodiscard]] Tensor index(std::initializer_list<Index> indices) const&;
+  [[nodiscard]] Tensor index(std::initializer_list<Index> indices) &&;
 
   // Indexing by tensors. The result is a copy, and assigning to it writes into this tensor. A mask on a GPU waits, to
   // learn the count; `masked_fill_` does not.
 
-  /// The rows that an integer tensor names, or the elements where a boolean mask is true.
-  [[nodiscard]] Selection operator[](const detail::TensorIndex& indices) const&;
-  [[nodiscard]] Selection operator[](const detail::TensorIndex& indices) &&;
-  /// NumPy's `a[i, j, ...]` for integer tensors and masks, which broadcast together. An undefined tensor stands for a
-  /// whole dimension, so `a[:, j]` is `a.index({{}, j})`.
-  [[nodiscard]] Selection index(const std::vector<Tensor>& indices, const detail::Statement& statement = {}) const;
+  /// `a[indices]` has the rows that an integer tensor names, and `a[mask]` the elements where a mask is true. In
+  /// `a[{range(1, 3), indices}]` they are mixed with other entries; see `TensorIndex`.
+  [[nodiscard]] Selection operator[](const detail::Subscript& indices) const&;
+  [[nodiscard]] Selection operator[](const detail::Subscript& indices) &&;
+  /// The same as `a[{...}]`. It takes a list in braces, or a vector of `TensorIndex` or of `Tensor`.
+  [[nodiscard]] Selection index(const detail::IndexList& indices, const detail::Statement& statement = {}) const&;
+  [[nodiscard]] Selection index(const detail::IndexList& indices, const detail::Statement& statement = {}) &&;
 
   // Copies and conversions. All but `clone` return this tensor itself if nothing would change. Gradients flow through
   // all of them.
@@ -174,6 +194,12 @@ class Tensor {
   [[nodiscard]] Tensor to(DType dtype) const;
   /// Converts on whichever side lets fewer bytes cross the bus. So a download to a wider dtype waits.
   [[nodiscard]] Tensor to(Device device, DType dtype, Place place = Place::here()) const;
+  /// `to` the device and the dtype of `other`.
+  [[nodiscard]] Tensor to(const Tensor& other, Place place = Place::here()) const;
+  [[nodiscard]] Tensor type_as(const Tensor& other, Place place = Place::here()) const;  ///< The same.
+  [[nodiscard]] Tensor cpu(Place place = Place::here()) const;
+  /// `to` the first GPU, unless it is on a GPU already.
+  [[nodiscard]] Tensor cuda(Place place = Place::here()) const;
   [[nodiscard]] Tensor clone() const;  ///< Always a copy, and contiguous.
   [[nodiscard]] Tensor contiguous() const;
   /// A CPU tensor in page-locked memory, which a GPU reads with no staging.
@@ -184,21 +210,27 @@ class Tensor {
   /// The only element, converted to `T`. Waits for it.
   template <class T>
   T item(Place place = Place::here()) const {
-    return read_item(place).as<T>();
+    constexpr bool is_number = std::is_constructible_v<T, double> || std::is_enum_v<T>;
+    static_assert(is_number, "item<T>() gives a number: write item<float>(), item<int64_t>() or the like");
+    if constexpr (is_number) return read_item(place).as<T>();
+    __builtin_unreachable();
   }
 
   /// All elements in row-major order, converted to `T`, from any device and layout. Waits for them.
-  template <Element T>
+  template <class T>
   std::vector<T> to_vector(Place place = Place::here()) const {
+    static_assert(Element<T>, "to_vector<T>() needs float, double, bool, uint8_t or a signed integer such as int64_t");
     std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values;
-    try {
-      values.resize(static_cast<size_t>(numel()));
-    } catch (const std::exception&) {
-      refuse_vector(dtype_of<T>);
+    if constexpr (Element<T>) {
+      try {
+        values.resize(static_cast<size_t>(numel()));
+      } catch (const std::exception&) {
+        refuse_vector(dtype_of<T>);
+      }
+      read_all(values.data(), dtype_of<T>, place);
     }
-    read_all(values.data(), dtype_of<T>, place);
     if constexpr (std::is_same_v<T, bool>) {
-      return std::vector<bool>(values.begin(), values.end());
+      return std::vector<T>(values.begin(), values.end());
     } else {
       return values;
     }
@@ -211,8 +243,17 @@ class Tensor {
   template <class T>
   T* data(Place place = Place::here()) const {
     std::optional<DType> expected;
-    if constexpr (!std::is_void_v<T>) expected = dtype_of<std::remove_const_t<T>>;
+    using Plain = std::remove_const_t<T>;
+    static_assert(Element<Plain> || std::is_void_v<T>,
+                  "data<T>() needs the C++ type of the dtype, such as float, or void for a 16-bit float");
+    if constexpr (Element<Plain>) expected = dtype_of<Plain>;
     return static_cast<T*>(address(expected, !std::is_const_v<T>, place));
+  }
+
+  /// libtorch's name for `data`.
+  template <class T = void>
+  T* data_ptr(Place place = Place::here()) const {
+    return data<T>(place);
   }
 
   /// Waits until no queued work reads or writes this tensor's memory. Only users of raw pointers need it.
@@ -220,59 +261,13 @@ class Tensor {
   /// Whether `wait()` would return at once.
   bool ready(Place place = Place::here()) const;
 
-  // Writing in place, which every alias sees. Operands broadcast to this tensor's shape, and may overlap it. What is
-  // returned is this handle.
+#define WICK_METHOD(Result, name, parameters, ...) [[nodiscard]] Result name parameters const;
+#define WICK_OWN_WRITE(name, parameters) const Tensor& name parameters const;
+#define WICK_WRITE(name, parameters, ...) WICK_OWN_WRITE(name, parameters)
+#define WICK_WRITE_OVERLOAD WICK_WRITE
+#define WICK_OR(value) = value
+#include <wick/methods.inc>
 
-  /// Copies from any device, dtype and layout. From a GPU it waits, unless the target is on a GPU or is pinned, dense,
-  /// of the same shape and of no wider a dtype.
-  const Tensor& copy_(const Tensor& source, Place place = Place::here()) const;
-  const Tensor& fill_(Scalar value) const;
-  const Tensor& zero_() const;
-  const Tensor& masked_fill_(const Tensor& mask, Scalar value) const;
-  const Tensor& add_(const Operand& other) const;
-  const Tensor& sub_(const Operand& other) const;
-  const Tensor& mul_(const Operand& other) const;
-  const Tensor& div_(const Operand& other) const;
-  const Tensor& floor_divide_(const Operand& other) const;
-  const Tensor& remainder_(const Operand& other) const;
-  const Tensor& pow_(const Operand& exponent) const;
-  const Tensor& clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max = {}) const;
-  const Tensor& lerp_(const Tensor& end, const Operand& weight) const;
-  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;  ///< Adds `value * a * b`.
-  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;  ///< Adds `value * a / b`.
-  const Tensor& neg_() const;
-  const Tensor& abs_() const;
-  const Tensor& sign_() const;
-  const Tensor& square_() const;
-  const Tensor& floor_() const;
-  const Tensor& ceil_() const;
-  const Tensor& round_() const;
-  const Tensor& trunc_() const;
-  const Tensor& exp_() const;
-  const Tensor& expm1_() const;
-  const Tensor& log_() const;
-  const Tensor& log1p_() const;
-  const Tensor& log2_() const;
-  const Tensor& sqrt_() const;
-  const Tensor& rsqrt_() const;
-  const Tensor& reciprocal_() const;
-  const Tensor& sin_() const;
-  const Tensor& cos_() const;
-  const Tensor& erf_() const;
-  const Tensor& tanh_() const;
-  const Tensor& sigmoid_() const;
-  const Tensor& relu_() const;
-  const Tensor& uniform_(Real from = 0, Real to = 1) const;
-  const Tensor& normal_(Real mean = 0, Real stddev = 1) const;
-  const Tensor& bernoulli_(Real p = 0.5) const;
-  const Tensor& tril_(Integer diagonal = 0) const;
-  const Tensor& triu_(Integer diagonal = 0) const;
-  const Tensor& scatter_(Integer dim, const Tensor& index, const Operand& src) const;
-  const Tensor& scatter_add_(Integer dim, const Tensor& index, const Tensor& src) const;
-  const Tensor& index_add_(Integer dim, const Tensor& index, const Tensor& source) const;
-  /// Writes `values` where `index` would read; with `accumulate`, it adds them. A mask on a GPU waits, unless it is the
-  /// only index and a number is written with no `accumulate`.
-  const Tensor& index_put_(const std::vector<Tensor>& indices, const Operand& values, Flag accumulate = false) const;
   Tensor& operator+=(const Operand& other) &;
   Tensor& operator-=(const Operand& other) &;
   Tensor& operator*=(const Operand& other) &;
@@ -287,8 +282,11 @@ class Tensor {
   bool requires_grad() const;
   /// Makes a floating-point leaf collect gradients, or freezes it. Returns this tensor.
   Tensor requires_grad_(bool required = true) const;
+  Tensor set_requires_grad(bool required) const { return requires_grad_(required); }  ///< The same.
   /// Whether no recorded op produced it.
   bool is_leaf() const;
+  /// The name of the recorded op that produced it, such as "mul"; empty for a leaf.
+  std::string grad_fn() const;
   /// What `backward()` has summed into this leaf, not a copy; undefined if nothing.
   [[nodiscard]] Tensor grad() const;
   /// Replaces the gradient with a tensor of this shape, dtype and device, not with a copy. An undefined one clears it.
@@ -296,8 +294,23 @@ class Tensor {
   /// An alias that is cut off from the autograd graph.
   [[nodiscard]] Tensor detach() const;
   /// Adds this tensor's gradient to every leaf that requires one. `gradient` may be left out for a single element.
-  /// Frees the autograd graph unless `retain_graph` is set.
-  void backward(const Tensor& gradient = {}, Flag retain_graph = false) const;
+  /// Frees the autograd graph unless `retain_graph` is set. `create_graph` keeps it too, and gives each `grad()` a
+  /// graph.
+  void backward(const Tensor& gradient = {}, Flag retain_graph = false, Flag create_graph = false) const;
+
+  WICK_REFUSE(explicit operator bool() const, "write x.defined(), x.item<bool>() or x.any().item<bool>()");
+  WICK_REFUSE(Scalar item() const, "name the type, as in x.item<float>()");
+  WICK_REFUSE(Tensor data() const, "write x.detach() for a tensor, or x.data<float>() for a pointer");
+  WICK_REFUSE(Tensor to(const Options&) const, "write x.to(y), or x.to(device, dtype)");
+  WICK_REFUSE(Tensor to(Device, Flag) const, "write x.to(device), which needs no non_blocking");
+  WICK_REFUSE(Tensor detach_() const, "write x = x.detach()");
+  WICK_REFUSE(Tensor squeeze_(Integer = 0) const, "a shape never changes: write x = x.squeeze(dim)");
+  WICK_REFUSE(Tensor unsqueeze_(Integer) const, "a shape never changes: write x = x.unsqueeze(dim)");
+  WICK_REFUSE(Tensor transpose_(Integer, Integer) const, "a shape never changes: write x = x.transpose(dim0, dim1)");
+  WICK_REFUSE(Tensor t_() const, "a shape never changes: write x = x.t()");
+  WICK_REFUSE(Tensor resize_(const Shape&) const, "a shape never changes: write x = x.reshape(shape)");
+  WICK_REFUSE(void retain_grad() const, "write grad({loss}, {x}), which takes any tensor of the graph");
+  WICK_REFUSE(void svd(Flag = true, Flag = true) const, "write linalg::svd(x, false), whose vh is the transpose of V");
 
  private:
   friend class detail::Link;

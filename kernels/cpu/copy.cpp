@@ -68,18 +68,25 @@ void move(const Plane& out, const Plane& in, Extent extent) {
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 
+/// The type that a conversion passes through, so that few pairs of types need a loop of their own. It is `To` or `From`
+/// for those that have one.
+template <class To, class From>
+using Between =
+    std::conditional_t<is_short<From>, int32_t, std::conditional_t<is_half<To> || is_half<From>, float, To>>;
+
 template <class To, class From>
 [[gnu::noinline]] void convert_run(void* out, const void* in, int64_t count) {
   auto* __restrict to = static_cast<Stored<To>*>(out);
   const auto* __restrict from = static_cast<const Stored<From>*>(in);
+  using Middle = Between<To, From>;
   if constexpr (std::is_same_v<To, From>) {
     memcpy(to, from, count * sizeof(To));
-  } else if constexpr ((is_half<To> || is_half<From>)&&!std::is_same_v<To, float> && !std::is_same_v<From, float>) {
+  } else if constexpr (!std::is_same_v<To, Middle> && !std::is_same_v<From, Middle>) {
     constexpr int64_t block = 512;
-    float between[block];
+    Middle between[block];
     for (int64_t first = 0; first < count; first += block) {
-      convert_run<float, From>(between, from + first, std::min(block, count - first));
-      convert_run<To, float>(to + first, between, std::min(block, count - first));
+      convert_run<Middle, From>(between, from + first, std::min(block, count - first));
+      convert_run<To, Middle>(to + first, between, std::min(block, count - first));
     }
   } else {
     int64_t i = 0;
@@ -113,7 +120,7 @@ template <class To, class From>
 
 template <class Make>
 constexpr auto by_element_type(Make make) {
-  auto table = by_type<bool, uint8_t, int32_t, int64_t, float, double>(make);
+  auto table = by_type<bool, uint8_t, int8_t, int16_t, int32_t, int64_t, float, double>(make);
   table[float16] = make.template operator()<Float16>();
   table[bfloat16] = make.template operator()<BFloat16>();
   return table;

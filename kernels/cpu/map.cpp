@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/cpu/eigen_maths.h"
+#include "kernels/cpu/special_maths.h"
 #include "kernels/op_facts.h"
 
 namespace wick::kernels::simd {
@@ -36,6 +37,8 @@ constexpr MapKernel kernel_of(std::index_sequence<Position...>) {
   const auto make = []<class T>() { return &map<Op, T, Position...>; };
   if constexpr (Op::traits.dtypes == Domain::floats) {
     return {.run = by_type<float, double>(make), .is_costly = !contains<Op>(ArithmeticOps{} + SimpleOps{})};
+  } else if constexpr (Op::traits.dtypes == Domain::integers) {
+    return {.run = by_type<uint8_t, int32_t, int64_t>(make), .is_costly = false};
   } else {
     return {.run = by_number_type(make), .is_costly = contains<Op>(BinaryFunctionOps{})};
   }

@@ -3,7 +3,8 @@
 // What one build of the CPU kernels exports. Only pointers, sizes and plain structs cross this boundary.
 //
 // A kernel runs on the calling thread, allocates nothing and cannot fail; src/cpu plans, threads and checks.
-// Only `convert` and a product's `b` take 16-bit floats: the other kernels are handed blocks of float32.
+// Only `convert` and a product's `b` take 16-bit floats: the other kernels are handed blocks of float32. Likewise,
+// those that compute are handed int32 for int8 and int16.
 
 #include <cstddef>
 #include <cstdint>
@@ -36,7 +37,7 @@ struct Extent {
 /// An entry for each dtype, which is null where there is no such kernel.
 template <class Entry>
 struct ByDType {
-  Entry entries[8];
+  Entry entries[static_cast<int>(float64) + 1];
 
   constexpr const Entry& operator[](DType dtype) const { return entries[static_cast<int>(dtype)]; }
   constexpr Entry& operator[](DType dtype) { return entries[static_cast<int>(dtype)]; }
@@ -47,13 +48,14 @@ template <class Make>
 constexpr auto by_element_size(Make make) {
   const auto one = make.template operator()<uint8_t>(), two = make.template operator()<uint16_t>();
   const auto four = make.template operator()<uint32_t>(), eight = make.template operator()<uint64_t>();
-  return ByDType<std::remove_const_t<decltype(one)>>{{one, one, four, eight, two, two, four, eight}};
+  return ByDType<std::remove_const_t<decltype(one)>>{{one, one, one, two, four, eight, two, two, four, eight}};
 }
 
 /// `make.operator()<T>()` for each of the types.
-template <class... Types, class Make>
+template <class First, class... Types, class Make>
 constexpr auto by_type(Make make) {
-  ByDType<decltype(make.template operator()<float>())> table{};
+  ByDType<decltype(make.template operator()<First>())> table{};
+  table[dtype_of<First>] = make.template operator()<First>();
   ((table[dtype_of<Types>] = make.template operator()<Types>()), ...);
   return table;
 }

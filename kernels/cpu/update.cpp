@@ -28,33 +28,32 @@ class FlushSubnormals {
 #endif
 };
 
-template <class T>
-[[gnu::flatten]] void update(void* const* arrays, int64_t length, const UpdateSettings& settings) {
+template <class T, class Rule>
+[[gnu::flatten]] void update_by(void* const* arrays, int64_t length, const UpdateSettings& settings) {
   using V = Vector<T>;
   auto *params = static_cast<T*>(arrays[0]), *grads = static_cast<T*>(arrays[1]);
-  auto *means = static_cast<T*>(arrays[2]), *squares = static_cast<T*>(arrays[3]);
-  const auto step = static_cast<T>(settings.step);
+  T* moments[Rule::moments];
+  for (int i = 0; i < Rule::moments; ++i) moments[i] = static_cast<T*>(arrays[2 + i]);
+  const Rule rule = Rule::from(settings).at(settings.lr, static_cast<T>(settings.step));
+  for_each_vector<T>(length, [=](int64_t first, int64_t count) {
+    V param = V::load(params + first, count), state[Rule::moments];
+#pragma GCC unroll 3
+    for (int i = 0; i < Rule::moments; ++i)
+      state[i] = moments[i] != nullptr ? V::load(moments[i] + first, count) : V(0);
+    rule.apply(param, V::load(grads + first, count), state);
+    param.store(params + first, count);
+#pragma GCC unroll 3
+    for (int i = 0; i < Rule::moments; ++i) {
+      if (moments[i] != nullptr) state[i].store(moments[i] + first, count);
+    }
+  });
+}
+
+template <class T>
+void update(void* const* arrays, int64_t length, const UpdateSettings& settings) {
   // The root of a subnormal second moment matters beside a tiny eps.
   const FlushSubnormals flush(settings.rule == UpdateRule::sgd || settings.eps >= 1e-12);
-  if (settings.rule == UpdateRule::sgd) {
-    for_each_vector<T>(
-        length, [&, rule = SgdRule<T>::from(settings).at(settings.lr, step)](int64_t first, int64_t count) {
-          V param = V::load(params + first, count), buffer = means != nullptr ? V::load(means + first, count) : V(0);
-          rule.apply(param, V::load(grads + first, count), buffer);
-          param.store(params + first, count);
-          if (means != nullptr) buffer.store(means + first, count);
-        });
-    return;
-  }
-  for_each_vector<T>(length,
-                     [&, rule = AdamWRule<T>::from(settings).at(settings.lr, step)](int64_t first, int64_t count) {
-                       V param = V::load(params + first, count), mean = V::load(means + first, count);
-                       V square = V::load(squares + first, count);
-                       rule.apply(param, V::load(grads + first, count), mean, square);
-                       param.store(params + first, count);
-                       mean.store(means + first, count);
-                       square.store(squares + first, count);
-                     });
+  with_rule(settings.rule, [&]<template <class> class Rule>() { update_by<T, Rule<T>>(arrays, length, settings); });
 }
 
 }  // namespace

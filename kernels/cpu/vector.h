@@ -137,6 +137,9 @@ struct Vector {
   WICK_HD friend Vector operator-(Vector a, Vector b) { return a.raw - b.raw; }
   WICK_HD friend Vector operator*(Vector a, Vector b) { return a.raw * b.raw; }
   WICK_HD friend Vector operator/(Vector a, Vector b) { return a.raw / b.raw; }
+  WICK_HD friend Vector operator&(Vector a, Vector b) { return a.raw & b.raw; }
+  WICK_HD friend Vector operator|(Vector a, Vector b) { return a.raw | b.raw; }
+  WICK_HD friend Vector operator^(Vector a, Vector b) { return a.raw ^ b.raw; }
   WICK_HD friend Vector operator-(Vector a) { return -a.raw; }
   WICK_HD friend Mask<T> operator==(Vector a, Vector b) { return mask(a.raw == b.raw); }
   WICK_HD friend Mask<T> operator!=(Vector a, Vector b) { return mask(a.raw != b.raw); }

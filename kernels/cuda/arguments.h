@@ -139,6 +139,7 @@ struct IndexArguments {
   uint64_t row_threads;    ///< Also the distance between a thread's items.
   Walk<uint64_t, 4> walk;  ///< `listed`, `indexed` but for that dimension, `index`, and the place in the row.
   bool wraps;              ///< Whether a negative index counts from the end.
+  ScatterOp merge;         ///< For the kernels of `scatter_add`, which also take the other ways to combine.
 };
 
 }  // namespace wick::kernels

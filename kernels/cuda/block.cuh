@@ -10,6 +10,11 @@ namespace wick::kernels::WICK_TARGET {
 WICK_DEVICE uint64_t global_thread() { return uint64_t{block_x()} * thread_count() + thread_index(); }
 WICK_DEVICE uint64_t global_threads() { return uint64_t{blocks_x()} * thread_count(); }
 
+/// For a kernel that usually follows a product. That wrote its result from the start on, so the end is what the cache
+/// still holds. The next product in turn finds the start of this kernel's result there.
+WICK_DEVICE uint32_t block_x_from_end() { return blocks_x() - 1 - block_x(); }
+WICK_DEVICE uint32_t block_y_from_end() { return blocks_y() - 1 - block_y(); }
+
 template <class T>
 WICK_DEVICE T lesser(T a, T b) {
   return b < a ? b : a;

@@ -214,8 +214,12 @@ struct UnpoolArguments {
 struct PoolKernels {
   const Kernel& (*max)(DType, Variant);
   const Kernel& (*max_backward)(DType, Variant);
-  const Kernel& (*blend)(DType, Variant);  ///< Every other kind, in both directions.
-  const Kernel& (*long_blend)(DType);      ///< As the strided `blend`, for windows of any size.
+  /// For windows that are large: a job is an element of `in`, and `out` holds zeros. `width` and `height` are those of
+  /// `in`, and `bundles` counts single channels.
+  const Kernel& (*sparse_max_backward)(DType);
+  const Kernel& (*nearest)(DType, Variant);  ///< In both directions, with a thread to each job.
+  const Kernel& (*blend)(DType, Variant);    ///< Every kind but a maximum, in both directions.
+  const Kernel& (*long_blend)(DType);        ///< As the strided `blend`, for windows of any size.
   const Kernel& (*unpool)(size_t item_bytes);
 };
 

@@ -54,7 +54,7 @@ target_include_directories(wick_nvidia SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS
 # In two steps: the runtime's section groups must go, and the kernel files' must stay, as they may hold unique symbols.
 # All of wick's own names are C++'s, but for the references that unwinding goes through.
 wick_seal(wick_cudart FILES $<TARGET_FILE:CUDA::cudart_static> OPTIONS --whole-archive GLOBAL cuda* __cuda*)
-wick_seal(wick_cuda TARGETS wick_nvidia wick_cuda_kernels wick_attention_kernels FILES ${sealed} KEEP_GROUPS
+wick_seal(wick_cuda TARGETS wick_nvidia wick_cuda_kernels wick_attention_kernels FILES ${sealed} KEEP_GROUPS STRIP
           GLOBAL _Z* DW.ref.*)
 list(APPEND wick_sealed_objects ${sealed})
 list(APPEND wick_system_libraries rt)

@@ -102,6 +102,21 @@ WICK_DEVICE void atomic_add(T* address, T value) {
   }
 }
 
+/// The type that CUDA's atomics take for an unsigned `T` of 32 or 64 bits, which the next two functions are for.
+template <class T>
+using AtomicWord = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+template <class T>
+WICK_DEVICE void atomic_max(T* address, T value) {
+  atomicMax(reinterpret_cast<AtomicWord<T>*>(address), AtomicWord<T>{value});
+}
+
+/// Writes `wanted` if `expected` is there. Returns what was there.
+template <class T>
+WICK_DEVICE T atomic_compare_exchange(T* address, T expected, T wanted) {
+  return atomicCAS(reinterpret_cast<AtomicWord<T>*>(address), AtomicWord<T>{expected}, AtomicWord<T>{wanted});
+}
+
 /// Starts moving a line of memory to the cache that all blocks share.
 WICK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

@@ -20,16 +20,26 @@ __device__ Pack<float, 1> narrow_formula(Pack<float, 4> x) {
   return {{formula<Op>(true, x.at[0], x.at[1], x.at[2], x.at[3])}};
 }
 
+using Function = Pack<float, 1> (*)(Pack<float, 4>);
+
+/// Only the ops that compute 16-bit results in another way have a second function.
+template <class Op>
+constexpr Function narrow_address() {
+  if constexpr (has_narrow_form<Op>) {
+    return narrow_formula<static_cast<int>(map_op<Op>), Op>;
+  } else {
+    return nullptr;
+  }
+}
+
 /// Taking a function's address is what makes nvcc keep it as it is.
 template <class List>
 struct Addresses;
 template <class... Ops>
 struct Addresses<OpList<Ops...>> {
-  using Function = Pack<float, 1> (*)(Pack<float, 4>);
-  Function all[2 * sizeof...(Ops)] = {wide_formula<static_cast<int>(map_op<Ops>), Ops>...,
-                                      narrow_formula<static_cast<int>(map_op<Ops>), Ops>...};
+  Function all[2 * sizeof...(Ops)] = {wide_formula<static_cast<int>(map_op<Ops>), Ops>..., narrow_address<Ops>()...};
 };
-__device__ Addresses<MapOps> formula_addresses;
+__device__ Addresses<FloatOps> formula_addresses;
 
 template <int Across>
 struct Ending {

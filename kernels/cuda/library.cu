@@ -15,6 +15,7 @@ const Kernel& map_kernel(MapOp op, DType dtype, Variant variant) {
   if (found == nullptr) found = activation_kernel(op, dtype, variant);
   if (found == nullptr) found = compound_kernel(op, dtype, variant);
   if (found == nullptr) found = function_kernel(op, dtype, variant);
+  if (found == nullptr) found = special_kernel(op, dtype, variant);
   return *found;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): every op is in one of the lists
 }
 
@@ -57,6 +58,7 @@ const KernelLibrary& library() {
                                          .norm = norm_kernels,
                                          .sort = sort_kernels,
                                          .resample = resample_kernels,
+                                         .sampling = sampling_kernels,
                                          .conv = conv_kernels,
                                          .pool = pool_kernels};
   return lookups;

@@ -35,6 +35,7 @@ struct StreamingKernels;
 struct NormKernels;
 struct PoolKernels;
 struct ResampleKernels;
+struct SamplingKernels;
 struct SortKernels;
 struct UpdateKernels;
 
@@ -56,8 +57,8 @@ struct KernelLibrary {
   const Kernel& (*sum)(DType, ReduceVariant);      ///< `ReduceArguments`
   const Kernel& (*extreme)(DType, ReduceVariant);  ///< `ReduceArguments`
   const Kernel& (*product)(DType, ReduceVariant);  ///< `ReduceArguments`
-  const Kernel& (*scan)(DType);                    ///< `ScanArguments`
-  const Kernel& (*row_scan)(DType);                ///< `RowScanArguments`
+  const Kernel& (*scan)(ScanOp, DType);            ///< `ScanArguments`
+  const Kernel& (*row_scan)(ScanOp, DType);        ///< `RowScanArguments`
   const Kernel& (*gemm)(DType, GemmVariant);       ///< `GemmArguments`
 
   // These take `IndexArguments`. An item is an element, or up to 16 bytes of a row.
@@ -78,6 +79,7 @@ struct KernelLibrary {
   const NormKernels& (*norm)();
   const SortKernels& (*sort)();
   const ResampleKernels& (*resample)();
+  const SamplingKernels& (*sampling)();
   const ConvKernels& (*conv)();
   const PoolKernels& (*pool)();
 };

@@ -22,6 +22,7 @@ const Kernel& where_kernel(size_t item_bytes, Variant variant);
 const Kernel* arithmetic_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* compound_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* function_kernel(MapOp op, DType dtype, Variant variant);
+const Kernel* special_kernel(MapOp op, DType dtype, Variant variant);
 const Kernel* activation_kernel(MapOp op, DType dtype, Variant variant);
 
 const Kernel& program_kernel();
@@ -29,8 +30,8 @@ const Kernel& total_kernel();
 const Kernel& sum_kernel(DType dtype, ReduceVariant variant);
 const Kernel& extreme_kernel(DType dtype, ReduceVariant variant);
 const Kernel& product_kernel(DType dtype, ReduceVariant variant);
-const Kernel& scan_kernel(DType dtype);
-const Kernel& row_scan_kernel(DType dtype);
+const Kernel& scan_kernel(ScanOp op, DType dtype);
+const Kernel& row_scan_kernel(ScanOp op, DType dtype);
 const Kernel& gemm_vector_kernel(GemmVariant variant);
 const Kernel& gemm_strided_kernel(DType dtype);
 const Kernel& gather_kernel(size_t item_bytes);
@@ -49,13 +50,14 @@ const StreamingKernels& streaming_kernels();
 const NormKernels& norm_kernels();
 const SortKernels& sort_kernels();
 const ResampleKernels& resample_kernels();
+const SamplingKernels& sampling_kernels();
 const ConvKernels& conv_kernels();
 const PoolKernels& pool_kernels();
 
 const KernelLibrary& library();
 
-/// `T`, but uint8 for bool, whose bytes are 0 or 1: that spares a kernel.
+/// The type whose kernel serves a `T`. A bool is a uint8 that is 0 or 1, and the host converts int8 and int16 first.
 template <class T>
-using NonBoolean = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+using Served = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<is_short<T>, int32_t, T>>;
 
 }  // namespace wick::kernels::WICK_TARGET

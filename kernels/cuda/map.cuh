@@ -13,7 +13,7 @@
 #include "kernels/cuda/lookups.cuh"
 #include "kernels/cuda/map_arguments.h"
 #include "kernels/cuda/narrow_gelu.cuh"
-#include "kernels/ops.h"
+#include "kernels/op_facts.h"
 
 namespace wick::kernels::WICK_TARGET {
 
@@ -100,9 +100,7 @@ struct Map {
   template <int Width>
   WICK_DEVICE static Loaded load_by_size(uint64_t address, uint32_t item_bytes, const Places& places) {
     if (item_bytes == 4) return load_items<uint32_t, Width>(address, places);
-    if constexpr (floats || moves) {
-      if (item_bytes == 2) return load_items<uint16_t, Width>(address, places);
-    }
+    if (item_bytes == 2) return load_items<uint16_t, Width>(address, places);
     if constexpr (wide || (floats && !casts)) {
       if (item_bytes == 8) return load_items<int64_t, Width>(address, places);
     }
@@ -147,6 +145,10 @@ struct Map {
       if (dtype == DType::int64) return widened<int64_t>(loaded);
     }
     if (dtype == DType::int32) return widened<int32_t>(loaded);
+    if constexpr (!floats && !moves) {
+      if (dtype == DType::int8) return widened<int8_t>(loaded);
+      if (dtype == DType::int16) return widened<int16_t>(loaded);
+    }
     return dtype == DType::uint8 || dtype == DType::boolean ? widened<uint8_t>(loaded) : widened<C>(loaded);
   }
 
@@ -165,6 +167,27 @@ struct Map {
     return values;
   }
 
+  WICK_DEVICE static void rotate(Values& values) {
+    const Values old = values;
+    WICK_UNROLL
+    for (int i = 0; i < elements; ++i) values.at[i] = old.at[(i + 1) % elements];
+  }
+
+  /// A costly op on 64 bits is long, so one copy of it takes the elements in turn. They stay in registers.
+  template <class Op, class... In>
+  WICK_DEVICE static Values in_turn(In... in) {
+    Values results{};
+    WICK_NO_UNROLL
+    for (int turn = 0; turn < elements; ++turn) {
+      results.at[0] = static_cast<C>(Op::value(in.at[0]...));
+      (rotate(results), ..., rotate(in));
+    }
+    return results;
+  }
+
+  template <class Op>
+  static constexpr bool takes_turns = wide && !casts && !moves && !contains<Op>(CheapOps{});
+
   /// Whether the op to run is this one, which has then been applied.
   template <class Op, class... In>
   WICK_DEVICE static bool apply(const MapOperands<inputs>& operands, Values& results, const In&... in) {
@@ -182,8 +205,12 @@ struct Map {
           return true;
         }
       }
-      WICK_UNROLL
-      for (int i = 0; i < elements; ++i) results.at[i] = static_cast<C>(Op::value(in.at[i]...));
+      if constexpr (takes_turns<Op>) {
+        results = in_turn<Op>(in...);
+      } else {
+        WICK_UNROLL
+        for (int i = 0; i < elements; ++i) results.at[i] = static_cast<C>(Op::value(in.at[i]...));
+      }
       return true;
     }
   }
@@ -223,7 +250,10 @@ struct Map {
     }
     if constexpr (!floats || casts) {
       if (dtype == DType::int32) return store_items<int32_t>(args, first, places, values);
-      if (dtype == DType::uint8) return store_items<uint8_t>(args, first, places, values);
+      if (dtype == DType::uint8 || dtype == DType::int8) return store_items<uint8_t>(args, first, places, values);
+    }
+    if constexpr ((!floats && !moves) || casts) {
+      if (dtype == DType::int16) return store_items<int16_t>(args, first, places, values);
     }
     if constexpr (casts || (wide && !floats)) {
       if (dtype == DType::int64) return store_items<int64_t>(args, first, places, values);
@@ -248,14 +278,18 @@ struct Map {
 template <class... Ops>
 const Kernel* list_kernel(DType dtype, Variant variant) {
   const bool vector = variant == Variant::vector;
-  if constexpr (((Ops::traits.dtypes == Domain::numbers) || ...)) {
+  if constexpr (((Ops::traits.dtypes != Domain::floats) || ...)) {
     if (!is_floating_point(dtype)) {
       return vector ? &kernel<Map<int32_t, Variant::vector, Ops...>>()
                     : &kernel<Map<int64_t, Variant::strided, Ops...>>();
     }
   }
-  if (dtype == float64) return &kernel<Map<double, Variant::strided, Ops...>>();
-  return vector ? &kernel<Map<float, Variant::vector, Ops...>>() : &kernel<Map<float, Variant::strided, Ops...>>();
+  if constexpr (((Ops::traits.dtypes == Domain::integers) || ...)) {
+    return nullptr;
+  } else {
+    if (dtype == float64) return &kernel<Map<double, Variant::strided, Ops...>>();
+    return vector ? &kernel<Map<float, Variant::vector, Ops...>>() : &kernel<Map<float, Variant::strided, Ops...>>();
+  }
 }
 
 /// Null if `op` is not in the list.

@@ -177,6 +177,69 @@ struct MaxBackward : PoolKernel<T, Form> {
   }
 };
 
+/// A thread writes the pixel that won one window. If that pixel won several, their threads all write the same sum.
+template <class T>
+struct SparseMaxBackward {
+  using Arguments = PoolArguments;
+  static constexpr const char* name = "max_pool_backward_sparse";
+  static constexpr int max_threads = block_size;
+
+  WICK_DEVICE static void run(const PoolArguments& args) {
+    const uint64_t job = global_thread();
+    if (job >= args.jobs) return;
+    const uint32_t winner = args.winners[job], width = args.columns.in;
+    if (winner >= args.out_pixels) return;  // The window missed the input.
+    const uint64_t window = args.bundles.divide(job), channel = job - window * args.pixel_stride;
+    const uint64_t outer = args.height.divide(args.width.divide(window));
+    const Interval down = args.rows.overlaps(winner / width), across = args.columns.overlaps(winner % width);
+    Compute<T> total = 0;
+    WICK_NO_UNROLL
+    for (int32_t y = down.first; y < down.end; ++y) {
+      WICK_NO_UNROLL
+      for (int32_t x = across.first; x < across.end; ++x) {
+        const uint64_t other = (outer * args.in_pixels + y * args.width.value + x) * args.pixel_stride + channel;
+        if (args.winners[other] == winner) total += widen(static_cast<const T*>(args.in)[other]);
+      }
+    }
+    static_cast<T*>(args.out)[(outer * args.out_pixels + winner) * args.pixel_stride + channel] = convert<T>(total);
+  }
+};
+
+const Kernel& sparse_max_backward_kernel(DType dtype) {
+  return *with_float(dtype, []<class T>() { return &kernel<SparseMaxBackward<T>>(); });
+}
+
+/// Forward it copies a pixel, and backward it adds up a rectangle. With no weights to find, it is quicker than `Blend`.
+template <class T, Variant Form>
+struct Nearest : PoolKernel<T, Form> {
+  using PoolKernel<T, Form>::width;
+  static constexpr const char* name = "nearest_pixel";
+
+  WICK_DEVICE static void run(const PoolArguments& args) {
+    const Job<Form, width> job(args);
+    if (!args.backward) {
+      const int64_t pixel =
+          int64_t{args.rows.nearest_to(job.row)} * args.columns.in + args.columns.nearest_to(job.column);
+      return job.template write<T>(args.out, job.template read<T>(args.in, pixel));
+    }
+    const Interval down = args.rows.takers(job.row), across = args.columns.takers(job.column);
+    Pack<Compute<T>, width> totals{};
+    WICK_NO_UNROLL
+    for (int32_t y = down.first; y < down.end; ++y) {
+      WICK_NO_UNROLL
+      for (int32_t x = across.first; x < across.end; x += 2) {
+        // Two pixels at a time keep more loads in flight.
+        const int64_t pixel = int64_t{y} * args.columns.out + x;
+        const Pack<T, width> left = job.template read<T>(args.in, pixel);
+        const Pack<T, width> right = x + 1 < across.end ? job.template read<T>(args.in, pixel + 1) : Pack<T, width>{};
+        WICK_UNROLL
+        for (int i = 0; i < width; ++i) totals.at[i] += widen(left.at[i]) + widen(right.at[i]);
+      }
+    }
+    job.template write<T>(args.out, totals);
+  }
+};
+
 template <class Item>
 struct Unpool {
   using Arguments = UnpoolArguments;
@@ -292,6 +355,8 @@ const Kernel& lookup(DType dtype, Variant variant) {
 const PoolKernels& pool_kernels() {
   static constexpr PoolKernels lookups{.max = lookup<Max>,
                                        .max_backward = lookup<MaxBackward>,
+                                       .sparse_max_backward = sparse_max_backward_kernel,
+                                       .nearest = lookup<Nearest>,
                                        .blend = lookup<ShortBlend>,
                                        .long_blend = long_blend_kernel,
                                        .unpool = unpool_kernel};

@@ -166,6 +166,8 @@ WICK_DEVICE Floats loaded(const Instruction& load, const Position& position) {
   if (load.dtype == DType::float32) return load_as<float>(load, position);
   if (load.dtype == DType::bfloat16) return load_as<BFloat16>(load, position);
   if (load.dtype == DType::float16) return load_as<Float16>(load, position);
+  if (load.dtype == DType::int8) return load_as<int8_t>(load, position);
+  if (load.dtype == DType::int16) return load_as<int16_t>(load, position);
   if (load.dtype == DType::int32) return load_as<int32_t>(load, position);
   return load.dtype == DType::int64 ? load_as<int64_t>(load, position) : load_as<uint8_t>(load, position);
 }
@@ -215,7 +217,7 @@ WICK_DEVICE Floats execute(const ProgramArguments& args, int begin, int end, con
     };
     x = operand(0);
     if (head.opcode == Opcode::map) {
-      apply_among<0, MapOps::size>(MapOps{}, static_cast<int>(head.op), x, head.dtype != DType::float32, operand);
+      apply_among<0, FloatOps::size>(FloatOps{}, static_cast<int>(head.op), x, head.dtype != DType::float32, operand);
       if (head.dtype != DType::float32) round_to(head.dtype, x);
     } else if (head.opcode == Opcode::load) {
       x = loaded(whole(), position);

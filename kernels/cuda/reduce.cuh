@@ -185,7 +185,7 @@ const Kernel& reduce_kernel(ReduceVariant variant) {
 
 template <template <class> class Reducer>
 const Kernel& reduce_kernel(DType dtype, ReduceVariant variant) {
-  return *with_element(dtype, [variant]<class T>() { return &reduce_kernel<Reducer, NonBoolean<T>>(variant); });
+  return *with_element(dtype, [variant]<class T>() { return &reduce_kernel<Reducer, Served<T>>(variant); });
 }
 
 }  // namespace wick::kernels::WICK_TARGET

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/arguments.h"
 #include "kernels/cuda/long_sum.h"
+#include "kernels/order.h"
 
 namespace wick::kernels {
 
@@ -73,31 +74,36 @@ struct ReduceArguments {
   Walk<uint64_t, 1, max_rank - 1> runs;
 };
 
-/// A thread sums one segment of one column of [outer, length, inner]. Totals are [outer, segments, inner], and are
-/// float64 for floats.
-struct ScanArguments {
-  void* out;  ///< Null to write each segment's total instead.
+/// What a scan reads and writes. A reversed one goes through all the memory backward, from the last elements on.
+struct ScanArrays {
+  void* out;
   const void* in;
-  void* totals;  ///< With `out`: the running sums of the totals, or null if there is one segment.
+  KeyRule rule;       ///< For the scans that find positions.
+  int32_t direction;  ///< 1 or -1.
+  DType dtype;        ///< Of `in`.
+};
+
+/// The most that any operator keeps about a stretch of elements.
+inline constexpr size_t scan_total_bytes = 16;
+
+/// A thread scans one segment of one column of [outer, length, inner]. Totals are [outer, segments, inner].
+struct ScanArguments {
+  ScanArrays arrays;  ///< With a null `out`, it writes each segment's total instead.
+  void* totals;       ///< With `out`: the scan of the totals, or null if there is one segment.
   uint64_t jobs;
   uint64_t length;
   uint64_t segment_length;
   Divisor<uint64_t> inner, segments;
+  bool scans_totals;  ///< The arrays hold the totals of another scan, and are never reversed.
 };
 
 inline constexpr int scan_items = 16;  ///< Of a row, for each lane.
 inline constexpr int scan_tile = scan_items * block_size;
 
-/// A tile's sum, in halves that each carry a mark, so that it needs no fence. Zero until it is known.
-struct TileSum {
-  uint64_t halves[2];
-};
-
 /// A block scans whole contiguous rows or, if they are longer than `scan_tile`, one tile of one.
 struct RowScanArguments {
-  void* out;
-  const void* in;
-  TileSum* sums;      ///< With several tiles to a row: one for each, all zero.
+  ScanArrays arrays;
+  uint64_t* totals;   ///< With several tiles to a row: twice `scan_total_bytes` for each, all zero.
   uint32_t* counter;  ///< Likewise; it hands out the tiles in order.
   uint64_t rows;
   uint64_t length;

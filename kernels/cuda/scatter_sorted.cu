@@ -42,7 +42,9 @@ struct AddRuns {
     };
 
     T* out = static_cast<T*>(args.out) + offsets.of[1];
-    Sum sum = 0;
+    const Sum none = args.multiplies ? 1 : 0;
+    const auto merge = [&](Sum a, Sum b) -> Sum { return args.multiplies ? a * b : a + b; };
+    Sum sum = none;
     bool is_first_run = true;
     WICK_NO_UNROLL
     for (uint64_t first = chunk * run_chunk; first < end; first += batch) {
@@ -61,16 +63,16 @@ struct AddRuns {
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
         if (first + i >= end) break;
-        sum += terms[i];
+        sum = merge(sum, terms[i]);
         const bool is_end = first + i + 1 == end;
         if (!is_end && keys[i + 1] == keys[i]) continue;
         if (!is_last_level && (is_first_run || is_end)) {
           if (is_first_run) leave(0, keys[i], sum);
-          if (is_end) leave(1, keys[i], is_first_run ? Sum{0} : sum);
+          if (is_end) leave(1, keys[i], is_first_run ? none : sum);
         } else if (is_in_range(args, keys[i])) {
-          out[keys[i] * args.out_stride] = convert<T>(widen(olds[i]) + sum);
+          out[keys[i] * args.out_stride] = convert<T>(merge(widen(olds[i]), sum));
         }
-        sum = 0, is_first_run = false;
+        sum = none, is_first_run = false;
       }
     }
   }
@@ -99,7 +101,8 @@ struct KeepLast {
 }  // namespace
 
 const Kernel& add_runs_kernel(DType dtype) {
-  if (dtype == uint8) return kernel<AddRuns<uint8_t>>();
+  if (dtype == uint8 || dtype == int8) return kernel<AddRuns<uint8_t>>();
+  if (dtype == int16) return kernel<AddRuns<uint16_t>>();
   return *with_float(dtype, []<class T>() { return &kernel<AddRuns<T>>(); });
 }
 

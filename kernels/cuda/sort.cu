@@ -294,6 +294,10 @@ const SortKernels& sort_kernels() {
                                        .add_offsets = kernel<AddOffsets>,
                                        .check_flags = kernel<CheckFlags>,
                                        .draw = kernel<DrawPosition>,
+                                       .select_rank = select_rank_kernel,
+                                       .search_sorted = search_sorted_kernel,
+                                       .count_bins = count_bins_kernel,
+                                       .move_masked = move_masked_kernel,
                                        .add_runs = add_runs_kernel,
                                        .keep_last = keep_last_kernel};
   return lookups;

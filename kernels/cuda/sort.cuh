@@ -12,6 +12,10 @@ const Kernel& count_digits_kernel(size_t item_bytes);
 const Kernel& place_digits_kernel(size_t item_bytes);
 const Kernel& add_runs_kernel(DType dtype);
 const Kernel& keep_last_kernel();
+const Kernel& select_rank_kernel(size_t item_bytes);
+const Kernel& search_sorted_kernel(DType dtype);
+const Kernel& count_bins_kernel(bool is_weighted);
+const Kernel& move_masked_kernel();
 
 template <template <class> class Body>
 const Kernel& keyed_kernel(size_t item_bytes) {
@@ -26,6 +30,25 @@ WICK_DEVICE void with_item(uint32_t item_bytes, const Body& body) {
     if (item_bytes == 1) return body(uint8_t{});
   }
   body(Key{});
+}
+
+/// The sum of `value` over the threads before this one.
+template <class T>
+WICK_DEVICE T sum_before(T value) {
+  constexpr int warps = block_size / warp_size;
+  T before = 0;
+  WICK_UNROLL
+  for (uint32_t distance = 1; distance < warp_size; distance *= 2) {
+    const T other = shuffle_xor(value, distance);
+    if ((thread_index() & distance) != 0) before += other;
+    value += other;
+  }
+  T* totals = shared_array<T, warps>();
+  if (thread_index() % warp_size == 0) totals[thread_index() / warp_size] = value;
+  barrier();
+  WICK_UNROLL
+  for (uint32_t warp = 0; warp + 1 < warps; ++warp) before += warp < thread_index() / warp_size ? totals[warp] : 0;
+  return before;
 }
 
 /// How far `end` lies beyond `first`, for comparing with constants. Both are in one span, which is below 2^31.
@@ -66,6 +89,7 @@ WICK_DEVICE void store_item(const SortArguments& args, uint64_t offset, Key bits
   with_item<Key>(args.item_bytes, [&](auto zero) {
     static_cast<decltype(zero)*>(args.out.values)[offset] = static_cast<decltype(zero)>(bits);
   });
+  if (args.out.positions == nullptr) return;
   if (args.is_last) {
     static_cast<int64_t*>(args.out.positions)[offset] = position;
   } else {

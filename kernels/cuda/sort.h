@@ -20,7 +20,7 @@ constexpr int sort_tile(size_t item_bytes) { return 16384 / static_cast<int>(key
 /// Contiguous rows of elements, and where each was in the first input.
 struct SortBuffers {
   void* values;
-  void* positions;  ///< uint32, or int64 in the last output. Null for the first input.
+  void* positions;  ///< uint32, or int64 in the last output. Null for the first input, and if they are not wanted.
 };
 
 /// For each digit of a radix pass, the elements that come before a tile's first with that digit, in three parts.
@@ -28,6 +28,7 @@ struct DigitCounts {
   uint32_t* in_row;    ///< [rows, digit_values]: those with lower digits.
   uint32_t* in_spans;  ///< [rows, spans, digit_values]: those in earlier spans.
   uint32_t* in_tiles;  ///< [rows, tiles, digit_values]: those in earlier tiles of the span.
+  uint32_t* are_same;  ///< One per row: whether all its elements have the same digit.
   uint32_t* counters;  ///< One per row, if rows have several spans.
 };
 
@@ -92,6 +93,79 @@ struct WeightArguments {
   const char* op;
 };
 
+/// How far the selection of a rank has come in one row.
+struct RankProgress {
+  uint64_t prefix;  ///< The digits of the key that are known.
+  uint64_t rank;    ///< Among the keys that begin with those.
+};
+
+/// Where the blocks that share a row gather what they have counted. It starts as zeros.
+struct RankTotals {
+  int64_t counts[digit_values];
+  uint64_t leads[digit_values];  ///< From each digit's first element to the end of the row.
+  uint64_t has_nan;
+  RankProgress progress;
+};
+
+/// See `RankSelection`. A block takes a span of a row.
+struct RankArguments {
+  int64_t* positions;
+  const void* in;
+  RankTotals* totals;  ///< One per row if rows have several spans, as are the `counters`.
+  uint32_t* counters;
+  KeyRule rule;
+  uint64_t length;
+  uint64_t rank;
+  uint64_t span_length;
+  uint32_t spans;
+  uint32_t item_bytes;
+  int32_t shift;  ///< Of the first digit that this launch finds.
+  bool nan_wins;
+};
+
+/// See `SortedSearch`.
+struct SearchArguments {
+  int64_t* places;
+  const void* values;
+  const void* sorted;
+  uint64_t count;
+  int64_t length;
+  Divisor<uint64_t> values_per_list;
+  bool right;
+};
+
+inline constexpr int histogram_batch = 8;  ///< Values that a thread loads at once.
+inline constexpr int histogram_tile = histogram_batch * block_size;
+
+/// See `Histogram`. The blocks take tiles in turn.
+struct HistogramArguments {
+  void* totals;
+  const void* values;
+  const void* weights;
+  const void* range;
+  double low, high;
+  uint64_t count;
+  int64_t bins;
+  uint32_t copies;  ///< Of the bins in a block's shared memory: a power of two, or 0.
+  DType dtype, weight_dtype;
+  IndexFault* fault;
+  const char* op;
+};
+
+/// See `MaskedMove`.
+struct MaskedMoveArguments {
+  void* out;
+  const void* in;
+  const void* list;
+  const uint8_t* flags;
+  const int64_t* counts;
+  uint64_t length;
+  uint64_t list_length;
+  uint32_t run;
+  uint32_t item_bytes;
+  bool packs;  ///< `out` is the list.
+};
+
 /// Entries that a thread adds up. It leaves two for the next level, which so has a sixteenth of the length.
 inline constexpr int run_chunk = 32;
 
@@ -116,6 +190,7 @@ struct SortedScatterArguments {
   int64_t out_stride;
   int64_t in_stride;
   uint32_t item_bytes;
+  bool multiplies;  ///< The sums are products.
   IndexFault* fault;
   const char* op;
   Walk<uint64_t, 3> walk;  ///< Over the lines: `in`, `out`, `keys`.
@@ -133,8 +208,13 @@ struct SortKernels {
   const Kernel& (*check_flags)();  ///< `FlagCheckArguments`
   const Kernel& (*draw)();         ///< `WeightArguments`
 
+  const Kernel& (*select_rank)(size_t item_bytes);  ///< `RankArguments`
+  const Kernel& (*search_sorted)(DType);            ///< `SearchArguments`
+  const Kernel& (*count_bins)(bool is_weighted);    ///< `HistogramArguments`
+  const Kernel& (*move_masked)();                   ///< `MaskedMoveArguments`
+
   // These take `SortedScatterArguments`.
-  const Kernel& (*add_runs)(DType);  ///< For floats and uint8.
+  const Kernel& (*add_runs)(DType);  ///< For floats, and for integers of up to 16 bits.
   const Kernel& (*keep_last)();
 };
 

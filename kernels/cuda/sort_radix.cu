@@ -13,23 +13,6 @@ WICK_DEVICE uint32_t digit_of(Key bits, const SortArguments& args) {
   return args.rule.key(bits) >> args.shift & (digit_values - 1);
 }
 
-/// The sum of `value` over the threads before this one.
-WICK_DEVICE uint32_t sum_before(uint32_t value) {
-  uint32_t before = 0;
-  WICK_UNROLL
-  for (uint32_t distance = 1; distance < warp_size; distance *= 2) {
-    const uint32_t other = shuffle_xor(value, distance);
-    if ((thread_index() & distance) != 0) before += other;
-    value += other;
-  }
-  uint32_t* totals = shared_array<uint32_t, warps>();
-  if (thread_index() % warp_size == 0) totals[thread_index() / warp_size] = value;
-  barrier();
-  WICK_UNROLL
-  for (uint32_t warp = 0; warp + 1 < warps; ++warp) before += warp < thread_index() / warp_size ? totals[warp] : 0;
-  return before;
-}
-
 /// A block counts a span, and the last of a row to finish adds up the spans.
 template <class Key>
 struct CountDigits {
@@ -63,6 +46,8 @@ struct CountDigits {
     if (args.spans > 1 && !is_last_block(args.before.counters + row, args.spans)) return;
     total = make_running(args.before.in_spans + uint64_t{row} * args.spans * digit_values + thread, args.spans);
     args.before.in_row[uint64_t{row} * digit_values + thread] = sum_before(total);
+    const bool are_same = barrier_any(total == args.length);
+    if (thread == 0) args.before.are_same[row] = are_same;
   }
 
   /// Replaces each span's count by the sum of those before it, and returns the sum of all.
@@ -111,6 +96,7 @@ struct PlaceDigits {
     WICK_UNROLL
     for (int i = 0; i < items; ++i) {
       shared.bits[first + i * warp_size] = bits[i];
+      if (args.out.positions == nullptr) continue;
       shared.positions[first + i * warp_size] = given != nullptr ? positions[i] : begin + first + i * warp_size;
     }
   }
@@ -122,12 +108,21 @@ struct PlaceDigits {
     const uint32_t first_place = args.before.in_row[uint64_t{row} * digit_values + thread] +
                                  args.before.in_spans[uint64_t{span} * digit_values + thread] +
                                  args.before.in_tiles[global_thread()];
+    const bool are_same = args.before.are_same[row] != 0;
     Shared& shared = *shared_array<Shared, 1>();
     uint16_t* own_ranks = shared.ranks[thread / warp_size];
 
     // A warp ranks a stretch of the tile, 32 elements at a time. Slots past the end take the last digit.
     const uint32_t first = (thread - lane) * items + lane;
     stage(shared, args, row, begin, first, end);
+    if (are_same) {  // Nothing changes its place, as is usual for the high digits of integers.
+      WICK_NO_UNROLL
+      for (uint32_t slot = first; slot < first + items * warp_size; slot += warp_size) {
+        if (slot >= end - begin || begin + slot >= args.count) break;
+        store_item(args, uint64_t{row} * args.count + begin + slot, shared.bits[slot], shared.positions[slot]);
+      }
+      return;
+    }
     WICK_UNROLL
     for (int digit = 0; digit < digit_values; digit += warp_size) own_ranks[digit + lane] = 0;
     uint32_t ranked[items];  // The rank within the warp, above the digit.

@@ -1,7 +1,9 @@
-// GELU and the column sums of streaming.h.
+// GELU, the ops on bytes and the column sums of streaming.h.
 
+#include "kernels/cuda/cache.cuh"
 #include "kernels/cuda/narrow_gelu.cuh"
 #include "kernels/cuda/streaming.cuh"
+#include "kernels/ops.h"
 
 namespace wick::kernels::WICK_TARGET {
 namespace {
@@ -30,12 +32,12 @@ struct Activate {
   }
 
   WICK_DEVICE static void run(const Arguments& args) {
-    const uint64_t first = uint64_t{block_x()} * (block_size * activate_items) + thread_index();
-    Bits<vector_bytes> in[activate_items], gradient[activate_items] = {};
+    const uint64_t first = uint64_t{block_x_from_end()} * (block_size * activate_items) + thread_index();
+    Bits<vector_bytes> in[activate_items] = {}, gradient[activate_items] = {};
     WICK_UNROLL
     for (int item = 0; item < activate_items; ++item) {
       const uint64_t offset = lesser(first + item * block_size, args.vectors - 1) * width;
-      in[item] = load_bits<width>(static_cast<const T*>(args.in) + offset);
+      load_once_if(true, in[item].at, static_cast<const T*>(args.in) + offset);
       if (args.gradient != nullptr) gradient[item] = load_bits<width>(static_cast<const T*>(args.gradient) + offset);
     }
     WICK_UNROLL
@@ -44,6 +46,52 @@ struct Activate {
       const auto results = results_of(args, bits_as<Vector>(in[item]), bits_as<Vector>(gradient[item]));
       if (vector < args.vectors) store(static_cast<T*>(args.out) + vector * width, narrowed<T>(results));
     }
+  }
+};
+
+struct MapBytes {
+  using Arguments = MapBytesArguments;
+  static constexpr const char* name = "map";
+  static constexpr int max_threads = block_size;
+  using Words = Pack<uint32_t, vector_bytes / 4>;
+
+  WICK_DEVICE static Words operand(const Arguments& args, int input, uint64_t vector) {
+    const uint32_t repeated = args.numbers[input] * 0x01010101U;
+    if (args.inputs[input] == nullptr) return {{repeated, repeated, repeated, repeated}};
+    return load<4>(static_cast<const uint32_t*>(args.inputs[input]) + 4 * vector);
+  }
+
+  /// Whether the op to run is this one, which has then been applied.
+  template <class Op>
+  WICK_DEVICE static bool apply(const Arguments& args, Words& results, const Words& a, const Words& b) {
+    constexpr MapOp own = map_op<Op>;
+    if (args.op != own) return false;
+    // Flipping the top bit and then subtracting its weight extends a sign.
+    const int32_t sign = args.is_signed ? 0x80 : 0;
+    const auto element = [sign](uint32_t word, int shift) {
+      return (static_cast<int32_t>(word >> shift & 0xff) ^ sign) - sign;
+    };
+    WICK_UNROLL
+    for (int i = 0; i < vector_bytes; ++i) {
+      const int word = i / 4, shift = i % 4 * 8;
+      const auto result = static_cast<uint32_t>(Op::value(element(a.at[word], shift), element(b.at[word], shift)));
+      results.at[word] |= (result & 0xff) << shift;
+    }
+    return true;
+  }
+
+  template <class... Ops>
+  WICK_DEVICE static Words computed(OpList<Ops...>, const Arguments& args, const Words& a, const Words& b) {
+    Words results{};
+    (void)(apply<Ops>(args, results, a, b) || ...);
+    return results;
+  }
+
+  WICK_DEVICE static void run(const Arguments& args) {
+    const uint64_t vector = global_thread();
+    if (vector >= args.vectors) return;
+    const Words a = operand(args, 0, vector), b = operand(args, 1, vector);
+    store(static_cast<uint32_t*>(args.out) + 4 * vector, computed(ByteOps{}, args, a, b));
   }
 };
 
@@ -127,8 +175,8 @@ const Kernel& column_sums_kernel(DType dtype) {
 }  // namespace
 
 const StreamingKernels& streaming_kernels() {
-  static constexpr StreamingKernels lookups{activate_kernel, column_sums_kernel, kernel<ColumnTotals>,
-                                            layer_norm_kernel, layer_norm_backward_kernel};
+  static constexpr StreamingKernels lookups{activate_kernel,      kernel<MapBytes>,  column_sums_kernel,
+                                            kernel<ColumnTotals>, layer_norm_kernel, layer_norm_backward_kernel};
   return lookups;
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
 // The passes between a model's products for which the general kernels fall short of the memory's speed: GELU in 16
-// bits, the sums that are a bias's gradient, and layer norm.
+// bits, ops on masks and other bytes, the sums that are a bias's gradient, and layer norm.
 
 #include "kernels/cuda/arguments.h"
 #include "kernels/norm.h"
+#include "kernels/ops.h"
 
 namespace wick::kernels {
 
@@ -17,6 +18,18 @@ struct ActivateArguments {
   const void* gradient;  ///< If not null, `out` is the gradient of `in`.
   uint64_t vectors;
   Activation activation;
+};
+
+using ByteOps = OpList<Add, Sub, Mul, Maximum, Minimum, Eq, Ne, Lt, Le, BitAnd, BitOr, BitXor>;
+
+/// One of `ByteOps` on whole, aligned vectors of bytes. A thread takes one vector.
+struct MapBytesArguments {
+  void* out;
+  const void* inputs[2];  ///< Null for a number.
+  uint8_t numbers[2];
+  uint64_t vectors;
+  MapOp op;
+  bool is_signed;
 };
 
 inline constexpr int column_sum_batch = 4;  ///< Rows that a warp loads at once.
@@ -83,6 +96,7 @@ struct LayerNormGradientArguments {
 
 struct StreamingKernels {
   const Kernel& (*activate)(DType);     ///< `ActivateArguments`
+  const Kernel& (*map_bytes)();         ///< `MapBytesArguments`
   const Kernel& (*column_sums)(DType);  ///< `ColumnSumsArguments`, for 16 and 32 bits
   const Kernel& (*column_totals)();     ///< `ColumnTotalsArguments`
   const Kernel& (*layer_norm)(DType);   ///< `LayerNormArguments`

@@ -37,8 +37,8 @@ template <class T, template <class> class Rule, int Slots>
 struct Update {
   using Value = Compute<T>;
   using Arguments = UpdateArguments<Rule<Value>, Slots>;
-  static constexpr int moments = std::is_same_v<Rule<Value>, AdamWRule<Value>> ? 2 : 1;
-  static constexpr const char* name = moments == 2 ? "adamw" : "sgd";
+  static constexpr int moments = Rule<Value>::moments;
+  static constexpr const char* name = Rule<Value>::name;
   static constexpr int max_threads = block_size;
   static constexpr int width = width_of(Variant::vector, sizeof(T));
   static constexpr int arrays = first_moment + moments;
@@ -58,12 +58,12 @@ struct Update {
     const Rule<Value> rule = args.rule.at(args.lr, static_cast<Value>(steps));
     WICK_UNROLL
     for (int i = 0; i < Width; ++i) {
-      Value param = widen(params.at[i]);
-      if constexpr (moments == 2) {
-        rule.apply(param, widen(gradients.at[i]), state[0].at[i], state[1].at[i]);
-      } else {
-        rule.apply(param, widen(gradients.at[i]), state[0].at[i]);
-      }
+      Value param = widen(params.at[i]), own_state[moments];
+      WICK_UNROLL
+      for (int moment = 0; moment < moments; ++moment) own_state[moment] = state[moment].at[i];
+      rule.apply(param, widen(gradients.at[i]), own_state);
+      WICK_UNROLL
+      for (int moment = 0; moment < moments; ++moment) state[moment].at[i] = own_state[moment];
       params.at[i] = convert<T>(param);
     }
     store(param_address, params);
@@ -73,7 +73,7 @@ struct Update {
     }
     if constexpr (std::is_same_v<T, float>) {
       if (slot.copy == nullptr) return;
-      if (slot.copy_dtype == float16) return store_as<Float16>(slot.copy, first, params);
+      if (slot.copy_is_float16) return store_as<Float16>(slot.copy, first, params);
       store_as<BFloat16>(slot.copy, first, params);
     }
   }
@@ -192,7 +192,7 @@ struct Rescale {
 template <int Slots>
 const Kernel* update_with(UpdateRule rule, DType dtype) {
   return with_float(dtype, [rule]<class T>() {
-    return rule == UpdateRule::sgd ? &kernel<Update<T, SgdRule, Slots>>() : &kernel<Update<T, AdamWRule, Slots>>();
+    return with_rule(rule, []<template <class> class Rule>() { return &kernel<Update<T, Rule, Slots>>(); });
   });
 }
 

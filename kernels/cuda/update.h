@@ -15,14 +15,15 @@ inline constexpr int many_update_slots = 60;
 inline constexpr int first_moment = 2;
 
 struct UpdateArrays {
-  void* data[4];     ///< The parameter, its gradient and its moments, or null.
+  void* data[5];     ///< The parameter, its gradient and its moments, or null.
   void* copy;        ///< Null, or for a float32 parameter its 16-bit copy.
   int64_t* skipped;  ///< Null, or how many of its steps do not count.
   uint32_t count;
-  uint32_t first_block;  ///< A block takes `block_size` vectors of one parameter.
-  DType copy_dtype;
-  bool is_first_piece;  ///< Of a parameter that is too long for one slot.
+  uint32_t first_block : 30;  ///< A block takes `block_size` vectors of one parameter.
+  uint32_t copy_is_float16 : 1;
+  uint32_t is_first_piece : 1;  ///< Of a parameter that is too long for one slot.
 };
+static_assert(sizeof(UpdateArrays) == 64, "the many slots must fit in a kernel's arguments");
 
 template <class Rule, int Slots>
 struct UpdateArguments {

@@ -1,4 +1,6 @@
 // The backward pass. All its state is its own, so threads can run passes that end in the same leaves.
+//
+// Under `create_graph` it runs with recording on (see higher_order.h), so its own sums and writes are recorded too.
 
 #include <algorithm>
 #include <map>
@@ -8,8 +10,10 @@
 #include <wick/ops.h>
 
 #include "src/autograd/gradient_sink.h"
+#include "src/autograd/higher_order.h"
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
+#include "src/core/override.h"
 #include "src/tensor/deferred.h"
 #include "src/tensor/paging.h"
 #include "src/tensor/write.h"
@@ -46,7 +50,8 @@ Tensor fitted(Tensor gradient, const Node& input) {
 
 const Ref<Node>& required_node(const Tensor& tensor, const char* role) {
   WICK_CHECK(current_node(impl(tensor)) != nullptr, autograd, "the ", role, " ", tensor.dtype(), tensor.shape(),
-             " does not require a gradient; call requires_grad_() on the leaves, and compute it outside NoGrad");
+             " does not require a gradient; call requires_grad_() on the leaves, and compute it outside NoGrad. ",
+             "A gradient requires one only if it was taken with create_graph");
   return impl(tensor).autograd->node;
 }
 
@@ -103,7 +108,14 @@ bool is_large(const Piece& piece, const Node& node) {
 
 Tensor padded(const Piece& piece, const Node& node, double padding) {
   const Part part{piece.gradient, piece.slice.start * contiguous_strides(node.shape)[piece.slice.dim]};
-  return joined(node.shape, node.dtype, node.device, {&part, 1}, padding);
+  Tensor whole = joined(node.shape, node.dtype, node.device, {&part, 1}, padding);
+  if (!tracks(piece.gradient)) return whole;
+  attach_differentiable(
+      whole, {&piece.gradient},
+      [slice = piece.slice, length = piece.gradient.size(piece.slice.dim)](const Tensor& g, InputGradients in) {
+        in[0].value = g.narrow(slice.dim, slice.start, length);
+      });
+  return whole;
 }
 
 class Pass {
@@ -115,8 +127,13 @@ class Pass {
   };
 
   /// With `route`, gradients go only to those nodes. Unless the pass `skips_views`, every view gets its whole gradient.
-  explicit Pass(bool retain_graph, const NodeSet* route = nullptr, bool skips_views = true)
-      : retain_graph_(retain_graph), skips_views_(skips_views), route_(route) {}
+  /// While the pass exists, the thread records only if `create_graph` is set.
+  Pass(bool retain_graph, bool create_graph, const NodeSet* route = nullptr, bool skips_views = true)
+      : recording_(thread_modes.grad_enabled, create_graph),
+        records_(create_graph),
+        retain_graph_(retain_graph || create_graph),
+        skips_views_(skips_views),
+        route_(route) {}
 
   void send(Node& node, Tensor gradient) {
     Arrival& sum = pending_[node.sequence];
@@ -125,7 +142,7 @@ class Pass {
       return;
     }
     settle(sum);
-    if (is_sole_owner(sum.gradient)) {
+    if (!records_ && is_sole_owner(sum.gradient)) {
       sum.gradient += gradient;
     } else {
       sum.gradient = sum.gradient + gradient;
@@ -158,7 +175,7 @@ class Pass {
     Arrival& sum = pending_[node.sequence];
     sum.node = &node;
     const auto storage_of = [](const Piece& each) { return impl(each.gradient).storage.get(); };
-    if (!sum.gradient.defined() && piece.gradient.numel() != 0 &&
+    if (!records_ && !sum.gradient.defined() && piece.gradient.numel() != 0 &&
         (sum.held.empty() || storage_of(sum.held[0]) == storage_of(piece))) {
       return sum.held.push_back(std::move(piece));
     }
@@ -194,8 +211,7 @@ class Pass {
     if (gradient.numel() == 0) return;
     const int64_t last = slice.start + (gradient.size(slice.dim) - 1) * slice.step;
     const Tensor part = sum.gradient.slice(slice.dim, slice.start, last + 1, slice.step);
-    if (is_first) return write_elements(part, gradient);
-    part.add_(gradient.to(sum.node->device));
+    is_first ? part.copy_(gradient) : part.add_(gradient.to(sum.node->device));
   }
 
   Arrival& settled(Node& node) {
@@ -266,24 +282,31 @@ class Pass {
     inputs_.assign(node.inputs.size(), {});
     bool any_wanted = false;
     for (size_t i = 0; i < inputs_.size(); ++i) {
+      inputs_[i].node = node.inputs[i].get();
       inputs_[i].wanted = node.inputs[i] && (route_ == nullptr || route_->contains(node.inputs[i].get()));
       inputs_[i].is_last_use = is_last_use;
       any_wanted |= inputs_[i].wanted;
     }
     if (!any_wanted) return;
-    WICK_CHECK(node.backward != nullptr || node.base != nullptr, autograd, "the graph through ", node.name, " (",
-               node.dtype, node.shape,
-               ") was freed by an earlier backward pass; set retain_graph in that pass, or run the forward pass again, "
-               "and detach() what is carried between steps");
+    WICK_CHECK(
+        node.backward != nullptr || node.base != nullptr, autograd, "the graph through ", node.name, " (", node.dtype,
+        node.shape,
+        ") was freed by an earlier backward pass; set retain_graph in that pass, or create_graph if its gradients "
+        "are part of this loss; or run the forward pass again, and detach() what is carried between steps");
 
     const Call call(Call::Nested{}, node.name);
     if (goes_straight_to_base(node)) return node.placement->add(total_of_base(node), std::move(arrival.gradient));
-    if (node.is_sparse) inputs_[0].value = total_of(*node.inputs[0]);
-    if (node.adds_to >= 0 && inputs_[node.adds_to].wanted) {
+    // A write that is not recorded must not change a total that has a graph.
+    const bool adds_to_total = node.is_sparse && (!records_ || node.is_differentiable);
+    if (node.is_sparse) {
+      Node& input = *node.inputs[0];
+      inputs_[0].value = adds_to_total ? total_of(input) : filled(input.shape, 0, input.dtype, input.device);
+    }
+    if (!records_ && node.adds_to >= 0 && inputs_[node.adds_to].wanted) {
       inputs_[node.adds_to].value = withdraw(*node.inputs[node.adds_to]);
     }
-    node.backward(arrival.gradient, inputs_);
-    if (node.is_sparse) inputs_[0].value = Tensor();
+    records_ ? run_recorded(node, arrival.gradient, inputs_) : node.backward(arrival.gradient, inputs_);
+    if (adds_to_total) inputs_[0].value = Tensor();
     arrival = {};
     if (is_last_use) node.backward = nullptr;
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -297,7 +320,8 @@ class Pass {
     }
   }
 
-  bool retain_graph_, skips_views_;
+  Override<bool> recording_;
+  bool records_, retain_graph_, skips_views_;
   const NodeSet* route_;
   std::map<uint64_t, Arrival, std::greater<>> pending_;
   std::vector<InputGradient> inputs_;
@@ -328,11 +352,20 @@ NodeSet route_between(const std::vector<Ref<Node>>& roots, const NodeSet& goals)
   return route;
 }
 
+/// Gives a gradient an edge to its input that carries nothing. If the gradient happens not to depend on the input, as
+/// that of ReLU does not, its own gradient is then zeros rather than an error.
+void note_function_of(const Tensor& gradient, const Tensor& input) {
+  const auto pass_on = [](const Tensor& g, InputGradients in) { in[0].value = g; };
+  attach_differentiable(gradient, {&gradient, &input}, pass_on).reusable = true;
+}
+
 void accumulate(Leaf& leaf, Tensor gradient) {
   const std::lock_guard lock(leaf.mutex);
+  if (leaf.is_abandoned) return;
   if (!leaf.gradient.defined()) {
     leaf.gradient = std::move(gradient);
-  } else if (overlaps_itself(leaf.gradient.shape(), leaf.gradient.strides())) {
+  } else if (thread_modes.grad_enabled || node_of(leaf.gradient) != nullptr ||
+             overlaps_itself(leaf.gradient.shape(), leaf.gradient.strides())) {
     leaf.gradient = leaf.gradient + gradient;
   } else {
     leaf.gradient += gradient;
@@ -344,18 +377,23 @@ void accumulate(Leaf& leaf, Tensor gradient) {
 bool detail::is_sole_owner(const Tensor& tensor) {
   TensorImpl& self = impl(tensor);
   if (!self.is_unique()) return false;
-  self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
-  return self.storage->is_unique() && !self.storage->is_borrowed() && !overlaps_itself(self.shape, self.strides);
+  if (!thread_modes.grad_enabled) {
+    self.autograd.reset();  // A view lets go of its base, which may have been the storage's only other user.
+  } else if (self.autograd && (self.autograd->base.defined() || (self.autograd->node && self.autograd->node->leaf))) {
+    return false;  // The write would be recorded, and must not reach a base or a leaf.
+  }
+  const Storage& storage = *self.storage;
+  if (storage.stands_for_view() || storage.unnamed_on() != nullptr) return false;  // In-place ops refuse those.
+  return storage.is_unique() && !storage.is_borrowed() && !overlaps_itself(self.shape, self.strides);
 }
 
-void Tensor::backward(const Tensor& gradient, Flag retain_graph) const {
+void Tensor::backward(const Tensor& gradient, Flag retain_graph, Flag create_graph) const {
   const Call call("backward");
   const Ref<Node> root = required_node(*this, "output");
-  const NoGrad no_grad;
-  Pass pass(retain_graph);
+  Pass pass(retain_graph, create_graph);
   pass.send(*root, seed(*this, gradient));
   // The leaves come last, so a pass that throws changes none of them.
-  Deliveries deliveries(*root);
+  Deliveries deliveries(*root, create_graph);
   auto leaves = pass.run([](const Node& node) { return node.leaf && !node.leaf->frozen; }, &deliveries);
   for (Pass::Arrival& arrival : leaves) arrival.gradient = kept(std::move(arrival.gradient));
   deliveries.finish();
@@ -381,9 +419,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
                wanted[i]->dtype, wanted[i]->shape, "; leave it out, or set allow_unused");
   }
 
-  const NoGrad no_grad;
   const bool wants_a_view = std::ranges::any_of(wanted, [](const Node* node) { return node->base != nullptr; });
-  Pass pass(options.retain_graph, &route, /*skips_views=*/!wants_a_view);
+  Pass pass(options.retain_graph, options.create_graph, &route, /*skips_views=*/!wants_a_view);
   for (size_t i = 0; i < outputs.size(); ++i)
     pass.send(*roots[i], seed(outputs[i], given.empty() ? Tensor() : given[i]));
   std::unordered_map<const Node*, Tensor> reached;
@@ -397,6 +434,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   for (const Node* node : wanted) {
     Tensor& gradient = reached[node];
     if (!gradient.defined() && route.contains(node)) gradient = filled(node->shape, 0, node->dtype, node->device);
+    if (options.create_graph && gradient.defined()) note_function_of(gradient, inputs[gradients.size()]);
     gradients.push_back(gradient);
   }
   return gradients;

@@ -46,7 +46,7 @@ void GradientSink::add(const std::shared_ptr<GradientSink>& sink) {
   has_had_sinks = true;
 }
 
-Deliveries::Deliveries(Node& root) {
+Deliveries::Deliveries(Node& root, bool creates_graph) {
   if (!has_had_sinks.load(std::memory_order_relaxed)) return;
   const std::vector<std::shared_ptr<GradientSink>> sinks = living_sinks();
   if (sinks.empty()) return;
@@ -66,6 +66,9 @@ Deliveries::Deliveries(Node& root) {
     }
     if (!share.due.empty()) shares.push_back(std::move(share));
   }
+  WICK_CHECK(!creates_graph || shares.empty(), autograd,
+             "create_graph is set, but gradients that are averaged over ranks cannot keep a graph; take them with "
+             "grad() and create_graph, and call backward() only on the final loss");
 
   const auto is_later = [](const Due& a, const Due& b) { return a.last_user < b.last_user; };
   for (auto& [sink, parameters, due] : shares) {

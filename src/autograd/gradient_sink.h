@@ -38,7 +38,8 @@ class GradientSink {
 /// The sinks of one pass. In a program that has none, it costs one load.
 class Deliveries {
  public:
-  explicit Deliveries(Node& root);
+  /// Throws if a sink would take part in a pass that `creates_graph`.
+  Deliveries(Node& root, bool creates_graph);
 
   /// Delivers the leaves that are inputs only of nodes with higher sequence numbers than this.
   void deliver_above(uint64_t sequence, FunctionRef<Tensor(const Node&)> withdraw);

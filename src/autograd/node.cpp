@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include <wick/create.h>
 #include <wick/ops.h>
 
+#include "src/autograd/higher_order.h"
 #include "src/autograd/recompute.h"
 #include "src/core/layout.h"
 #include "src/tensor/paging.h"
@@ -91,6 +93,30 @@ uint64_t next_sequence() {
   return count.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+void record_custom(Tensor& output, const std::vector<Tensor>& inputs, GradientFunction gradients, const char* name,
+                   bool is_differentiable) {
+  const TensorImpl& self = impl(output);
+  WICK_CHECK(gradients != nullptr, value, "the gradient function is empty");
+  if (std::none_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return tracks(input); })) return;
+  check_floating_point(self);
+
+  const bool is_input = std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& t) { return t.is_same(output); });
+  Tensor result = is_input || (output.requires_grad() && output.is_leaf()) ? output.detach() : output;
+  std::vector<const Tensor*> edges;
+  edges.reserve(inputs.size());
+  for (const Tensor& input : inputs) edges.push_back(&input);
+  const Call named(Call::Nested{}, interned(name != nullptr ? name : "custom op"));
+  Node& node = attach(result, edges, [gradients = std::move(gradients)](const Tensor& g, InputGradients in) {
+    std::vector<Tensor> values = gradients(g);
+    WICK_CHECK(values.size() == in.size(), autograd, "its gradient function returned ", values.size(),
+               " gradients for ", in.size(), " inputs; return one for each, undefined where there is none");
+    for (size_t i = 0; i < in.size(); ++i) in[i].value = std::move(values[i]);
+  });
+  node.is_differentiable = is_differentiable;
+  impl(result).autograd->base = Tensor();
+  output = std::move(result);
+}
+
 }  // namespace
 
 Placement::Placement(const TensorImpl& view, const TensorImpl& base)
@@ -109,7 +135,7 @@ Tensor Placement::zeros(DType dtype, Device device) const {
 Tensor Placement::writable(const Tensor& gradient) const {
   if (same_strides(base_shape_, gradient.strides(), base_strides_) && is_sole_owner(gradient)) return gradient;
   Tensor whole = allocate_like_base(gradient.dtype(), gradient.device());
-  write_elements(whole, gradient);
+  whole.copy_(gradient);
   return whole;
 }
 
@@ -118,7 +144,18 @@ void Placement::add(const Tensor& whole, Tensor gradient) const {
   for (int dim = 0; dim < shape_.size(); ++dim) {
     if (strides_[dim] == 0 && shape_[dim] > 1) gradient = sum(gradient, dim, true);
   }
-  part(whole, gradient.shape()).add_(gradient.to(whole.device()));
+  const Shape shape = gradient.shape();
+  if (!overlaps_itself(shape, strides_)) {
+    part(whole, shape).add_(gradient.to(whole.device()));
+    return;
+  }
+  // The windows of `unfold` share elements, so their gradients are scattered into the stretch of memory that they span.
+  Placement stretch = *this;
+  stretch.shape_ = extent(shape, strides_);
+  stretch.strides_ = 1;
+  const Tensor offsets = arange(stretch.shape_[0], whole.device());
+  const Tensor positions = make_tensor(impl(offsets).storage, int64, shape, strides_).flatten();
+  stretch.part(whole).index_add_(0, positions, gradient.to(whole.device(), whole.dtype()).flatten());
 }
 
 Tensor Placement::allocate_like_base(DType dtype, Device device) const {
@@ -130,7 +167,11 @@ Tensor Placement::allocate_like_base(DType dtype, Device device) const {
 
 Tensor Placement::part(const Tensor& whole, const Shape& shape) const {
   const TensorImpl& self = impl(whole);
-  return make_tensor(self.storage, self.dtype, shape, strides_, self.offset + (product(shape) == 0 ? 0 : offset_));
+  const int64_t offset = self.offset + (product(shape) == 0 ? 0 : offset_);
+  if (!thread_modes.grad_enabled) return make_tensor(self.storage, self.dtype, shape, strides_, offset);
+  Tensor view = make_view(whole, shape, strides_, offset);
+  follow_base(impl(view), whole);
+  return view;
 }
 
 Node::Node(const TensorImpl& value) noexcept
@@ -138,7 +179,16 @@ Node::Node(const TensorImpl& value) noexcept
       sequence(next_sequence()),
       shape(value.shape),
       dtype(value.dtype),
-      device(value.device()) {}
+      device(value.device()),
+      storage(value.storage.get()) {}
+
+AutogradState::~AutogradState() {
+  if (!leaf) return;
+  Tensor gradient;  // It is freed after the lock is.
+  const std::lock_guard lock(leaf->mutex);
+  leaf->is_abandoned = true;
+  std::swap(leaf->gradient, gradient);
+}
 
 void Node::operator delete(Node* node, std::destroying_delete_t) noexcept {
   static constinit thread_local Node* waiting = nullptr;
@@ -170,6 +220,9 @@ Node& attach(const Tensor& output, std::span<const Tensor* const> inputs, Backwa
 bool is_parameter(const Tensor& tensor) {
   const Tensor* base = base_of(impl(tensor));
   const AutogradState* state = impl(base != nullptr ? *base : tensor).autograd.get();
+  // What a recorded gradient function reads from a `Saved` has only the node of the parameter or of its view.
+  const Node* node = state != nullptr ? state->node.get() : nullptr;
+  if (node != nullptr && (node->base != nullptr ? node->base : node)->leaf) return true;
   return (state != nullptr && state->leaf) || is_cached_result(tensor);
 }
 
@@ -201,18 +254,19 @@ Tensor make_view(const Tensor& source, const Shape& shape, const Shape& strides,
   return view;
 }
 
-void attach_view(const Tensor& view, const Tensor& source, Backward backward) {
+Node& attach_view(const Tensor& view, const Tensor& source, Backward backward) {
   Node& node = attach(view, {&source}, std::move(backward));
   node.reusable = true;
   const Tensor* base = base_of(impl(view));
   Node* base_node = node_of(base);
   const Node& parent = *node.inputs[0];
-  if (base_node == nullptr || (&parent != base_node && parent.base != base_node)) return;
+  if (base_node == nullptr || (&parent != base_node && parent.base != base_node)) return node;
   // A gradient that is laid out like a base with gaps could take far more memory than its elements need.
   const TensorImpl& whole = impl(*base);
-  if (!is_dense(whole.shape, whole.strides)) return;
+  if (!is_dense(whole.shape, whole.strides)) return node;
   node.base = base_node;
   node.placement = std::make_unique<Placement>(impl(view), whole);
+  return node;
 }
 
 bool tracks_write(const Tensor& target, bool source_is_tracked) {
@@ -236,21 +290,24 @@ bool tracks_write(const Tensor& target, bool source_is_tracked) {
 
 void record_write(const Tensor& target, const Tensor* source, bool source_covers_old_value) {
   if (base_of(impl(target)) != nullptr) {
-    return record_partial_write(target, source, [](const Tensor& g, InputGradient& written) {
+    const auto undo = [](const Tensor& g, InputGradient& written) {
       if (written.wanted) written.value = g.clone();
-      fill_elements(g, 0);
-    });
+      g.zero_();
+    };
+    record_partial_write(target, source, undo).is_differentiable = true;
+    return;
   }
-  attach(target, {source_covers_old_value ? nullptr : &target, source}, [](const Tensor& g, InputGradients in) {
-    if (in[0].wanted) in[0].value = filled(g.shape(), 0, g.dtype(), g.device());
-    if (in[1].wanted) in[1].value = g;
-  });
+  attach_differentiable(target, {source_covers_old_value ? nullptr : &target, source},
+                        [](const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = filled(g.shape(), 0, g.dtype(), g.device());
+                          if (in[1].wanted) in[1].value = g;
+                        });
 }
 
-void record_partial_write(const Tensor& target, const Tensor* source, UndoWrite undo) {
+Node& record_partial_write(const Tensor& target, const Tensor* source, UndoWrite undo) {
   const Tensor* base = base_of(impl(target));
   const Tensor& whole = base != nullptr ? *base : target;
-  attach(
+  return attach(
       whole, {&whole, source},
       [placement = Placement(impl(target), impl(whole)), undo = std::move(undo)](const Tensor& g, InputGradients in) {
         in[0].value = placement.writable(g);
@@ -277,6 +334,8 @@ bool is_grad_enabled() { return thread_modes.grad_enabled; }
 
 Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
+  if (const Node* node = node_of(tensor)) sequence_ = node->sequence;
+  storage_ = impl(tensor).storage.get();
   elements_ = SavedElements::save(tensor, /*copy_now=*/thread_modes.grad_enabled && may_change_unannounced(tensor));
   if (thread_modes.recomputation != nullptr) dropped_ = thread_modes.recomputation->note_saved(tensor, *this);
   if (dropped_) {
@@ -287,12 +346,11 @@ Saved::Saved(const Tensor& tensor) {
 }
 
 const Tensor& Saved::operator*() const {
-  if (dropped_) {
-    dropped_->source->run_again();
-    return *dropped_->value;
-  }
   static const Tensor undefined;
-  return elements_ ? elements_->read() : undefined;
+  if (!elements_ && !dropped_) return undefined;
+  const Tensor& values = dropped_ ? dropped_->read() : elements_->read();
+  SavedLinks* links = thread_modes.grad_enabled ? thread_modes.saved_links : nullptr;
+  return links != nullptr ? links->link(values, sequence_, storage_) : values;
 }
 
 void mark_modified(const Tensor& tensor) {
@@ -311,25 +369,13 @@ bool needs_grad(std::initializer_list<Tensor> inputs) {
 
 void record(Tensor& output, const std::vector<Tensor>& inputs, GradientFunction gradients, const char* name) {
   const Call call("record");
-  const TensorImpl& self = impl(output);
-  WICK_CHECK(gradients != nullptr, value, "the gradient function is empty");
-  if (std::none_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return tracks(input); })) return;
-  check_floating_point(self);
+  record_custom(output, inputs, std::move(gradients), name, /*is_differentiable=*/false);
+}
 
-  const bool is_input = std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& t) { return t.is_same(output); });
-  Tensor result = is_input || (output.requires_grad() && output.is_leaf()) ? output.detach() : output;
-  std::vector<const Tensor*> edges;
-  edges.reserve(inputs.size());
-  for (const Tensor& input : inputs) edges.push_back(&input);
-  const Call named(Call::Nested{}, interned(name != nullptr ? name : "custom op"));
-  attach(result, edges, [gradients = std::move(gradients)](const Tensor& g, InputGradients in) {
-    std::vector<Tensor> values = gradients(g);
-    WICK_CHECK(values.size() == in.size(), autograd, "its gradient function returned ", values.size(),
-               " gradients for ", in.size(), " inputs; return one for each, undefined where there is none");
-    for (size_t i = 0; i < in.size(); ++i) in[i].value = std::move(values[i]);
-  });
-  impl(result).autograd->base = Tensor();
-  output = std::move(result);
+void record_differentiable(Tensor& output, const std::vector<Tensor>& inputs, GradientFunction gradients,
+                           const char* name) {
+  const Call call("record_differentiable");
+  record_custom(output, inputs, std::move(gradients), name, /*is_differentiable=*/true);
 }
 
 bool Tensor::requires_grad() const {
@@ -341,6 +387,12 @@ bool Tensor::is_leaf() const {
   const Call call("is_leaf");
   const Node* node = current_node(impl(*this));
   return node == nullptr || node->leaf;
+}
+
+std::string Tensor::grad_fn() const {
+  const Call call("grad_fn");
+  const Node* node = current_node(impl(*this));
+  return node != nullptr && !node->leaf && node->name != nullptr ? node->name : "";
 }
 
 Tensor Tensor::requires_grad_(bool required) const {

@@ -7,15 +7,14 @@
 //     }
 //
 // - A node stands for one value. Its edges go to other nodes and never to tensors, so an activation stays alive only if
-// a
-//   gradient function has saved it.
+//   a gradient function has saved it.
 // - A node's sequence number is higher than those of its inputs. So the engine can simply take nodes in falling order.
 // - A view remembers its base, which is never itself a view. A recorded write gives the base a new node, and each view
-// of
-//   that base then gets a new node of its own when it is next used.
+//   of that base then gets a new node of its own when it is next used.
 // - Reading or writing a part of a tensor costs the backward pass only that part, because such nodes change the whole
 //   tensor's gradient in place. So a loop over N rows takes time in proportion to N.
 // - Recording only reads the nodes of an op's inputs, so threads can share parameters.
+// - A gradient can be differentiated again only if its node has opted in; see `attach_differentiable`.
 
 #include <functional>
 #include <memory>
@@ -26,9 +25,12 @@
 
 #include <wick/autograd.h>
 
+#include "src/core/function_ref.h"
 #include "src/tensor/tensor_impl.h"
 
 namespace wick::detail {
+
+struct Node;
 
 /// Where a node puts the gradient of one input. It may keep the output's shape, dtype and device.
 struct InputGradient {
@@ -39,6 +41,7 @@ struct InputGradient {
     int64_t step;
   };
 
+  Node* node = nullptr;  ///< That of the input; null if it requires no gradient.
   bool wanted = false;
   bool is_last_use = false;  ///< The node is freed after this call, which may so overwrite what it alone holds.
   /// For an input that the node `adds_to`, this may arrive holding the gradient so far, which is contiguous and has the
@@ -56,6 +59,7 @@ struct Leaf final : Counted {
   std::mutex mutex;
   Tensor gradient;
   bool frozen = false;
+  bool is_abandoned = false;  ///< The tensor is gone, so nobody could read a gradient.
 };
 
 /// Where a view lies in its base. A gradient that is laid out like the base has the view's part at the same place.
@@ -94,6 +98,7 @@ struct Node final : Counted {
   Shape shape;
   DType dtype;
   Device device;
+  const void* storage;            ///< That of the value, which may be gone. It is only for comparing.
   std::vector<Ref<Node>> inputs;  ///< Null for one that needs no gradient.
   Backward backward;              ///< Empty for a leaf, once the graph is freed, and for a view that needs only `base`.
   Ref<Leaf> leaf;
@@ -106,10 +111,14 @@ struct Node final : Counted {
   /// The node reads few elements of its one input. `InputGradient::value` always arrives holding the gradient so far,
   /// in any layout, and `backward` adds to it in place.
   bool is_sparse = false;
+  bool is_differentiable = false;  ///< See `attach_differentiable`.
   Node* next_to_delete = nullptr;
 };
 
 struct AutogradState final : Recycled<AutogradState> {
+  /// Drops a leaf's gradient, whose own graph may lead back to the leaf and would then never be freed.
+  ~AutogradState();
+
   Ref<Node> node;  ///< Null if no gradient is required.
   Ref<Leaf> leaf;
   Tensor base;                 ///< Defined for a view.
@@ -140,6 +149,24 @@ inline Node& attach(const Tensor& output, std::initializer_list<const Tensor*> i
   return attach(output, std::span(inputs.begin(), inputs.end()), std::move(backward));
 }
 
+/// As `attach`, for a gradient function that can itself be differentiated. Under `create_graph` it runs with
+/// `is_grad_enabled()`, and must then get from the gradient and the `Saved` inputs and output to its results by
+/// recorded ops alone. Whatever else it has kept from the forward pass counts as a constant.
+inline Node& attach_differentiable(const Tensor& output, std::initializer_list<const Tensor*> inputs,
+                                   Backward backward) {
+  Node& node = attach(output, inputs, std::move(backward));
+  node.is_differentiable = true;
+  return node;
+}
+
+/// For such a function: `values`, which are a packed or converted copy of the input, with the input's graph.
+Tensor linked(const InputGradient& input, const Tensor& values);
+
+/// For such a function that is otherwise a kernel: sets the gradients of the first inputs by differentiating `formula`,
+/// which computes the op's result from them with recorded ops. `values` are those inputs, or copies of them.
+void differentiate_formula(const Tensor& gradient, InputGradients inputs, std::initializer_list<Tensor> values,
+                           FunctionRef<Tensor(std::span<const Tensor>)> formula);
+
 /// The gradient function of an op that only copies, converts or repeats its inputs.
 void pass_through(const Tensor& gradient, InputGradients inputs);
 
@@ -155,7 +182,7 @@ inline Saved saved_if(bool needed, const Tensor& tensor) { return needed ? Saved
 Tensor make_view(const Tensor& source, const Shape& shape, const Shape& strides, int64_t offset);
 
 /// As `attach`, for a view of `source`, or for a copy that stands in for one.
-void attach_view(const Tensor& view, const Tensor& source, Backward backward);
+Node& attach_view(const Tensor& view, const Tensor& source, Backward backward);
 
 /// Throws if `target` is a temporary whose elements nothing else can reach.
 void check_write_is_seen(const Tensor& target);
@@ -169,7 +196,7 @@ void record_write(const Tensor& target, const Tensor* source, bool source_covers
 /// target's, in place, into what it was before the write.
 using UndoWrite = std::function<void(const Tensor& gradient, InputGradient& source)>;
 /// Records that some elements of `target` have taken `source`.
-void record_partial_write(const Tensor& target, const Tensor* source, UndoWrite undo);
+Node& record_partial_write(const Tensor& target, const Tensor* source, UndoWrite undo);
 
 /// To be called when a leaf has been given storage on another device.
 void note_moved(TensorImpl& self) noexcept;

@@ -19,6 +19,12 @@ void check_repeats(bool holds) {
 
 }  // namespace
 
+const Tensor& DroppedTensor::read() const {
+  const Override<SavedLinks*> unlinked(thread_modes.saved_links, nullptr);
+  source->run_again();
+  return *value;
+}
+
 Recomputation::Recomputation(const std::vector<Tensor>& inputs, std::function<void(const Tensor*)> function)
     : function_(std::move(function)), autocast_(get_autocast_dtype()) {
   for (const Tensor& input : inputs) {

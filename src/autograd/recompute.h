@@ -21,6 +21,9 @@
 namespace wick::detail {
 
 struct DroppedTensor {
+  /// The elements, with no history. The function runs again first if it has to.
+  const Tensor& read() const;
+
   std::shared_ptr<Recomputation> source;
   Saved value;  ///< Empty between the two runs.
 };

@@ -29,6 +29,7 @@ namespace wick::detail {
 using kernels::Draw;
 using kernels::MapOp;
 using kernels::ReduceOp;
+using kernels::ScanOp;
 using kernels::ScatterOp;
 using kernels::UpdateSettings;
 
@@ -38,8 +39,8 @@ struct Input {
   Scalar scalar = {};
 };
 
-/// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean. But with no bias,
-/// 16-bit factors may have their product and their sums in float32.
+/// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean, int8 or int16.
+/// But with no bias, 16-bit factors may have their product and their sums in float32.
 struct Gemm {
   View out;        ///< [batch, m, n], contiguous.
   View a;          ///< [batch, m, k], k > 0. One of the last two strides is 1; the others are anything, 0 included.
@@ -72,7 +73,7 @@ struct CrossEntropy {
 
 /// One parameter in an optimizer step: contiguous arrays of `count` elements. Unused state is null.
 struct UpdateSlot {
-  static constexpr int arrays = 4;  ///< The parameter, its gradient, and the first and second moment.
+  static constexpr int arrays = 5;  ///< The parameter, its gradient, and up to three arrays of state.
   void* data[arrays];
   Storage* storage[arrays];
   int64_t count;
@@ -97,6 +98,7 @@ struct Rescaling {
 };
 
 // These families describe their problems in src/backend/problems.
+struct Alignment;
 struct Attention;
 struct Convolution;
 struct Moments;
@@ -106,7 +108,9 @@ struct Program;
 struct Resampling;
 struct RecurrentStep;
 struct Rows;
+struct Sampling;
 struct Sorting;
+struct Suppression;
 enum class RowFusion : uint8_t;
 
 class Paging;
@@ -130,7 +134,7 @@ class Backend {
   virtual void copy(const View& out, const View& in) = 0;
   /// Any layouts; `out` may be exactly one of the inputs. At least one input is a view. Views and scalars are converted
   /// to the compute type of `common_dtype`, which is in the op's domain and, unless the op gives booleans, of the same
-  /// category as `out`.
+  /// category as `out`. If that dtype is a float, no view is int8 or int16.
   virtual void map(MapOp op, const View& out, std::span<const Input> inputs) = 0;
   /// As `map`, but the choices have the dtype of `out`, which is any; both may be scalars.
   virtual void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) = 0;
@@ -140,8 +144,10 @@ class Backend {
   /// NaN wins a maximum or minimum. A position is the first, counted row-major over the reduced dimensions. `prod`
   /// takes only int64, float32 and float64. A sum of 16-bit floats may also be written as float32.
   virtual void reduce(ReduceOp op, const View& out, const View& in) = 0;
-  /// Running sums along the middle of contiguous [outer, length, inner] views of one dtype: int64 or floating point.
-  virtual void scan(const View& out, const View& in) = 0;
+  /// Running results along the middle of contiguous [outer, length, inner] views. Positions are int64, and are found in
+  /// any dtype; on a GPU, a length above 2^32 needs one of 64 bits. Otherwise both views have one dtype, which is
+  /// floating point, or int64 for a sum or a product. Only results that are floats can run `reversed`, from the end.
+  virtual void scan(const View& out, const View& in, ScanOp op = ScanOp::sum, bool reversed = false) = 0;
 
   /// Runs several of the ops above in one pass, with the bits that they give one by one. False, with nothing done, if
   /// the program is too large or has a layout that the back end does not take.
@@ -158,8 +164,8 @@ class Backend {
   /// have negative strides. A bad index is an `index_error`, at once on the CPU and at the next host read on a GPU.
   /// With `wraps`, which only a GPU is given, a negative index counts from the end.
   virtual void gather(const View& out, const View& in, int dim, const View& index, bool wraps = false) = 0;
-  /// The reverse: `out[..., index[..., i, ...], ...]` is assigned `in[..., i, ...]`, or has it added. On a GPU, the
-  /// order among repeated indices is not defined. On the CPU a bad index throws before anything is written.
+  /// The reverse: `out[..., index[..., i, ...], ...]` is assigned `in[..., i, ...]`, or is combined with it. On a GPU,
+  /// the order among repeated indices is not defined. On the CPU a bad index throws before anything is written.
   /// `wraps` is only for assignments that need not be deterministic.
   virtual void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index,
                        bool wraps = false) = 0;
@@ -180,6 +186,9 @@ class Backend {
   virtual void convolve(const Convolution& problem) = 0;
   virtual void pool(const Pooling& problem) = 0;
   virtual void resample(const Resampling& problem) = 0;
+  virtual void sample(const Sampling& problem) = 0;
+  virtual void suppress(const Suppression& problem) = 0;
+  virtual void align(const Alignment& problem) = 0;
   /// Whether `attend` has kernels for the problem. Where it has none, the front end composes the op from others.
   virtual bool can_attend(const Attention& /*problem*/) { return false; }
   virtual void attend(const Attention& /*problem*/) {}

@@ -14,4 +14,18 @@ Temporary::Temporary(const Shape& shape, DType dtype, Device device)
   view_.data = storage_->data();
 }
 
+Temporary Temporary::converted(const View& source, DType dtype) {
+  View distinct = source;
+  for (int dim = 0; dim < source.shape.size(); ++dim) {
+    if (source.strides[dim] == 0) distinct.shape[dim] = 1;
+  }
+  Temporary copy(distinct.shape, dtype, source.device());
+  backend(source.device()).copy(copy.view_, distinct);
+  copy.view_.shape = source.shape;
+  for (int dim = 0; dim < source.shape.size(); ++dim) {
+    if (source.strides[dim] == 0) copy.view_.strides[dim] = 0;
+  }
+  return copy;
+}
+
 }  // namespace wick::detail

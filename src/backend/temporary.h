@@ -9,6 +9,8 @@ class Temporary {
  public:
   Temporary() = default;
   Temporary(const Shape& shape, DType dtype, Device device = cpu);
+  /// A copy of `source` in `dtype`. Where `source` repeats an element, so does the copy, which is then not contiguous.
+  static Temporary converted(const View& source, DType dtype);
 
   const View& view() const { return view_; }
   template <class T>

@@ -6,6 +6,7 @@
 //
 // Errors, waits and profiles then report that name, so the code below the function does not have to pass it along.
 
+#include "src/core/denormals.h"
 #include "src/core/holds.h"
 #include "src/core/modes.h"
 
@@ -31,6 +32,7 @@ class Call {
  private:
   CallSite outer_;
   HoldScope holds_;
+  DenormalScope denormals_;
 };
 
 }  // namespace wick::detail

@@ -24,6 +24,7 @@ namespace wick::detail {
 
 class Queue;
 class Replay;
+class SavedLinks;
 struct LocalSeedCount;
 
 inline constexpr int max_devices = 64;
@@ -47,12 +48,14 @@ struct ThreadModes {
   std::optional<DType> autocast;  ///< The dtype of the innermost `Autocast`.
   bool allows_tf32 = false;  ///< An op that has widened 16-bit floats sets it, since TF32 loses none of their bits.
   Recomputation* recomputation = nullptr;  ///< The innermost `recompute`, in its first or its second run.
+  SavedLinks* saved_links = nullptr;       ///< Set while a gradient function is being recorded.
 
   RngState* generator = nullptr;  ///< That of the innermost `LocalRng`; null for the one that all threads share.
   LocalSeedCount* seed_count = nullptr;
 
-  bool is_evaluating = false;        ///< Whether the thread is computing a pending value.
-  std::optional<Switches> switches;  ///< While it does: the switches as they were at that value's call.
+  bool is_evaluating = false;  ///< Whether the thread is computing a pending value.
+  /// While it does: the switches as they were at that value's call. A `ComponentCall` sets them too.
+  std::optional<Switches> switches;
 
   int holds = 0;           ///< How many storages it holds; see holds.h.
   bool is_paging = false;  ///< Whether it is inside a pager.

@@ -152,6 +152,8 @@ class Storage : public Counted {
   }
 
  private:
+  friend struct DebuggerInterface;
+
   void remove_from_list() noexcept;
   void bump_aliases(uint64_t writes) const;
 

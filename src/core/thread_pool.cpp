@@ -16,6 +16,8 @@
 #include <thread>
 #include <utility>
 
+#include "src/core/denormals.h"
+
 namespace wick::detail {
 namespace {
 
@@ -132,6 +134,7 @@ void ThreadPool::help(int index) {
   // Asked again from inside: either the caller sees this thread and waits, or this thread sees the closed door.
   if (index < wanted_) {
     try {
+      const DenormalScope mode;
       (*body_)(false);
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();

@@ -46,13 +46,15 @@ std::string to_string(const Shape& shape) { return bracketed({shape.begin(), sha
 WICK_API std::ostream& operator<<(std::ostream& stream, const Shape& shape) { return stream << to_string(shape); }
 
 DType promote_types(DType a, DType b) {
-  // The dtypes are declared in order of promotion, but neither 16-bit float holds the other.
-  return std::min(a, b) == float16 && std::max(a, b) == bfloat16 ? float32 : std::max(a, b);
+  // The dtypes are declared in order of promotion. But in two pairs, neither dtype holds the other.
+  const auto [low, high] = std::minmax(a, b);
+  if (low == uint8 && high == int8) return int16;
+  return low == float16 && high == bfloat16 ? float32 : high;
 }
 
 std::string to_string(DType dtype) {
-  static constexpr const char* names[] = {"boolean", "uint8",    "int32",   "int64",
-                                          "float16", "bfloat16", "float32", "float64"};
+  static constexpr const char* names[] = {"boolean", "uint8",   "int8",     "int16",   "int32",
+                                          "int64",   "float16", "bfloat16", "float32", "float64"};
   const auto position = static_cast<size_t>(dtype);
   return position < std::size(names) ? names[position] : "an unknown dtype";
 }

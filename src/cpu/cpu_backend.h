@@ -25,7 +25,7 @@ class CpuBackend final : public Backend {
   void map(MapOp op, const View& out, std::span<const Input> inputs) override;
   void where(const View& out, const View& condition, const Input& if_true, const Input& if_false) override;
   void reduce(ReduceOp op, const View& out, const View& in) override;
-  void scan(const View& out, const View& in) override;
+  void scan(const View& out, const View& in, ScanOp op, bool reversed) override;
   bool evaluate(const Program& program) override;
   RowFusion row_fusion(Device device, const Rows& rows) override;
   void gemm(const Gemm& product) override;
@@ -41,6 +41,9 @@ class CpuBackend final : public Backend {
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
+  void sample(const Sampling& problem) override;
+  void suppress(const Suppression& problem) override;
+  void align(const Alignment& problem) override;
   bool can_attend(const Attention& problem) override;
   void attend(const Attention& problem) override;
   void recur(const RecurrentStep& problem) override;
@@ -76,6 +79,9 @@ class Widened {
   const View& original_;
   Temporary stand_in_;
 };
+
+/// `Backend::scan` for all but forward sums, which have a faster way.
+void scan_by_operator(const View& out, const View& in, ScanOp op, bool reversed);
 
 /// Throws for an index outside [0, size).
 [[noreturn]] void refuse_index(int64_t index, int64_t size);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/scatter.h"
 #include "src/backend/view.h"
 #include "src/cpu/cpu_backend.h"
 #include "src/cpu/tiles.h"
@@ -49,6 +50,28 @@ void scatter_in_order(simd::IndexKernels::Indexed kernel, const View& out, const
   });
 }
 
+/// The kernel of a scatter that multiplies or keeps extremes. Those gain nothing from a build for each instruction set.
+template <ScatterOp Op, class T>
+void merge_indexed(const Plane& out, const Plane& in, const Plane& index, int64_t pitch, Extent extent) {
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    T* to = static_cast<T*>(out.data) + row * out.row_stride;
+    const T* from = static_cast<const T*>(in.data) + row * in.row_stride;
+    const int64_t* chosen = static_cast<const int64_t*>(index.data) + row * index.row_stride;
+    for (int64_t column = 0; column < extent.columns; ++column) {
+      T& place = to[column * out.column_stride + chosen[column * index.column_stride] * pitch];
+      place = kernels::scatter_merged(Op, place, from[column * in.column_stride]);
+    }
+  }
+}
+
+simd::IndexKernels::Indexed merging_kernel(ScatterOp op, DType dtype) {
+  return simd::by_type<int32_t, int64_t, float, double>([op]<class T>() {
+    return op == ScatterOp::multiply ? &merge_indexed<ScatterOp::multiply, T>
+           : op == ScatterOp::max    ? &merge_indexed<ScatterOp::max, T>
+                                     : &merge_indexed<ScatterOp::min, T>;
+  })[dtype];
+}
+
 constexpr int longest_float32_sum = 32;
 
 /// Whether more terms may meet in one place than float32 adds accurately. The indices are counted only if they name
@@ -68,9 +91,9 @@ bool has_long_sums(const View& index, int dim, int64_t places) {
   return false;
 }
 
-/// Adds in a `wide` copy of the target. If the indices reach few of its elements, only those are copied, and the
+/// Scatters into a `wide` copy of the target. If the indices reach few of its elements, only those are copied, and the
 /// copy's other pages are never touched.
-void add_widened(DType wide, const View& out, const View& in, int dim, const View& index) {
+void scatter_widened(ScatterOp op, DType wide, const View& out, const View& in, int dim, const View& index) {
   Backend& cpu = cpu_backend();
   const bool reaches_few = out.numel() / 4 > in.numel();
   const Temporary sums(out.shape, wide), terms(in.shape, wide);
@@ -83,7 +106,7 @@ void add_widened(DType wide, const View& out, const View& in, int dim, const Vie
     cpu.copy(sums.view(), out);
   }
   cpu.copy(terms.view(), in);
-  cpu.scatter(ScatterOp::add, sums.view(), terms.view(), dim, index);
+  cpu.scatter(op, sums.view(), terms.view(), dim, index);
   if (!reaches_few) return cpu.copy(out, sums.view());
   cpu.gather(terms.view(), sums.view(), dim, index);
   cpu.copy(reached.view(), terms.view());
@@ -107,9 +130,13 @@ void CpuBackend::scatter(ScatterOp op, const View& out, const View& in, int dim,
   wait_for(out, {&in, &index});
   check_indices(index, out.shape[dim]);
   if (op == ScatterOp::assign) return scatter_in_order(table().index.scatter[out.dtype], out, in, dim, index);
+  if (op != ScatterOp::add) {
+    if (element_size(out.dtype) >= 4) return scatter_in_order(merging_kernel(op, out.dtype), out, in, dim, index);
+    return scatter_widened(op, is_floating_point(out.dtype) ? float32 : int32, out, in, dim, index);
+  }
   const bool needs_float64 = compute_dtype(out.dtype) == float32 && has_long_sums(index, dim, out.shape[dim]);
   const DType wide = needs_float64 ? float64 : compute_dtype(out.dtype);
-  if (wide != out.dtype) return add_widened(wide, out, in, dim, index);
+  if (wide != out.dtype) return scatter_widened(op, wide, out, in, dim, index);
   scatter_in_order(table().index.scatter_add[wide], out, in, dim, index);
 }
 

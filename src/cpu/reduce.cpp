@@ -252,8 +252,9 @@ void CpuBackend::reduce(ReduceOp op, const View& out, const View& in) {
   copy(out, permuted);
 }
 
-void CpuBackend::scan(const View& out, const View& in) {
+void CpuBackend::scan(const View& out, const View& in, ScanOp op, bool reversed) {
   wait_for(out, {&in});
+  if (op != ScanOp::sum || reversed) return scan_by_operator(out, in, op, reversed);
   if (in.dtype == int64) return running_sums<int64_t, uint64_t>(out, in);
   kernels::with_float(in.dtype, [&]<class T>() { running_sums<T, double>(out, in); });
 }

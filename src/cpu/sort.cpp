@@ -9,6 +9,7 @@
 #include "src/core/check.h"
 #include "src/core/parallel.h"
 #include "src/cpu/cpu_backend.h"
+#include "src/cpu/search.h"
 
 namespace wick::detail::host {
 namespace {
@@ -46,9 +47,12 @@ class RowSorter {
     const Item* in = static_cast<const Item*>(problem_.in.data) + row * length_;
     const Entry* sorted = selects_ ? select(in) : sort(in);
     Item* values = static_cast<Item*>(problem_.values.data) + row * count_;
-    int64_t* indices = static_cast<int64_t*>(problem_.indices.data) + row * count_;
+    int64_t* indices = problem_.indices ? static_cast<int64_t*>(problem_.indices.data) + row * count_ : nullptr;
     parallel_for(count_, piece_length, [=](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) values[i] = in[indices[i] = sorted[i].position];
+      for (int64_t i = begin; i < end; ++i) {
+        values[i] = in[sorted[i].position];
+        if (indices != nullptr) indices[i] = sorted[i].position;
+      }
     });
   }
 
@@ -234,6 +238,11 @@ void solve(const WeightSearch& problem) {
           sums + i / count * length, length, static_cast<const double*>(problem.fractions.data)[i]);
     }
   });
+}
+
+template <class Problem>
+void solve(const Problem& problem) {
+  solve_on_cpu(problem);
 }
 
 }  // namespace

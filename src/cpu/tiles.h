@@ -3,6 +3,7 @@
 // The CPU kernels take only planes of rows and columns, or contiguous blocks of one dtype. These helpers cut a loop
 // over strided tensors into such tiles.
 
+#include "kernels/element.h"
 #include "src/backend/backend.h"
 #include "src/core/loop.h"
 #include "src/core/parallel.h"
@@ -13,7 +14,9 @@ namespace wick::detail::host {
 using simd::Extent;
 using simd::Plane;
 
-constexpr DType compute_dtype(DType dtype) { return dtype == float16 || dtype == bfloat16 ? float32 : dtype; }
+constexpr DType compute_dtype(DType dtype) {
+  return dtype == float16 || dtype == bfloat16 ? float32 : kernels::is_short_integer(dtype) ? int32 : dtype;
+}
 
 inline void* element_at(const void* data, DType dtype, int64_t offset) {
   return static_cast<std::byte*>(const_cast<void*>(data)) + offset * static_cast<int64_t>(element_size(dtype));

@@ -51,7 +51,6 @@ class CudaBackend final : public GpuBackend {
 
   // reduce.cpp
   void reduce(ReduceOp op, const View& out, const View& in) override;
-  void scan(const View& out, const View& in) override;
   void softmax(const View& out, const View& in, bool log) override;
   void softmax_backward(const View& out, const View& gradient, const View& result, bool log) override;
   void cross_entropy(const View& loss, const CrossEntropy& problem) override;
@@ -64,6 +63,9 @@ class CudaBackend final : public GpuBackend {
   // gemm.cpp
   void gemm(const Gemm& product) override;
   bool has_gemm_epilogue(const Gemm& product) override;
+
+  // scan.cpp
+  void scan(const View& out, const View& in, ScanOp op, bool reversed) override;
 
   // index.cpp
   void gather(const View& out, const View& in, int dim, const View& index, bool wraps) override;
@@ -78,6 +80,11 @@ class CudaBackend final : public GpuBackend {
   void convolve(const Convolution& problem) override;
   void pool(const Pooling& problem) override;
   void resample(const Resampling& problem) override;
+
+  // sampling.cpp
+  void sample(const Sampling& problem) override;
+  void suppress(const Suppression& problem) override;
+  void align(const Alignment& problem) override;
 
   // recurrent.cpp
   void recur(const RecurrentStep& problem) override;

@@ -28,11 +28,14 @@ Communicator::Op nccl_op(ReduceOp op) {
   return ops[static_cast<int>(op)];
 }
 
-/// MPI has no 16-bit floats, and Open MPI's vector sums of bytes stop at 255 where all others wrap.
+/// MPI has no 16-bit floats, and Open MPI's vector sums of narrow integers stop at their limits where all others wrap.
 DType reduced_as(DType dtype, ReduceOp op) {
-  if (dtype == uint8 && op == ReduceOp::sum) return int32;
+  if (dtype == int8 || dtype == int16 || (dtype == uint8 && op == ReduceOp::sum)) return int32;
   return dtype == float16 || dtype == bfloat16 ? float32 : dtype;
 }
+
+/// NCCL has no int16, and int8 takes the same way.
+bool is_widened_for_nccl(DType dtype) { return dtype == int8 || dtype == int16; }
 
 /// Host memory for MPI to fill, and then to copy into `target`: `target` itself where it can be.
 Tensor landing_for(const Tensor& target, DType dtype) {
@@ -144,6 +147,11 @@ void Group::reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
 void Group::exchange_all_reduce(const Tensor& data, ReduceOp op) {
   if (data.numel() == 0) return;
   op = op_for(data.dtype(), op);
+  if (uses_nccl(data.device()) && is_widened_for_nccl(data.dtype())) {
+    const Tensor wide = data.to(int32);
+    exchange_all_reduce(wide, op);
+    return write_elements(data, wide);
+  }
   if (uses_nccl(data.device())) return nccl_->all_reduce(writing(data), nccl_op(op));
   if (!transport_) return;
   const Tensor host = data.to(cpu).to(reduced_as(data.dtype(), op));
@@ -181,6 +189,11 @@ void Group::all_gather(const Tensor& all, const Tensor& own) {
 void Group::exchange_reduce_scatter(const Tensor& own, const Tensor& all, ReduceOp op) {
   if (own.numel() == 0) return;
   op = op_for(own.dtype(), op);
+  if (uses_nccl(own.device()) && is_widened_for_nccl(own.dtype())) {
+    const Tensor wide = allocate(own.shape(), int32, own.device());
+    exchange_reduce_scatter(wide, all.to(int32), op);
+    return write_elements(own, wide);
+  }
   if (uses_nccl(own.device())) return nccl_->reduce_scatter(writing(own), reading(all), nccl_op(op));
   if (!transport_) return write_elements(own, all);
   const Tensor from = all.to(cpu).to(reduced_as(all.dtype(), op)), to = landing_for(own, from.dtype());

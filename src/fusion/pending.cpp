@@ -67,6 +67,13 @@ void evaluate_all() {
   evaluate_together(*list, [](const Expression& expression) { return expression.is_held(); });
 }
 
+void evaluate_all_on_cpu() {
+  PendingList::for_each([](PendingList& list) {
+    evaluate_together(list, [](const Expression& each) { return each.is_held() && each.storage().device().is_cpu(); });
+    return true;
+  });
+}
+
 void evaluate_readers(Storage& storage) {
   const auto empty_of_readers = [&](PendingList& list) {
     const std::lock_guard lock(list.mutex);

@@ -43,6 +43,8 @@ void evaluate(Storage& storage);
 void evaluate(std::span<Storage* const> storages);
 /// Evaluates every value of this thread that a tensor still holds.
 void evaluate_all();
+/// The same for the values on the CPU, of every thread.
+void evaluate_all_on_cpu();
 /// Evaluates the expressions, of any thread, that read `storage`.
 void evaluate_readers(Storage& storage);
 

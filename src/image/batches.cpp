@@ -5,7 +5,7 @@
 #include <wick/image.h>
 #include <wick/ops/arrange.h>
 
-#include "src/cuda/ops/for_images.h"
+#include "src/cuda/ops/for_components.h"
 #include "src/image/on_gpu.h"
 
 namespace wick {

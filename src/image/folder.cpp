@@ -7,7 +7,7 @@
 #include <wick/create.h>
 #include <wick/image.h>
 
-#include "src/cuda/ops/for_images.h"
+#include "src/cuda/ops/for_components.h"
 #include "src/io/file.h"
 
 namespace wick {
@@ -61,7 +61,7 @@ struct Images {
 ImageFolder::ImageFolder(const std::string& root, Transform transform, const ImageOptions& options,
                          std::vector<std::string> classes)
     : classes_(std::move(classes)), transform_(std::move(transform)), options_(options) {
-  if (options.device.is_cuda()) detail::require_nvjpeg(op, options.device);
+  if (options.device.is_cuda()) detail::require_vendor(op, options.device, detail::Vendor::nvjpeg);
   const std::string top = root + (root.empty() || root.ends_with('/') ? "" : "/");
   std::set<std::string> folders;
   for (const std::string& name : io::names_in(op, root)) {

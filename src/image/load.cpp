@@ -5,7 +5,7 @@
 
 #include <wick/create.h>
 
-#include "src/cuda/ops/for_images.h"
+#include "src/cuda/ops/for_components.h"
 #include "src/image/decoder.h"
 #include "src/image/on_gpu.h"
 #include "src/io/foreign.h"
@@ -136,7 +136,7 @@ void convert_pixels(T* out, int64_t channels, const Upright in) {
 
 /// An image that is alone in its batch.
 Tensor decode_alone_on_gpu(const char* name, Tensor content, std::string subject, const ImageOptions& options) {
-  detail::require_nvjpeg(name, options.device);
+  detail::require_vendor(name, options.device, detail::Vendor::nvjpeg);
   const FileForGpu file(std::move(content), std::move(subject), options);
   const DecodedOnGpu decoded({&file, 1}, options);
   // A copy, since wick must be careful ever after with memory whose address it has given away.

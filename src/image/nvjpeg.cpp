@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "src/cuda/ops/for_images.h"
+#include "src/cuda/ops/for_components.h"
 
 namespace wick::image {
 namespace nvjpeg {
@@ -19,7 +19,8 @@ namespace {
 /// Throws if the library is missing, or lacks one of the functions.
 struct Api {
 #define WICK_FUNCTION(name, ...) \
-  Status (*name)(__VA_ARGS__) = reinterpret_cast<Status (*)(__VA_ARGS__)>(detail::nvjpeg_function("nvjpeg" #name));
+  Status (*name)(__VA_ARGS__) =  \
+      reinterpret_cast<Status (*)(__VA_ARGS__)>(detail::vendor_function(detail::Vendor::nvjpeg, "nvjpeg" #name));
   WICK_NVJPEG_FUNCTIONS(WICK_FUNCTION)
 #undef WICK_FUNCTION
 };
@@ -43,7 +44,11 @@ const Api& api() {
 /// holding it idle.
 Status call_on(Device device, detail::FunctionRef<Status(void* stream)> calls) {
   Status status = success;
-  const auto attempt = [&] { detail::call_vendor_on(device, [&](void* stream) { status = calls(stream); }); };
+  const auto attempt = [&] {
+    detail::launch_vendor(device, [&](detail::VendorLaunch& launch) {
+      launch.run_and_wait("nvJPEG", [&](void* stream) { status = calls(stream); });
+    });
+  };
   attempt();
   if (status != allocator_failure) return status;
   gpu::empty_cache();

@@ -10,6 +10,8 @@
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
 #include "src/io/shards.h"
+#include "src/io/torch.h"
+#include "src/io/zip.h"
 
 namespace wick::io {
 namespace {
@@ -23,7 +25,12 @@ std::optional<Listing> list_file(const InputFile& file) {
   Extent whole = {0, file.size()};
   std::string start = Content(file, whole).read_text(sniffed_bytes);
   if (starts_like_safetensors(start)) return list_safetensors(file);
-  if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) return list_npz(file);
+  if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) {
+    const std::vector<ZipMember> members = list_zip(file);
+    if (std::optional<Listing> listing = list_torch_zip(file, members)) return listing;
+    return list_npz(file, members);
+  }
+  if (starts_like_old_torch(start)) return list_old_torch(file);
   if (starts_like_index(start)) return std::nullopt;
   // A brace behind an impossible length: the safetensors reader says what is wrong with that.
   if (start.find("{\"") == 8) return list_safetensors(file);
@@ -34,7 +41,8 @@ std::optional<Listing> list_file(const InputFile& file) {
   }
   if (start.starts_with(npy_magic)) return list_npy(file, whole);
   if (starts_like_idx(start)) return list_idx(file, whole);
-  refuse_foreign(file, "a safetensors, npy, npz or IDX file");
+  refuse_if_torch_tar(file);
+  refuse_foreign(file, "a safetensors, PyTorch, npy, npz or IDX file");
 }
 
 }  // namespace
@@ -56,6 +64,23 @@ Catalog::Catalog(const char* op, const std::string& path) : op_(op) {
     sources_.clear();
     listing_ = {};
   }
+}
+
+Catalog::Catalog(const Catalog& whole, const std::string& key)
+    : op_(whole.op_), main_file_(whole.main_file_), sources_(whole.sources_), listing_{{}, whole.metadata()} {
+  const std::string prefix = key + ".";
+  for (const Entry& entry : whole.entries()) {
+    if (!entry.name.starts_with(prefix)) continue;
+    Entry& kept = listing_.entries.emplace_back(entry);
+    kept.name.erase(0, prefix.size());
+    kept.key_start -= std::min(kept.key_start, static_cast<uint32_t>(prefix.size()));
+  }
+  if (entries().empty()) {
+    const Entry* other = whole.nearest(prefix);
+    main_file_->refuse("has no tensor whose name starts with " + quoted_text(prefix) +
+                       (other != nullptr ? "; it has names such as " + quoted_text(other->name) : ""));
+  }
+  sort_names();
 }
 
 bool Catalog::read_headers() {
@@ -136,7 +161,7 @@ const Entry& Catalog::at(const std::string& name) const {
 }
 
 std::optional<FileRange> Catalog::range_of(const Entry& entry) const {
-  if (entry.type == nullptr || !entry.is_native() || !is_plain(entry)) return std::nullopt;
+  if (entry.type == nullptr || !entry.is_native() || !is_plain(entry) || !fills_extent(entry)) return std::nullopt;
   return FileRange{sources_[entry.file], entry.extent.offset + entry.header_bytes, entry.data_bytes().value_or(0)};
 }
 

@@ -12,6 +12,8 @@ namespace wick::io {
 class Catalog {
  public:
   Catalog(const char* op, const std::string& path);
+  /// The entries of `whole` whose names start with `key` and a dot, under the rest of their names.
+  Catalog(const Catalog& whole, const std::string& key);
 
   /// File by file, in the order of their bytes.
   const std::vector<Entry>& entries() const { return listing_.entries; }

@@ -18,4 +18,14 @@ inline constexpr size_t max_tensors = 1'000'000;
 inline constexpr uint64_t max_expansion = 200;
 inline constexpr uint64_t max_bytes_at_any_expansion = uint64_t{2} << 30;
 
+/// A PyTorch file's pickle describes the tensors, but does not hold their elements.
+inline constexpr uint64_t max_pickle_bytes = 1 << 30;
+inline constexpr uint64_t max_pickle_instructions = 10'000'000;
+inline constexpr size_t max_pickle_depth = 200;
+/// Naming its tensors may take this many steps, and one more for each of its bytes. A step is an item of a container or
+/// a byte of a name.
+inline constexpr uint64_t min_pickle_steps = 4'000'000, pickle_steps_per_instruction = 16;
+/// Its tensors may add up to this, or to `max_expansion` times its size.
+inline constexpr uint64_t max_view_bytes_at_any_expansion = 256 << 20;
+
 }  // namespace wick::io

@@ -1,8 +1,5 @@
 #include "src/io/foreign.h"
 
-#include <fnmatch.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 namespace wick::io {
@@ -81,44 +78,16 @@ void refuse_foreign(const InputFile& file, const std::string& wanted) {
     file.refuse(std::string("is ") + kind.what + ", not " + wanted + "; " + kind.remedy);
   }
   refuse_if_text(file, start, wanted);
-  // The PROTO opcode and a version; not the start of a safetensors header's length, which a zero follows.
-  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0) {
-    refuse_torch_pickle(file);
-  }
   if (start.size() <= 8) file.refuse_as_cut_off("it holds only " + std::to_string(start.size()) + " bytes");
+  // The PROTO opcode and a version; not the start of a safetensors header's length, which a zero follows.
+  if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0) {
+    file.refuse("is a Python pickle, not " + wanted + "; if it holds tensors, write them with torch.save");
+  }
   std::string hex;
   for (const unsigned char byte : start.substr(0, 12)) {
     hex += {' ', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
   }
   file.refuse("is not " + wanted + ": it starts with the bytes" + hex);
-}
-
-void refuse_torch_pickle(const InputFile& file) {
-  const std::string& path = file.path();
-  const size_t dot = path.rfind('.');
-  std::string stem = dot != path.npos && dot > folder_of(path).size() ? path.substr(0, dot) : path;
-  std::string paths = "[" + quoted_path(path) + "]";
-  // One shard stands for all, which become one file.
-  if (fnmatch("*-0[0-9][0-9][0-9][0-9]-of-0[0-9][0-9][0-9][0-9]", stem.c_str(), 0) == 0) {
-    const int count = std::stoi(stem.substr(stem.size() - "00002"sv.size()));
-    stem.resize(stem.size() - "-00001-of-00002"sv.size());
-    paths = "[" + quoted_path(stem) + " + \"-%05d\" % (i + 1) + " +
-            quoted_path(path.substr(stem.size() + "-00001"sv.size())) + " for i in range(" + std::to_string(count) +
-            ")]";
-  }
-  while (access((stem + ".safetensors").c_str(), F_OK) == 0) stem += "-converted";
-  // It takes the weights out of a training checkpoint, and every tensor out of anything else.
-  file.refuse(
-      "is a Python pickle, such as a PyTorch checkpoint, which wick never unpickles since that can run code. Convert "
-      "it in Python: `import torch, safetensors.torch; "
-      R"(f = lambda w, n="": [(n[1:] or "arr_0", w.contiguous().clone())] if torch.is_tensor(w) else )"
-      R"([t for k, v in (w.items() if isinstance(w, dict) else enumerate(w) if isinstance(w, (list, tuple)) else ()) )"
-      R"(for t in f(v, f"{n}.{k}")]; )"
-      R"(g = lambda w: next((w[k] for k in ("state_dict", "model_state_dict", "model") )"
-      R"(if isinstance(w, dict) and isinstance(w.get(k), dict)), w); )"
-      "safetensors.torch.save_file(dict(t for p in " +
-      paths + R"( for t in f(g(torch.load(p, map_location="cpu", weights_only=True)))), )" +
-      quoted_path(stem + ".safetensors") + ")`");
 }
 
 }  // namespace wick::io

@@ -15,7 +15,4 @@ std::string_view without_lead(std::string_view text);
 /// instead: empty, a Git LFS pointer, a web page, a pickle, or another known format.
 [[noreturn]] void refuse_foreign(const InputFile& file, const std::string& wanted);
 
-/// Throws with the line of Python that converts a PyTorch checkpoint.
-[[noreturn]] void refuse_torch_pickle(const InputFile& file);
-
 }  // namespace wick::io

@@ -63,6 +63,18 @@ Tensor map_entry(const Catalog& catalog, const Entry& entry) {
   }
 }
 
+std::shared_ptr<detail::TensorCatalog> with_infos(std::shared_ptr<detail::TensorCatalog> catalog) {
+  catalog->tensors.reserve(catalog->entries().size());
+  for (const uint32_t position : catalog->by_name()) {
+    const Entry& entry = catalog->entries()[position];
+    TensorInfo& info = catalog->tensors.emplace_back(TensorInfo{entry.name, entry.shape, {}, entry.foreign_type});
+    if (entry.type == nullptr) continue;
+    info.dtype = entry.type->dtype;
+    info.stored_dtype = entry.type->name;
+  }
+  return catalog;
+}
+
 }  // namespace
 
 Tensor load_entry(const Catalog& catalog, const Entry& entry, Device device) {
@@ -108,17 +120,13 @@ Tensor load_tensor(const std::string& path, Device device) {
   return io::load_entry(catalog, catalog.entries()[0], device);
 }
 
-TensorFile::TensorFile(const std::string& path) {
-  const auto catalog = std::make_shared<detail::TensorCatalog>("TensorFile", path);
-  catalog->tensors.reserve(catalog->entries().size());
-  for (const uint32_t position : catalog->by_name()) {
-    const io::Entry& entry = catalog->entries()[position];
-    TensorInfo& info = catalog->tensors.emplace_back(TensorInfo{entry.name, entry.shape, {}, entry.foreign_type});
-    if (entry.type == nullptr) continue;
-    info.dtype = entry.type->dtype;
-    info.stored_dtype = entry.type->name;
-  }
-  catalog_ = catalog;
+TensorFile::TensorFile(const std::string& path)
+    : catalog_(io::with_infos(std::make_shared<detail::TensorCatalog>("TensorFile", path))) {}
+
+TensorFile TensorFile::under(const std::string& key) const {
+  TensorFile part = *this;
+  part.catalog_ = io::with_infos(std::make_shared<detail::TensorCatalog>(*catalog_, key));
+  return part;
 }
 
 const std::vector<TensorInfo>& TensorFile::tensors() const { return catalog_->tensors; }

@@ -7,7 +7,6 @@
 
 #include "src/io/file_limits.h"
 #include "src/io/foreign.h"
-#include "src/io/zip.h"
 
 namespace wick::io {
 namespace {
@@ -183,11 +182,7 @@ Listing list_npy(const InputFile& file, Extent extent) {
   return listing;
 }
 
-Listing list_npz(const InputFile& file) {
-  const std::vector<ZipMember> members = list_zip(file);
-  for (const ZipMember& member : members) {
-    if (member.name.ends_with("/data.pkl") || member.name == "data.pkl") refuse_torch_pickle(file);
-  }
+Listing list_npz(const InputFile& file, const std::vector<ZipMember>& members) {
   Listing listing;
   for (const ZipMember& member : members) {
     const bool has_suffix = member.name.ends_with(npy_suffix);

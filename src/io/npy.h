@@ -4,6 +4,7 @@
 // the elements. An npz file is a zip archive of npy files.
 
 #include "src/io/stored.h"
+#include "src/io/zip.h"
 
 namespace wick::io {
 
@@ -12,7 +13,7 @@ inline constexpr std::string_view npy_suffix = ".npy";
 
 /// `extent` is the whole file, gzipped or not. Arrays that were saved one after another are "arr_0", "arr_1" and so on.
 Listing list_npy(const InputFile& file, Extent extent);
-Listing list_npz(const InputFile& file);
+Listing list_npz(const InputFile& file, const std::vector<ZipMember>& members);
 
 /// All that precedes the elements, as NumPy writes it.
 std::string npy_header(const Entry& entry);

@@ -50,7 +50,8 @@ std::string hint_below(const std::string& folder) {
   if (!folder.ends_with('/')) literal += '/';
   glob_t found = {};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> cleanup(&found, globfree);
-  if (glob((literal + "{,snapshots/}*/*.safetensors").c_str(), GLOB_BRACE, nullptr, &found) != 0) return "";
+  if (glob((literal + "{,snapshots/}*/{*.safetensors,pytorch_model*.bin}").c_str(), GLOB_BRACE, nullptr, &found) != 0)
+    return "";
   return "; name a folder in it that has, such as " + quoted_path(folder_of(found.gl_pathv[0]));
 }
 
@@ -131,7 +132,7 @@ std::string find_weights(const char* op, const std::string& path) {
     return found;
   };
   constexpr const char* shard = "*-[0-9]*-of-[0-9]*.safetensors";
-  // An index with no shards beside it is left over, or names the one file. Pickles come last, for their message.
+  // An index with no shards beside it is left over, or names the one file.
   const std::vector<std::string> choices[] = {matching({shard}).empty()
                                                   ? matching({"model.safetensors"})
                                                   : matching({"model.safetensors", "model.safetensors.index.json"}),
@@ -141,13 +142,15 @@ std::string find_weights(const char* op, const std::string& path) {
                                               matching({"*.safetensors"}),
                                               matching({"*.npz", "*.npy"}),
                                               matching({"pytorch_model.bin", "pytorch_model.bin.index.json"}),
+                                              matching({"*.bin.index.json", "*.bin.index.*.json"}),
                                               matching({"*.bin", "*.pt", "*.pth", "*.ckpt"})};
   for (const std::vector<std::string>& found : choices) {
     if (found.empty()) continue;
-    if (matches(found[0], shard) && !matches(found[0], "*-00001-of-00001*")) {
+    if ((matches(found[0], shard) || matches(found[0], "*-[0-9]*-of-[0-9]*.bin")) &&
+        !matches(found[0], "*-00001-of-00001*")) {
       refuse_path(op, path,
-                  "has shards such as " + quoted_text(found[0]) + ", but not their index; download its " + "*" +
-                      std::string(index_suffix) + " too");
+                  "has shards such as " + quoted_text(found[0]) + ", but not their index; download its *" +
+                      found[0].substr(found[0].rfind('.')) + ".index.json too");
     }
     if (found.size() == 1) return path + (path.ends_with('/') ? "" : "/") + found[0];
     refuse_path(op, path,
@@ -156,7 +159,7 @@ std::string find_weights(const char* op, const std::string& path) {
   }
   refuse_path(op, path,
               "is a folder with no weights: it has no .safetensors, " + std::string(index_suffix) +
-                  ", .npz or .npy file" + hint_below(path));
+                  ", .bin, .pt, .pth, .npz or .npy file" + hint_below(path));
 }
 
 }  // namespace wick::io

@@ -60,6 +60,26 @@ bool entries_agree(const Catalog& catalog, const Entry& a, const Entry& b, Place
   return true;
 }
 
+/// The prefix of the state dict in a PyTorch checkpoint that has names of `module`. It is empty if such names are at
+/// the top level, or nowhere.
+std::string find_state_dict(const nn::Module& module, const Catalog& catalog) {
+  if (std::ranges::none_of(catalog.entries(), [](const Entry& entry) { return entry.key_start > 0; })) return "";
+  const std::map<std::string, Tensor> wanted = module.state_dict();
+  std::string found, rival;
+  for (const uint32_t position : catalog.by_name()) {
+    const Entry& entry = catalog.entries()[position];
+    if (wanted.contains(entry.name)) return "";
+    if (!wanted.contains(entry.name.substr(entry.key_start))) continue;
+    const std::string prefix = entry.name.substr(0, entry.key_start);
+    (found.empty() || found == prefix ? found : rival) = prefix;
+  }
+  if (rival.empty()) return found;
+  const auto key_of = [](const std::string& prefix) { return quoted_text(prefix.substr(0, prefix.size() - 1)); };
+  refuse_path("load_state_dict", catalog.main_file().path(),
+              "has several state dicts with this module's names, such as " + key_of(found) + " and " + key_of(rival) +
+                  "; choose one, as in TensorFile(path).under(" + key_of(rival) + ")");
+}
+
 }  // namespace
 
 nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, const nn::LoadOptions& options,
@@ -111,7 +131,8 @@ nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, con
 }  // namespace io
 
 nn::LoadResult nn::Module::load_state_dict(const TensorFile& file, const LoadOptions& options, Place place) const {
-  return io::load_module(*this, *file.catalog_, options, place);
+  const std::string prefix = options.rename ? "" : io::find_state_dict(*this, *file.catalog_);
+  return io::load_module(*this, *file.catalog_, options, place, prefix);
 }
 
 }  // namespace wick

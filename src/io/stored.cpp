@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "src/io/file_limits.h"
+#include "src/io/gather.h"
 
 namespace wick::io {
 namespace {
@@ -20,7 +21,7 @@ bool widen_integers(const std::byte* from, std::byte* to, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     From stored;
     std::memcpy(&stored, from + i * sizeof stored, sizeof stored);
-    const auto value = static_cast<To>(stored);  // NOLINT(bugprone-signed-char-misuse): an int8 is a number.
+    const auto value = static_cast<To>(stored);
     if constexpr (std::is_same_v<From, uint64_t>) all_fit &= value >= 0;
     std::memcpy(to + i * sizeof value, &value, sizeof value);
   }
@@ -66,14 +67,14 @@ bool widen_floats(const std::byte* from, std::byte* to, size_t count) {
 constexpr StoredType types[] = {
     {"bool", "BOOL", "b1", 8, boolean, widen_integers<uint8_t, bool>},
     {"uint8", "U8", "u1", 8, uint8},
+    {"int8", "I8", "i1", 8, int8},
+    {"int16", "I16", "i2", 16, int16},
     {"int32", "I32", "i4", 32, int32},
     {"int64", "I64", "i8", 64, int64},
     {"float16", "F16", "f2", 16, float16},
     {"bfloat16", "BF16", "", 16, bfloat16},
     {"float32", "F32", "f4", 32, float32},
     {"float64", "F64", "f8", 64, float64},
-    {"int8", "I8", "i1", 8, int32, widen_integers<int8_t, int32_t>},
-    {"int16", "I16", "i2", 16, int32, widen_integers<int16_t, int32_t>},
     {"uint16", "U16", "u2", 16, int32, widen_integers<uint16_t, int32_t>},
     {"uint32", "U32", "u4", 32, int64, widen_integers<uint32_t, int64_t>},
     {"uint64", "U64", "u8", 64, int64, widen_integers<uint64_t, int64_t>},
@@ -111,6 +112,13 @@ void decode(const InputFile& file, const Entry& entry, std::byte* stored, std::b
   if (type.widen == nullptr || type.widen(stored, to, count)) return;
   file.refuse("holds " + quoted_text(entry.name) +
               " with dtype uint64 and a value of 2^63 or more, which int64 cannot hold; save it in another dtype");
+}
+
+/// Fills `bytes` from byte `offset` on of the elements as they are stored, for an entry that is not packed.
+void read_undecoded(const InputFile& file, const Entry& entry, uint64_t offset, std::span<std::byte> bytes) {
+  if (!entry.strides.empty()) return gather_piece(file, entry, offset, bytes);
+  if (!entry.bytes_in_memory) return file.read(entry.extent.offset + entry.header_bytes + offset, bytes);
+  entry.bytes_in_memory->copy(reinterpret_cast<char*>(bytes.data()), bytes.size(), offset);
 }
 
 }  // namespace
@@ -177,6 +185,10 @@ void check_length(const InputFile& file, const Entry& entry, std::optional<uint6
 
 void check_loadable(const InputFile& file, const Entry& entry) {
   if (entry.type != nullptr) return;
+  if (entry.remedy != nullptr) {
+    file.refuse("holds " + quoted_text(entry.name) + " as a " + entry.foreign_type +
+                " tensor, which wick cannot load; " + entry.remedy + ", or load the other tensors by name");
+  }
   const std::string subject = "holds " + quoted_text(entry.name) + " with dtype " + quoted_text(entry.foreign_type);
   if (entry.foreign_type != "object") {
     file.refuse(subject + ", which no dtype of wick's holds exactly; convert it, or load the other tensors by name");
@@ -191,11 +203,10 @@ void check_loadable(const InputFile& file, const Entry& entry) {
 }
 
 void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::span<std::byte> piece) {
-  const uint64_t start = entry.extent.offset + entry.header_bytes;
-  if (entry.is_native()) return file.read(start + offset, piece);
+  if (entry.is_native()) return read_undecoded(file, entry, offset, piece);
   const size_t size = element_size(entry.type->dtype);
   if (entry.type->bits == 8 * size && offset % size == 0 && piece.size() % size == 0) {
-    file.read(start + offset, piece);
+    read_undecoded(file, entry, offset, piece);
     return decode(file, entry, piece.data(), piece.data(), piece.size() / size);
   }
   std::byte stored[block * widest], loaded[block * widest];
@@ -204,7 +215,8 @@ void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::s
     const size_t lead = offset % (2 * size);
     const size_t length = std::min(piece.size(), block * size - lead);
     const size_t count = (lead + length + size - 1) / size;
-    file.read(start + bytes_for((offset - lead) / size, *entry.type), {stored, bytes_for(count, *entry.type)});
+    read_undecoded(file, entry, bytes_for((offset - lead) / size, *entry.type),
+                   {stored, bytes_for(count, *entry.type)});
     decode(file, entry, stored, loaded, count);
     std::memcpy(piece.data(), loaded + lead, length);
     offset += length;
@@ -229,11 +241,18 @@ void ElementReader::read(std::byte* to, size_t count) {
 }
 
 void ElementReader::read_stored(std::span<std::byte> bytes) {
+  if (!fills_extent(entry_)) {
+    read_undecoded(file_, entry_, position_, bytes);
+    position_ += bytes.size();
+    return;
+  }
   const size_t got = content_.read(bytes);
   position_ += got;
   if (got < bytes.size()) check_length(file_, entry_, position_);
 }
 
-void ElementReader::finish() { check_length(file_, entry_, position_ + (content_.is_at_end() ? 0 : 1)); }
+void ElementReader::finish() {
+  if (fills_extent(entry_)) check_length(file_, entry_, position_ + (content_.is_at_end() ? 0 : 1));
+}
 
 }  // namespace wick::io

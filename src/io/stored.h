@@ -39,8 +39,12 @@ struct Entry {
   std::string name = unnamed;
   Shape shape;
   const StoredType* type = nullptr;
-  std::string foreign_type;  ///< The type's name, if `type` is null. The entry can then be listed, but not loaded.
+  std::string foreign_type;      ///< The type's name, if `type` is null. The entry can then be listed, but not loaded.
+  const char* remedy = nullptr;  ///< What to do about such an entry, if it takes more than another dtype.
   Extent extent;
+  Shape strides;  ///< In elements, from the start of the extent. Empty unless it is a view with gaps or another order.
+  std::shared_ptr<const std::string> bytes_in_memory;  ///< In place of the extent, for an array inside a pickle.
+  uint32_t key_start = 0;     ///< The length of the name's prefix that leads to its state dict in a PyTorch checkpoint.
   uint32_t header_bytes = 0;  ///< What precedes the elements in the extent's content.
   uint32_t file = 0;          ///< Which of a model's shards has it.
   bool is_big_endian = false;
@@ -57,9 +61,12 @@ struct Entry {
 /// Whether any part of the elements can be read alone, with no unpacking or checksum.
 inline bool is_seekable(const Entry& entry) { return entry.extent.packing == Packing::none && !entry.extent.crc; }
 
+/// Whether the extent holds the elements one after another, and nothing else.
+inline bool fills_extent(const Entry& entry) { return entry.strides.empty() && !entry.bytes_in_memory; }
+
 inline bool needs_reordering(const Entry& entry) { return entry.is_column_major && entry.shape.size() > 1; }
 
-/// Whether any part of the tensor can be read alone, from one range of the file.
+/// Whether `read_piece` gives any part of the tensor alone, in row-major order.
 inline bool is_plain(const Entry& entry) { return is_seekable(entry) && !needs_reordering(entry); }
 
 /// The tensors of a file, in the order of their bytes.
@@ -80,7 +87,7 @@ void check_loadable(const InputFile& file, const Entry& entry);
 /// end inside an element, and several threads may read at once.
 void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::span<std::byte> piece);
 
-/// Reads any entry's elements in the order of the file.
+/// Reads any entry's elements in the order of the file, or in row-major order if it has strides.
 class ElementReader {
  public:
   ElementReader(const InputFile& file, const Entry& entry);

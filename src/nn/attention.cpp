@@ -119,7 +119,7 @@ class Heads {
 
 MultiheadAttention::MultiheadAttention(const Module& module, Integer embed_dim, Integer num_heads,
                                        const Options& options)
-    : Module(module),
+    : Typed(module),
       embed_dim(checked_size(Heads::name, "embed_dim", embed_dim)),
       num_heads(checked_size(Heads::name, "num_heads", num_heads)),
       options(options),

@@ -65,6 +65,7 @@ class StateReader {
     return take_numbers(key, {}, least, most)[0];
   }
   bool has(const std::string& key) const { return unread_.contains(key); }
+  void refuse(const std::string& problem) { mismatches_.add(problem); }
   /// Throws if anything was wrong, or is left.
   void finish(const char* target);
 

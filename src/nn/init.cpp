@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -5,6 +6,8 @@
 #include <wick/detail/loading.h>
 #include <wick/nn/init.h>
 #include <wick/ops/elementwise.h>
+#include <wick/ops/matmul.h>
+#include <wick/ops/reduce.h>
 
 #include "src/nn/checks.h"
 
@@ -58,6 +61,18 @@ Tensor inverse_erf(const Tensor& y) {
   return x;
 }
 
+/// Gram and Schmidt's method by halves, which does nearly all its work in large products.
+void make_rows_orthonormal(const Tensor& rows) {
+  if (rows.size(0) == 1) {
+    rows.div_(vector_norm(rows));
+    return;
+  }
+  const Tensor first = rows.slice(0, 0, rows.size(0) / 2), rest = rows.slice(0, rows.size(0) / 2);
+  make_rows_orthonormal(first);
+  rest.sub_(matmul(matmul(rest, first.t()), first));
+  make_rows_orthonormal(rest);
+}
+
 }  // namespace
 
 Tensor xavier_uniform_(const Tensor& tensor, Real gain) {
@@ -90,6 +105,22 @@ Tensor trunc_normal_(const Tensor& tensor, Real mean, Real stddev, Real a, Real 
   const Tensor y = empty_like(tensor, {.dtype = float64});
   y.uniform_(std::erf((a - mean) / unit), std::erf((b - mean) / unit)).clamp_(-edge, edge);
   tensor.detach().copy_(clamp(inverse_erf(y) * unit + mean, a, b));
+  return tensor;
+}
+
+Tensor orthogonal_(const Tensor& tensor, Real gain) {
+  const char* op = "orthogonal_";
+  check_floats(op, tensor);
+  if (tensor.dim() < 2) refuse_shape(op, "the tensor", tensor, "that of a weight, with two or more dimensions");
+  check_option(std::isfinite(gain), op, "gain", gain, "finite");
+  if (tensor.numel() == 0 || ignores_writes(tensor)) return tensor;
+  const int64_t height = tensor.size(0), width = tensor.numel() / height;
+  const Tensor rows =
+      randn({std::min(height, width), std::max(height, width)}, {.dtype = float64, .device = tensor.device()});
+  make_rows_orthonormal(rows);
+  // One pass leaves an error that grows with the matrix's condition, and that is large only for a nearly square one.
+  if (2 * rows.size(0) > rows.size(1)) make_rows_orthonormal(rows);
+  tensor.detach().copy_(((height <= width ? rows : rows.t()) * gain).reshape(tensor.shape()));
   return tensor;
 }
 

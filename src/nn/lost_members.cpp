@@ -32,6 +32,13 @@ bool may_belong_to_struct(const ModuleNode& node) {
   });
 }
 
+/// How many copies there are of the struct that holds the members of `node`.
+int struct_count(const ModuleNode& node) {
+  const std::shared_ptr<ModuleNode> parent =
+      node.base_count > 0 || node.parents.empty() ? nullptr : node.parents[0].lock();
+  return parent ? struct_count(*parent) : node.base_count;
+}
+
 /// Whether anything at or below `node` can still run. A handle may go while what was built on it stays.
 bool is_in_use(const ModuleNode& node) {
   return std::ranges::any_of(node.leaves, &TreeLeaf::is_in_use) ||
@@ -54,31 +61,36 @@ bool is_neighbour(const Branch& branch, const Branch& lost) {
          std::ranges::any_of(ModuleAccess::members_of(branch), is_element);
 }
 
-/// Whether its member is lost and a copy is left. The elements of a numbered list are taken to share one container, so
-/// one that went alone while an earlier one stayed was popped.
-bool is_outlived(const Branch& lost, const ModuleNode& owner) {
-  if (lost.lost_in == 0 || lost.handles.empty() || !lost.target()) return false;
-  if (lost.is_outlived) return true;
-  if (lost.name.find_first_not_of("0123456789") != std::string::npos) return false;
-  bool is_earlier = true, has_one_stayed = false;
-  for (const std::shared_ptr<Branch>& other : owner.branches) {
-    is_earlier &= other.get() != &lost;
-    if (other.get() != &lost && other->lost_in == lost.lost_in && !other->handles.empty()) return false;
-    has_one_stayed |= is_earlier && other->placed_at < lost.lost_in && is_neighbour(*other, lost) &&
-                      other->node->kind() == lost.lost_kind;
-  }
-  return has_one_stayed;
+/// Whether its member is lost and a copy is left.
+bool is_outlived(const Branch& branch) {
+  return branch.is_outlived && branch.lost_in != 0 && !branch.handles.empty() && branch.target();
 }
 
-/// Keeps what the present teardown has lost at and below `node`.
-void keep_lost(ModuleNode& node) {
-  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
-    if (leaf->lost_in == teardown) leaf->lost_in = 0;
-  }
+/// Whether a new layer is on its way from the stack into a container, which may copy the others in order to grow.
+bool is_adding_element(const ModuleNode& owner, const Branch& other_than) {
+  if (owner.branches.empty() || owner.branches.back().get() == &other_than) return false;
+  const Branch& newest = *owner.branches.back();
+  return std::ranges::any_of(ModuleAccess::members_of(newest), is_on_stack) &&
+         !std::ranges::all_of(newest.handles, is_on_stack);
+}
+
+/// Calls `visit` with each leaf and each branch at and below `node`.
+template <class Visit>
+void for_each_member(ModuleNode& node, const Visit& visit) {
+  for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) visit(*leaf);
   for (const std::shared_ptr<Branch>& branch : node.branches) {
-    if (branch->lost_in == teardown) branch->lost_in = 0;
-    if (branch->node) keep_lost(*branch->node);
+    visit(*branch);
+    if (branch->node) for_each_member(*branch->node, visit);
   }
+}
+
+/// Ends a loss if the member may have been a local variable, whose copy then is the one in the module.
+void accept_copy_of_local(TreeLeaf& leaf) {
+  if (leaf.is_lost() && leaf.may_have_been_local) leaf.accept_copy();
+}
+
+void accept_copy_of_local(Branch& branch) {
+  if (branch.may_have_been_local && is_outlived(branch)) branch.lost_in = 0;
 }
 
 void stop_watching(Branch& branch) {
@@ -109,6 +121,33 @@ uint64_t note_loss(const ModuleNode& owner) {
   return teardown;
 }
 
+void note_gap(Gap& gap, const ModuleNode& owner, int64_t members_left) {
+  // A gap that is none must not stay open, or a copy that another thread is still making would later seem to confirm
+  // it.
+  if (is_being_assigned(owner) || members_left >= struct_count(owner)) return;
+  if (teardown == 0) teardown = next_moment();
+  gap.open(teardown);
+}
+
+void Gap::open(uint64_t in_teardown) {
+  if (teardown_ != 0) return;
+  teardown_ = in_teardown;
+  thread_ = std::this_thread::get_id();
+  ++open_count;
+}
+
+void Gap::close() {
+  if (std::exchange(teardown_, 0) != 0) --open_count;
+}
+
+bool Gap::remains(const ModuleNode& owner, int64_t members) {
+  // Another thread may be in the middle of destroying a whole copy.
+  if (teardown_ == 0 || thread_ != std::this_thread::get_id()) return false;
+  if (members > 0 && members < struct_count(owner)) return true;
+  close();
+  return false;
+}
+
 bool may_be_field_of(const ModuleNode& node, const void* place, const void* rival) {
   if (node.holders.empty()) {
     return std::ranges::any_of(node.parents, [&](const auto& weak) {
@@ -132,7 +171,7 @@ void settle(ModuleNode& node, bool waits_for_copies) {
     leaf->is_settled |= !waits_for_copies || !leaf->has_copies();
   for (const std::shared_ptr<Branch>& branch : node.branches) {
     branch->is_settled |= !waits_for_copies || ModuleAccess::members_of(*branch).size() == branch->handles.size();
-    if (branch->handles.empty() || branch->has_stray_stand_in() || is_outlived(*branch, node)) continue;
+    if (branch->handles.empty() || branch->has_stray_stand_in() || is_outlived(*branch)) continue;
     stop_watching(*branch);
     branch->stand_in.reset();
     branch->lost_in = 0;
@@ -152,12 +191,28 @@ void note_built(const nn::Module& handle, const std::shared_ptr<ModuleNode>& nod
 
 void note_handle_destroyed(ModuleNode& node, HandleRole role) {
   if (role != HandleRole::plain && node.holders.empty()) {  // Nothing runs in the place of what went with its module.
-    for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves)
-      leaf->suspicion = leaf->has_members() ? leaf->suspicion : 0;
+    for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) leaf->is_suspect &= leaf->has_members();
   }
-  if (teardown == 0 || node.base_count > 0) return;
+  if (teardown == 0) return;
   // A plain handle has no fields, but `repeat(child("blocks"), ...)` destroys one just after a result that is dropped.
-  if (role != HandleRole::plain || (node.holders.empty() && !is_in_use(node))) keep_lost(node);
+  const bool is_last =
+      node.base_count == 0 && (role != HandleRole::plain || (node.holders.empty() && !is_in_use(node)));
+  if (!is_last && role != HandleRole::base) return;
+  for_each_member(node, [&](auto& member) {
+    if (member.gap.teardown() == teardown) member.gap.close();
+    if (member.lost_in != teardown) return;
+    if (is_last) {
+      member.lost_in = 0;
+    } else {
+      accept_copy_of_local(member);  // Moving a struct copies its const containers.
+    }
+  });
+}
+
+void note_construction_over(ModuleNode& node) {
+  for_each_member(node, [](auto& member) { accept_copy_of_local(member); });
+  if (node.base_count == 0) return;
+  for (const std::shared_ptr<Branch>& branch : node.branches) branch->outlasted_constructor = !branch->handles.empty();
 }
 
 void note_outlived(Branch& branch, const nn::Module& member, bool is_moved_from) {
@@ -170,9 +225,13 @@ void note_outlived(Branch& branch, const nn::Module& member, bool is_moved_from)
     return is_on_stack(copy) && (is_element || may_be_field_of(*owner, &member, copy));
   };
   const bool is_settled = std::exchange(branch.is_settled, false) && !is_moved_from;
-  branch.is_outlived =
-      (is_settled && (may_be_placed || branch.was_in_container)) || std::ranges::all_of(branch.handles, is_ruled_out);
-  branch.lost_in = branch.is_outlived || is_element ? note_loss(*owner) : 0;
+  const bool was_field = std::exchange(branch.outlasted_constructor, false) && !is_element && may_be_placed &&
+                         !is_moved_from && std::ranges::none_of(branch.handles, is_on_stack);
+  const bool is_certain = was_field || (is_settled && (may_be_placed || branch.was_in_container)) ||
+                          std::ranges::all_of(branch.handles, is_ruled_out);
+  branch.may_have_been_local = !is_certain && is_element && !is_moved_from && !is_adding_element(*owner, branch);
+  branch.is_outlived = is_certain || branch.may_have_been_local;
+  branch.lost_in = branch.is_outlived ? note_loss(*owner) : 0;
 }
 
 void note_branch_handle_destroyed(Branch& branch, const nn::Module& handle, bool was_member) {
@@ -185,7 +244,7 @@ void note_branch_handle_destroyed(Branch& branch, const nn::Module& handle, bool
 }
 
 bool is_in_doubt(const Branch& branch, const ModuleNode& owner) {
-  return is_lost(branch, owner) || is_outlived(branch, owner);
+  return is_lost(branch, owner) || is_outlived(branch);
 }
 
 void remove_lost(ModuleNode& owner, const std::string& name) {
@@ -198,7 +257,7 @@ void remove_lost(ModuleNode& owner, const std::string& name) {
   };
   const auto found = std::ranges::find_if(owner.branches, [&](const auto& branch) {
     if (branch->name != name) return false;
-    if (!branch->handles.empty()) return is_outlived(*branch, owner);
+    if (!branch->handles.empty()) return is_outlived(*branch);
     return branch->node ? is_lost(*branch, owner) || is_emptied(*branch->node) : branch->lost_in != 0;
   });
   if (found == owner.branches.end()) return;

@@ -13,14 +13,26 @@
 // - Any other loss is in doubt, and listing the tree throws until another member has the name. Plain tensors are made
 //   unseen, so one may have taken a lost tensor's place, unless another member now has that address.
 //
-// If a copy outlives the member, a constructor may have copied a local variable into a field, or a program may have
-// kept what it took out of the module. The member is lost, whatever copies live, in these cases:
+// If a copy outlives the member, a constructor may have copied a local container into a field, or a program may have
+// kept what it took out of the module. The two destroy and copy the same things, so the member is lost in both:
 //
-// - It was *settled*: the tree was given to an optimizer, or was listed while the member had no copy.
-// - It was on the heap and its copy is on the stack, or it lay nearer to its struct's base than the copy does.
-// - The rest of its container stays.
+//     kept = net.gains;  net.gains.clear();  // A program.
+//     gains = local;     /* local ends */    // A constructor, which should write std::move(local).
 //
-// Otherwise the copy takes over. A parameter is then *suspect* until it has had a gradient; see parameter_names.h.
+// The copy takes over only where something shows that the member was not yet in its place in the module:
+//
+// - The member was on the stack, where its address rules out that it was a field; see `may_be_field_of`. For a layer,
+//   which a constructor often builds in a variable, it is enough that the copy may be in the module, unless the
+//   member is known to have outlasted that constructor.
+// - The handle that `root` or `child` returned for the module is destroyed after the loss. That handle is the argument
+//   of the constructor, which therefore was still running.
+// - The member went with a struct whose move had to copy it, or a vector of layers copied it in order to grow.
+//
+// None of these counts once the member is *settled*: the tree was given to an optimizer, or was listed while the member
+// had no copy.
+//
+// A member that is moved takes its name along. That is also how a vector grows, so it is never a loss. But a parameter
+// that leaves a settled place in this way is *suspect* until it has had a gradient; see parameter_names.h.
 //
 // The caller of each of these functions holds `members_mutex`, except where it says otherwise.
 
@@ -32,6 +44,8 @@ namespace wick::detail {
 void end_teardown() noexcept;
 /// To call when a member of `owner` is lost. It returns the teardown, or 0 if the whole module is being overwritten.
 uint64_t note_loss(const ModuleNode& owner);
+/// To call when a member of `owner` is destroyed while copies of the whole module still have theirs.
+void note_gap(Gap& gap, const ModuleNode& owner, int64_t members_left);
 
 /// Whether `place`, on the stack, may be inside the struct that holds `node`. A struct's size is unknown, but its
 /// fields follow its base with nothing between them. So of a field and a variable, the field is always the nearer, and
@@ -45,7 +59,9 @@ void settle(ModuleNode& node, bool waits_for_copies);
 void note_built(const nn::Module& handle, const std::shared_ptr<ModuleNode>& node);
 /// To call when a handle with that role has been destroyed.
 void note_handle_destroyed(ModuleNode& node, HandleRole role);
-/// To call as well if that handle came from `branch` and was not plain.
+/// To call when the handle that `root` or `child` returned for `node` is destroyed.
+void note_construction_over(ModuleNode& node);
+/// To call as well if a destroyed handle came from `branch` and was not plain.
 void note_branch_handle_destroyed(Branch& branch, const nn::Module& handle, bool was_member);
 /// To call when the last member of `branch` has gone and only copies are left.
 void note_outlived(Branch& branch, const nn::Module& member, bool is_moved_from);

@@ -65,7 +65,8 @@ Tensor without_elements(const ModuleNode& node, const std::string& name, const T
   return tensor;
 }
 
-Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, bool is_parameter) {
+Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, bool is_parameter,
+                const nn::BufferOptions& options = {}) {
   const std::string op = is_parameter ? "param" : "buffer";
   claim_name(op.c_str(), node, name);
   if (!value.defined()) throw Error(ErrorKind::value, op + ": \"" + name + "\" is an undefined tensor.");
@@ -83,10 +84,18 @@ Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, 
   const NoGrad no_grad;
   Tensor tensor = is_parameter && node.placement.unloaded ? without_elements(node, name, value)
                                                           : (value.is_leaf() ? value : value.detach()).contiguous();
-  if (is_float && node.placement.dtype) tensor = tensor.to(*node.placement.dtype);
+  if (is_float && node.placement.dtype && !options.keep_dtype) tensor = tensor.to(*node.placement.dtype);
   if (tensor.device() != node.placement.device) move_to({&tensor, 1}, node.placement.device);
   if (is_parameter) tensor.requires_grad_();
-  return new_member(node, name, tensor, is_parameter);
+  Tensor member = new_member(node, name, tensor, is_parameter);
+  node.leaves.back()->options = options;
+  return member;
+}
+
+bool is_among(const TreeLeaf& leaf, Leaves which) {
+  if (which == Leaves::saved) return leaf.options.persistent;
+  if (which == Leaves::converted) return !leaf.options.keep_dtype;
+  return which == Leaves::all || leaf.is_parameter == (which == Leaves::parameters);
 }
 
 std::vector<nn::NamedTensor> named(const char* op, ModuleNode& node, Leaves which) {
@@ -117,9 +126,15 @@ void detail::check_members(const char* op, const std::string& prefix, const Modu
         std::string(op) + ": " + module +
             " was copied by a constructor or operator= that did not copy each member after the Module base, so "
             "the copy would run tensors that are not saved or trained. Declare it \"= default\". For a copy with "
-            "weights of its own, build a second module on nn::root() and call load_state_dict().");
+            "weights of its own, call nn::clone().");
   }
+  const char* const gap_problem =
+      "was destroyed in one copy of its module but not in another, so the two run different things under one name. "
+      "Destroy the other copy first, or assign to the member itself.";
   for (const std::shared_ptr<Branch>& branch : node.branches) {
+    if (branch->gap.teardown() != 0 && branch->gap.remains(node, std::ssize(ModuleAccess::members_of(*branch)))) {
+      refuse(branch->name, gap_problem);
+    }
     if (branch->has_stray_copy()) {
       refuse(branch->name,
              "was assigned another module, but a copy of the old one is left, which would run without being saved or "
@@ -137,10 +152,11 @@ void detail::check_members(const char* op, const std::string& prefix, const Modu
                ? "was destroyed, and it is unclear whether it should still be saved. To remove it, call child() again "
                  "with its name or that of its list. To keep it, keep the variable or container that holds it."
                : "was destroyed while a copy of it lives, and it is unclear whether it should still be saved. To "
-                 "remove it, destroy the copy or call child() again with its name. To keep it, move it or its "
+                 "remove it, destroy the copy or call child() again with its name. To keep it, std::move it or its "
                  "container to where it is to stay, and reserve() room in a vector of layers that can only be copied.");
   }
   for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
+    if (leaf->gap.remains(node, leaf->tensor().defined() ? leaf->member_count() : 0)) refuse(leaf->name, gap_problem);
     if (!leaf->is_ambiguous()) continue;
     refuse(leaf->name,
            "was moved to another place, and it is unclear which tensor should now have that name. Copy it instead of "
@@ -151,7 +167,7 @@ void detail::check_members(const char* op, const std::string& prefix, const Modu
     refuse(leaf->name,
            "was destroyed in its container, and a tensor that took its place would not be saved or trained. To replace "
            "it, assign to the element, or make the new one with param() or buffer() under the same name. To remove it, "
-           "assign it Tensor() first. To keep it, keep its container or move that into a field.");
+           "assign it Tensor() first. To keep it, keep its container, or put that into a field with std::move.");
   }
 }
 
@@ -162,8 +178,7 @@ std::vector<TreeTensor> detail::tensors_of(const char* op, ModuleNode& node, Lea
     check_members(op, prefix, at);
     settle(at, /*waits_for_copies=*/true);
     for (const std::shared_ptr<TreeLeaf>& leaf : at.leaves) {
-      if (!leaf->tensor().defined()) continue;
-      if (which != Leaves::all && leaf->is_parameter != (which == Leaves::parameters)) continue;
+      if (!leaf->tensor().defined() || !is_among(*leaf, which)) continue;
       if (leaf->is_parameter) check_assigned(op, prefix, *leaf);
       const auto [position, is_new] = positions.try_emplace(leaf->tensor().id(), tensors.size());
       if (is_new) tensors.push_back({leaf->tensor(), {}});
@@ -176,7 +191,8 @@ std::vector<TreeTensor> detail::tensors_of(const char* op, ModuleNode& node, Lea
 Tensor detail::optional_leaf(const nn::Module& module, const std::string& name, const Tensor& value,
                              bool is_parameter) {
   ModuleAccess::note_base(module);
-  return (value.defined() ? add_leaf : new_member)(ModuleAccess::node(module), name, value, is_parameter);
+  ModuleNode& node = ModuleAccess::node(module);
+  return value.defined() ? add_leaf(node, name, value, is_parameter) : new_member(node, name, value, is_parameter);
 }
 
 std::shared_ptr<Branch> ModuleAccess::add_branch(const char* op, ModuleNode& parent, const std::string& name,
@@ -195,7 +211,9 @@ std::shared_ptr<Branch> ModuleAccess::add_branch(const char* op, ModuleNode& par
 
 namespace nn {
 
-Module::Module(const Placement& placement) : node_(std::make_shared<ModuleNode>()) { node().placement = placement; }
+Module::Module(const Placement& placement) : node_(std::make_shared<ModuleNode>()), is_origin_(true) {
+  node().placement = placement;
+}
 
 Module root(const Placement& placement) {
   if (placement.dtype && !is_floating_point(*placement.dtype)) {
@@ -215,9 +233,17 @@ Module Module::child(const std::string& name) const {
   return branch;
 }
 
-void Module::add_module(const std::string& name, const Module& module) const {
+void Module::add_module(const std::string& name, Module&& module) const {
   ModuleAccess::note_base(*this);
   ModuleAccess::make_member(module, ModuleAccess::add_branch("add_module", node(), name, module));
+}
+
+void Module::add_module(const std::string& name, const Module& module) const {
+  ModuleAccess::note_base(*this);
+  const std::shared_ptr<Branch> branch = ModuleAccess::add_branch("add_module", node(), name, module);
+  ModuleAccess::make_member(module, branch);
+  const std::lock_guard lock(members_mutex());
+  branch->placed_at = next_moment();  // Unlike a temporary, it may be a field that is later reset.
 }
 
 Tensor Module::param(const std::string& name, const Tensor& value) const {
@@ -225,9 +251,9 @@ Tensor Module::param(const std::string& name, const Tensor& value) const {
   return add_leaf(node(), name, value, /*is_parameter=*/true);
 }
 
-Tensor Module::buffer(const std::string& name, const Tensor& value) const {
+Tensor Module::buffer(const std::string& name, const Tensor& value, const BufferOptions& options) const {
   ModuleAccess::note_base(*this);
-  return add_leaf(node(), name, value, /*is_parameter=*/false);
+  return add_leaf(node(), name, value, /*is_parameter=*/false, options);
 }
 
 void Module::tie(Tensor& member, const Tensor& source) const {
@@ -290,7 +316,7 @@ void Module::offload(Device device, const OffloadOptions& options, Place place) 
 }
 
 void Module::to(DType dtype) const {
-  convert_to(unnamed("to", node(), Leaves::all), dtype);
+  convert_to(unnamed("to", node(), Leaves::converted), dtype);
   node_->walk([&](ModuleNode& node, const std::string&) { node.placement.dtype = dtype; });
 }
 

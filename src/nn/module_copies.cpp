@@ -182,6 +182,12 @@ bool is_being_overwritten(const ModuleNode& owner) {
          });
 }
 
+bool is_being_assigned(const ModuleNode& owner) {
+  return open_notes != nullptr && std::ranges::any_of(open_notes->list, [&](const Note& note) {
+           return note.old_node != nullptr && owner.is_within(note.old_node);
+         });
+}
+
 void note_member_gone(const ModuleNode& owner) {
   if (open_notes == nullptr) return;
   std::vector<std::function<void()>> actions;  // They run last, since they may drop notes.

@@ -58,7 +58,9 @@ bool is_part_of_copy(const HandleCopy& copy, const ModuleNode& owner, const void
 bool is_part_of_assignment(const HandleCopy& copy, const ModuleNode& owner);
 /// Whether a whole module that holds `owner` is being assigned one with another node.
 bool is_being_overwritten(const ModuleNode& owner);
-/// To call when a member of `owner` is overwritten in that way, or destroyed.
+/// The same, but also if the other has the same node.
+bool is_being_assigned(const ModuleNode& owner);
+/// To call when a member of `owner` is overwritten by such an assignment, or is destroyed.
 void note_member_gone(const ModuleNode& owner);
 
 // The caller of each of these holds `members_mutex`.

@@ -5,6 +5,7 @@
 
 #include <wick/detail/named_state.h>
 
+#include "src/nn/clone.h"
 #include "src/nn/lost_members.h"
 #include "src/nn/module_copies.h"
 
@@ -115,14 +116,18 @@ struct ModuleAccess::Handles {
     if (!branch) return branch;
     std::unordered_set<const Module*>& others = branch->handles;
     others.erase(&handle);
-    if (branch->vacated == &handle) branch->vacated = nullptr;
+    const bool was_vacated = branch->vacated == &handle;
+    if (was_vacated) branch->vacated = nullptr;
     if (!was_member || !leaves_heir) return branch;
+    const std::shared_ptr<ModuleNode> owner = branch->owner.lock();
+    if (owner && is_whole && !was_vacated && std::ranges::any_of(others, &Module::is_member_))
+      note_gap(branch->gap, *owner, std::ranges::count_if(others, &Module::is_member_));
     if (std::ranges::none_of(others, &Module::is_member_) && !others.empty()) {
       if (is_whole) note_outlived(*branch, handle, handle.is_moved_from_);
       if (others.size() == 1 && (*others.begin())->node_ == branch->target()) (*others.begin())->is_member_ = true;
       branch->placed_at = next_moment();
     }
-    if (const std::shared_ptr<ModuleNode> owner = branch->owner.lock()) note_member_gone(*owner);
+    if (owner) note_member_gone(*owner);
     return branch;
   }
 
@@ -150,6 +155,12 @@ struct ModuleAccess::Handles {
   /// `moved` is `from` again if that is being moved, and else null. `whole` is null unless the copy is written by hand.
   static void construct(Module& to, const Module& from, Module* moved, const WholeModule* whole = nullptr) {
     end_teardown();
+    if (Cloner* cloner = Cloner::active(); cloner != nullptr && moved == nullptr && !cloner->has_made(*from.node_)) {
+      to.node_ = cloner->twin_for_handle(from, *from.node_);
+      set_role(to, role_after(&from));
+      const std::shared_ptr<Branch> branch = cloner->twin_of(from.branch_.get());
+      return join(to, branch, branch && from.is_member_);
+    }
     set_role(to, role_after(moved));
     const bool is_member = is_copied_with_owner(to, from);
     const bool is_built = !to.node_->description.empty() || !to.node_->names.empty();
@@ -174,6 +185,7 @@ struct ModuleAccess::Handles {
   static std::shared_ptr<PartialCopy> take_node(Module& to, const Module& from, const Module* moved,
                                                 const WholeModule* whole) {
     const HandleRole role = to.role_;
+    to.is_origin_ = false;
     forget_partial_copy(to, *to.node_);
     set_role(to, HandleRole::plain);
     const std::shared_ptr<ModuleNode> old = std::exchange(to.node_, from.node_);
@@ -205,6 +217,7 @@ struct ModuleAccess::Handles {
       const bool is_erased = was_base && !is_on_stack(&to);
       const std::shared_ptr<Branch> branch = leave(to, /*leaves_heir=*/true, is_erased);
       branch->is_outlived |= is_erased;
+      branch->may_have_been_local = false;
       copy.once_whole = [branch] { abandon_node(*branch); };
       share_branch(to, from, moved, /*is_member=*/from.is_member_);
     } else if (to.node_ != to.branch_->target()) {
@@ -340,6 +353,7 @@ Module::~Module() {
   ModuleAccess::Handles::set_role(*this, HandleRole::plain);
   forget_partial_copy(*this, *node_);
   note_handle_destroyed(*node_, role);
+  if (is_origin_) note_construction_over(*node_);
   if (branch && role != HandleRole::plain) note_branch_handle_destroyed(*branch, *this, was_member);
 }
 

@@ -9,7 +9,7 @@
 // - The handle that `param`, `buffer` or `child` returns is a *member*. Assigning to it changes the tree.
 // - A copy of a member is not a member, unless it is made as part of a copy of the whole module. See module_copies.h.
 // - When the last member is destroyed and exactly one copy of it is left, that copy becomes the member. This is how a
-//   member gets from a temporary into a field or a vector.
+//   member gets from a temporary or a local variable into a field or a vector.
 // - When a vector grows, or shifts its elements for `insert` or `erase`, each member takes its name along and leaves
 //   its old place *vacated*. Such a move is recognised by its target, which is not on the stack. `std::swap` moves
 //   through a variable on the stack, so in a swap the names stay where they are.
@@ -42,6 +42,30 @@ inline constinit std::atomic<uint64_t> replacement_count{0};
 /// Returns a higher number each time, so that events can be put in order. The caller holds `members_mutex`.
 uint64_t next_moment();
 
+/// Notes that a member was destroyed in one copy of its module while other copies kept theirs. That is harmless if the
+/// rest of that copy goes too, which is not known until later. `members_mutex` guards it.
+class Gap {
+ public:
+  Gap() = default;
+  ~Gap() { close(); }
+  Gap(const Gap&) = delete;
+  Gap& operator=(const Gap&) = delete;
+
+  /// Does nothing if it is open already.
+  void open(uint64_t teardown);
+  void close();
+  uint64_t teardown() const { return teardown_; }  ///< 0 unless it is open.
+  /// Whether a copy of `owner` lives on without the member, of which `members` are left. If not, it closes.
+  bool remains(const ModuleNode& owner, int64_t members);
+
+  /// While there are any, optimizers look at their trees before each step.
+  static inline constinit std::atomic<int> open_count{0};
+
+ private:
+  uint64_t teardown_ = 0;
+  std::thread::id thread_;
+};
+
 class MemberLink;
 
 /// A parameter or buffer in a node.
@@ -60,41 +84,44 @@ class TreeLeaf {
   /// Whether it is in use by a member that is not known to be on the heap.
   bool may_be_field() const;
   /// Whether its member was destroyed in a container, and no copy has rightly taken over. The caller holds the lock.
-  bool is_lost() const;
+  bool is_lost() const { return lost_in != 0; }
   /// Whether a vacated place of this leaf is still there and may run as something other than the tree says.
   bool is_ambiguous() const { return ambiguous_places_ > 0; }
-  bool has_copies() const;  ///< The caller holds the lock.
-  /// As `suspicion`, but it is also suspect if some copies of its module have no member for it. The caller holds the
-  /// lock.
-  unsigned present_suspicion() const;
-  /// Gives the tree and all members `value`.
+  bool has_copies() const;   ///< The caller holds the lock.
+  int member_count() const;  ///< Likewise.
+  /// Gives the tree and all members `value`, which is trained if the old tensor was.
   void replace(const Tensor& value) noexcept;
+  /// The same, but it leaves `value` as it is.
+  void hold(const Tensor& value);
+  /// Ends a loss, since the copy that was left has turned out to be the member.
+  void accept_copy();
 
   const std::weak_ptr<ModuleNode> owner;
   const std::string name;
   const bool is_parameter;
-  uint64_t lost_in = 0;  ///< The teardown in which its member was lost, or 0. `members_mutex` guards all three.
+  nn::BufferOptions options;
+  uint64_t lost_in = 0;  ///< The teardown in which its member was lost, or 0. `members_mutex` guards it and the rest.
+  bool may_have_been_local = false;  ///< Whether the lost member may have been a variable that was copied to a field.
   bool is_settled = false;
-  unsigned suspicion = 0;  ///< Not 0 if it is suspect. It is equal for leaves whose members went in the same way.
+  bool is_suspect = false;
+  Gap gap;
 
  private:
   friend class MemberLink;
-  void hold(const Tensor& value);
 
   Tensor tensor_;
   MemberLink* members_ = nullptr;      ///< Null if no member is left.
-  bool is_only_held_ = false;          ///< Whether all that its last member left behind was copies on the stack.
+  bool is_only_held_ = false;          ///< Whether all that its last member left behind was mere copies.
   const void* lost_member_ = nullptr;  ///< The address that its member had, if that is lost.
-  /// If a copy on the heap took over from a lost member: the element that lay next to that member, with its `serial_`.
-  /// While that one stays, the member was popped. Once it goes too, the whole container has given way to a copy.
-  std::weak_ptr<TreeLeaf> neighbour_;
-  uint64_t neighbour_serial_ = 0;
-  uint64_t serial_ = 0;  ///< Rises whenever its last member goes.
   std::atomic<int> ambiguous_places_ = 0;
 };
 
 /// The first member of a new leaf.
 Tensor member_for(const std::shared_ptr<TreeLeaf>& leaf);
+/// The leaf that `handle` is a member for, or null.
+std::shared_ptr<TreeLeaf> leaf_of(const Tensor& handle);
+/// Makes `handle` a member for `leaf`, in the same kind of place as the member `model` is in.
+void make_member_like(Tensor& handle, const Tensor& model, const std::shared_ptr<TreeLeaf>& leaf);
 
 /// The nodes that have `tensor` as a parameter or buffer.
 std::vector<std::shared_ptr<ModuleNode>> owners_of(const Tensor& tensor);
@@ -116,12 +143,15 @@ struct Branch {
   const nn::Module* vacated = nullptr;              ///< The one among them that is a vacated place, if any.
   bool was_in_container = false;  ///< Whether a member has been on the heap, or was moved as into an `optional`.
   bool is_settled = false;
+  bool may_have_been_local = false;            ///< As for a leaf.
+  bool outlasted_constructor = false;          ///< Whether its member was still there when its struct had been built.
   bool is_outlived = false;                    ///< Whether its member was lost for certain, though a copy is left.
   uint64_t placed_at = 0;                      ///< The moment at which a copy last became its member, or 0.
   std::atomic<uint64_t> lost_in = 0;           ///< The teardown in which its member was lost, or 0.
   std::vector<const nn::Module*> lost_places;  ///< The addresses at which its members were destroyed.
   std::string lost_kind;                       ///< The `kind()` of its node at that time.
   std::weak_ptr<ModuleNode> stand_in;          ///< A node of the module that may have taken the lost member's place.
+  Gap gap;
 
   std::shared_ptr<ModuleNode> target() const { return node ? node : abandoned.lock(); }
   /// Whether a module that was replaced here can still run, though the tree would neither save nor train it.
@@ -195,6 +225,8 @@ struct ModuleAccess {
   static void note_base(const nn::Module& module);
   /// The caller holds `members_mutex`.
   static std::vector<const nn::Module*> members_of(const Branch& branch);
+  /// Null unless `handle` is the base of a `Typed` layer that has not been moved from.
+  static const LayerType* type_of(const nn::Module& handle) { return handle.type_; }
 
  private:
   friend class nn::Module;
@@ -209,7 +241,8 @@ struct TreeTensor {
   std::vector<std::string> names;
 };
 
-enum class Leaves { parameters, buffers, all };
+/// `saved` is all but the buffers that are not persistent, and `converted` all but those that keep their dtype.
+enum class Leaves { parameters, buffers, saved, converted, all };
 
 /// Throws if something may run in place of a member of `node`, which the tree would then neither save nor train.
 void check_members(const char* op, const std::string& prefix, const ModuleNode& node);

@@ -46,11 +46,9 @@ size_t checked_group(const char* op, const OptimizerState& state, int64_t group)
   return group;
 }
 
-std::string key_of(size_t position, const std::string& name) { return std::to_string(position) + "." + name; }
-
 /// Gives the record what it needs for a step.
 void complete(const OptimizerState& state, ParameterRecord& record, bool may_skip) {
-  while (record.state.size() < state.names.size()) record.add_state();
+  while (record.state.size() < state.names.size()) record.add_state(state.initial_value);
   if (!may_skip || record.skipped.defined()) return;
   record.skipped = zeros({}, {.dtype = int64, .device = record.param.device()});
   move_together(record.param, record.skipped);
@@ -191,7 +189,7 @@ void Optimizer::set_lr(Real lr, std::optional<Integer> group) {
   const size_t first = checked_group("set_lr", state(), group.value_or(0));
   OptimizerState& own = state();
   for (size_t i = first; i < (group ? first + 1 : own.groups.size()); ++i) own.groups[i].lr = lr;
-  own.schedules.note_set_by_hand();
+  own.schedules.note_set_by_hand(own.groups);
 }
 
 std::vector<Tensor> Optimizer::parameters() const {
@@ -209,12 +207,13 @@ std::map<std::string, Tensor> Optimizer::state_dict() const {
   for (size_t position = 0; position < own.records.size(); ++position) {
     const ParameterRecord& record = own.records[position];
     if (record.steps == 0 || own.parameter_names.is_dropped(record.param)) continue;
-    entries.emplace(key_of(position, "step"),
+    entries.emplace(state_key(position, "step"),
                     record.skipped.defined() ? record.steps - record.skipped : tensor(record.steps));
     for (size_t i = 0; i < own.names.size(); ++i)
-      entries.emplace(key_of(position, own.names[i]), state_entry(record.state[i]));
+      entries.emplace(state_key(position, own.names[i]), state_entry(record.state[i]));
     if (!names[position].empty()) add_name(entries, position, names[position][0]);
   }
+  if (own.joint) own.joint->save(own.records, entries);
   return entries;
 }
 
@@ -228,16 +227,18 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& entries, Pl
   std::vector<ParameterRecord> loaded;
   for (size_t position = 0; position < own.records.size(); ++position) {
     ParameterRecord& record = loaded.emplace_back(own.records[position].param, own.records[position].group);
-    bool has_state = reader.has(key_of(position, "step"));
-    for (const std::string& name : own.names) has_state |= reader.has(key_of(position, name));
+    bool has_state = reader.has(state_key(position, "step"));
+    for (const std::string& name : own.names) has_state |= reader.has(state_key(position, name));
     if (!has_state) continue;
-    record.steps = static_cast<int64_t>(reader.take_number(key_of(position, "step")));
+    record.steps = static_cast<int64_t>(reader.take_number(state_key(position, "step")));
     for (const std::string& name : own.names) {
-      const Tensor given = reader.take(key_of(position, name), record.param.shape());
+      const Tensor given = reader.take(state_key(position, name), record.param.shape());
       if (given.defined()) record.add_state().copy_(given, place);
     }
   }
+  std::unique_ptr<JointState> joint = own.joint ? own.joint->load(loaded, reader, place) : nullptr;
   reader.finish("optimizer");
+  own.joint = std::move(joint);
   own.records = std::move(loaded);
   own.schedules.load_rates(std::move(rates), own.groups);
 }

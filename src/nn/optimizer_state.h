@@ -28,12 +28,27 @@ struct ParameterRecord {
     stop_moving_together(param, skipped);
   }
 
-  /// Adds a state tensor of zeros.
-  const Tensor& add_state() {
-    move_together(param, state.emplace_back(zeros_like(param, {.dtype = state_dtype(param.dtype())})));
+  /// Adds a state tensor that is filled with `value`.
+  const Tensor& add_state(double value = 0) {
+    move_together(param, state.emplace_back(full_like(param, value, {.dtype = state_dtype(param.dtype())})));
     return state.back();
   }
 };
+
+/// State that covers all of an optimizer's parameters at once, as that of L-BFGS does.
+class JointState {
+ public:
+  virtual ~JointState() = default;
+
+  /// Adds its entries to a state dict. One that belongs to a parameter has a key from `state_key`.
+  virtual void save(const std::vector<ParameterRecord>& records, std::map<std::string, Tensor>& entries) const = 0;
+  /// Takes those entries, and returns the state that they describe. That is meaningless if the reader finds a mismatch.
+  virtual std::unique_ptr<JointState> load(const std::vector<ParameterRecord>& records, StateReader& reader,
+                                           Place place) const = 0;
+};
+
+/// Such as "0.exp_avg".
+inline std::string state_key(size_t position, const std::string& name) { return std::to_string(position) + "." + name; }
 
 struct OptimizerState {
   std::vector<optim::ParameterGroup> groups;  ///< Each has its `lr`.
@@ -41,7 +56,9 @@ struct OptimizerState {
   /// A built-in rule's check of a new group's settings. It adds the names of any state that they call for.
   std::function<void(const optim::ParameterGroup&, std::vector<std::string>& names)> admit;
   std::vector<std::string> names;
+  double initial_value = 0;  ///< What each state tensor starts as.
   std::vector<ParameterRecord> records;
+  std::unique_ptr<JointState> joint;  ///< Null for most rules.
   ParameterNames parameter_names;
   Schedules schedules;
 

@@ -108,7 +108,7 @@ void ParameterNames::add(const std::vector<ParameterRecord>& records) {
 
 void ParameterNames::check(const char* op, const std::vector<ParameterRecord>& records) {
   const uint64_t count = replacement_count;
-  if (count == checked_at_) return;
+  if (count == checked_at_ && Gap::open_count == 0) return;
   const auto positions = positions_of(records);
   std::unordered_set<const void*> dropped, in_use;
   for (const Tree& tree : trees_) {
@@ -146,32 +146,31 @@ void ParameterNames::check(const char* op, const std::vector<ParameterRecord>& r
 
 void ParameterNames::check_suspects(const std::vector<ParameterRecord>& records, size_t reached) {
   const uint64_t count = replacement_count;
-  if (reached == 0 || (count == cleared_at_ && reached >= reached_before_)) return;
+  if (reached == 0 || count == cleared_at_) return;
   const auto positions = positions_of(records);
   bool is_any_left = false;
   const auto check_node = [&](const ModuleNode& node, const std::string& prefix) {
     const std::lock_guard lock(members_mutex());
-    std::unordered_set<unsigned> cleared{0};
+    const bool is_cleared = std::ranges::any_of(node.leaves, [](const auto& leaf) {
+      return leaf->is_suspect && leaf->tensor().defined() && leaf->tensor().grad().defined();
+    });
     for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
-      if (leaf->tensor().defined() && leaf->tensor().grad().defined()) cleared.insert(leaf->present_suspicion());
-    }
-    for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
-      if (cleared.contains(leaf->suspicion)) leaf->suspicion = 0;
-      if (cleared.contains(leaf->present_suspicion()) || !positions.contains(leaf->tensor().id())) continue;
+      leaf->is_suspect &= !is_cleared;
+      if (!leaf->is_suspect || !positions.contains(leaf->tensor().id())) continue;
       is_any_left = true;
       if (!leaf->tensor().requires_grad()) continue;
-      throw Error(ErrorKind::value,
-                  "step: the parameter \"" + prefix + leaf->name +
-                      "\" has no gradient, and the handle that held it was destroyed, so another tensor may run in its "
-                      "place without being saved or trained. To replace it, assign to the member itself. If it is only "
-                      "unused, store the result of param() directly in its field or container, or freeze it.");
+      throw Error(
+          ErrorKind::value,
+          "step: the parameter \"" + prefix + leaf->name +
+              "\" has no gradient, and was moved out of the place that held it, so another tensor may run in its "
+              "place without being saved or trained. To replace it, assign to the member itself. If it is only "
+              "unused, store the result of param() directly in its field or container, or freeze it.");
     }
   };
   for (const Tree& tree : trees_) {
     if (const std::shared_ptr<ModuleNode> top = tree.top.lock()) top->walk(check_node);
   }
   if (!is_any_left) cleared_at_ = count;
-  reached_before_ = reached;
 }
 
 NameLists ParameterNames::list(const std::vector<ParameterRecord>& records, const LabelledModules& modules) const {

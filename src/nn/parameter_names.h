@@ -21,8 +21,8 @@ class ParameterNames {
   /// Throws if one of those names now stands for a tensor that is not among `records`.
   void check(const char* op, const std::vector<ParameterRecord>& records);
   /// Throws if the backward pass has missed a suspect parameter (see lost_members.h), which shows that another
-  /// tensor runs in its place. Suspects that came about in the same way in one module, such as the experts that one
-  /// loop made, are all cleared by a gradient for any of them. `reached` counts the records with a gradient.
+  /// tensor runs in its place. A gradient for any suspect of a module clears them all, since a vector that grows
+  /// moves all its elements. `reached` counts the records with a gradient.
   void check_suspects(const std::vector<ParameterRecord>& records, size_t reached);
   /// Whether the last check found that `param` has lost all its names, as when it was tied to another parameter.
   bool is_dropped(const Tensor& param) const { return !dropped_.empty() && dropped_.contains(param.id()); }
@@ -40,7 +40,6 @@ class ParameterNames {
   std::unordered_set<const void*> dropped_;
   uint64_t checked_at_ = replacement_count;
   uint64_t cleared_at_ = 0;  ///< The `replacement_count` when no suspect was left.
-  size_t reached_before_ = 0;
 };
 
 /// Adds the entry of an optimizer's state dict that names the parameter at `position`.

@@ -77,14 +77,14 @@ LSTMResult run_stack(const Stack& stack, const char* layer, const Tensor& input,
 }  // namespace
 
 LSTM::LSTM(const Module& module, Integer input_size, Integer hidden_size, const Options& options)
-    : Module(module), weights(build_stack(module, "LSTM", 4, input_size, hidden_size, options)), options(options) {}
+    : Typed(module), weights(build_stack(module, "LSTM", 4, input_size, hidden_size, options)), options(options) {}
 
 LSTMResult LSTM::operator()(const Tensor& input, const LSTMInputs& inputs) const {
   return run_stack(*this, "LSTM", input, inputs);
 }
 
 GRU::GRU(const Module& module, Integer input_size, Integer hidden_size, const Options& options)
-    : Module(module), weights(build_stack(module, "GRU", 3, input_size, hidden_size, options)), options(options) {}
+    : Typed(module), weights(build_stack(module, "GRU", 3, input_size, hidden_size, options)), options(options) {}
 
 GRUResult GRU::operator()(const Tensor& input, const GRUInputs& inputs) const {
   const LSTMResult result = run_stack(*this, "GRU", input, {.h_0 = inputs.h_0, .lengths = inputs.lengths});

@@ -68,30 +68,46 @@ void Schedules::load_rates(SavedRates saved, Groups& groups) {
   loaded_ = std::move(saved);
 }
 
-void Schedules::note_set_by_hand() {
+void Schedules::note_set_by_hand(const Groups& groups) {
   loaded_.reset();
   if (chain_.empty()) origin_.reset();
+  if (chain_.size() != 1 || chain_[0]->curve_) return;
+  // No curve will replace these rates, so they are what later cuts start from.
+  chain_[0]->base_lrs_ = rates_of(groups);
+  chain_[0]->factors_.assign(groups.size(), 1);
+  chain_[0]->base_problem_ = nullptr;
+  note_origin();
+}
+
+int64_t Schedules::chain_steps() const {
+  int64_t steps = 0;
+  for (const ScheduleState* schedule : chain_) steps += schedule->step_;
+  return steps;
+}
+
+void Schedules::note_origin() {
+  origin_ = RateOrigin{.step = chain_steps()};
+  if (chain_.size() == 1 && chain_[0]->base_problem_ == nullptr) origin_->base_lrs = chain_[0]->base_lrs_;
 }
 
 bool Schedules::is_ahead_of_chain() const {
   if (!loaded_ || chain_.empty()) return loaded_.has_value();
-  return !chain_.back()->is_loaded_ && chain_.back()->step_ < loaded_->origin.step.value_or(0);
+  return !std::ranges::all_of(chain_, &ScheduleState::is_loaded_) && chain_steps() < loaded_->origin.step.value_or(0);
 }
 
 void Schedules::note_step() {
   for (const ScheduleState* schedule : chain_) schedule->check_base();
   if (!chain_.empty() && is_ahead_of_chain()) {
     throw Error(ErrorKind::value, "step: this optimizer was loaded from step " + std::to_string(*loaded_->origin.step) +
-                                      " of a schedule, but its schedule is at step " +
-                                      std::to_string(chain_.back()->step_) +
-                                      ". Load the schedule too. To start a new one instead, call set_lr() after the "
+                                      " of a schedule, but its schedule is at step " + std::to_string(chain_steps()) +
+                                      ". Load each schedule too. To start a new one instead, call set_lr() after the "
                                       "load, and then build it.");
   }
   loaded_.reset();
 }
 
 ScheduleState::ScheduleState(const std::shared_ptr<OptimizerState>& optimizer, optim::Curve curve)
-    : optimizer_(optimizer), curve_(std::move(curve)), base_lrs_(rates_of(optimizer->groups)), factor_(factor_at(0)) {
+    : optimizer_(optimizer), curve_(std::move(curve)), base_lrs_(rates_of(optimizer->groups)), factors_(factors_at(0)) {
   Schedules& schedules = optimizer->schedules;
   if (schedules.is_ahead_of_chain()) {
     if (const std::optional<Rates>& saved = schedules.loaded_->origin.base_lrs) {
@@ -116,18 +132,19 @@ ScheduleState::~ScheduleState() {
   if (!optimizer->schedules.is_ahead_of_chain() && this == chain.back()) optimizer->schedules.loaded_.reset();
   // One that is replaced before it was ever used leaves its factor out of the rates of the next.
   if (step_ == 0 && !is_loaded_ && this != chain.back() && !optimizer->schedules.loaded_) {
-    factor_ = 1;
+    factors_.assign(factors_.size(), 1);
     apply(*optimizer);
   }
   std::erase(chain, this);
 }
 
-double ScheduleState::factor_at(int64_t step) const {
-  const double factor = curve_(step);
+Rates ScheduleState::factors_at(int64_t step) const {
+  const double factor = curve_ ? curve_(step) : 1;
   if (!std::isfinite(factor) || factor < 0) {
     check_non_negative("Schedule", ("the curve at step " + std::to_string(step)).c_str(), factor);
   }
-  return factor;
+  Rates factors(base_lrs_.size(), factor);
+  return factors;
 }
 
 void ScheduleState::check_base() const {
@@ -140,7 +157,11 @@ void ScheduleState::check_base() const {
 void ScheduleState::adopt_groups() {
   const std::shared_ptr<OptimizerState> optimizer = optimizer_.lock();
   if (!optimizer) return;
-  for (ScheduleState* schedule : optimizer->schedules.chain_) extend(schedule->base_lrs_, optimizer->groups);
+  for (ScheduleState* schedule : optimizer->schedules.chain_) {
+    extend(schedule->base_lrs_, optimizer->groups);
+    // A curve applies to a new group too, but earlier cuts do not.
+    schedule->factors_.resize(optimizer->groups.size(), schedule->curve_ ? double{schedule->factors_[0]} : 1);
+  }
 }
 
 void ScheduleState::apply(OptimizerState& optimizer) {
@@ -149,26 +170,53 @@ void ScheduleState::apply(OptimizerState& optimizer) {
   Rates rates = base_lrs_;
   for (auto next = std::find(chain.begin(), chain.end(), this); next != chain.end(); ++next) {
     (*next)->base_lrs_ = rates;
-    for (double& rate : rates) rate *= (*next)->factor_;
+    for (size_t group = 0; group < rates.size(); ++group) rates[group] *= (*next)->factors_[group];
   }
   set_rates(optimizer.groups, rates);
-  RateOrigin& origin = optimizer.schedules.origin_.emplace(RateOrigin{.step = chain.back()->step_});
-  if (chain.size() == 1 && base_problem_ == nullptr) origin.base_lrs = base_lrs_;
+  optimizer.schedules.note_origin();
+}
+
+std::shared_ptr<OptimizerState> ScheduleState::checked_optimizer() const {
+  std::shared_ptr<OptimizerState> optimizer = optimizer_.lock();
+  if (!optimizer) throw Error(ErrorKind::value, "Schedule: its optimizer is gone; make a new schedule for a new one.");
+  check_base();
+  return optimizer;
+}
+
+void ScheduleState::count_step(Schedules& schedules) {
+  // Schedules that were loaded have answered the optimizer's load, whichever steps they go on from.
+  if (is_loaded_ && !schedules.is_ahead_of_chain()) schedules.loaded_.reset();
+  is_loaded_ = false;
+  ++step_;
 }
 
 void ScheduleState::advance() {
-  const std::shared_ptr<OptimizerState> optimizer = optimizer_.lock();
-  if (!optimizer) throw Error(ErrorKind::value, "Schedule: its optimizer is gone; make a new schedule for a new one.");
-  check_base();
-  factor_ = factor_at(step_ + 1);
-  ++step_;
-  // A schedule that was loaded has answered the optimizer's load, whichever step it goes on from.
-  if (std::exchange(is_loaded_, false)) optimizer->schedules.loaded_.reset();
+  const std::shared_ptr<OptimizerState> optimizer = checked_optimizer();
+  factors_ = factors_at(step_ + 1);
+  count_step(optimizer->schedules);
   apply(*optimizer);
 }
 
-void ScheduleState::load(int64_t step, Rates base_lrs) {
-  factor_ = factor_at(step);
+void ScheduleState::advance(const std::function<double(double rate)>& cut) {
+  const std::shared_ptr<OptimizerState> optimizer = checked_optimizer();
+  Schedules& schedules = optimizer->schedules;
+  // The loaded rates already hold the cuts that a schedule which is catching up will make again.
+  if (schedules.is_ahead_of_chain()) apply(*optimizer);
+  count_step(schedules);
+  const auto own_place = std::ranges::find(schedules.chain_, this);
+  for (size_t group = 0; group < factors_.size(); ++group) {
+    double& rate = *optimizer->groups[group].lr;
+    const double old_rate = std::exchange(rate, cut(rate));
+    if (rate == old_rate) continue;
+    factors_[group] *= rate / old_rate;
+    for (auto later = own_place + 1; later != schedules.chain_.end(); ++later)
+      (*later)->base_lrs_[group] *= rate / old_rate;
+  }
+  schedules.note_origin();
+}
+
+void ScheduleState::load(int64_t step, Rates base_lrs, Rates factors) {
+  factors_ = curve_ ? factors_at(step) : std::move(factors);
   step_ = step;
   base_lrs_ = std::move(base_lrs);
   is_loaded_ = true;
@@ -178,8 +226,8 @@ void ScheduleState::load(int64_t step, Rates base_lrs) {
   apply(*optimizer);
   // The optimizer's own rates from that step are the true ones, since `set_lr` may have changed them.
   const Schedules& schedules = optimizer->schedules;
-  const int64_t last_step = schedules.chain_.back()->step_;
-  if (schedules.loaded_ && schedules.loaded_->origin.step.value_or(last_step) == last_step) {
+  const int64_t steps = schedules.chain_steps();
+  if (schedules.loaded_ && schedules.loaded_->origin.step.value_or(steps) == steps) {
     set_rates(optimizer->groups, schedules.loaded_->lrs);
   }
 }

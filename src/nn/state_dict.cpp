@@ -84,7 +84,7 @@ void set_sources_apart(std::vector<Copy>& copies) {
 
 State Module::state_dict() const {
   State state;
-  for (const detail::TreeTensor& entry : tensors_of("state_dict", node(), detail::Leaves::all)) {
+  for (const detail::TreeTensor& entry : tensors_of("state_dict", node(), detail::Leaves::saved)) {
     const Tensor alias = detail::state_entry(entry.tensor);
     for (const std::string& name : entry.names) state.emplace(name, alias);
   }
@@ -121,7 +121,7 @@ bool detail::have_same_values(const Tensor& a, const Tensor& b, Place place) {
 detail::StateMatch detail::match_state(const nn::Module& module, const nn::State& given_state,
                                        const nn::LoadOptions& options, const nn::Agreement& agree) {
   ModuleNode& node = ModuleAccess::node(module);
-  const std::vector<TreeTensor> targets = tensors_of("load_state_dict", node, Leaves::all);
+  const std::vector<TreeTensor> targets = tensors_of("load_state_dict", node, Leaves::saved);
   StateMatch match;
   Mismatches mismatches;
   const nn::State state = nn::renamed(given_state, options, mismatches);

@@ -1,7 +1,6 @@
 // Parameters and buffers as members: the rules of module_node.h for tensors.
 
 #include <algorithm>
-#include <cstdlib>
 #include <unordered_map>
 
 #include "src/nn/lost_members.h"
@@ -53,8 +52,17 @@ class MemberLink final : public Link {
     is_moved_from_ = false;
   }
 
-  /// Whether there are fewer members than copies of the whole module, one of which may then have taken its own out.
-  bool is_short(const ModuleNode& node) const { return may_be_in_container_ && handles_ < node.base_count; }
+  /// Makes `handle` a member for `leaf` that is known to be where this link's members are.
+  void give_place(Tensor& handle, const std::shared_ptr<TreeLeaf>& leaf) const {
+    MemberLink* link = leaf->members_ != nullptr ? leaf->members_ : new MemberLink(leaf->tensor());
+    link->attach(handle);
+    link->may_be_in_container_ = may_be_in_container_;
+    link->places_ = places_.load();
+    link->stand_for(leaf);
+  }
+
+  std::shared_ptr<TreeLeaf> leaf() const { return leaf_.lock(); }
+  int member_count() const { return handles_; }
   int copy_count() const { return static_cast<MemberLink&>(copies()).handles_ - 1; }  // One handle is `copies_`.
   bool is_on_heap() const { return (places_ & on_heap) != 0; }
   /// An `optional` on the stack is told from a variable by its being given the member by a move.
@@ -117,7 +125,9 @@ class MemberLink final : public Link {
     places_ |= on_heap;
     address_ = &to;
     attach(to);
+    is_relocating_ = true;
     place->attach(from);
+    is_relocating_ = false;
   }
 
   /// Carries out `to = from` for a vacated place. A tensor of no module may have been inserted before the member that
@@ -140,7 +150,14 @@ class MemberLink final : public Link {
   }
 
   void note_member_dropped() noexcept override {
-    if (const std::shared_ptr<ModuleNode> node = owner()) note_member_gone(*node);
+    const bool may_leave_gap = handles_ > 1 && may_be_in_container_ && !is_vacated_ && !is_relocating_;
+    const std::shared_ptr<TreeLeaf> leaf = may_leave_gap || is_copying_modules ? leaf_.lock() : nullptr;
+    const std::shared_ptr<ModuleNode> node = leaf ? leaf->owner.lock() : nullptr;
+    if (!node) return;
+    note_member_gone(*node);
+    if (!may_leave_gap) return;
+    const std::lock_guard lock(members_mutex());
+    note_gap(leaf->gap, *node, handles_ - 1);
   }
 
   /// The last member is gone, so a lone copy becomes the member. An element that lives on in no lasting copy is lost.
@@ -150,17 +167,18 @@ class MemberLink final : public Link {
     auto& heir = static_cast<MemberLink&>(copies());
     const bool may_last =
         copy_count() > 0 && (heir.places_ & (on_heap | assigned | (is_on_heap() ? 0U : moved_in))) != 0;
-    const bool is_taken_out = node && was_taken_out(*leaf, *node, last_handle, may_last);
-    const bool lives_on = may_last && !is_taken_out;
-    leaf->is_settled = false;
-    if (may_be_in_container_ || !is_on_stack(&last_handle)) suspect(*leaf);
-    if (lives_on || !leaf->is_lost()) leaf->lost_in = 0;
+    const bool is_settled = std::exchange(leaf->is_settled, false) && !is_moved_from_;
+    const bool is_taken_out = node && was_taken_out(*node, last_handle, is_settled);
+    // After a loss, only the place that was left empty can end it.
+    const bool lives_on = may_last && !is_taken_out && (!leaf->is_lost() || leaf->lost_member_ == heir.address_);
+    if (lives_on) leaf->lost_in = 0;
+    if (lives_on && is_moved_from_ && may_be_in_container_) suspect(*leaf);
     leaf->members_ = nullptr;
     leaf->is_only_held_ = !lives_on;
-    ++leaf->serial_;
+    leaf->may_have_been_local = may_last && !is_settled && !leaf->is_lost();
     if (node && lives_on && node->has_lost_leaves) remove_leaf_lost_at(*node, heir.address_);
     const bool was_element = is_taken_out || (copy_count() == 0 ? is_element() : is_on_heap());
-    if (node && was_element && leaf->lost_in == 0 && (!lives_on || find_neighbour(*leaf, *node))) {
+    if (node && was_element && !lives_on && !leaf->is_lost()) {
       leaf->lost_in = note_loss(*node);
       leaf->lost_member_ = &last_handle;
       node->has_lost_leaves = true;
@@ -171,35 +189,21 @@ class MemberLink final : public Link {
     heir.stand_for(leaf);
   }
 
-  /// Whether this last member had reached its place in the module, so that no copy can be on its way there.
-  bool was_taken_out(const TreeLeaf& leaf, const ModuleNode& node, const Tensor& member, bool may_last) const {
-    const bool is_settled = leaf.is_settled && !is_moved_from_;
-    if (!is_on_stack(&member)) return is_settled;
-    if (!may_be_in_container_) return false;
-    if (is_settled && (is_element() || may_be_field_of(node, &member))) return true;
+  /// Whether this last member may have reached its place in the module, so that no copy can be trusted to be there.
+  bool was_taken_out(const ModuleNode& node, const Tensor& member, bool is_settled) const {
     const auto& heir = static_cast<MemberLink&>(copies());
-    if (copy_count() == 0 || heir.is_on_heap()) return false;
-    if ((heir.places_ & several) == 0) return may_be_field_of(node, &member, heir.address_);
-    return !may_last && is_element() && may_be_field_of(node, &member);
+    if (!is_on_stack(&member)) return !is_moved_from_ || !heir.is_on_heap();
+    if (!may_be_in_container_) return false;
+    if (!may_be_field_of(node, &member)) return is_settled && is_element();
+    if (is_settled || copy_count() == 0) return true;
+    if ((heir.places_ & (on_heap | several)) == 0) return may_be_field_of(node, &member, heir.address_);
+    return !is_moved_from_ || is_element();
   }
 
-  void suspect(TreeLeaf& leaf) const {
+  static void suspect(TreeLeaf& leaf) {
     const std::lock_guard lock(members_mutex());
-    leaf.suspicion = places_ | several;
+    leaf.is_suspect = true;
     ++replacement_count;
-  }
-
-  /// Gives `leaf` the member that lies next to this one as its neighbour, and returns whether there is one.
-  bool find_neighbour(TreeLeaf& leaf, const ModuleNode& node) const {
-    const auto found = std::ranges::find_if(node.leaves, [&](const auto& other) {
-      if (other->members_ == nullptr || !other->members_->is_on_heap()) return false;
-      const auto here = reinterpret_cast<intptr_t>(address_.load());
-      return std::abs(reinterpret_cast<intptr_t>(other->members_->address_.load()) - here) <= intptr_t{sizeof(Tensor)};
-    });
-    if (found == node.leaves.end()) return false;
-    leaf.neighbour_ = *found;
-    leaf.neighbour_serial_ = (*found)->serial_;
-    return true;
   }
 
   /// Another member of `node` now has that address, so no other tensor has taken the place of what was lost there.
@@ -228,6 +232,7 @@ class MemberLink final : public Link {
   std::atomic<unsigned> places_ = 0;
   std::atomic<const void*> address_ = nullptr;  ///< Of the newest handle. It is only compared.
   bool is_vacated_ = false;
+  bool is_relocating_ = false;
   bool is_ambiguous_ = false;                ///< Whether the leaf counts it in `ambiguous_places_`.
   std::atomic<bool> is_moved_from_ = false;  ///< As in the middle of `std::swap`.
 };
@@ -249,9 +254,7 @@ bool TreeLeaf::has_members() const {
 
 bool TreeLeaf::has_copies() const { return members_ != nullptr && members_->copy_count() > 0; }
 
-unsigned TreeLeaf::present_suspicion() const {
-  return suspicion == 0 && members_ != nullptr && members_->is_short(*owner.lock()) ? ~0U : suspicion;
-}
+int TreeLeaf::member_count() const { return members_ != nullptr ? members_->member_count() : 0; }
 
 bool TreeLeaf::is_in_use() const {
   const std::lock_guard lock(members_mutex());
@@ -263,10 +266,9 @@ bool TreeLeaf::may_be_field() const {
   return is_in_use() && !members_->is_on_heap();
 }
 
-bool TreeLeaf::is_lost() const {
-  if (lost_in == 0 || is_only_held_) return lost_in != 0;
-  const std::shared_ptr<TreeLeaf> neighbour = neighbour_.lock();
-  return neighbour && neighbour->serial_ == neighbour_serial_;
+void TreeLeaf::accept_copy() {
+  lost_in = 0;
+  is_only_held_ = false;
 }
 
 void TreeLeaf::hold(const Tensor& value) {
@@ -294,6 +296,15 @@ Tensor member_for(const std::shared_ptr<TreeLeaf>& leaf) {
   link->stand_for(leaf);
   newest_member = link;
   return member;
+}
+
+std::shared_ptr<TreeLeaf> leaf_of(const Tensor& handle) {
+  const auto* link = static_cast<MemberLink*>(Link::member_of(handle));
+  return link != nullptr ? link->leaf() : nullptr;
+}
+
+void make_member_like(Tensor& handle, const Tensor& model, const std::shared_ptr<TreeLeaf>& leaf) {
+  static_cast<MemberLink&>(Link::of(model)).give_place(handle, leaf);
 }
 
 std::vector<std::shared_ptr<ModuleNode>> owners_of(const Tensor& tensor) {

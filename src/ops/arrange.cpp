@@ -54,7 +54,7 @@ Tensor rolled(const Tensor& input, const Shape& shifts) {
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
   if (result.numel() != 0) write_rolled(result, input.detach(), shifts);
   if (!tracks(input)) return result;
-  attach(result, {&input}, [shifts](const Tensor& g, InputGradients in) {
+  attach_differentiable(result, {&input}, [shifts](const Tensor& g, InputGradients in) {
     Shape back = shifts;
     for (int dim = 0; dim < back.size(); ++dim) back[dim] = shifts[dim] == 0 ? 0 : g.size(dim) - shifts[dim];
     in[0].value = rolled(g, back);
@@ -83,7 +83,7 @@ Tensor flip(const Tensor& input, const Dims& dims) {
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
   write_reversed(result, input, marked);
   if (!tracks(input)) return result;
-  attach(result, {&input}, [dims](const Tensor& g, InputGradients in) { in[0].value = flip(g, dims); });
+  attach_differentiable(result, {&input}, [dims](const Tensor& g, InputGradients in) { in[0].value = flip(g, dims); });
   return result;
 }
 
@@ -173,7 +173,7 @@ Tensor pad(const Tensor& input, const Integers& amounts, Scalar value) {
   const Part part{kept, std::inner_product(starts.begin(), starts.end(), strides.begin(), int64_t{0})};
   Tensor result = joined(shape, input.dtype(), input.device(), {&part, kept.numel() != 0 ? 1U : 0U}, value);
   if (!tracks(kept)) return result;
-  attach(result, {&kept}, [inside](const Tensor& g, InputGradients in) { in[0].value = inside(g); });
+  attach_differentiable(result, {&kept}, [inside](const Tensor& g, InputGradients in) { in[0].value = inside(g); });
   return result;
 }
 

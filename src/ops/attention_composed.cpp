@@ -109,7 +109,7 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
                      InputGradients in) {
   const Override tf32(thread_modes.allows_tf32, problem.may_use_tf32);
   InputGradient &query = in[0], &key = in[1], &value = in[2], &bias = in[3];
-  const Tensor g = packed(gradient);
+  const Tensor g = gradient.contiguous();
   std::vector<Tensor> query_parts, bias_parts;
   for (const Kept& kept : blocks) {
     const Block& block = kept.block;
@@ -122,18 +122,20 @@ void attend_backward(const Problem& problem, const std::vector<Kept>& blocks, co
       if (!total.defined()) total = zeros_like(like);
       block.keys_of(total).add_(part);
     };
-    const Tensor probabilities = kept.probabilities.defined() ? kept.probabilities : problem.probabilities(block);
+    // What was kept has no history, which a graph of this gradient needs.
+    const Tensor probabilities =
+        kept.probabilities.defined() && !is_grad_enabled() ? kept.probabilities : problem.probabilities(block);
     if (value.wanted) accumulate(value.value, *problem.value, kept.dropped(probabilities), g);
     if (!query.wanted && !key.wanted && !bias.wanted) continue;
     const Tensor scores =
         softmax_gradient(kept.dropped(times_shared(block.queries_of(g), transposed(block.keys_of(*problem.value)))),
-                         packed(probabilities), g.dim() - 1, /*log=*/false);
+                         probabilities.contiguous(), g.dim() - 1, /*log=*/false);
     if (query.wanted) query_parts.push_back(times_shared(scores, block.keys_of(*problem.key)));
     if (key.wanted) accumulate(key.value, *problem.key, scores, *problem.query);
     if (!bias.wanted) continue;
     const Tensor part = summed_like(scores, *problem.bias);
     if ((*problem.bias).size(-2) == 1 && !bias_parts.empty()) {
-      bias_parts[0].add_(part);
+      bias_parts[0] = bias_parts[0] + part;
     } else {
       bias_parts.push_back(part);
     }
@@ -166,10 +168,10 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
     result = joined(parts).detach();
   }
   if (!tracked) return result;
-  attach(result, {&query, &key, &value, &bias},
-         [problem, kept = std::move(kept_blocks)](const Tensor& g, InputGradients in) {
-           attend_backward(problem, kept, g, in);
-         });
+  attach_differentiable(result, {&query, &key, &value, &bias},
+                        [problem, kept = std::move(kept_blocks)](const Tensor& g, InputGradients in) {
+                          attend_backward(problem, kept, g, in);
+                        });
   return result;
 }
 
@@ -195,7 +197,7 @@ Tensor prepared(const Tensor& operand, const Shape& batch, const Tensor& used) {
   if (!used.defined()) return (operand.shape() == shape ? operand : operand.expand(shape)).contiguous();
   Tensor result = allocate(shape, operand.dtype(), operand.device());
   where_into(result, used, operand, 0);
-  if (tracks(operand)) attach(result, {&operand}, pass_through);
+  if (tracks(operand)) attach_differentiable(result, {&operand}, pass_through);
   return result;
 }
 

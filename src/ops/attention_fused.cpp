@@ -190,23 +190,34 @@ Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& val
 
   const Tensor kept_mask = mask.defined() && device.is_cpu() ? copied(mask, mask.dtype()) : mask;
   // The stored keys are found again in the backward pass, since a copy may have been made in between.
-  attach(result, {&query, &key, &value},
-         [settings, batch, add_results, enable_gqa = options.enable_gqa, q = Saved(query), k = Saved(key),
-          v = Saved(value), mask = Saved(kept_mask),
-          out = saved_if(keeps_results, result)](const Tensor& g, InputGradients in) {
-           const Tensor gradient = with_readable_rows(g, g.dtype());
-           with_inputs(settings, *q, StoredKeys(*k, *v, batch, enable_gqa), *mask, batch, [&](Attention& problem) {
-             add_results(problem, *out);
-             const std::array gradients = allocate_gradients(problem.query, problem.key, problem.value);
-             for (int i = 0; i < 3; ++i) in[i].value = gradients[i];
-             problem.out_gradient = reading(gradient);
-             problem.query_gradient = view_of(gradients[0]);
-             problem.key_gradient = view_of(gradients[1]);
-             problem.value_gradient = view_of(gradients[2]);
-           });
-           if (enable_gqa && in[1].wanted) in[1].value = summed_over_groups(in[1].value, *k);
-           if (enable_gqa && in[2].wanted) in[2].value = summed_over_groups(in[2].value, *v);
-         });
+  Node& node =
+      attach(result, {&query, &key, &value},
+             [settings, batch, add_results, enable_gqa = options.enable_gqa, q = Saved(query), k = Saved(key),
+              v = Saved(value), mask = Saved(kept_mask),
+              out = saved_if(keeps_results, result)](const Tensor& g, InputGradients in) {
+               if (is_grad_enabled()) {
+                 return differentiate_formula(g, in, {*q, *k, *v}, [&](auto values) {
+                   return composed_attention(values[0], values[1], values[2], batch,
+                                             {.attn_mask = *mask,
+                                              .is_causal = settings.is_causal,
+                                              .scale = settings.scale,
+                                              .enable_gqa = enable_gqa});
+                 });
+               }
+               const Tensor gradient = with_readable_rows(g, g.dtype());
+               with_inputs(settings, *q, StoredKeys(*k, *v, batch, enable_gqa), *mask, batch, [&](Attention& problem) {
+                 add_results(problem, *out);
+                 const std::array gradients = allocate_gradients(problem.query, problem.key, problem.value);
+                 for (int i = 0; i < 3; ++i) in[i].value = gradients[i];
+                 problem.out_gradient = reading(gradient);
+                 problem.query_gradient = view_of(gradients[0]);
+                 problem.key_gradient = view_of(gradients[1]);
+                 problem.value_gradient = view_of(gradients[2]);
+               });
+               if (enable_gqa && in[1].wanted) in[1].value = summed_over_groups(in[1].value, *k);
+               if (enable_gqa && in[2].wanted) in[2].value = summed_over_groups(in[2].value, *v);
+             });
+  node.is_differentiable = !drops;
   return result;
 }
 

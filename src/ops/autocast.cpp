@@ -56,7 +56,7 @@ Tensor shared_values_in_autocast_dtype(const Tensor& tensor) {
 Tensor to_autocast_dtype(const Tensor& tensor) {
   Tensor values = values_in_autocast_dtype(tensor);
   if (values.is_same(tensor) || !tracks(tensor)) return values;
-  Node& node = attach(values, {&tensor}, pass_through);
+  Node& node = attach_differentiable(values, {&tensor}, pass_through);
   node.reusable = true;
   node.dtype = tensor.dtype();
   return values;

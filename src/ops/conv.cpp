@@ -31,6 +31,8 @@ struct Geometry {
 
   /// `first` and `second` are the other two of input, weight and output, in that order.
   Tensor compute(ConvPass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {}) const;
+  /// The same with no bias, as an op that has a gradient.
+  Tensor differentiable(ConvPass pass, const Tensor& first, const Tensor& second) const;
 };
 
 /// One pass of a convolution. Its operands are the `first`, `second` and `bias` of `Geometry::compute`.
@@ -94,6 +96,29 @@ Tensor Geometry::compute(ConvPass pass, const Tensor& first, const Tensor& secon
   }
   compute_product(std::make_unique<ConvolutionPass>(*this, pass), result,
                   {laid_out(first, channels_last), laid_out(second, channels_last), packed_if_defined(bias)});
+  return result;
+}
+
+// Each pass is linear in both of its operands. So the gradient of one operand is the pass that computes that array,
+// from the other operand and the gradient of the result.
+Tensor Geometry::differentiable(ConvPass pass, const Tensor& first, const Tensor& second) const {
+  Tensor result = compute(pass, first, second);
+  if (!tracks(first, second)) return result;
+  attach_differentiable(result, {&first, &second},
+                        [geometry = *this, pass, a = saved_if(tracks(second), first),
+                         b = saved_if(tracks(first), second)](const Tensor& g, InputGradients in) {
+                          using enum Convolution::Pass;
+                          if (in[0].wanted) {
+                            in[0].value = pass == input_gradient ? geometry.differentiable(weight_gradient, g, *b)
+                                          : pass == forward      ? geometry.differentiable(input_gradient, *b, g)
+                                                                 : geometry.differentiable(input_gradient, g, *b);
+                          }
+                          if (in[1].wanted) {
+                            in[1].value = pass == input_gradient ? geometry.differentiable(forward, g, *a)
+                                          : pass == forward      ? geometry.differentiable(weight_gradient, *a, g)
+                                                                 : geometry.differentiable(forward, *a, g);
+                          }
+                        });
   return result;
 }
 
@@ -205,24 +230,25 @@ Tensor convolve_images(const Request& request, const Tensor& input, const Tensor
   Tensor result = transposed ? geometry.compute(ConvPass::input_gradient, filters, input, request.bias)
                              : geometry.compute(ConvPass::forward, input, filters, request.bias);
   if (!tracks(input, weight, request.bias)) return result;
-  attach(result, {&input, &weight, &request.bias},
-         [geometry, transposed, bias_cancels = request.bias_cancels, x = saved_if(tracks(weight), input),
-          w = saved_if(tracks(input), weight)](const Tensor& gradient, InputGradients in) {
-           const Tensor g = laid_out(gradient, geometry.channels_last);
-           if (in[2].wanted) {
-             const ParallelBranch aside(bias_cancels ? 0 : g.numel());
-             in[2].value = bias_cancels ? filled({g.size(1)}, 0, g.dtype(), g.device()) : sum(g, {0, 2, 3});
-           }
-           if (in[1].wanted) {
-             std::optional<ParallelBranch> aside;
-             if (in[0].wanted) aside.emplace(g.numel() + (*x).numel());
-             in[1].value = geometry.compute(ConvPass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
-           }
-           if (in[0].wanted) {
-             in[0].value = transposed ? geometry.compute(ConvPass::forward, g, *w)
-                                      : geometry.compute(ConvPass::input_gradient, *w, g);
-           }
-         });
+  attach_differentiable(
+      result, {&input, &weight, &request.bias},
+      [geometry, transposed, bias_cancels = request.bias_cancels, x = saved_if(tracks(weight), input),
+       w = saved_if(tracks(input), weight)](const Tensor& gradient, InputGradients in) {
+        const Tensor g = is_grad_enabled() ? gradient : laid_out(gradient, geometry.channels_last);
+        if (in[2].wanted) {
+          const ParallelBranch aside(bias_cancels || is_grad_enabled() ? 0 : g.numel());
+          in[2].value = bias_cancels ? filled({g.size(1)}, 0, g.dtype(), g.device()) : sum(g, {0, 2, 3});
+        }
+        if (in[1].wanted) {
+          std::optional<ParallelBranch> aside;
+          if (in[0].wanted && !is_grad_enabled()) aside.emplace(g.numel() + (*x).numel());
+          in[1].value = geometry.differentiable(ConvPass::weight_gradient, transposed ? g : *x, transposed ? *x : g);
+        }
+        if (in[0].wanted) {
+          in[0].value = transposed ? geometry.differentiable(ConvPass::forward, g, *w)
+                                   : geometry.differentiable(ConvPass::input_gradient, *w, g);
+        }
+      });
   return result;
 }
 
@@ -297,6 +323,16 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   };
   if (!autocasts(call)) return convolve_and_finish(input, weight, bias);
   return convolve_and_finish(to_autocast_dtype(input), to_autocast_dtype(weight), to_autocast_dtype(bias));
+}
+
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose1dOptions& options) {
+  const Call call("conv_transpose1d");
+  if (autocasts(call))
+    return conv_transpose1d(to_autocast_dtype(input), to_autocast_dtype(weight), to_autocast_dtype(bias), options);
+  const auto& [stride, padding, output_padding, groups, dilation] = options;
+  return convolve(
+      {input, weight, bias, 1, /*transposed=*/true, groups, {}, {stride, padding, dilation, output_padding}});
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -13,7 +13,8 @@ using namespace detail;
 namespace {
 
 Tensor recorded_as_copy(Tensor copy, const Tensor& source) {
-  if (tracks(source) && is_floating_point(impl(copy).dtype)) attach(copy, {&source}, pass_through).reusable = true;
+  if (tracks(source) && is_floating_point(impl(copy).dtype))
+    attach_differentiable(copy, {&source}, pass_through).reusable = true;
   return copy;
 }
 
@@ -35,11 +36,32 @@ Tensor Tensor::to(Device device, DType dtype, Place place) const {
   if (self.device() != device) return recorded_as_copy(transfer(*this, device, dtype), *this);
   if (self.dtype != dtype) {
     Tensor converted = copied_in_order(*this, dtype);
-    if (dtype == float32 && element_size(self.dtype) == 2) impl(converted).storage->note_widened_from(self.dtype);
+    const bool is_half = self.dtype == float16 || self.dtype == bfloat16;
+    if (dtype == float32 && is_half) impl(converted).storage->note_widened_from(self.dtype);
     return recorded_as_copy(std::move(converted), *this);
   }
   self.storage->note_named();  // Whether `a[indices].to(device).div_(255)` is allowed must not depend on the device.
   return *this;
+}
+
+Tensor Tensor::to(const Tensor& other, Place place) const {
+  const Call call("to", place);
+  return to(other.device(), other.dtype(), place);
+}
+
+Tensor Tensor::type_as(const Tensor& other, Place place) const {
+  const Call call("type_as", place);
+  return to(other, place);
+}
+
+Tensor Tensor::cpu(Place place) const {
+  const Call call("cpu", place);
+  return to(wick::cpu, place);
+}
+
+Tensor Tensor::cuda(Place place) const {
+  const Call call("cuda", place);
+  return to(is_cuda() ? device() : wick::cuda, place);
 }
 
 Tensor Tensor::clone() const {

@@ -99,6 +99,8 @@ Tensor random_floats(const Shape& shape, kernels::Distribution distribution, con
 std::pair<int64_t, int64_t> exact_integers(DType dtype) {
   if (dtype == boolean) return {0, 1};
   if (dtype == uint8) return {0, UINT8_MAX};
+  if (dtype == int8) return {INT8_MIN, INT8_MAX};
+  if (dtype == int16) return {INT16_MIN, INT16_MAX};
   if (dtype == int32) return {INT32_MIN, INT32_MAX};
   if (dtype == int64) return {INT64_MIN, INT64_MAX};
   const int64_t limit = int64_t{1} << significant_bits(dtype);
@@ -123,15 +125,21 @@ Tensor random_integers(const Shape& shape, kernels::Distribution distribution, i
 
 }  // namespace
 
-Tensor detail::copy_elements(const void* elements, size_t count, DType dtype, const Options& options) {
+Tensor detail::copy_elements(const void* elements, const Shape& shape, DType dtype, const Options& options) {
   const Call call("tensor");
-  const Tensor source = from_blob(const_cast<void*>(elements), count, dtype);
+  const Tensor source = from_blob(const_cast<void*>(elements), shape, dtype);
   if (options.device.is_cuda() && !options.pinned) {
     return finished(transfer(source, options.device, options.dtype.value_or(dtype)), options);
   }
-  Tensor result = blank(count, options, dtype);
+  Tensor result = blank(shape, options, dtype);
   write_elements(result, source);
   return finished(std::move(result), options);
+}
+
+Tensor detail::copy_rows(const std::vector<Tensor>& rows, const Options& options) {
+  const Call call("tensor");
+  const Tensor matrix = stack(rows);
+  return copy_elements(matrix.data<const void>(), matrix.shape(), matrix.dtype(), options);
 }
 
 Tensor tensor(const std::vector<bool>& values, const Options& options) {

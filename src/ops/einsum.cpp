@@ -1,6 +1,7 @@
-// Einstein summation: diagonals and sums within each operand, then one batched product.
+// Einstein summation: diagonals and sums within each operand, then a batched product for one pair after another.
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include <wick/ops.h>
@@ -94,10 +95,8 @@ struct Term {
     for (int dim = labels.size() - 1; dim > 0; --dim) {
       const int first = position_in(labels, labels[dim]);
       if (first == dim) continue;
-      const int64_t step = values.size(dim) + 1;
-      values = values.transpose(first + 1, dim).flatten(first, first + 1).slice(first, 0, {}, step);
-      labels[dim] = labels[first + 1];
-      labels.erase(first + 1);
+      values = movedim(diagonal(values, 0, first, dim), -1, first);
+      labels.erase(dim);
     }
   }
 
@@ -127,6 +126,7 @@ Term read_term(const std::string& text, const Tensor& operand) {
 struct Use {
   int64_t size = 1;
   int count = 0;
+  Shape shape = {};  ///< Of an operand that gives the size.
 };
 
 std::map<int64_t, Use> uses_in(const std::vector<Term>& terms) {
@@ -136,9 +136,10 @@ std::map<int64_t, Use> uses_in(const std::vector<Term>& terms) {
       Use& use = uses[term.labels[dim]];
       const int64_t size = term.values.size(dim);
       WICK_CHECK(size == use.size || size == 1 || use.size == 1, shape, name_of(term.labels[dim]), " has size ",
-                 use.size, " in shape ", terms[0].values.shape(), " and ", size, " in shape ", term.values.shape(),
+                 use.size, " in shape ", use.shape, " and ", size, " in shape ", term.values.shape(),
                  "; they must be equal, or one of them 1");
-      use = {size == 1 ? use.size : size, use.count + 1};
+      if (size != 1) use = {size, use.count, term.values.shape()};
+      ++use.count;
     }
   }
   return uses;
@@ -163,9 +164,8 @@ Labels read_output(std::optional<std::string> text, const std::map<int64_t, Use>
   return labels;
 }
 
+/// The product of two squeezed terms, summed over the labels that are not in `output`.
 Term contract(Term a, Term b, const Labels& output) {
-  a.squeeze();
-  b.squeeze();
   const DType dtype = a.values.dtype();
   const Labels shared = among(a.labels, b.labels);
   const Labels batch = among(shared, output), inner = apart_from(shared, output);
@@ -192,6 +192,75 @@ Term contract(Term a, Term b, const Labels& output) {
   return {result.to(dtype).reshape(concatenated(a.sizes(front), b.sizes(columns))), concatenated(front, columns)};
 }
 
+/// Chooses which pair of terms to contract next, by their labels alone.
+class ContractionOrder {
+ public:
+  struct Choice {
+    size_t first = 0, second = 0;
+    Labels kept;             ///< Those of the pair's labels that the output or another term still needs.
+    double cost = HUGE_VAL;  ///< It is infinite if every way needs more dimensions than a tensor can have.
+  };
+
+  ContractionOrder(const std::map<int64_t, Use>& uses, const Labels& output) : uses_(uses), output_(output) {}
+
+  /// Among a few terms, it tries every order and counts the multiplications. Among more, it takes the pair whose result
+  /// is smallest beside the two that it replaces.
+  Choice next(const std::vector<Labels>& terms) const {
+    constexpr size_t most_to_search = 5;
+    Choice best;
+    for (size_t second = 1; second < terms.size(); ++second) {
+      for (size_t first = 0; first < second; ++first) {
+        std::vector<Labels> rest = terms;
+        rest.erase(rest.begin() + static_cast<ptrdiff_t>(second));
+        rest.erase(rest.begin() + static_cast<ptrdiff_t>(first));
+        const Labels only_second = apart_from(terms[second], terms[first]);
+        const Labels front = needed(terms[first], rest), back = needed(only_second, rest);
+        if (front.size() + back.size() > max_rank) continue;
+        Choice choice{first, second, concatenated(front, back), size_of(terms[first]) * size_of(only_second)};
+        if (terms.size() > most_to_search) {
+          choice.cost = size_of(choice.kept) - size_of(terms[first]) - size_of(terms[second]);
+        } else if (!rest.empty()) {
+          rest.push_back(choice.kept);
+          choice.cost += next(rest).cost;
+        }
+        if (choice.cost < best.cost) best = choice;
+      }
+    }
+    return best;
+  }
+
+ private:
+  /// Those of `labels` that are in the output or in any of `others`.
+  Labels needed(const Labels& labels, const std::vector<Labels>& others) const {
+    Labels unused = apart_from(labels, output_);
+    for (const Labels& other : others) unused = apart_from(unused, other);
+    return apart_from(labels, unused);
+  }
+
+  double size_of(const Labels& labels) const {
+    double size = 1;
+    for (const int64_t label : labels) size *= static_cast<double>(uses_.at(label).size);
+    return size;
+  }
+
+  const std::map<int64_t, Use>& uses_;
+  const Labels& output_;
+};
+
+Term contract_all(std::vector<Term> terms, const ContractionOrder& order) {
+  for (Term& term : terms) term.squeeze();
+  while (terms.size() > 1) {
+    std::vector<Labels> labels(terms.size());
+    std::ranges::transform(terms, labels.begin(), &Term::labels);
+    const ContractionOrder::Choice choice = order.next(labels);
+    WICK_CHECK(choice.cost < HUGE_VAL, shape, "a partial result would need more than the ", max_rank,
+               " dimensions that a tensor can have; merge some with reshape()");
+    terms[choice.first] = contract(terms[choice.first], terms[choice.second], choice.kept);
+    terms.erase(terms.begin() + static_cast<ptrdiff_t>(choice.second));
+  }
+  return terms[0];
+}
+
 }  // namespace
 
 Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) {
@@ -201,8 +270,7 @@ Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) 
     for (Tensor& operand : converted) operand = to_autocast_dtype(operand);
     return einsum(equation, converted);
   }
-  WICK_CHECK(operands.size() == 1 || operands.size() == 2, value, "got ", operands.size(),
-             " operands, but it takes one or two; for more, chain several calls");
+  WICK_CHECK(!operands.empty(), value, "the list of operands is empty; give at least one");
   std::string text = equation;
   std::erase(text, ' ');
   std::optional<std::string> output_text;
@@ -214,11 +282,12 @@ Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) 
   WICK_CHECK(named == std::ssize(operands), value, "the equation \"", equation, "\" has subscripts for ", named,
              " operands, but got ", operands.size());
 
-  const size_t comma = text.find(',');
-  std::vector<Term> terms{read_term(text.substr(0, comma), operands[0])};
-  if (operands.size() == 2) {
-    terms.push_back(read_term(text.substr(comma + 1), operands[1]));
-    check_factors(impl(operands[0]), impl(operands[1]));
+  std::vector<Term> terms;
+  for (const Tensor& operand : operands) {
+    const size_t comma = text.find(',');
+    terms.push_back(read_term(text.substr(0, comma), operand));
+    text.erase(0, comma + 1);
+    if (terms.size() > 1) check_factors(impl(operands[0]), impl(operand));
   }
   const std::map<int64_t, Use> uses = uses_in(terms);
   const Labels output = read_output(output_text, uses);
@@ -227,7 +296,7 @@ Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) 
   checked_bytes(shape, operands[0].dtype());
 
   for (Term& term : terms) term.take_diagonals();
-  Term result = terms.size() == 2 ? contract(terms[0], terms[1], output) : terms[0];
+  Term result = terms.size() > 1 ? contract_all(terms, ContractionOrder(uses, output)) : terms[0];
   result.sum_over(apart_from(result.labels, output));
   const Tensor values = result.values.permute(result.dims(among(output, result.labels))).view(shape);
   return impl(values).storage.get() == impl(operands[0]).storage.get() ? values.clone() : values;

@@ -9,70 +9,16 @@
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
+#include "src/ops/elementwise.h"
 #include "src/ops/map.h"
 #include "src/ops/random.h"
 #include "src/tensor/write.h"
 
 namespace wick {
 
-template <>
-struct kernels::LiteralOf<Tensor> {
-  using type = double;
-};
-
 namespace {
 
 using namespace detail;
-using kernels::Saves;
-
-/// A tensor or a number, kept for a gradient function.
-class SavedOperand {
- public:
-  explicit SavedOperand(const Operand& operand, bool needed = true) : number_(operand.scalar()) {
-    if (needed && operand.tensor() != nullptr) tensor_ = Saved(*operand.tensor());
-  }
-
-  Operand operator*() const {
-    const Tensor& tensor = *tensor_;
-    return tensor.defined() ? Operand(tensor) : Operand(number_);
-  }
-
-  /// As a tensor of the dtype of `model`, for formulas in which it meets no other tensor first.
-  Tensor like(const Tensor& model) const {
-    const Tensor& tensor = *tensor_;
-    return tensor.defined() ? tensor.to(model.device(), model.dtype())
-                            : filled({}, number_, model.dtype(), model.device());
-  }
-
- private:
-  Saved tensor_;
-  Scalar number_;
-};
-
-template <class Op>
-Tensor unary(const Tensor& input) {
-  const Call call(Op::traits.name);
-  Tensor result = map(kernel_of<Op>, input);
-  if (!tracks(input)) return result;
-  const Saved saved = saved_if(Op::traits.saves != Saves::nothing, Op::traits.saves == Saves::input ? input : result);
-  attach(result, {&input}, [saved](const Tensor& g, InputGradients in) {
-    if constexpr (Op::traits.fused_grad) {
-      in[0].value = map(kernel_of<kernels::Grad<Op>>, g, *saved);
-    } else if constexpr (Op::traits.saves == Saves::nothing) {
-      in[0].value = Op::grad(g);
-    } else {
-      in[0].value = Op::grad(g, *saved);
-    }
-  });
-  return result;
-}
-
-/// An op that autocast runs in float32.
-template <class Op>
-Tensor wide_unary(const Tensor& input) {
-  const Call call(Op::traits.name);
-  return unary<Op>(autocasts(call) ? to_float32(input) : input);
-}
 
 /// Undefined for a number.
 Tensor float32_tensor_of(const Operand& operand) {
@@ -84,12 +30,12 @@ Tensor extreme(const ElementwiseOp& kernel, BinaryFunction loses, const Operand&
   const Call call(kernel.traits.name);
   Tensor result = map(kernel, input, other);
   if (!tracks(input, other)) return result;
-  attach(result, {input.tensor(), other.tensor()},
-         [loses, a = SavedOperand(input), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
-           const Tensor share = where(*a == *b, g / 2, g);
-           if (in[0].wanted) in[0].value = where(loses(*a, *b), 0, share);
-           if (in[1].wanted) in[1].value = where(loses(*b, *a), 0, share);
-         });
+  attach_differentiable(result, {input.tensor(), other.tensor()},
+                        [loses, a = SavedOperand(input), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
+                          const Tensor share = where(*a == *b, g / 2, g);
+                          if (in[0].wanted) in[0].value = where(loses(*a, *b), 0, share);
+                          if (in[1].wanted) in[1].value = where(loses(*b, *a), 0, share);
+                        });
   return result;
 }
 
@@ -131,10 +77,11 @@ Tensor gradient_of_base(const Tensor& g, const Tensor& base, const SavedOperand&
 /// Each choice gets the gradient where it was taken.
 void record_choice(const Tensor& result, const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   if (!tracks(if_true, if_false)) return;
-  attach(result, {if_true.tensor(), if_false.tensor()}, [mask = Saved(condition)](const Tensor& g, InputGradients in) {
-    if (in[0].wanted) in[0].value = where(*mask, g, 0);
-    if (in[1].wanted) in[1].value = where(*mask, 0, g);
-  });
+  attach_differentiable(result, {if_true.tensor(), if_false.tensor()},
+                        [mask = Saved(condition)](const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = where(*mask, g, 0);
+                          if (in[1].wanted) in[1].value = where(*mask, 0, g);
+                        });
 }
 
 }  // namespace
@@ -142,7 +89,7 @@ void record_choice(const Tensor& result, const Tensor& condition, const Operand&
 Tensor add(const Operand& input, const Operand& other) {
   const Call call("add");
   Tensor result = map(kernel_of<kernels::Add>, input, other);
-  if (tracks(input, other)) attach(result, {input.tensor(), other.tensor()}, pass_through);
+  if (tracks(input, other)) attach_differentiable(result, {input.tensor(), other.tensor()}, pass_through);
   return result;
 }
 
@@ -150,7 +97,7 @@ Tensor sub(const Operand& input, const Operand& other) {
   const Call call("sub");
   Tensor result = map(kernel_of<kernels::Sub>, input, other);
   if (!tracks(input, other)) return result;
-  attach(result, {input.tensor(), other.tensor()}, [](const Tensor& g, InputGradients in) {
+  attach_differentiable(result, {input.tensor(), other.tensor()}, [](const Tensor& g, InputGradients in) {
     if (in[0].wanted) in[0].value = g;
     if (in[1].wanted) in[1].value = -g;
   });
@@ -161,12 +108,12 @@ Tensor mul(const Operand& input, const Operand& other) {
   const Call call("mul");
   Tensor result = map(kernel_of<kernels::Mul>, input, other);
   if (!tracks(input, other)) return result;
-  attach(result, {input.tensor(), other.tensor()},
-         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(input))](const Tensor& g,
-                                                                                          InputGradients in) {
-           if (in[0].wanted) in[0].value = g * *b;
-           if (in[1].wanted) in[1].value = g * *a;
-         });
+  attach_differentiable(result, {input.tensor(), other.tensor()},
+                        [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(input))](
+                            const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = g * *b;
+                          if (in[1].wanted) in[1].value = g * *a;
+                        });
   return result;
 }
 
@@ -174,18 +121,19 @@ Tensor div(const Operand& input, const Operand& other) {
   const Call call("div");
   Tensor result = map(kernel_of<kernels::Div>, input, other);
   if (!tracks(input, other)) return result;
-  attach(result, {input.tensor(), other.tensor()},
-         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
-           if (in[0].wanted) in[0].value = g / *b;
-           if (in[1].wanted) in[1].value = -g * (*a / *b / *b);
-         });
+  attach_differentiable(
+      result, {input.tensor(), other.tensor()},
+      [a = SavedOperand(input, tracks(other)), b = SavedOperand(other)](const Tensor& g, InputGradients in) {
+        if (in[0].wanted) in[0].value = g / *b;
+        if (in[1].wanted) in[1].value = -g * (*a / *b / *b);
+      });
   return result;
 }
 
 Tensor floor_divide(const Operand& input, const Operand& other) {
   const Call call("floor_divide");
   Tensor result = map_promoted(kernel_of<kernels::FloorDivide>, {input, other});
-  if (tracks(input, other)) attach(result, {input.tensor(), other.tensor()}, zero_gradients);
+  if (tracks(input, other)) attach_differentiable(result, {input.tensor(), other.tensor()}, zero_gradients);
   return result;
 }
 
@@ -193,12 +141,12 @@ Tensor remainder(const Operand& input, const Operand& other) {
   const Call call("remainder");
   Tensor result = map_promoted(kernel_of<kernels::Remainder>, {input, other});
   if (!tracks(input, other)) return result;
-  attach(result, {input.tensor(), other.tensor()},
-         [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(other))](const Tensor& g,
-                                                                                          InputGradients in) {
-           if (in[0].wanted) in[0].value = g;
-           if (in[1].wanted) in[1].value = -g * floor_divide(*a, *b);
-         });
+  attach_differentiable(result, {input.tensor(), other.tensor()},
+                        [a = SavedOperand(input, tracks(other)), b = SavedOperand(other, tracks(other))](
+                            const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = g;
+                          if (in[1].wanted) in[1].value = -g * floor_divide(*a, *b);
+                        });
   return result;
 }
 
@@ -206,14 +154,15 @@ Tensor atan2(const Tensor& input, const Tensor& other) {
   const Call call("atan2");
   Tensor result = map(kernel_of<kernels::Atan2>, input, other);
   if (!tracks(input, other)) return result;
-  attach(result, {&input, &other}, [a = Saved(input), b = Saved(other)](const Tensor& g, InputGradients in) {
-    // The squares would overflow float16 from 256 on.
-    const DType wide = wide_dtype(g.dtype());
-    const Tensor y = (*a).to(wide), x = (*b).to(wide), distance = square(y) + square(x);
-    const Tensor share = where(distance == 0, 0, g / distance);
-    if (in[0].wanted) in[0].value = share * x;
-    if (in[1].wanted) in[1].value = -share * y;
-  });
+  attach_differentiable(result, {&input, &other},
+                        [a = Saved(input), b = Saved(other)](const Tensor& g, InputGradients in) {
+                          // The squares would overflow float16 from 256 on.
+                          const DType wide = wide_dtype(g.dtype());
+                          const Tensor y = (*a).to(wide), x = (*b).to(wide), distance = square(y) + square(x);
+                          const Tensor share = where(distance == 0, 0, g / distance);
+                          if (in[0].wanted) in[0].value = share * x;
+                          if (in[1].wanted) in[1].value = -share * y;
+                        });
   return result;
 }
 
@@ -221,13 +170,16 @@ Tensor lerp(const Tensor& input, const Tensor& end, const Operand& weight) {
   const Call call("lerp");
   Tensor result = map_promoted(kernel_of<kernels::Lerp>, {input, end, weight});
   if (!tracks(input, end, weight)) return result;
-  attach(result, {&input, &end, weight.tensor()},
-         [a = saved_if(tracks(weight), input), b = saved_if(tracks(weight), end),
-          w = SavedOperand(weight, tracks(input, end))](const Tensor& g, InputGradients in) {
-           if (in[0].wanted) in[0].value = map_promoted(kernel_of<kernels::AddProduct>, {g, g, *w, -1});
-           if (in[1].wanted) in[1].value = g * *w;
-           if (in[2].wanted) in[2].value = g * (*b - *a);
-         });
+  attach_differentiable(
+      result, {&input, &end, weight.tensor()},
+      [a = saved_if(tracks(weight), input), b = saved_if(tracks(weight), end),
+       w = SavedOperand(weight, tracks(input, end))](const Tensor& g, InputGradients in) {
+        if (in[0].wanted) {
+          in[0].value = is_grad_enabled() ? g - g * *w : map_promoted(kernel_of<kernels::AddProduct>, {g, g, *w, -1});
+        }
+        if (in[1].wanted) in[1].value = g * *w;
+        if (in[2].wanted) in[2].value = g * (*b - *a);
+      });
   return result;
 }
 
@@ -239,13 +191,13 @@ Tensor pow(const Operand& input, const Operand& exponent) {
   }
   Tensor result = power(input, exponent);
   if (!tracks(input, exponent)) return result;
-  attach(result, {input.tensor(), exponent.tensor()},
-         [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](
-             const Tensor& g, InputGradients in) {
-           const Tensor base = a.like(g);
-           if (in[0].wanted) in[0].value = gradient_of_base(g, base, b);
-           if (in[1].wanted) in[1].value = g * where(logical_and(base == 0, *b >= 0), 0, *y * log(base));
-         });
+  attach_differentiable(result, {input.tensor(), exponent.tensor()},
+                        [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](
+                            const Tensor& g, InputGradients in) {
+                          const Tensor base = a.like(g);
+                          if (in[0].wanted) in[0].value = gradient_of_base(g, base, b);
+                          if (in[1].wanted) in[1].value = g * where(logical_and(base == 0, *b >= 0), 0, *y * log(base));
+                        });
   return result;
 }
 
@@ -277,13 +229,13 @@ Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::
                   : !min ? map(kernel_of<kernels::Minimum>, input, high)
                          : map_promoted(kernel_of<kernels::Clamp>, {input, low, high});
   if (!tracks(input, low, high)) return result;
-  attach(result, {&input, low.tensor(), high.tensor()},
-         [x = Saved(input), a = SavedOperand(min.value_or(-INFINITY)), b = SavedOperand(max.value_or(INFINITY))](
-             const Tensor& g, InputGradients in) {
-           if (in[0].wanted) in[0].value = where(logical_and(*x >= *a, *x <= *b), g, 0);
-           if (in[1].wanted) in[1].value = where(logical_and(*x < *a, *a < *b), g, 0);
-           if (in[2].wanted) in[2].value = where(logical_or(*x > *b, *b < *a), g, 0);
-         });
+  attach_differentiable(result, {&input, low.tensor(), high.tensor()},
+                        [x = Saved(input), a = SavedOperand(min.value_or(-INFINITY)),
+                         b = SavedOperand(max.value_or(INFINITY))](const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = where(logical_and(*x >= *a, *x <= *b), g, 0);
+                          if (in[1].wanted) in[1].value = where(logical_and(*x < *a, *a < *b), g, 0);
+                          if (in[2].wanted) in[2].value = where(logical_or(*x > *b, *b < *a), g, 0);
+                        });
   return result;
 }
 
@@ -317,8 +269,9 @@ Tensor leaky_relu(const Tensor& input, Real negative_slope) {
   const Call call("leaky_relu");
   Tensor result = map(kernel_of<kernels::LeakyRelu>, input, negative_slope);
   if (!tracks(input)) return result;
-  attach(result, {&input}, [x = Saved(input), negative_slope](const Tensor& g, InputGradients in) {
-    in[0].value = map_promoted(kernel_of<kernels::LeakyReluGrad>, {g, *x, negative_slope});
+  attach_differentiable(result, {&input}, [x = Saved(input), negative_slope](const Tensor& g, InputGradients in) {
+    in[0].value = is_grad_enabled() ? where(*x > 0, g, g * negative_slope)
+                                    : map_promoted(kernel_of<kernels::LeakyReluGrad>, {g, *x, negative_slope});
   });
   return result;
 }
@@ -328,8 +281,13 @@ Tensor softplus(const Tensor& input, Real beta, Real threshold) {
   if (autocasts(call)) return softplus(to_float32(input), beta, threshold);
   Tensor result = map_promoted(kernel_of<kernels::Softplus>, {input, beta, threshold});
   if (!tracks(input)) return result;
-  attach(result, {&input}, [x = Saved(input), beta, threshold](const Tensor& g, InputGradients in) {
-    in[0].value = map_promoted(kernel_of<kernels::SoftplusGrad>, {g, *x, beta, threshold});
+  attach_differentiable(result, {&input}, [x = Saved(input), beta, threshold](const Tensor& g, InputGradients in) {
+    if (is_grad_enabled()) {
+      const Tensor scaled = *x * beta;
+      in[0].value = where(scaled > threshold, g, g * sigmoid(scaled));
+    } else {
+      in[0].value = map_promoted(kernel_of<kernels::SoftplusGrad>, {g, *x, beta, threshold});
+    }
   });
   return result;
 }
@@ -382,7 +340,7 @@ Tensor bernoulli(const Tensor& input) {
                message("the probabilities ", input.dtype(), input.shape(), " are not all in [0, 1]; clamp them first"));
   const Tensor is_drawn = rand_like(input, {.dtype = wide_dtype(input.dtype())}) < input;
   if (result.numel() != 0) backend(result.device()).copy(writing(result), reading(is_drawn));
-  if (tracks(input)) attach(result, {&input}, zero_gradients);
+  if (tracks(input)) attach_differentiable(result, {&input}, zero_gradients);
   return result;
 }
 

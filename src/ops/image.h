@@ -31,7 +31,7 @@ inline Tensor laid_out(const Tensor& image, bool channels_last) {
 /// Throws unless the setting `name` is at least `least`, and small enough that products of two cannot overflow.
 inline void check_setting(const char* name, int64_t value, int64_t least) {
   WICK_CHECK(value != same_padding, value, name,
-             " is same_padding, which only the padding of conv1d and conv2d can be");
+             " is same_padding, which only the padding of conv1d, conv2d and conv3d can be");
   WICK_CHECK(value >= least && value <= INT32_MAX, value, name, " must be from ", least, " to ", INT32_MAX, ", not ",
              value);
 }

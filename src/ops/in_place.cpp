@@ -1,10 +1,13 @@
 // In-place ops have no gradient formulas of their own. An untracked one writes straight into its target; a tracked one
 // computes the value out of place, writes it, and records the write.
 
+#include "src/ops/in_place.h"
+
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 
+#include <wick/detail/assignment.h>
 #include <wick/detail/loading.h>
 #include <wick/ops/elementwise.h>
 
@@ -42,6 +45,11 @@ void overwrite_tracked(const Tensor& target, const Tensor& new_value) {
   record_write(target, &new_value, /*source_covers_old_value=*/true);
 }
 
+void check_can_hold(const TensorImpl& target, DType result) {
+  WICK_CHECK(category(result) <= category(target.dtype), dtype, "the result is ", result, ", which the target ",
+             target.dtype, target.shape, " cannot hold; convert the target with to(dtype), or compute a new tensor");
+}
+
 /// Which of its operands an op's gradient reads.
 enum class Reads { none, others, all };
 
@@ -58,8 +66,7 @@ void update(const ElementwiseOp& kernel, Operands given, Reads reads, FunctionRe
     source_is_tracked |= tracks(operand);
   }
   const DType dtype = compute_dtype(kernel, given);
-  WICK_CHECK(category(dtype) <= category(self.dtype), dtype, "the result is ", dtype, ", which the target ", self.dtype,
-             self.shape, " cannot hold; convert the target with to(dtype), or compute a new tensor");
+  check_can_hold(self, dtype);
   const bool tracked = tracks_write(target, source_is_tracked);
   if (ignores_writes(target)) return;
 
@@ -124,7 +131,54 @@ const Tensor& seen_from(const char* op, const Tensor& target) {
   return target;
 }
 
+struct AssigningOp {
+  const char* name;
+  ElementwiseOp kernel;
+  BinaryFunction op;
+};
+
+const AssigningOp& assigning_op(Assignment which) {
+  static constexpr AssigningOp all[] = {
+      {"remainder_", kernel_of<kernels::Remainder>, remainder},
+      {"bitwise_and_", kernel_of<kernels::BitAnd>, bitwise_and},
+      {"bitwise_or_", kernel_of<kernels::BitOr>, bitwise_or},
+      {"bitwise_xor_", kernel_of<kernels::BitXor>, bitwise_xor},
+      {"bitwise_left_shift_", kernel_of<kernels::ShiftLeft>, bitwise_left_shift},
+      {"bitwise_right_shift_", kernel_of<kernels::ShiftRight>, bitwise_right_shift},
+  };
+  return all[static_cast<int>(which)];
+}
+
 }  // namespace
+
+const Tensor& detail::write_result(const char* name, const Tensor& target, FunctionRef<Tensor(const Tensor&)> op) {
+  const Call call(name);
+  check_writable(target);
+  if (ignores_writes(target)) return target;
+  // A gradient may read the old value, so an op that records one is given a copy.
+  Tensor result = tracks(target) ? Tensor() : op(target);
+  if (!result.defined() || tracks(result)) result = op(target.clone());
+  check_same_device(impl(target), impl(result));
+  check_can_hold(impl(target), result.dtype());
+  return target.copy_(result);
+}
+
+Tensor& detail::assign(Tensor& target, Assignment op, const Operand& other) {
+  const auto& [name, kernel, function] = assigning_op(op);
+  update(name, target, other, kernel, function, Reads::others);
+  return target;
+}
+
+void detail::assign(Tensor&& target, Assignment op, const Operand& other) {
+  seen_from(assigning_op(op).name, target);
+  assign(target, op, other);
+}
+
+void detail::assign(Selection&& target, Assignment op, const Operand& other) {
+  const Call call(assigning_op(op).name);
+  Tensor values = target.clone();
+  std::move(target) = assign(values, op, other);
+}
 
 void Tensor::operator=(const Tensor& source) && {
   const Call call("operator=");
@@ -172,7 +226,7 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, Scalar value) const {
   check_fits(value, dtype());
   if (!stands_for_number(impl(mask))) check_same_device(impl(*this), impl(mask));
   if (tracks_write(*this, false)) {
-    overwrite_tracked(*this, masked_fill(*this, mask, value));
+    overwrite_tracked(*this, wick::masked_fill(*this, mask, value));
   } else if (!ignores_writes(*this)) {
     const bool is_apart = overlap(impl(*this), impl(mask)) == Overlap::none;
     where_into(*this, is_apart ? mask : copied(mask, mask.dtype()), value, *this);
@@ -182,34 +236,34 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, Scalar value) const {
 }
 
 const Tensor& Tensor::add_(const Operand& other) const {
-  return update("add_", *this, other, kernel_of<kernels::Add>, add, Reads::none);
+  return update("add_", *this, other, kernel_of<kernels::Add>, wick::add, Reads::none);
 }
 
 const Tensor& Tensor::sub_(const Operand& other) const {
-  return update("sub_", *this, other, kernel_of<kernels::Sub>, sub, Reads::none);
+  return update("sub_", *this, other, kernel_of<kernels::Sub>, wick::sub, Reads::none);
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {
-  return update("mul_", *this, other, kernel_of<kernels::Mul>, mul, Reads::others);
+  return update("mul_", *this, other, kernel_of<kernels::Mul>, wick::mul, Reads::others);
 }
 
 const Tensor& Tensor::div_(const Operand& other) const {
-  return update("div_", *this, other, kernel_of<kernels::Div>, div, Reads::others);
+  return update("div_", *this, other, kernel_of<kernels::Div>, wick::div, Reads::others);
 }
 
 const Tensor& Tensor::floor_divide_(const Operand& other) const {
-  return update("floor_divide_", *this, other, kernel_of<kernels::FloorDivide>, floor_divide, Reads::none);
+  return update("floor_divide_", *this, other, kernel_of<kernels::FloorDivide>, wick::floor_divide, Reads::none);
 }
 
 const Tensor& Tensor::remainder_(const Operand& other) const {
-  return update("remainder_", *this, other, kernel_of<kernels::Remainder>, remainder, Reads::others);
+  return update("remainder_", *this, other, kernel_of<kernels::Remainder>, wick::remainder, Reads::others);
 }
 
 const Tensor& Tensor::pow_(const Operand& exponent) const {
   const Call call("pow_");
   const ElementwiseOp* special = power_kernel(*this, exponent);
-  if (special == nullptr) return update("pow_", *this, exponent, kernel_of<kernels::Pow>, pow, Reads::all);
-  update(*special, {*this}, Reads::all, [&](Operands x) { return pow(x[0], exponent); });
+  if (special == nullptr) return update("pow_", *this, exponent, kernel_of<kernels::Pow>, wick::pow, Reads::all);
+  update(*special, {*this}, Reads::all, [&](Operands x) { return wick::pow(x[0], exponent); });
   return *this;
 }
 
@@ -227,7 +281,7 @@ const Tensor& Tensor::reciprocal_() const {
 const Tensor& Tensor::clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
   const Call call("clamp_");
   check_bounds(*this, min, max);
-  const auto op = [&](Operands x) { return clamp(*x[0].tensor(), min ? x[1] : min, max ? x.back() : max); };
+  const auto op = [&](Operands x) { return wick::clamp(*x[0].tensor(), min ? x[1] : min, max ? x.back() : max); };
   if (min && max) {
     update(kernel_of<kernels::Clamp>, {*this, *min, *max}, Reads::all, op);
   } else {
@@ -239,7 +293,7 @@ const Tensor& Tensor::clamp_(const std::optional<Operand>& min, const std::optio
 const Tensor& Tensor::lerp_(const Tensor& end, const Operand& weight) const {
   const Call call("lerp_");
   update(kernel_of<kernels::Lerp>, {*this, end, weight}, Reads::others,
-         [](Operands x) { return lerp(*x[0].tensor(), *x[1].tensor(), x[2]); });
+         [](Operands x) { return wick::lerp(*x[0].tensor(), *x[1].tensor(), x[2]); });
   return *this;
 }
 
@@ -257,26 +311,26 @@ const Tensor& Tensor::addcdiv_(const Tensor& a, const Tensor& b, Scalar value) c
   return *this;
 }
 
-const Tensor& Tensor::neg_() const { return update("neg_", *this, kernel_of<kernels::Neg>, neg); }
-const Tensor& Tensor::abs_() const { return update("abs_", *this, kernel_of<kernels::Abs>, abs); }
-const Tensor& Tensor::sign_() const { return update("sign_", *this, kernel_of<kernels::Sign>, sign); }
-const Tensor& Tensor::floor_() const { return update("floor_", *this, kernel_of<kernels::Floor>, floor); }
-const Tensor& Tensor::ceil_() const { return update("ceil_", *this, kernel_of<kernels::Ceil>, ceil); }
-const Tensor& Tensor::round_() const { return update("round_", *this, kernel_of<kernels::Round>, round); }
-const Tensor& Tensor::trunc_() const { return update("trunc_", *this, kernel_of<kernels::Trunc>, trunc); }
-const Tensor& Tensor::exp_() const { return update("exp_", *this, kernel_of<kernels::Exp>, exp); }
-const Tensor& Tensor::expm1_() const { return update("expm1_", *this, kernel_of<kernels::Expm1>, expm1); }
-const Tensor& Tensor::log_() const { return update("log_", *this, kernel_of<kernels::Log>, log); }
-const Tensor& Tensor::log1p_() const { return update("log1p_", *this, kernel_of<kernels::Log1p>, log1p); }
-const Tensor& Tensor::log2_() const { return update("log2_", *this, kernel_of<kernels::Log2>, log2); }
-const Tensor& Tensor::sqrt_() const { return update("sqrt_", *this, kernel_of<kernels::Sqrt>, sqrt); }
-const Tensor& Tensor::rsqrt_() const { return update("rsqrt_", *this, kernel_of<kernels::Rsqrt>, rsqrt); }
-const Tensor& Tensor::sin_() const { return update("sin_", *this, kernel_of<kernels::Sin>, sin); }
-const Tensor& Tensor::cos_() const { return update("cos_", *this, kernel_of<kernels::Cos>, cos); }
-const Tensor& Tensor::erf_() const { return update("erf_", *this, kernel_of<kernels::Erf>, erf); }
-const Tensor& Tensor::tanh_() const { return update("tanh_", *this, kernel_of<kernels::Tanh>, tanh); }
-const Tensor& Tensor::sigmoid_() const { return update("sigmoid_", *this, kernel_of<kernels::Sigmoid>, sigmoid); }
-const Tensor& Tensor::relu_() const { return update("relu_", *this, kernel_of<kernels::Relu>, relu); }
+const Tensor& Tensor::neg_() const { return update("neg_", *this, kernel_of<kernels::Neg>, wick::neg); }
+const Tensor& Tensor::abs_() const { return update("abs_", *this, kernel_of<kernels::Abs>, wick::abs); }
+const Tensor& Tensor::sign_() const { return update("sign_", *this, kernel_of<kernels::Sign>, wick::sign); }
+const Tensor& Tensor::floor_() const { return update("floor_", *this, kernel_of<kernels::Floor>, wick::floor); }
+const Tensor& Tensor::ceil_() const { return update("ceil_", *this, kernel_of<kernels::Ceil>, wick::ceil); }
+const Tensor& Tensor::round_() const { return update("round_", *this, kernel_of<kernels::Round>, wick::round); }
+const Tensor& Tensor::trunc_() const { return update("trunc_", *this, kernel_of<kernels::Trunc>, wick::trunc); }
+const Tensor& Tensor::exp_() const { return update("exp_", *this, kernel_of<kernels::Exp>, wick::exp); }
+const Tensor& Tensor::expm1_() const { return update("expm1_", *this, kernel_of<kernels::Expm1>, wick::expm1); }
+const Tensor& Tensor::log_() const { return update("log_", *this, kernel_of<kernels::Log>, wick::log); }
+const Tensor& Tensor::log1p_() const { return update("log1p_", *this, kernel_of<kernels::Log1p>, wick::log1p); }
+const Tensor& Tensor::log2_() const { return update("log2_", *this, kernel_of<kernels::Log2>, wick::log2); }
+const Tensor& Tensor::sqrt_() const { return update("sqrt_", *this, kernel_of<kernels::Sqrt>, wick::sqrt); }
+const Tensor& Tensor::rsqrt_() const { return update("rsqrt_", *this, kernel_of<kernels::Rsqrt>, wick::rsqrt); }
+const Tensor& Tensor::sin_() const { return update("sin_", *this, kernel_of<kernels::Sin>, wick::sin); }
+const Tensor& Tensor::cos_() const { return update("cos_", *this, kernel_of<kernels::Cos>, wick::cos); }
+const Tensor& Tensor::erf_() const { return update("erf_", *this, kernel_of<kernels::Erf>, wick::erf); }
+const Tensor& Tensor::tanh_() const { return update("tanh_", *this, kernel_of<kernels::Tanh>, wick::tanh); }
+const Tensor& Tensor::sigmoid_() const { return update("sigmoid_", *this, kernel_of<kernels::Sigmoid>, wick::sigmoid); }
+const Tensor& Tensor::relu_() const { return update("relu_", *this, kernel_of<kernels::Relu>, wick::relu); }
 
 const Tensor& Tensor::uniform_(Real from, Real to) const {
   const Call call("uniform_");

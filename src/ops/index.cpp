@@ -49,27 +49,27 @@ void check_index_fits(const Tensor& index, const Tensor& input, int dim) {
              input.shape(), "; they must have its rank, and be no larger in any dimension but ", dim);
 }
 
-/// The checked arguments of an op that scatters, which can run on a copy or in place.
-struct Scatter {
-  ScatterOp op;
-  int dim;
-  Tensor index;
-  Tensor values;
+/// Scatters into a gradient that the backward pass owns. Under `create_graph`, that is recorded.
+void scatter_gradient(ScatterOp op, const Tensor& total, int dim, const Tensor& index, const Tensor& values) {
+  scatter_in_place(op, total, dim, index.to(total.device()), values.to(total.device(), total.dtype()),
+                   tracks_write(total, tracks(values)));
+}
 
-  Tensor on_copy_of(const Tensor& input) const {
-    Tensor result = input.clone();
-    scatter_in_place(op, with_a_dim(result), dim, index, values, tracks(input, values));
-    return result;
-  }
+}  // namespace
 
-  const Tensor& in_place(const Tensor& target) const {
-    check_writable(target);
-    scatter_in_place(op, with_a_dim(target), dim, index, values, tracks_write(target, tracks(values)));
-    return target;
-  }
-};
+Tensor Scatter::on_copy_of(const Tensor& input) const {
+  Tensor result = input.clone();
+  scatter_in_place(op, with_a_dim(result), dim, index, values, tracks(input, values));
+  return result;
+}
 
-Scatter by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Operand& src) {
+const Tensor& Scatter::in_place(const Tensor& target) const {
+  check_writable(target);
+  scatter_in_place(op, with_a_dim(target), dim, index, values, tracks_write(target, tracks(values)));
+  return target;
+}
+
+Scatter detail::by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Operand& src) {
   const int along = wrap_dim(dim, input.shape());
   check_same_device(impl(input), impl(index));
   const Tensor positions = as_positions(index);
@@ -90,7 +90,7 @@ Scatter by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor&
   return {op, along, positions, values};
 }
 
-Scatter by_slice(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source) {
+Scatter detail::by_slice(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source) {
   const int along = wrap_dim(dim, input.shape());
   check_is_list(index);
   check_same_device(impl(input), impl(index));
@@ -101,10 +101,8 @@ Scatter by_slice(const Tensor& input, int64_t dim, const Tensor& index, const Te
   const Tensor values = with_a_dim(source);
   WICK_CHECK(values.shape() == shape, shape, "the source has shape ", source.shape(), ", but ", index.numel(),
              " indices along dim ", along, " of shape ", input.shape(), " need shape ", shape);
-  return {ScatterOp::add, along, spread_over(as_int64(index), shape, along), values};
+  return {op, along, spread_over(as_int64(index), shape, along), values};
 }
-
-}  // namespace
 
 Tensor detail::as_int64(const Tensor& index) {
   WICK_CHECK(index.dtype() == int64 || index.dtype() == int32, dtype, "the indices are ", index.dtype(), index.shape(),
@@ -138,9 +136,9 @@ void detail::record_gather(const Tensor& result, const Tensor& input, int dim, c
   Backward backward = [=, shape = input.shape(), positions = Saved(index)](const Tensor& g, InputGradients in) {
     Tensor& total = in[0].value;
     if (!total.defined()) total = filled(shape, 0, g.dtype(), g.device());
-    scatter_into(reverse, total, dim, (*positions).to(total.device()), g.to(total.device(), total.dtype()));
+    scatter_gradient(reverse, total, dim, *positions, g);
   };
-  attach(result, {&input}, std::move(backward)).is_sparse = reverse == ScatterOp::add;
+  attach_differentiable(result, {&input}, std::move(backward)).is_sparse = reverse == ScatterOp::add;
 }
 
 void detail::scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values,
@@ -163,10 +161,11 @@ void detail::scatter_in_place(ScatterOp op, const Tensor& target, int dim, const
   scatter_into(op, target, dim, index, values);
   note_written(target);
   if (!tracked) return;
-  record_partial_write(target, &values, [op, dim, positions = Saved(index)](const Tensor& g, InputGradient& source) {
+  UndoWrite undo = [op, dim, positions = Saved(index)](const Tensor& g, InputGradient& source) {
     if (source.wanted) source.value = gathered(g, dim, *positions);
-    if (op == ScatterOp::assign) scatter_into(op, g, dim, *positions, filled({}, 0, g.dtype(), g.device()));
-  });
+    if (op == ScatterOp::assign) scatter_gradient(op, g, dim, *positions, filled({}, 0, g.dtype(), g.device()));
+  };
+  record_partial_write(target, &values, std::move(undo)).is_differentiable = true;
 }
 
 Tensor index_select(const Tensor& input, Integer dim, const Tensor& index) {
@@ -209,7 +208,7 @@ Tensor scatter_add(const Tensor& input, Integer dim, const Tensor& index, const 
 
 Tensor index_add(const Tensor& input, Integer dim, const Tensor& index, const Tensor& source) {
   const Call call("index_add");
-  return by_slice(input, dim, index, source).on_copy_of(input);
+  return by_slice(ScatterOp::add, input, dim, index, source).on_copy_of(input);
 }
 
 const Tensor& Tensor::scatter_(Integer dim, const Tensor& index, const Operand& src) const {
@@ -224,7 +223,7 @@ const Tensor& Tensor::scatter_add_(Integer dim, const Tensor& index, const Tenso
 
 const Tensor& Tensor::index_add_(Integer dim, const Tensor& index, const Tensor& source) const {
   const Call call("index_add_");
-  return by_slice(*this, dim, index, source).in_place(*this);
+  return by_slice(ScatterOp::add, *this, dim, index, source).in_place(*this);
 }
 
 Tensor embedding(const Tensor& input, const Tensor& weight, std::optional<Integer> padding_idx) {
@@ -244,11 +243,10 @@ Tensor embedding(const Tensor& input, const Tensor& weight, std::optional<Intege
   Backward backward = [padding_idx, positions = Saved(index)](const Tensor& g, InputGradients in) {
     const Tensor& total = in[0].value;
     const Tensor padding_row = padding_idx ? total[*padding_idx].clone() : Tensor();
-    scatter_into(ScatterOp::add, total, 0, (*positions).to(total.device()),
-                 g.reshape((*positions).shape()).to(total.device(), total.dtype()));
-    if (padding_idx) write_elements(total[*padding_idx], padding_row);
+    scatter_gradient(ScatterOp::add, total, 0, *positions, g.reshape((*positions).shape()));
+    if (padding_idx) total[*padding_idx].copy_(padding_row);
   };
-  attach(result, {&weight}, std::move(backward)).is_sparse = true;
+  attach_differentiable(result, {&weight}, std::move(backward)).is_sparse = true;
   return result;
 }
 

@@ -31,4 +31,23 @@ void scatter_into(ScatterOp op, const Tensor& target, int dim, const Tensor& ind
 void scatter_in_place(ScatterOp op, const Tensor& target, int dim, const Tensor& index, const Tensor& values,
                       bool tracked);
 
+/// The checked arguments of an op that assigns or adds, which can run on a copy or in place.
+struct Scatter {
+  ScatterOp op;
+  int dim;
+  Tensor index;
+  Tensor values;
+
+  Tensor on_copy_of(const Tensor& input) const;
+  const Tensor& in_place(const Tensor& target) const;
+};
+
+// These three do check their arguments, which are those of `scatter`, `index_add` and `index_fill`.
+Scatter by_element(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Operand& src);
+Scatter by_slice(ScatterOp op, const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source);
+Scatter slices_to_fill(const Tensor& input, int64_t dim, const Tensor& index, Scalar value);
+
+/// For each run of a `FlagSearch`, the count of true flags up to its end. `flags` is contiguous and not empty.
+Tensor running_flag_counts(const Tensor& flags);
+
 }  // namespace wick::detail

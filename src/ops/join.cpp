@@ -59,13 +59,14 @@ Tensor cat(const std::vector<Tensor>& tensors, Integer dim) {
     inputs.push_back(&tensor);
     placeholders.push_back(is_placeholder(tensor));
   }
-  attach(result, inputs, [along, starts, placeholders](const Tensor& g, InputGradients in) {
+  Node& node = attach(result, inputs, [along, starts, placeholders](const Tensor& g, InputGradients in) {
     for (size_t i = 0; i < in.size(); ++i) {
       if (!in[i].wanted) continue;
       const Tensor part = g.slice(along, starts[i], starts[i + 1]);
       in[i].value = placeholders[i] ? part.flatten() : part;
     }
   });
+  node.is_differentiable = true;
   return result;
 }
 

@@ -24,7 +24,7 @@ void add_to(const View& sums, const View& terms) {
   backend(sums.device()).map(kernels::map_op<kernels::Add>, sums, inputs);
 }
 
-/// Does for the float32 `sums` all that a product does after its multiplications.
+/// Does for the wide `sums` all that a product does after its multiplications.
 void finish(const Gemm& product, const View& sums) {
   Backend& runner = backend(sums.device());
   if (product.bias) add_to(sums, product.bias);
@@ -33,6 +33,14 @@ void finish(const Gemm& product, const View& sums) {
 }
 
 }  // namespace
+
+void run_widened_product(const Gemm& product) {
+  Backend& runner = backend(product.a.device());
+  const Temporary a = Temporary::converted(product.a, int32), b = Temporary::converted(product.b, int32);
+  const Temporary sums(product.out.shape, int32, product.a.device());
+  runner.gemm({.out = sums.view(), .a = a.view(), .b = b.view()});
+  finish(product, sums.view());
+}
 
 void run_long_product(const Gemm& product) {
   const Device device = product.a.device();

@@ -1,5 +1,7 @@
 // Losses.
 
+#include "src/ops/loss.h"
+
 #include <cmath>
 
 #include <wick/create.h>
@@ -17,10 +19,6 @@ namespace wick {
 using namespace detail;
 
 namespace {
-
-Tensor reduced(const Tensor& losses, Reduction reduction) {
-  return reduction == Reduction::none ? losses : reduction == Reduction::mean ? mean(losses) : sum(losses);
-}
 
 /// In the dtype that a loss of `dtype` is computed in: a 16-bit term can overflow where the mean does not.
 Tensor widened(const Tensor& values, DType dtype) { return values.to(wide_dtype(dtype)); }
@@ -71,6 +69,18 @@ Tensor widened_logits_gradient(const Tensor& gradient, const SavedProblem& probl
   return where(scale != 0, scale * where(places == classes, probabilities - 1, probabilities), 0);
 }
 
+/// The gradient for `create_graph`. A row that is ignored may hold anything, and gets zeros.
+Tensor recorded_logits_gradient(const Tensor& gradient, const Tensor& logits, const SavedProblem& problem) {
+  const Tensor counts = (*problem.labels != problem.ignore_index).unsqueeze(1);
+  const Tensor labels = where(counts, (*problem.labels).unsqueeze(1), 0);
+  Tensor share = counts / problem.statistics[logits.size(0)];
+  if ((*problem.weight).defined()) share = share * embedding(labels.squeeze(1), (*problem.weight).unsqueeze(1));
+  const Tensor incoming = problem.reduction == Reduction::none ? gradient.unsqueeze(1) : gradient;
+  const Tensor probabilities = softmax(where(counts, logits.to(share.dtype()), 0), 1);
+  const Tensor is_label = labels == arange(logits.size(1), logits.device());
+  return where(counts, incoming, 0) * where(counts, share, 0) * where(is_label, probabilities - 1, probabilities);
+}
+
 /// Of `logits` [rows, classes] and `labels` [rows], neither empty. The loss has `dtype`.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
                              DType dtype) {
@@ -90,6 +100,10 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
   Backward backward = [problem = std::move(problem), is_widened = narrow.has_value()](const Tensor& g,
                                                                                       InputGradients in) {
     WICK_CHECK(!in[1].wanted, autograd, "there is no gradient for the class weights; detach() them");
+    if (is_grad_enabled()) {
+      in[0].value = recorded_logits_gradient(g, linked(in[0], *problem.logits), problem);
+      return;
+    }
     if (is_widened) {
       in[0].value = widened_logits_gradient(g, problem);
       return;
@@ -102,7 +116,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
     note_written(in[0].value);
     backend(device).cross_entropy_backward(writing(in[0].value), reading(packed(g)), inputs);
   };
-  attach(loss, {&logits, &options.weight}, std::move(backward));
+  attach_differentiable(loss, {&logits, &options.weight}, std::move(backward));
   return loss;
 }
 
@@ -153,16 +167,19 @@ Tensor logistic_losses(const Tensor& logits, const Tensor& positives, const Tens
   const Tensor slope = where(x < 0, p, n);
   Tensor losses = (p + n) * log1p(odds_of(x)) + slope * where(slope == 0, 0, abs(x));
   if (!tracks(logits, positives, negatives)) return losses;
-  attach(losses, {&logits, &positives, &negatives},
-         [odds_of, x = Saved(logits), p = Saved(positives), n = Saved(negatives)](const Tensor& g, InputGradients in) {
-           const Tensor odds = odds_of(*x);
-           const auto for_weights = [&](const Tensor& weights, const Tensor& y) {
-             return g * where(logical_or(weights != 0, isfinite(y)), relu(y) + log1p(odds), 0);
-           };
-           if (in[0].wanted) in[0].value = g * (where(*x < 0, *n * odds - *p, *n - *p * odds) / (1 + odds));
-           if (in[1].wanted) in[1].value = for_weights(*p, -*x);
-           if (in[2].wanted) in[2].value = for_weights(*n, *x);
-         });
+  attach_differentiable(
+      losses, {&logits, &positives, &negatives},
+      [odds_of, x = Saved(logits), p = Saved(positives), n = Saved(negatives)](const Tensor& g, InputGradients in) {
+        // `abs` and `relu` have kinks at 0, where the loss has none, so a graph must do without them.
+        const Tensor odds = is_grad_enabled() ? exp(where(*x < 0, *x, -*x)) : odds_of(*x);
+        const auto for_weights = [&](const Tensor& weights, const Tensor& y) {
+          const Tensor terms = is_grad_enabled() ? softplus(y, 1, INFINITY) : relu(y) + log1p(odds);
+          return g * where(logical_or(weights != 0, isfinite(y)), terms, 0);
+        };
+        if (in[0].wanted) in[0].value = g * (where(*x < 0, *n * odds - *p, *n - *p * odds) / (1 + odds));
+        if (in[1].wanted) in[1].value = for_weights(*p, -*x);
+        if (in[2].wanted) in[2].value = for_weights(*n, *x);
+      });
   return losses;
 }
 
@@ -191,14 +208,18 @@ template <class Function>
 Tensor distance_loss(const Tensor& input, const Tensor& target, Reduction reduction, const Function& function) {
   const DType dtype = promote_types(input.dtype(), target.dtype());
   if (!is_floating_point(dtype)) check_floating_point(impl(input));
-  const Shape both = broadcast_shapes(input.shape(), target.shape());
-  WICK_CHECK(product(both) == input.numel() || product(both) == target.numel(), shape, "the input has shape ",
-             input.shape(), " and the target ", target.shape(), ", so each would be repeated to make ", both,
-             "; give them one shape with squeeze() or view(), or expand() them if all pairs are meant");
+  check_loss_shapes(input, target);
   return reduced(function(widened(input, dtype) - widened(target, dtype)), reduction).to(dtype);
 }
 
 }  // namespace
+
+void detail::check_loss_shapes(const Tensor& input, const Tensor& target) {
+  const Shape both = broadcast_shapes(input.shape(), target.shape());
+  WICK_CHECK(product(both) == input.numel() || product(both) == target.numel(), shape, "the input has shape ",
+             input.shape(), " and the target ", target.shape(), ", so each would be repeated to make ", both,
+             "; give them one shape with squeeze() or view(), or expand() them if all pairs are meant");
+}
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const Call call("cross_entropy");
@@ -281,9 +302,24 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
   if (autocasts(call)) return huber_loss(to_float32(input), to_float32(target), reduction, delta);
   WICK_CHECK(delta > 0, value, "delta is ", delta, ", but it must be above 0");
   return distance_loss(input, target, reduction, [delta](const Tensor& difference) {
-    // The loss's slope. As a constant factor it gives the right gradient in one product.
-    const Tensor slope = clamp(difference.detach(), -delta, delta);
-    return slope * (difference - 0.5 * slope);
+    const Tensor values = difference.detach(), slope = clamp(values, -delta, delta);
+    Tensor losses = slope * (values - 0.5 * slope);
+    if (!tracks(difference)) return losses;
+    attach_differentiable(losses, {&difference}, [x = Saved(difference), delta](const Tensor& g, InputGradients in) {
+      in[0].value = g * clamp(*x, -delta, delta);
+    });
+    return losses;
+  });
+}
+
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduction, Real beta) {
+  const Call call("smooth_l1_loss");
+  if (autocasts(call)) return smooth_l1_loss(to_float32(input), to_float32(target), reduction, beta);
+  WICK_CHECK(beta >= 0, value, "beta is ", beta, ", but it must be 0 or more");
+  if (beta == 0) return l1_loss(input, target, reduction);
+  return distance_loss(input, target, reduction, [beta](const Tensor& difference) {
+    const Tensor size = abs(difference), is_near = size < beta, near = where(is_near, difference, 0);
+    return where(is_near, near * near * (0.5 / beta), size - 0.5 * beta);
   });
 }
 

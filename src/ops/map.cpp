@@ -47,6 +47,7 @@ bool converts_on_the_way(Operands operands, const TensorImpl& out, DType dtype) 
     if (tensor == nullptr) continue;
     const DType own = impl(*tensor).dtype;
     if (element_size(dtype) == 2 && element_size(own) > 2) return false;
+    if (is_floating_point(dtype) && kernels::is_short_integer(own)) return false;
     if (own != common) common = promote_types(common, own);
   }
   return common == dtype;
@@ -57,10 +58,12 @@ Scalar rounded_to(Scalar value, DType dtype) {
   return kernels::with_element(dtype, [&]<class T>() { return Scalar(kernels::widen(kernels::scalar_as<T>(value))); });
 }
 
-/// On bytes that are 0 or 1, a maximum is an "or" and a minimum an "and".
+/// On bytes that are 0 or 1, a maximum is an "or" and a minimum an "and". Unlike the ops on bits, those fuse.
 MapOp on_booleans(MapOp op) {
-  if (op == map_op<kernels::Add>) return map_op<kernels::Maximum>;
-  return op == map_op<kernels::Mul> ? map_op<kernels::Minimum> : op;
+  using namespace kernels;
+  if (op == map_op<Add> || op == map_op<BitOr>) return map_op<Maximum>;
+  if (op == map_op<Mul> || op == map_op<BitAnd>) return map_op<Minimum>;
+  return op == map_op<BitXor> ? map_op<Ne> : op;
 }
 
 bool is_boolean(const Operand& operand) {
@@ -69,13 +72,17 @@ bool is_boolean(const Operand& operand) {
 
 /// Whether `operand` is a number that would wrap around in the integer `dtype`.
 bool wraps_in(const Operand& operand, DType dtype) {
-  return operand.tensor() == nullptr && (dtype == uint8 || dtype == int32) &&
+  return operand.tensor() == nullptr && category(dtype) == 1 && dtype != int64 &&
          rounded_to(operand.scalar(), dtype).as<int64_t>() != operand.scalar().as<int64_t>();
 }
 
 template <class... Ops>
 bool is_one_of(const ElementwiseOp& kernel) {
   return ((kernel.op == map_op<Ops>) || ...);
+}
+
+bool divides(const ElementwiseOp& kernel) {
+  return is_one_of<kernels::FloorDivide, kernels::Remainder, kernels::Fmod>(kernel);
 }
 
 void check_integer_divisor(const Operand& divisor, DType dtype, const Tensor& result) {
@@ -95,7 +102,8 @@ bool spans(const TensorImpl& tensor, int64_t count) {
 
 /// Whether the tensor needs no promotion, is contiguous and is not empty, as is usual.
 bool is_ready_for(const ElementwiseOp& kernel, const TensorImpl& tensor) {
-  return category(tensor.dtype) >= (kernel.traits.dtypes == kernels::Domain::floats ? 2 : 1) && tensor.numel != 0 &&
+  const auto other_kind = is_floating_point(tensor.dtype) ? kernels::Domain::integers : kernels::Domain::floats;
+  return tensor.dtype != boolean && kernel.traits.dtypes != other_kind && tensor.numel != 0 &&
          is_contiguous(tensor.shape, tensor.strides);
 }
 
@@ -136,8 +144,13 @@ DType compute_dtype(const ElementwiseOp& kernel, Operands operands) {
     WICK_CHECK(std::none_of(operands.begin(), operands.end(), is_boolean), dtype,
                "boolean operands are not supported; use logical_not or !=, or convert them with to(dtype)");
   }
-  WICK_CHECK((dtype != boolean || !is_one_of<FloorDivide, Remainder>(kernel)), dtype,
+  WICK_CHECK((dtype != boolean || !divides(kernel)), dtype,
              "cannot divide boolean by boolean; convert one with to(dtype)");
+  WICK_CHECK((dtype != boolean || !is_one_of<ShiftLeft, ShiftRight>(kernel)), dtype,
+             "cannot shift boolean by boolean; convert one with to(dtype)");
+  WICK_CHECK(kernel.traits.dtypes != Domain::integers || !is_floating_point(dtype), dtype, "the result would be ",
+             dtype,
+             ", but only integers and booleans have bits to work on; convert with to(int64), or compare to get a mask");
   if (is_one_of<Lerp>(kernel)) {
     const TensorImpl& start = impl(*operands[0].tensor());
     check_floating_point(start);
@@ -228,18 +241,20 @@ Tensor allocate_result(Operands operands, DType dtype) {
 void map_into(const Tensor& out, const ElementwiseOp& kernel, DType dtype, Operands operands) {
   const TensorImpl& self = impl(out);
   if (self.numel == 0) return;
-  if (is_one_of<kernels::FloorDivide, kernels::Remainder>(kernel) && !is_floating_point(dtype)) {
-    check_integer_divisor(operands[1], dtype, out);
-  }
+  if (divides(kernel) && !is_floating_point(dtype)) check_integer_divisor(operands[1], dtype, out);
   const bool needs_casts = !converts_on_the_way(operands, self, dtype);
   const bool is_comparison = kernel.traits.gives_boolean && kernel.traits.arity == 2;
+  const bool rounds_numbers = is_comparison || kernels::is_short_integer(dtype);
   const MapOp op = dtype == boolean ? on_booleans(kernel.op) : kernel.op;
   const size_t count = operands.size();
   Tensor casts[kernels::max_arity];
   Operand taken[kernels::max_arity] = {0, 0, 0, 0};
   for (size_t i = 0; i < count; ++i) {
     taken[i] = prepared(operands[i], self, dtype, needs_casts ? &casts[i] : nullptr);
-    if (taken[i].tensor() == nullptr && is_comparison) taken[i] = rounded_to(taken[i].scalar(), dtype);
+    // A count that wrapped around could come back into range.
+    if (i == 1 && is_one_of<kernels::ShiftLeft, kernels::ShiftRight>(kernel) && wraps_in(taken[i], dtype))
+      taken[i] = 64;
+    if (taken[i].tensor() == nullptr && rounds_numbers) taken[i] = rounded_to(taken[i].scalar(), dtype);
   }
   if (defer(fusion::Kind::map, out, {taken, count}, op)) return;
 

@@ -135,22 +135,28 @@ Tensor product_of(const Tensor& left, const Tensor& right) {
                       : multiply(rank, Matrices(left).plain(), Matrices(right).plain(), left.dtype());
   if (!tracks(left, right)) return result;
   // The gradient of `w.t()` is computed as a transpose too, so that the one of `w` comes out contiguous.
-  attach(result, {&left, &right},
-         [rank, a = saved_if(tracks(right), left), b = saved_if(tracks(left), right), flip_a = is_column_major(left),
-          flip_b = is_column_major(right), a_dtype = gradient_dtype(left, left),
-          b_dtype = gradient_dtype(right, right)](const Tensor& gradient, InputGradients in) {
-           const Matrices g(gradient);
-           if (in[0].wanted) {
-             const Matrices other(*b);
-             in[0].value = flip_a ? multiply(rank, other.plain(), g.transposed(), a_dtype).transpose(-2, -1)
-                                  : multiply(rank, g.plain(), other.transposed(), a_dtype);
-           }
-           if (in[1].wanted) {
-             const Matrices other(*a);
-             in[1].value = flip_b ? multiply(rank, g.transposed(), other.plain(), b_dtype).transpose(-2, -1)
-                                  : multiply(rank, other.transposed(), g.plain(), b_dtype);
-           }
-         });
+  attach_differentiable(
+      result, {&left, &right},
+      [rank, a = saved_if(tracks(right), left), b = saved_if(tracks(left), right), flip_a = is_column_major(left),
+       flip_b = is_column_major(right), a_dtype = gradient_dtype(left, left),
+       b_dtype = gradient_dtype(right, right)](const Tensor& gradient, InputGradients in) {
+        if (is_grad_enabled()) {
+          if (in[0].wanted) in[0].value = product_of(gradient, (*b).transpose(-2, -1));
+          if (in[1].wanted) in[1].value = product_of((*a).transpose(-2, -1), gradient);
+          return;
+        }
+        const Matrices g(gradient);
+        if (in[0].wanted) {
+          const Matrices other(*b);
+          in[0].value = flip_a ? multiply(rank, other.plain(), g.transposed(), a_dtype).transpose(-2, -1)
+                               : multiply(rank, g.plain(), other.transposed(), a_dtype);
+        }
+        if (in[1].wanted) {
+          const Matrices other(*a);
+          in[1].value = flip_b ? multiply(rank, g.transposed(), other.plain(), b_dtype).transpose(-2, -1)
+                               : multiply(rank, other.transposed(), g.plain(), b_dtype);
+        }
+      });
   return result;
 }
 
@@ -166,6 +172,7 @@ Tensor as_rows(const Tensor& input) {
 struct AffineGradients {
   void operator()(const Tensor& gradient, InputGradients in) const {
     const Tensor rows = as_rows(gradient);
+    if (is_grad_enabled()) return recorded(rows, in);
     Tensor sums;
     if (in[2].wanted) in[2].value = sums = allocate(gradient.size(-1), weight_dtype, gradient.device());
     const Matrices g(rows);
@@ -177,6 +184,15 @@ struct AffineGradients {
       in[2].value = rows;  // The engine adds them up.
     }
     if (in[0].wanted) in[0].value = multiply(2, g.plain(), Matrices(*weight).plain(), input_dtype).view(input_shape);
+  }
+
+  void recorded(const Tensor& rows, InputGradients in) const {
+    if (in[0].wanted) {
+      const Tensor product = product_of(rows, linked(in[1], *weight));
+      in[0].value = input_shape.size() == 2 ? product : product.view(input_shape);
+    }
+    if (in[1].wanted) in[1].value = product_of(rows.t(), as_rows(linked(in[0], (*input).view(input_shape))));
+    if (in[2].wanted) in[2].value = rows;
   }
 
   /// Adds to `value` if that is defined, and fills `sums` if that is.
@@ -217,7 +233,8 @@ Tensor affine(const LinearOperands& sources, const LinearOperands& values, const
                             .flipped = is_column_major(values.weight)};
   const Node* weight_node = node_of(sources.weight);
   const bool accumulates = weight_node != nullptr && weight_node->dtype == gradients.weight_dtype && !gradients.flipped;
-  attach(result, {&sources.input, &sources.weight, &sources.bias}, std::move(gradients)).adds_to = accumulates ? 1 : -1;
+  attach_differentiable(result, {&sources.input, &sources.weight, &sources.bias}, std::move(gradients)).adds_to =
+      accumulates ? 1 : -1;
   return result;
 }
 

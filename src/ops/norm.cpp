@@ -104,6 +104,27 @@ void channel_gradients(const Tensor& g, InputGradients in, const Tensor& x, cons
   backend(g.device()).normalize(problem);
 }
 
+/// As `channel_gradients`, for `create_graph`.
+void recorded_channel_gradients(const Tensor& gradient, InputGradients in, const Tensor& input, const Tensor& weight,
+                                const Tensor& saved, const Tensor& relu_affines, const ChannelLayout& layout,
+                                bool trains, double eps) {
+  const Shape by_channel{input.size(0), input.size(1), -1};
+  // The members of a channel's `Standard` or `Affine`.
+  const auto member = [](const Tensor& table, int index) { return table.narrow(1, index, 1); };
+  Tensor g = gradient.reshape(by_channel);
+  if (relu_affines.defined()) {
+    const Tensor deviations = input.detach().reshape(by_channel) - member(relu_affines, 0);
+    g = where(deviations * member(relu_affines, 1) + member(relu_affines, 2) > 0, g, 0);
+  }
+  if (in[2].wanted) in[2].value = sum(g.to(saved.dtype()), {0, 2});
+  differentiate_formula(g, in, {input, weight}, [&](auto values) {
+    const Tensor sets = values[0].reshape({input.size(0), input.size(1) / layout.group_size, -1});
+    const Tensor standard = trains ? standardized(sets, layout.shape[0] == 1 ? Dims{0, 2} : Dims{2}, eps)
+                                   : (sets - member(saved, 0) - member(saved, 1)) * member(saved, 2);
+    return weight.defined() ? standard.reshape(by_channel) * values[1].unsqueeze(1) : standard.reshape(by_channel);
+  });
+}
+
 /// `problem` has its `eps`, and any running statistics. Without `given` statistics, it takes the input's own.
 Tensor normalize_channels(Normalization problem, const Tensor& input, const Tensor& weight, const Tensor& bias,
                           const ChannelLayout& layout, const Statistics& given = {},
@@ -126,10 +147,14 @@ Tensor normalize_channels(Normalization problem, const Tensor& input, const Tens
   problem.relu_affines = write_if_defined(relu_affines);
   backend(input.device()).normalize(problem);
   if (saved.defined()) {
-    attach(result, {&input, &weight, &bias},
-           [x = Saved(x), w = Saved(w), saved, relu_affines, layout, trains](const Tensor& g, InputGradients in) {
-             channel_gradients(g, in, *x, *w, saved, relu_affines, layout, trains);
-           });
+    attach_differentiable(result, {&input, &weight, &bias},
+                          [x = Saved(x), w = Saved(w), saved, relu_affines, layout, trains, eps = problem.eps](
+                              const Tensor& g, InputGradients in) {
+                            if (is_grad_enabled())
+                              return recorded_channel_gradients(g, in, *x, *w, saved, relu_affines, layout, trains,
+                                                                eps);
+                            channel_gradients(g, in, *x, *w, saved, relu_affines, layout, trains);
+                          });
   }
   return activated(std::move(result), fuses ? Activation::none : activation);
 }
@@ -191,11 +216,21 @@ Tensor detail::allocate_statistics(const Tensor& input, int64_t sets) {
   return allocate({sets, 4}, wide_dtype(input.dtype()), input.device());
 }
 
+Tensor detail::standardized(const Tensor& input, const Dims& dims, double eps, bool centred) {
+  Tensor x = input.to(wide_dtype(input.dtype()));
+  if (centred) {
+    // The first mean is rounded, and the second takes off what it missed. A constant shift changes no derivative.
+    x = x - mean(x.detach(), dims, true);
+    x = x - mean(x, dims, true);
+  }
+  return x * rsqrt(mean(square(x), dims, true) + eps);
+}
+
 Tensor detail::normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias,
                                  const Shape& parameter_shape) {
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
   if (!tracks(input, weight, bias)) return result;
-  attach(result, {&input, &weight, &bias}, [parameter_shape](const Tensor& g, InputGradients in) {
+  attach_differentiable(result, {&input, &weight, &bias}, [parameter_shape](const Tensor& g, InputGradients in) {
     in[0].value = g;
     for (const int i : {1, 2}) in[i].value = filled(parameter_shape, 0, g.dtype(), g.device());
   });
@@ -211,6 +246,15 @@ Tensor group_norm(const Tensor& input, Integer num_groups, const Tensor& weight,
   if (input.numel() == 0) return normalize_nothing(input, weight, bias, channels);
   return normalize_channels({.pass = NormPass::channels, .eps = eps}, input, weight, bias,
                             ChannelLayout(impl(input), channels[0] / num_groups, /*span_batch=*/false));
+}
+
+Tensor instance_norm(const Tensor& input, const Tensor& weight, const Tensor& bias, Real eps) {
+  const Call call("instance_norm");
+  if (autocasts(call)) return instance_norm(to_float32(input), to_float32(weight), to_float32(bias), eps);
+  const Shape shape = input.shape();
+  WICK_CHECK(shape.size() > 2 && product(sub_shape(shape, 2, shape.size())) != 1, shape, "input ", shape,
+             " must be [batch, channels, ...], with more than one value in each channel");
+  return group_norm(input, std::max<int64_t>(shape[1], 1), weight, bias, eps);
 }
 
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,

@@ -11,6 +11,9 @@ void check_norm_parameter(const char* name, const Tensor& parameter, const Tenso
                           const Shape& shape);
 /// Room for the statistics that a backward pass needs.
 Tensor allocate_statistics(const Tensor& input, int64_t sets);
+/// `(input - mean) / sqrt(variance + eps)` over `dims`, in float32 or wider, and from ops that have second derivatives.
+/// Unless it is `centred`, the mean is taken to be zero.
+Tensor standardized(const Tensor& input, const Dims& dims, double eps, bool centred = true);
 /// The result for an empty input, whose parameters get gradients of zero.
 Tensor normalize_nothing(const Tensor& input, const Tensor& weight, const Tensor& bias, const Shape& parameter_shape);
 

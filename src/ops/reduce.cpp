@@ -1,4 +1,4 @@
-// Reductions and running sums.
+// Reductions.
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +9,7 @@
 #include "src/backend/problems/norm.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
+#include "src/ops/composed.h"
 #include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
@@ -62,9 +63,10 @@ DType dtype_of_sum(DType dtype) { return is_floating_point(dtype) ? dtype : int6
 /// Records that each element had the weight `1 / divisor`.
 void record_sum(const Tensor& result, const Tensor& input, const Plan& plan, int64_t divisor) {
   if (!tracks(input)) return;
-  attach(result, {&input}, [kept = plan.kept, shape = input.shape(), divisor](const Tensor& g, InputGradients in) {
-    in[0].value = (divisor == 1 ? g : g / divisor).reshape(kept).expand(shape);
-  });
+  attach_differentiable(result, {&input},
+                        [kept = plan.kept, shape = input.shape(), divisor](const Tensor& g, InputGradients in) {
+                          in[0].value = (divisor == 1 ? g : g / divisor).reshape(kept).expand(shape);
+                        });
 }
 
 /// A maximum or minimum. Ties share its gradient equally.
@@ -72,11 +74,12 @@ Tensor extreme(ReduceOp op, const Tensor& input, const Dims& dims, bool keepdim)
   const Plan plan(input.shape(), dims, keepdim);
   Tensor result = reduce(op, input, plan, input.dtype());
   if (!tracks(input)) return result;
-  attach(result, {&input},
-         [x = Saved(input), y = Saved(result), kept = plan.kept, dims](const Tensor& g, InputGradients in) {
-           const Tensor hits = *x == (*y).reshape(kept);
-           in[0].value = g.reshape(kept) / sum(hits, dims, true) * hits;
-         });
+  attach_differentiable(
+      result, {&input},
+      [x = Saved(input), y = Saved(result), kept = plan.kept, dims](const Tensor& g, InputGradients in) {
+        const Tensor hits = *x == (*y).reshape(kept);
+        in[0].value = g.reshape(kept) / sum(hits, dims, true) * hits;
+      });
   return result;
 }
 
@@ -88,6 +91,25 @@ Tensor truth(ReduceOp op, const Tensor& input, const Dims& dims, bool keepdim) {
 
 /// With no history, and in float32 or wider.
 Tensor widened(const Tensor& input) { return input.detach().to(wide_dtype(input.dtype())); }
+
+/// `a / b`, and 0 where `b` is 0. If that is recorded, so are its derivatives.
+Tensor quotient_or_zero(const Tensor& a, const Tensor& b) {
+  const Tensor is_zero = b == 0;
+  return where(is_zero, 0, a / (is_grad_enabled() ? where(is_zero, 1, b) : b));
+}
+
+/// The product over each dimension that is 1 in `kept`, by multiplying halves. It never divides, so all its derivatives
+/// hold where a factor is 0. `x` is not empty.
+Tensor product_by_halves(Tensor x, const Shape& kept) {
+  for (int dim = 0; dim < kept.size(); ++dim) {
+    while (x.size(dim) != kept[dim]) {
+      const int64_t size = x.size(dim), half = size / 2;
+      const Tensor halves = x.narrow(dim, 0, half) * x.narrow(dim, half, half);
+      x = size % 2 == 0 ? halves : cat({halves, x.narrow(dim, size - 1, 1)}, dim);
+    }
+  }
+  return x;
+}
 
 /// Completes `problem`, and gives its spread. `mean` may be undefined.
 Tensor moments(Moments problem, const Tensor& input, const Plan& plan, const Tensor& mean = {}) {
@@ -109,19 +131,19 @@ Tensor spread(const Tensor& input, const Dims& dims, int64_t correction, bool ke
   const Tensor mean = tracks(input) ? allocate(plan.kept, float64, input.device()) : Tensor();
   Tensor result = moments({.divisor = freedom, .root = root}, input, plan, mean);
   if (!mean.defined()) return result;
-  attach(result, {&input},
-         [x = Saved(input), y = saved_if(root, result), mean, freedom, root](const Tensor& g, InputGradients in) {
-           // Equal elements get a gradient of 0, where that of a plain square root would be NaN.
-           const Tensor slope = root ? where(*y == 0, 0, widened(g) / *y) : 2 * widened(g);
-           const Tensor centre = mean.to(slope.dtype());
-           in[0].value = widened(*x) - centre;
-           in[0].value -= (mean - centre).to(slope.dtype());
-           in[0].value *= slope.reshape(mean.shape()) / freedom;
-         });
+  attach_differentiable(
+      result, {&input},
+      [x = Saved(input), y = saved_if(root, result), mean, dims, freedom, root](const Tensor& g, InputGradients in) {
+        // Equal elements get a gradient of 0, where that of a plain square root would be NaN.
+        const Tensor slope = root ? quotient_or_zero(wide(g), *y) : 2 * wide(g);
+        const Tensor centre = mean.to(slope.dtype());
+        in[0].value = wide(*x) - centre;
+        // What is left of the mean is a function of the input, so a graph must have it computed from that.
+        in[0].value -= is_grad_enabled() ? wick::mean(in[0].value, dims, true) : (mean - centre).to(slope.dtype());
+        in[0].value *= slope.reshape(mean.shape()) / freedom;
+      });
   return result;
 }
-
-Tensor reversed(const Tensor& input, int dim) { return input.dim() == 0 ? input : flip(input, dim); }
 
 }  // namespace
 
@@ -150,11 +172,17 @@ Tensor prod(const Tensor& input, const Dims& dims, Flag keepdim) {
   const Tensor factors = is_floating_point(input.dtype()) ? widened(input) : input.to(int64);
   Tensor result = reduce(ReduceOp::prod, factors, plan, factors.dtype(), 1).to(dtype_of_sum(input.dtype()));
   if (!tracks(input)) return result;
-  attach(result, {&input}, [x = Saved(input), kept = plan.kept, dims](const Tensor& g, InputGradients in) {
-    // An element's gradient is the product of the others, which is 0 if any of those is.
-    const Tensor is_zero = *x == 0, nonzero = where(is_zero, 1, widened(*x));
-    in[0].value = where(sum(is_zero, dims, true) == is_zero, prod(nonzero, dims, true) / nonzero, 0) * g.reshape(kept);
-  });
+  attach_differentiable(
+      result, {&input}, [x = Saved(input), kept = plan.kept, dims](const Tensor& g, InputGradients in) {
+        if (is_grad_enabled() && (*x).numel() != 0) {
+          return differentiate_formula(g.reshape(kept), in, {*x},
+                                       [&](auto values) { return product_by_halves(wide(values[0]), kept); });
+        }
+        // An element's gradient is the product of the others, which is 0 if any of those is.
+        const Tensor is_zero = *x == 0, nonzero = where(is_zero, 1, widened(*x));
+        in[0].value =
+            where(sum(is_zero, dims, true) == is_zero, prod(nonzero, dims, true) / nonzero, 0) * g.reshape(kept);
+      });
   return result;
 }
 
@@ -169,9 +197,11 @@ Tensor logsumexp(const Tensor& input, const Dims& dims, Flag keepdim) {
   const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : float32;
   Tensor result = (log(total.reshape(plan.result)) + shift.reshape(plan.result)).to(dtype);
   if (!tracks(input)) return result;
-  attach(result, {&input}, [x = Saved(input), shift, total](const Tensor& g, InputGradients in) {
+  attach_differentiable(result, {&input}, [x = Saved(input), shift, total, dims](const Tensor& g, InputGradients in) {
     // A line in which everything is impossible has a total of 0, and gets no gradient.
-    in[0].value = exp(widened(*x) - shift) * where(total == 0, 0, g.reshape(total.shape()) / total);
+    const Tensor terms = exp(wide(*x) - shift);
+    in[0].value =
+        terms * quotient_or_zero(g.reshape(total.shape()), is_grad_enabled() ? sum(terms, dims, true) : total);
   });
   return result;
 }
@@ -190,18 +220,19 @@ Tensor vector_norm(const Tensor& input, Real ord, const Dims& dims, Flag keepdim
                              : pow(sum(pow(abs(widened(input)), ord), dims, keepdim), 1 / ord);
   result = result.to(input.dtype());
   if (!tracks(input)) return result;
-  attach(result, {&input},
-         [x = Saved(input), y = Saved(result), kept = plan.kept, ord](const Tensor& g, InputGradients in) {
-           const Tensor values = widened(*x), norm = widened(*y).reshape(kept), incoming = g.reshape(kept);
-           if (ord == 0) {
-             in[0].value = filled(values.shape(), 0, g.dtype(), g.device());
-           } else if (ord == 2) {
-             in[0].value = values * where(norm == 0, 0, incoming / norm);
-           } else {
-             in[0].value =
-                 where(values == 0, 0, sign(values) * pow(abs(values) / norm, ord - 1)) * where(norm == 0, 0, incoming);
-           }
-         });
+  attach_differentiable(
+      result, {&input},
+      [x = Saved(input), y = Saved(result), kept = plan.kept, ord](const Tensor& g, InputGradients in) {
+        const Tensor values = wide(*x), norm = wide(*y).reshape(kept), incoming = g.reshape(kept);
+        if (ord == 0) {
+          in[0].value = filled(values.shape(), 0, g.dtype(), g.device());
+        } else if (ord == 2) {
+          in[0].value = values * quotient_or_zero(incoming, norm);
+        } else {
+          const Tensor share = where(values == 0, 1, abs(values) / where(norm == 0, 1, norm));
+          in[0].value = sign(values) * pow(share, ord - 1) * where(norm == 0, 0, incoming);
+        }
+      });
   return result;
 }
 
@@ -243,24 +274,6 @@ Tensor var(const Tensor& input, const Dims& dims, Integer correction, Flag keepd
 Tensor stddev(const Tensor& input, const Dims& dims, Integer correction, Flag keepdim) {
   const Call call("stddev");
   return spread(input, dims, correction, keepdim, /*root=*/true);
-}
-
-Tensor cumsum(const Tensor& input, Integer dim) {
-  const Call call("cumsum");
-  if (autocasts(call)) return cumsum(to_float32(input), dim);
-  const TensorImpl& self = impl(input);
-  const int along = wrap_dim(dim, self.shape);
-  Tensor result = allocate(self.shape, dtype_of_sum(self.dtype), self.device());
-  if (self.numel != 0) {
-    const Tensor source = packed_as(input, result.dtype());
-    const Shape rows = around_dim(self.shape, along);
-    backend(self.device()).scan(reshaped(view_of(result), rows), reshaped(reading(source), rows));
-  }
-  if (!tracks(input)) return result;
-  attach(result, {&input}, [along](const Tensor& g, InputGradients in) {
-    in[0].value = reversed(cumsum(reversed(g, along), along), along);
-  });
-  return result;
 }
 
 }  // namespace wick

@@ -27,38 +27,43 @@ Tensor run(const Tensor& image, int dim, const ResampleAxis& axis, bool channels
   return result;
 }
 
+/// As `run`, with a gradient, which is the same filter transposed.
+Tensor filtered(const Tensor& image, int dim, ResampleAxis axis, bool channels_last) {
+  Tensor result = run(image, dim, axis, channels_last);
+  if (!tracks(image)) return result;
+  axis.transposed = !axis.transposed;
+  attach_differentiable(result, {&image}, [dim, axis, channels_last](const Tensor& gradient, InputGradients gradients) {
+    gradients[0].value = filtered(gradient, dim, axis, channels_last);
+  });
+  return result;
+}
+
 Filter filter_for(const InterpolateOptions& options) {
   if (options.mode == Interpolation::nearest_exact) return Filter::nearest;
   if (!options.antialias) return Filter::cubic;
   return options.mode == Interpolation::bicubic ? Filter::smooth_cubic : Filter::smooth_linear;
 }
 
-Tensor resample_along(const Tensor& image, int dim, int64_t out, const InterpolateOptions& options,
+Tensor resample_along(const Tensor& image, int dim, const ResizedSide& side, const InterpolateOptions& options,
                       bool channels_last) {
-  const int64_t in = image.size(dim), lost = options.align_corners ? 1 : 0;
-  if (in == out) return image;
+  if (side.is_unchanged()) return image;
   ResampleAxis axis{.filter = filter_for(options),
-                    .in = static_cast<int32_t>(in),
-                    .out = static_cast<int32_t>(out),
-                    .scale = out > lost ? static_cast<double>(in - lost) / static_cast<double>(out - lost) : 0,
+                    .in = side.in,
+                    .out = side.out,
+                    .scale = side.scale,
                     .shift = options.align_corners ? 0 : 0.5};
-  Tensor result = run(image, dim, axis, channels_last);
-  if (!tracks(image)) return result;
-  axis.transposed = true;
-  attach(result, {&image}, [dim, axis, channels_last](const Tensor& gradient, InputGradients gradients) {
-    gradients[0].value = run(gradient, dim, axis, channels_last);
-  });
-  return result;
+  return filtered(image, dim, axis, channels_last);
 }
 
 }  // namespace
 
-Tensor resample(const Tensor& input, Size2d size, const InterpolateOptions& options) {
-  if (input.dim() == 3) return resample(input.unsqueeze(0), size, options).squeeze(0);
-  if (input.size(2) == size.height && input.size(3) == size.width) return input.clone();
+Tensor resample(const Tensor& input, const ResizedSide& rows, const ResizedSide& columns,
+                const InterpolateOptions& options) {
+  if (input.dim() == 3) return resample(input.unsqueeze(0), rows, columns, options).squeeze(0);
+  if (rows.is_unchanged() && columns.is_unchanged()) return input.clone();
   const bool channels_last = is_channels_last(input), is_half = input.dtype() == float16 || input.dtype() == bfloat16;
-  const Tensor across = resample_along(is_half ? input.to(float32) : input, 3, size.width, options, channels_last);
-  return resample_along(across, 2, size.height, options, channels_last).to(input.dtype());
+  const Tensor across = resample_along(is_half ? input.to(float32) : input, 3, columns, options, channels_last);
+  return resample_along(across, 2, rows, options, channels_last).to(input.dtype());
 }
 
 }  // namespace wick::detail

@@ -4,7 +4,15 @@
 
 namespace wick::detail {
 
-/// `interpolate` where it is bicubic, antialiased or `nearest_exact`. The caller has checked the arguments.
-Tensor resample(const Tensor& input, Size2d size, const InterpolateOptions& options);
+struct ResizedSide {
+  int32_t in, out;
+  double scale;  ///< How far one step in the result goes in the input.
+
+  bool is_unchanged() const { return in == out && scale == 1; }
+};
+
+/// `interpolate` for images, where it is bicubic, antialiased or of bytes. The caller has checked the arguments.
+Tensor resample(const Tensor& input, const ResizedSide& rows, const ResizedSide& columns,
+                const InterpolateOptions& options);
 
 }  // namespace wick::detail

@@ -63,12 +63,24 @@ struct RowStatistics {
   Tensor centre, scale;
 };
 
+/// The gradients for `create_graph`.
+void recorded_row_gradients(const Tensor& g, InputGradients in, const Tensor& input, const Tensor& weight,
+                            const Shape& rows, double eps, bool centred) {
+  if (in[2].wanted) in[2].value = g.to(wide_dtype(g.dtype()));  // The engine adds up the rows.
+  differentiate_formula(g, in, {input, weight}, [&](auto values) {
+    const Tensor standard = standardized(values[0].reshape(rows), 1, eps, centred).reshape(g.shape());
+    return weight.defined() ? standard * values[1] : standard;
+  });
+}
+
 /// Has the back end compute the gradients. `input` and `weight` are those of `norm`, or packed copies of them.
 void attach_kernel(const Tensor& result, const RowNorm& norm, const Tensor& input, const Tensor& weight,
                    const RowStatistics& statistics) {
   const bool is_held = is_held_in_registers(norm);
   Backward backward = [input = Saved(input), weight = Saved(weight), statistics, is_held, rows = norm.rows,
-                       shape = norm.normalized_shape, centred = norm.centred](const Tensor& g, InputGradients in) {
+                       shape = norm.normalized_shape, eps = norm.eps,
+                       centred = norm.centred](const Tensor& g, InputGradients in) {
+    if (is_grad_enabled()) return recorded_row_gradients(g, in, *input, *weight, rows, eps, centred);
     const Tensor source = is_held && g.dtype() == float32 ? pending_copy_source(g) : Tensor();
     const bool is_widened = source.defined() && (source.dtype() == bfloat16 || source.dtype() == float16);
     const auto ready = [&](const Tensor& tensor) { return is_held ? aligned(tensor) : packed_if_defined(tensor); };
@@ -93,7 +105,8 @@ void attach_kernel(const Tensor& result, const RowNorm& norm, const Tensor& inpu
                     .centred = centred,
                     .adds_to_out = adds});
   };
-  attach(result, {&norm.input, &norm.weight, &norm.bias}, std::move(backward)).adds_to = is_held ? 0 : -1;
+  attach_differentiable(result, {&norm.input, &norm.weight, &norm.bias}, std::move(backward)).adds_to =
+      is_held ? 0 : -1;
 }
 
 Tensor minus(const Tensor& x, const Tensor& amount) { return amount.defined() ? x - amount : x; }
@@ -118,20 +131,22 @@ Tensor normalize_by_formula(const RowNorm& norm) {
     return result;
   }
 
-  attach(result, {&input, &weight, &bias},
-         [saved = Saved(input), w = Saved(weight), centre, scale, rows = rows, shape = normalized_shape](
-             const Tensor& gradient, InputGradients in) {
-           const Tensor x = widened_rows(*saved, rows);
-           const Tensor standard = (centre.defined() ? minus(x, pivot_of(x, (*saved).dtype())) - centre : x) * scale;
-           Tensor g = widened_rows(gradient, rows);
-           if (in[1].wanted) in[1].value = sum(g * standard, 0).view(shape);
-           if (in[2].wanted) in[2].value = sum(g, 0).view(shape);
-           evaluate({in[1].value, in[2].value});  // Left pending, these small sums would keep the whole gradient.
-           if (!in[0].wanted) return;
-           if ((*w).defined()) g = g * (*w).reshape(rows[1]);
-           const Tensor along = standard * mean(g * standard, 1, true);
-           in[0].value = (((centre.defined() ? g - mean(g, 1, true) : g) - along) * scale).view(gradient.shape());
-         });
+  attach_differentiable(
+      result, {&input, &weight, &bias},
+      [saved = Saved(input), w = Saved(weight), centre, scale, rows = rows, shape = normalized_shape, eps = eps](
+          const Tensor& gradient, InputGradients in) {
+        if (is_grad_enabled()) return recorded_row_gradients(gradient, in, *saved, *w, rows, eps, centre.defined());
+        const Tensor x = widened_rows(*saved, rows);
+        const Tensor standard = (centre.defined() ? minus(x, pivot_of(x, (*saved).dtype())) - centre : x) * scale;
+        Tensor g = widened_rows(gradient, rows);
+        if (in[1].wanted) in[1].value = sum(g * standard, 0).view(shape);
+        if (in[2].wanted) in[2].value = sum(g, 0).view(shape);
+        evaluate({in[1].value, in[2].value});  // Left pending, these small sums would keep the whole gradient.
+        if (!in[0].wanted) return;
+        if ((*w).defined()) g = g * (*w).reshape(rows[1]);
+        const Tensor along = standard * mean(g * standard, 1, true);
+        in[0].value = (((centre.defined() ? g - mean(g, 1, true) : g) - along) * scale).view(gradient.shape());
+      });
   return result;
 }
 

@@ -1,4 +1,4 @@
-// Indexing by masks and by several tensors at once, under NumPy's rules.
+// Indexing by masks and by several tensors at once, which may be mixed with positions and ranges.
 
 #include <algorithm>
 #include <utility>
@@ -11,6 +11,7 @@
 #include "src/backend/problems/sorting.h"
 #include "src/core/layout.h"
 #include "src/ops/index.h"
+#include "src/ops/views.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -24,9 +25,7 @@ Tensor true_positions(const Tensor& mask) {
   const Device device = mask.device();
   if (mask.numel() == 0) return allocate({0, mask.dim()}, int64, device);
   const Tensor flags = packed(with_a_dim(mask));
-  const Tensor counts = allocate((flags.numel() - 1) / FlagSearch::run + 1, int64, device);
-  backend(device).sort(FlagSearch{reading(flags), writing(counts)});
-  const Tensor sums = counts.numel() == 1 ? counts : cumsum(counts, 0);
+  const Tensor sums = running_flag_counts(flags);
   Tensor positions = allocate({sums[-1].item<int64_t>(), mask.dim()}, int64, device);
   if (positions.numel() != 0) backend(device).sort(FlagSearch{reading(flags), reading(sums), writing(positions)});
   return positions;
@@ -36,6 +35,9 @@ Tensor true_positions(const Tensor& mask) {
 Shape spliced(const Shape& shape, int begin, int end, const Shape& middle) {
   return concatenated(concatenated(sub_shape(shape, 0, begin), middle), sub_shape(shape, end, shape.size()));
 }
+
+bool is_mask(const Tensor& index) { return index.defined() && index.dtype() == boolean; }
+int dims_covered(const Tensor& index) { return is_mask(index) ? index.dim() : 1; }
 
 void check_mask(const Tensor& mask, const Shape& shape, int dim) {
   WICK_CHECK(dim + mask.dim() <= shape.size() && mask.shape() == sub_shape(shape, dim, dim + mask.dim()), shape,
@@ -50,16 +52,15 @@ class Picks {
     int dim = 0;
     for (const Tensor& index : indices) {
       if (index.defined() && !index.device().is_cpu()) check_same_device(impl(origin), impl(index));
-      const bool is_mask = index.defined() && index.dtype() == boolean;
-      WICK_CHECK(is_mask || dim < origin.dim(), shape, "too many indices for shape ", origin.shape(),
+      WICK_CHECK(is_mask(index) || dim < origin.dim(), shape, "too many indices for shape ", origin.shape(),
                  "; each needs a dimension to choose from");
-      if (is_mask) {
+      if (is_mask(index)) {
         check_mask(index, origin.shape(), dim);
         add_mask(index, dim + arranged_.dim() - origin.dim());
       } else if (index.defined()) {
         axes_.push_back({dim + arranged_.dim() - origin.dim(), as_int64(index).to(origin.device())});
       }
-      dim += is_mask ? index.dim() : 1;
+      dim += dims_covered(index);
     }
     if (axes_.empty()) {
       arranged_ = arranged_.unsqueeze(0);
@@ -169,15 +170,103 @@ class Picks {
   Shape shape_;
 };
 
-/// If the one index is a mask, fills where it is true, which needs no wait.
+/// A list of indices with its positions, ranges and new axes applied, so that only tensors are left to index a view.
+struct Narrowed {
+  Tensor origin;
+  std::vector<Tensor> indices;  ///< An undefined one stands for a whole dimension.
+};
+
+bool is_one_position(const Tensor& index) { return index.defined() && index.dim() == 0 && !is_mask(index); }
+bool is_list(const Tensor& index) { return index.defined() && !is_one_position(index); }
+
+/// Moves each tensor that is one position, with its dimension, beside the first list of positions. There it has no say
+/// in where the lists' shape goes. PyTorch gets that effect by reading the position, which would wait for a GPU.
+void join_single_positions(Narrowed& narrowed) {
+  const std::vector<Tensor>& indices = narrowed.indices;
+  const size_t first_list = std::ranges::find_if(indices, is_list) - indices.begin();
+  if (first_list == indices.size() || std::ranges::none_of(indices, is_one_position)) return;
+
+  std::vector<Tensor> moved;
+  Dims order;
+  int covered = 0;
+  // Takes what is before the first list, then the single positions, and then the rest.
+  for (int group = 0; group < 3; ++group) {
+    covered = 0;
+    for (size_t i = 0; i < indices.size(); covered += dims_covered(indices[i++])) {
+      if (group != (is_one_position(indices[i]) ? 1 : i < first_list ? 0 : 2)) continue;
+      moved.push_back(indices[i]);
+      for (int dim = 0; dim < dims_covered(indices[i]); ++dim) order.push_back(covered + dim);
+    }
+  }
+  while (order.size() < narrowed.origin.dim()) order.push_back(covered++);
+  narrowed = {narrowed.origin.permute(order), std::move(moved)};
+}
+
+Narrowed narrowed_by(const Tensor& source, const IndexList& list) {
+  Narrowed narrowed{source, {}};
+  std::vector<Index> view;
+  int named = 0;
+  bool has_only_tensors = true, has_undefined = false;
+  std::optional<size_t> ellipsis_at;
+  for (size_t i = 0; i < list.size(); ++i) {
+    const TensorIndex entry = list[i];
+    if (const Tensor* index = entry.tensor()) {
+      narrowed.indices.push_back(*index);
+      view.insert(view.end(), dims_covered(*index), range());
+      named += dims_covered(*index);
+      has_undefined |= !index->defined();
+      continue;
+    }
+    const Index::Kind kind = view.emplace_back(entry.index()).kind();
+    has_only_tensors = false;
+    if (kind == Index::Kind::position || kind == Index::Kind::range) ++named;
+    if (kind == Index::Kind::range || kind == Index::Kind::new_axis) narrowed.indices.emplace_back();
+    if (kind == Index::Kind::ellipsis) ellipsis_at = narrowed.indices.size();
+  }
+  if (has_only_tensors) return narrowed;
+  narrowed.origin = viewed_at(source, view);
+  if (ellipsis_at) narrowed.indices.insert(narrowed.indices.begin() + *ellipsis_at, source.dim() - named, Tensor());
+  if (!has_undefined) join_single_positions(narrowed);
+  return narrowed;
+}
+
+/// If the one tensor among the indices is a mask, fills where it is true, which needs no wait.
 bool try_masked_fill(const Tensor& target, const std::vector<Tensor>& indices, Scalar value) {
-  if (indices.size() != 1 || !indices[0].defined() || indices[0].dtype() != boolean) return false;
-  const Tensor& mask = indices[0];
-  check_mask(mask, target.shape(), 0);
-  Shape shape = mask.shape();
-  while (shape.size() < target.dim()) shape.push_back(1);
-  target.masked_fill_((mask.device().is_cpu() ? mask.to(target.device()) : mask).view(shape), value);
+  const auto mask = std::ranges::find_if(indices, is_mask);
+  if (mask == indices.end() || std::ranges::count_if(indices, &Tensor::defined) != 1) return false;
+  if (std::ssize(indices) - 1 + mask->dim() > target.dim()) return false;
+  const int first = mask - indices.begin();
+  check_mask(*mask, target.shape(), first);
+  Shape shape = mask->shape();
+  while (first + shape.size() < target.dim()) shape.push_back(1);
+  target.masked_fill_((mask->is_cpu() ? mask->to(target.device()) : *mask).view(shape), value);
   return true;
+}
+
+void put_at(const Tensor& target, const std::vector<Tensor>& indices, const Operand& values, bool accumulate) {
+  check_writable(target);
+  const bool takes_all =
+      !accumulate && std::ssize(indices) <= target.dim() && std::ranges::none_of(indices, &Tensor::defined);
+  if (values.tensor() == nullptr) {
+    check_fits(values.scalar(), target.dtype());
+    if (takes_all) {
+      target.fill_(values.scalar());
+    } else if (accumulate || !try_masked_fill(target, indices, values.scalar())) {
+      put_at(target, indices, filled({}, values.scalar(), target.dtype(), target.device()), accumulate);
+    }
+    return;
+  }
+  const Tensor& source = *values.tensor();
+  if (takes_all) {
+    target.copy_(without_leading_ones(source, target.dim()));
+    return;
+  }
+  const Picks picks(target, indices);
+  const Tensor trimmed = without_leading_ones(source, picks.shape().size());
+  WICK_CHECK(broadcasts_to(trimmed.shape(), picks.shape()), shape, "shape ", source.shape(),
+             " does not broadcast to the selection's shape ", picks.shape());
+  picks.write(accumulate ? ScatterOp::add : ScatterOp::assign, trimmed.to(target),
+              tracks_write(target, tracks(source)));
 }
 
 /// A selection's `values`, to be updated and then written back.
@@ -188,10 +277,16 @@ Tensor writable(const Tensor& values) {
 
 void write_through(const Tensor& origin, const std::vector<Tensor>& indices, const Operand& values) {
   check_write_is_seen(origin);
-  origin.index_put_(indices, values);
+  put_at(origin, indices, values, /*accumulate=*/false);
 }
 
 }  // namespace
+
+Tensor detail::running_flag_counts(const Tensor& flags) {
+  const Tensor counts = allocate((flags.numel() - 1) / FlagSearch::run + 1, int64, flags.device());
+  backend(flags.device()).sort(FlagSearch{reading(flags), writing(counts)});
+  return counts.numel() == 1 ? counts : cumsum(counts, 0);
+}
 
 Tensor nonzero(const Tensor& input, Place place) {
   const Call call("nonzero", place);
@@ -224,44 +319,53 @@ Tensor::Tensor(Selection&& selection) noexcept : Tensor(static_cast<Tensor&&>(se
   if (defined()) target()->storage->note_named();
 }
 
-Selection Tensor::index(const std::vector<Tensor>& indices, const Statement& statement) const {
-  const Call call("index");
-  Tensor values = Picks(*this, indices).read();
-  const auto is_list = [](const Tensor& index) {
-    return index.defined() && (index.dim() != 0 || index.dtype() == boolean);
-  };
-  if (std::ranges::none_of(indices, is_list)) impl(values).storage->stand_for_view();
-  statement.guard(values);
-  return {std::move(values), *this, indices};
+detail::IndexList::IndexList(std::initializer_list<TensorIndex> entries) : size_(entries.size()) {
+  entries_ = entries.begin();  // The list lasts until the end of the statement that made it.
+}
+detail::IndexList::IndexList(const std::vector<TensorIndex>& entries)
+    : entries_(entries.data()), size_(entries.size()) {}
+detail::IndexList::IndexList(const std::vector<Tensor>& tensors) : tensors_(tensors.data()), size_(tensors.size()) {}
+
+TensorIndex detail::IndexList::operator[](size_t position) const {
+  return entries_ != nullptr ? entries_[position] : tensors_[position];
 }
 
-const Tensor& Tensor::index_put_(const std::vector<Tensor>& indices, const Operand& values, Flag accumulate) const {
+detail::Subscript::Subscript(std::initializer_list<TensorIndex> entries) : IndexList(entries) {}
+
+detail::Subscript::Subscript(const Tensor& indices) : IndexList(&indices) {
+  const Call call("operator[]");
+  impl(indices);  // Only in a list does an undefined tensor stand for a whole dimension.
+}
+
+Selection Tensor::index(const IndexList& indices, const Statement& statement) && {
+  const Tensor source = std::move(*this);
+  return source.index(indices, statement);
+}
+
+Selection Tensor::index(const IndexList& indices, const Statement& statement) const& {
+  const Call call("index");
+  auto [origin, tensors] = narrowed_by(*this, indices);
+  Tensor values = Picks(origin, tensors).read();
+  if (std::ranges::none_of(tensors, is_list)) impl(values).storage->stand_for_view();
+  statement.guard(values);
+  return {std::move(values), std::move(origin), std::move(tensors)};
+}
+
+const Tensor& Tensor::index_put_(const IndexList& indices, const Operand& values, Flag accumulate) const {
   const Call call("index_put_");
-  check_writable(*this);
-  if (values.tensor() == nullptr) {
-    check_fits(values.scalar(), dtype());
-    if (!accumulate && try_masked_fill(*this, indices, values.scalar())) return *this;
-    return index_put_(indices, filled({}, values.scalar(), dtype(), device()), accumulate);
-  }
-  const Tensor& source = *values.tensor();
-  const Picks picks(*this, indices);
-  const Tensor trimmed = without_leading_ones(source, picks.shape().size());
-  WICK_CHECK(broadcasts_to(trimmed.shape(), picks.shape()), shape, "shape ", source.shape(),
-             " does not broadcast to the selection's shape ", picks.shape());
-  picks.write(accumulate ? ScatterOp::add : ScatterOp::assign, trimmed.to(device(), dtype()),
-              tracks_write(*this, tracks(source)));
+  const auto [origin, tensors] = narrowed_by(*this, indices);
+  put_at(origin, tensors, values, accumulate);
   return *this;
 }
 
-Selection Tensor::operator[](const TensorIndex& indices) && {
+Selection Tensor::operator[](const Subscript& indices) && {
   const Tensor source = std::move(*this);
   return source[indices];
 }
 
-Selection Tensor::operator[](const TensorIndex& indices) const& {
+Selection Tensor::operator[](const Subscript& indices) const& {
   const Call call("operator[]");
-  impl(*indices.tensor);  // Only in a list does an undefined tensor stand for a whole dimension.
-  return index({*indices.tensor}, indices.statement);
+  return index(indices, indices.statement);
 }
 
 Selection::Selection(Tensor values, Tensor origin, std::vector<Tensor> indices)

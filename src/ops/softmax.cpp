@@ -19,6 +19,14 @@ namespace {
 /// The kernels' `product_or_zero`, from other ops.
 Tensor product_or_zero(const Tensor& a, const Tensor& b) { return where(logical_and(a, b), a * b, 0); }
 
+/// `product_or_zero` would not do here, since it has the wrong derivative where the gradient happens to be 0.
+Tensor recorded_softmax_gradient(const Tensor& gradient, const Tensor& result, int dim, bool log) {
+  const Tensor wide = gradient.to(wide_dtype(gradient.dtype())), y = result.to(wide.dtype());
+  if (log) return (wide - exp(y) * sum(wide, dim, true)).to(gradient.dtype());
+  const Tensor g = where(y == 0, 0, wide);
+  return (y * (g - sum(g * y, dim, true))).to(gradient.dtype());
+}
+
 /// A contiguous result with no history.
 Tensor softmax_values(const Tensor& input, int dim, bool log) {
   const TensorImpl& self = impl(input);
@@ -40,7 +48,7 @@ Tensor softmax_along(const Tensor& input, int64_t dim, bool log) {
   check_floating_point(impl(input));
   Tensor result = softmax_values(input, along, log);
   if (!tracks(input)) return result;
-  attach(result, {&input}, [y = Saved(result), along, log](const Tensor& g, InputGradients in) {
+  attach_differentiable(result, {&input}, [y = Saved(result), along, log](const Tensor& g, InputGradients in) {
     in[0].value = softmax_gradient(g, *y, along, log);
   });
   return result;
@@ -55,6 +63,7 @@ bool detail::has_few_long_lines(const Tensor& input, const Shape& lines) {
 }
 
 Tensor detail::softmax_gradient(const Tensor& gradient, const Tensor& result, int dim, bool log) {
+  if (is_grad_enabled()) return recorded_softmax_gradient(gradient, result, dim, log);
   const Shape rows = around_dim(gradient.shape(), dim);
   if (has_few_long_lines(gradient, rows)) {
     const Tensor g = gradient.to(wide_dtype(gradient.dtype())), y = result.to(g.dtype());

@@ -4,7 +4,8 @@
 
 namespace wick::detail {
 
-/// The gradient of a softmax's input along `dim`, from that of its contiguous `result`.
+/// The gradient of a softmax's input along `dim`, from that of its contiguous `result`. It is recorded
+/// unless that is off.
 Tensor softmax_gradient(const Tensor& gradient, const Tensor& result, int dim, bool log);
 
 /// Whether a GPU would give only a few blocks to the lines of [outer, length, inner], and each a long task. Reductions

@@ -28,7 +28,7 @@ class Step {
     jobs_.reserve(entries);
   }
 
-  /// `arrays` are the parameter, its gradient, and the state that the rule uses.
+  /// `arrays` are the parameter, its gradient, and the rule's state, with null for what the settings do not use.
   void add(std::initializer_list<const Tensor*> arrays, int64_t step, const Tensor& skipped) {
     const TensorImpl& param = impl(**arrays.begin());
     check_floating_point(param);
@@ -39,6 +39,10 @@ class Step {
     Job job{.device = param.device(), .dtype = param.dtype, .step = step};
     int position = 0;
     for (const Tensor* array : arrays) {
+      if (array == nullptr) {
+        ++position;
+        continue;
+      }
       const TensorImpl& given = impl(*array);
       WICK_CHECK(given.shape == param.shape, shape, "a parameter of shape ", param.shape, " has ",
                  position == gradient ? "a gradient" : "state", " of shape ", given.shape, "; they must be equal");
@@ -230,11 +234,7 @@ void sgd_update(std::span<const SGDEntry> entries, const optim::SGDOptions& opti
   WICK_CHECK(!options.nesterov || options.momentum > 0, value, "nesterov needs a momentum above 0");
   Step step(entries.size(), found_inf);
   for (const SGDEntry& entry : entries) {
-    if (options.momentum == 0) {
-      step.add({&entry.param, &entry.grad}, 1, entry.skipped);
-    } else {
-      step.add({&entry.param, &entry.grad, &entry.momentum_buffer}, 1, entry.skipped);
-    }
+    step.add({&entry.param, &entry.grad, options.momentum != 0 ? &entry.momentum_buffer : nullptr}, 1, entry.skipped);
   }
   step.run({.rule = kernels::UpdateRule::sgd,
             .nesterov = options.nesterov,
@@ -252,6 +252,38 @@ void adam_update(std::span<const AdamWEntry> entries, const optim::AdamOptions& 
   const Call call("adam_update");
   adam_step(entries, {options.lr, options.betas, options.eps, options.weight_decay}, found_inf,
             /*decays_gradient=*/true);
+}
+
+void rmsprop_update(std::span<const RMSpropEntry> entries, const optim::RMSpropOptions& options,
+                    const Tensor& found_inf) {
+  const Call call("rmsprop_update");
+  Step step(entries.size(), found_inf);
+  for (const RMSpropEntry& entry : entries) {
+    step.add({&entry.param, &entry.grad, &entry.square_avg, options.momentum != 0 ? &entry.momentum_buffer : nullptr,
+              options.centered ? &entry.grad_avg : nullptr},
+             1, entry.skipped);
+  }
+  step.run({.rule = kernels::UpdateRule::rmsprop,
+            .lr = options.lr,
+            .weight_decay = options.weight_decay,
+            .beta1 = options.momentum,
+            .beta2 = options.alpha,
+            .eps = options.eps,
+            .centered = options.centered});
+}
+
+void adagrad_update(std::span<const AdagradEntry> entries, const optim::AdagradOptions& options,
+                    const Tensor& found_inf) {
+  const Call call("adagrad_update");
+  Step step(entries.size(), found_inf);
+  for (const AdagradEntry& entry : entries)
+    step.add({&entry.param, &entry.grad, &entry.sum}, entry.step, entry.skipped);
+  step.run({.rule = kernels::UpdateRule::rmsprop,
+            .lr = options.lr,
+            .weight_decay = options.weight_decay,
+            .eps = options.eps,
+            .sums_squares = true,
+            .lr_decay = options.lr_decay});
 }
 
 }  // namespace wick::detail

@@ -1,5 +1,7 @@
 // Views. The gradient of each is the inverse view, or a slice of the source's.
 
+#include "src/ops/views.h"
+
 #include <algorithm>
 
 #include "src/autograd/node.h"
@@ -16,7 +18,9 @@ namespace {
 template <class Inverse>
 Tensor undone_by(Tensor result, const Tensor& source, const Inverse& inverse) {
   if (tracks(source)) {
-    attach_view(result, source, [inverse](const Tensor& g, InputGradients in) { in[0].value = inverse(g); });
+    attach_view(result, source, [inverse](const Tensor& g, InputGradients in) {
+      in[0].value = inverse(g);
+    }).is_differentiable = true;
   }
   return result;
 }
@@ -57,10 +61,11 @@ Tensor part_of(const Tensor& source, int dim, int64_t start, int64_t length, int
   }
   Tensor part = make_view(source, shape, strides, offset);
   if (!tracks(source)) return part;
-  attach_view(part, source, [=](const Tensor& g, InputGradients in) {
+  Node& node = attach_view(part, source, [=](const Tensor& g, InputGradients in) {
     in[0].value = drop ? g.unsqueeze(dim) : g;
     in[0].slice = {dim, start, step};
   });
+  node.is_differentiable = true;
   return part;
 }
 
@@ -107,6 +112,21 @@ Tensor Tensor::flatten(Integer start_dim, Integer end_dim) const {
   return reshape(concatenated(sizes, sub_shape(old, last + 1, old.size())));
 }
 
+Tensor Tensor::view_as(const Tensor& other) const {
+  const Call call("view_as");
+  return view(other.sizes());
+}
+
+Tensor Tensor::reshape_as(const Tensor& other) const {
+  const Call call("reshape_as");
+  return reshape(other.sizes());
+}
+
+Tensor Tensor::expand_as(const Tensor& other) const {
+  const Call call("expand_as");
+  return expand(other.sizes());
+}
+
 Tensor Tensor::permute(const Dims& dims) const {
   const Call call("permute");
   const TensorImpl& self = impl(*this);
@@ -138,6 +158,12 @@ Tensor Tensor::t() const {
   const Call call("t");
   WICK_CHECK(dim() <= 2, dim, "shape ", shape(), " has more than two dimensions; use transpose(dim0, dim1)");
   return transpose(0, -1);
+}
+
+Tensor Tensor::mT() const {
+  const Call call("mT");
+  WICK_CHECK(dim() >= 2, dim, "shape ", shape(), " holds no matrices; it needs at least two dimensions");
+  return transpose(-2, -1);
 }
 
 Tensor Tensor::slice(Integer dim, std::optional<Integer> start, std::optional<Integer> end, Integer step) const {
@@ -220,26 +246,42 @@ Tensor Tensor::operator[](std::initializer_list<Index> indices) && {
 
 Tensor Tensor::operator[](std::initializer_list<Index> indices) const& {
   const Call call("operator[]");
-  const Shape sizes = shape();
-  const auto count = [&](Index::Kind kind) {
-    return std::count_if(indices.begin(), indices.end(), [&](const Index& index) { return index.kind() == kind; });
-  };
+  const Tensor result = viewed_at(*this, indices);
+  // A new handle, so that `a[range()].requires_grad_()` leaves `a` alone.
+  return result.is_same(*this) ? expand(sizes()) : result;
+}
+
+Tensor Tensor::index(std::initializer_list<Index> indices) && {
+  const Tensor source = std::move(*this);
+  return source.index(indices);
+}
+
+Tensor Tensor::index(std::initializer_list<Index> indices) const& {
+  const Call call("index");
+  return (*this)[indices];
+}
+
+Tensor detail::viewed_at(const Tensor& source, std::span<const Index> indices) {
+  const Shape& sizes = source.sizes();
+  const auto count = [&](Index::Kind kind) { return std::ranges::count(indices, kind, &Index::kind); };
   const int64_t named = count(Index::Kind::position) + count(Index::Kind::range);
   WICK_CHECK(named <= sizes.size(), index, "got ", named, " indices for shape ", sizes, ", which has ", sizes.size(),
              " dimensions");
   WICK_CHECK(count(Index::Kind::ellipsis) <= 1, index, "only one index may be an ellipsis");
 
-  Tensor result = *this;
+  Tensor result = source;
   int64_t dim = 0;
   // New axes come last, so that the rank never passes that of the result.
   Dims new_axes;
   for (const Index& index : indices) {
+    const auto& [start, end, step] = index.range();
     switch (index.kind()) {
       case Index::Kind::position:
         result = result.select(dim, index.position());
         break;
       case Index::Kind::range:
-        result = result.slice(dim++, index.range().start, index.range().end, index.range().step);
+        if (start || end || step != 1) result = result.slice(dim, start, end, step);
+        ++dim;
         break;
       case Index::Kind::new_axis:
         new_axes.push_back(dim + new_axes.size());

@@ -124,14 +124,14 @@ void delete_export(Managed* managed) {
 DType dtype_in(const Description& given) {
   WICK_CHECK(given.lanes == 1, dtype, "the elements are vectors of ", given.lanes,
              " lanes; describe the lanes as one more dimension");
-  for (const DType dtype : {boolean, uint8, int32, int64, float16, bfloat16, float32, float64}) {
+  for (const DType dtype : {boolean, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64}) {
     if (code_of(dtype) == given.code && 8 * element_size(dtype) == given.bits) return dtype;
   }
   static constexpr const char* names[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   const auto code = static_cast<size_t>(given.code);
   fail(ErrorKind::dtype, "wick has no dtype for ",
        code < std::size(names) ? message(names[code], given.bits) : message(given.bits, " bits of type code ", code),
-       "; convert the tensor to bool, uint8, int32, int64, float16, bfloat16, float32 or float64 first");
+       "; convert the tensor to bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64 first");
 }
 
 Device device_in(const Description& given) {

@@ -49,10 +49,14 @@ Storage& before_pointer_is_reused(const Tensor& tensor) {
   if (self != nullptr && self->release()) destroy(self);
 }
 
+[[gnu::always_inline]] inline bool may_be_intercepted() {
+  return intercepting_threads.load(std::memory_order_relaxed) != 0;
+}
+
 }  // namespace
 
 Tensor::Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
-  if (is_linked()) [[unlikely]] {
+  if (is_linked() || may_be_intercepted()) [[unlikely]] {
     impl_ = nullptr;
     copy_linked(other, /*is_assignment=*/false);
   } else if (impl_ != nullptr) {
@@ -61,7 +65,7 @@ Tensor::Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
 }
 
 Tensor& Tensor::operator=(const Tensor& other) & noexcept {
-  if (is_linked() || other.is_linked()) [[unlikely]] {
+  if (is_linked() || other.is_linked() || may_be_intercepted()) [[unlikely]] {
     if (this != &other) copy_linked(other, /*is_assignment=*/true);
   } else {
     if (other.impl_ != nullptr) other.impl_->retain();
@@ -80,8 +84,9 @@ Tensor& Tensor::operator=(Tensor&& other) & noexcept {
 }
 
 [[gnu::noinline]] void Tensor::copy_linked(const Tensor& other, bool is_assignment) noexcept {
+  if (may_be_intercepted() && copy_interceptor != nullptr && copy_interceptor->intercept(*this, other)) return;
   Link* member = Link::member_of(other);
-  if (!is_assignment && (member == nullptr || !is_copying_modules)) {
+  if (!is_assignment && other.is_linked() && (member == nullptr || !is_copying_modules)) {
     Link& link = member != nullptr ? member->copies() : Link::of(other);
     impl_ = link.new_handle();
     return link.note_place(*this, {.is_move = false, .is_assignment = false});
@@ -111,6 +116,7 @@ void Tensor::release() noexcept {
 }
 
 Shape Tensor::shape() const { return impl_in("shape", *this).shape; }
+const Shape& Tensor::sizes() const { return impl_in("sizes", *this).shape; }
 Shape Tensor::strides() const { return impl_in("strides", *this).strides; }
 int Tensor::dim() const { return impl_in("dim", *this).shape.size(); }
 int64_t Tensor::numel() const { return impl_in("numel", *this).numel; }
@@ -142,7 +148,7 @@ Scalar Tensor::read_item(Place place) const {
   const TensorImpl& self = impl(*this);
   WICK_CHECK(self.numel == 1, shape, "the tensor has shape ", self.shape, ", which is ", self.numel,
              " elements and not one; reduce or index it first, or use to_vector()");
-  const Tensor landed = self.device().is_cpu() ? Tensor() : transfer(*this, cpu, self.dtype);
+  const Tensor landed = self.device().is_cpu() ? Tensor() : transfer(*this, wick::cpu, self.dtype);
   const TensorImpl& host = landed.defined() ? impl(landed) : self;
   note_host_access(*host.storage, Access::read);
   host.storage->wait(Access::read);

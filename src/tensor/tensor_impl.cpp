@@ -1,5 +1,7 @@
 #include "src/tensor/tensor_impl.h"
 
+#include "src/tensor/debugger.h"
+
 namespace wick::detail {
 
 TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, const Shape& shape, const Shape& strides, int64_t offset)
@@ -11,7 +13,8 @@ TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, const Shape& shape, co
       dtype(dtype),
       own_version(this->storage->possible_writes()) {}
 
-TensorImpl::~TensorImpl() = default;
+// Only a debugger reads that interface, so a linker would drop it unless some code refers to it.
+TensorImpl::~TensorImpl() { asm volatile("" : : "r"(&debugger_interface)); }
 
 Overlap overlap(const TensorImpl& a, const TensorImpl& b) {
   // Only borrowed memory can be behind two storages.

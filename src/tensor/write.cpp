@@ -84,7 +84,7 @@ Tensor with_strides(const Tensor& source, const Shape& strides) {
 void check_fits(Scalar value, DType dtype) {
   if (is_floating_point(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
   // As in PyTorch, small negative numbers wrap into uint8, so that -1 sets every bit.
-  const double end = dtype == uint8 ? 256 : dtype == int32 ? 0x1p31 : 0x1p63;
+  const double end = dtype == uint8 ? 256 : std::ldexp(1.0, 8 * static_cast<int>(element_size(dtype)) - 1);
   const double whole = std::trunc(value.as<double>());
   WICK_CHECK(whole >= (dtype == uint8 ? -255 : -end) && whole < end, value, "the value ", value, " does not fit in ",
              dtype, "; use a wider dtype");

@@ -1,4 +1,7 @@
-"""Fails if main.cpp leaves a public declaration unused. It needs libclang's bindings: Debian's python3-clang."""
+"""Fails if main.cpp leaves a public declaration unused, or an op lacks its method.
+
+It needs libclang's bindings: Debian's python3-clang.
+"""
 
 import unittest
 from collections import defaultdict
@@ -7,7 +10,8 @@ from pathlib import Path
 from clang.cindex import AccessSpecifier, CursorKind, Diagnostic, Index
 
 ROOT = Path(__file__).resolve().parents[2]
-FLAGS = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include", "-isystem/usr/include/eigen3", "-DHAS_IMAGE", "-DHAS_EIGEN"]
+FLAGS = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include", "-isystem/usr/include/eigen3"]
+FLAGS += ["-DHAS_IMAGE", "-DHAS_LINALG", "-DHAS_EIGEN"]
 
 TYPES = {
     CursorKind.CLASS_DECL,
@@ -36,7 +40,8 @@ def words(cursor):
 def key(cursor):
     """Equal for all declarations of one thing, and for a template and its instances."""
     location = cursor.canonical.location
-    return str(location.file), location.offset
+    # A row of methods.inc may declare both `name` and `name_`.
+    return str(location.file), location.offset, cursor.spelling.endswith("_")
 
 
 def has_name_of_its_own(cursor):
@@ -48,6 +53,8 @@ def is_boilerplate(cursor):
     """Whether it is deleted, or a copy or move that the compiler writes. Other tests check those."""
     # libclang does not say that a template is deleted. Selection has no other templates.
     is_refused = cursor.kind == CursorKind.FUNCTION_TEMPLATE and cursor.semantic_parent.spelling == "Selection"
+    # These constructors only complain that a module has no scope.
+    is_refused |= cursor.kind == CursorKind.FUNCTION_TEMPLATE and "Number" in words(cursor)[:5]
     if is_refused or cursor.availability.name == "NOT_AVAILABLE":
         return True
     is_copy = cursor.kind == CursorKind.CONSTRUCTOR or cursor.spelling == "operator="
@@ -74,8 +81,10 @@ def public_declarations(scope):
 
 def count_defaults(function):
     """How many arguments a program may give or leave out. No program gives one of a type from `detail`."""
-    parameters = [words(child) for child in function.get_children() if child.kind == CursorKind.PARM_DECL]
-    return sum("=" in parameter and parameter[0] != "detail" for parameter in parameters)
+    parameters = [child for child in function.get_children() if child.kind == CursorKind.PARM_DECL]
+    if function.location.file.name.endswith(".inc"):  # libclang has no tokens for what a macro declares.
+        return sum(any(part.kind.is_expression() for part in child.get_children()) for child in parameters)
+    return sum("=" in parameter and parameter[0] != "detail" for parameter in map(words, parameters))
 
 
 def unused(source):
@@ -113,6 +122,35 @@ def unused(source):
     return problems
 
 
+# The ops that take a tensor first, but are no methods in libtorch. A new op goes either here or into methods.inc.
+NO_METHOD = """
+    adaptive_avg_pool2d adaptive_max_pool2d add_layer_norm affine_grid avg_pool1d avg_pool2d batch_norm batched_nms
+    binary_cross_entropy binary_cross_entropy_with_logits bucketize cdist col2im conv1d conv2d conv3d conv_transpose1d
+    conv_transpose2d cosine_similarity cross_entropy ctc_loss dropout dropout2d elu embedding gelu glu grid_sample
+    group_norm gru hardsigmoid hardswish hardtanh huber_loss im2col instance_norm interpolate kl_div l1_loss
+    layer_norm leaky_relu linear logsigmoid lstm max_pool1d max_pool2d max_pool2d_with_indices max_pool3d max_unpool2d
+    mish mse_loss nll_loss nms normalize one_hot pad pixel_shuffle pixel_unshuffle reduce_max reduce_mean reduce_min
+    reduce_sum relu6 rms_norm roi_align scaled_dot_product_attention searchsorted selu silu smooth_l1_loss softplus
+    to_channels_last unique
+"""
+METHOD_NAMES = {"stddev": "std", "vector_norm": "norm"}
+
+
+def ops_without_a_method(source):
+    """The functions in include/wick/ops that take a tensor first, and have no method in `Tensor`."""
+    unit = Index.create().parse("ops.cpp", FLAGS, [("ops.cpp", source)])
+    ops, methods = set(), set()
+    for namespace in unit.cursor.get_children():
+        for cursor in namespace.get_children() if namespace.spelling == "wick" else []:
+            if cursor.kind == CursorKind.CLASS_DECL and cursor.spelling == "Tensor":
+                methods.update(member.spelling for member in cursor.get_children() if not is_boilerplate(member))
+            elif cursor.kind == CursorKind.FUNCTION_DECL and "wick/ops/" in cursor.location.file.name:
+                first = next(cursor.get_arguments(), None)
+                if first and first.type.spelling in ("const wick::Tensor &", "const wick::Operand &"):
+                    ops.add(cursor.spelling)
+    return {op for op in ops if not op.startswith("operator") and METHOD_NAMES.get(op, op) not in methods}
+
+
 SAMPLE = """
 namespace wick {
 namespace detail { void hidden(); }
@@ -145,6 +183,9 @@ class Coverage(unittest.TestCase):
         source = "".join(f"#include <{header}>\n" for header in headers) + '#include "tests/api/main.cpp"\n'
         if problems := unused(source):
             self.fail("add a use of each of these to tests/api:\n" + "\n".join(problems))
+
+    def test_every_op_that_libtorch_has_as_a_method_is_one(self):
+        self.assertEqual(ops_without_a_method("#include <wick/ops.h>"), set(NO_METHOD.split()))
 
     def test_each_kind_of_unused_declaration_is_found(self):
         expected = [

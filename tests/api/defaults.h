@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include <wick/distributed.h>
+#include <wick/watch.h>
 
 #include "check.h"
 
@@ -32,12 +33,17 @@ inline int count_changed_defaults() {
   expect([](const LikeOptions& o) { return !o.dtype && !o.device && !o.requires_grad; });
   expect([](const BlobOptions& o) { return o.device == cpu && !o.pin && !o.read_only && !o.deleter; });
   expect([](const Range& o) { return !o.start && !o.end && o.step == 1; });
-  expect([](const GradOptions& o) { return o.grad_outputs.empty() && !o.retain_graph && !o.allow_unused; });
+  expect([](const GradOptions& o) {
+    return o.grad_outputs.empty() && !o.retain_graph && !o.create_graph && !o.allow_unused;
+  });
   expect([](const CaptureOptions& o) { return o.max_graphs == 8; });
   expect([](const ProfileOptions& o) { return o.print && o.trace.empty(); });
   expect([](const OffloadOptions& o) { return !o.gpu_bytes && !o.from_file; });
   expect([](const SaveOptions& o) { return o.metadata.empty() && !o.max_shard_bytes; });
   expect([](const Checkpoint& o) { return o.extras.empty() && o.rng; });
+  expect([](const ProgressOptions& o) { return o.done == 0 && !o.interval && o.enabled; });
+  expect([](const Series& o) { return !o.dashed; });
+  expect([](const Plot& o) { return !o.log_y; });
   expect([](const Shard& o) { return o.rank == 0 && o.size == 1; });
   expect([](const DataLoaderOptions& o) {
     return o.batch_size == 1 && !o.shuffle && !o.drop_last && !o.seed && o.device == cpu && o.num_workers == 1 &&

@@ -15,6 +15,7 @@ namespace api {
   are<Tensor>(load_tensor(text), load_tensor(text, cuda), file.load(text), file.load(text, cuda), file.map(text));
   are<TensorInfo>(file.tensors()[0], TensorInfo{.name = text, .shape = {n}, .dtype = float16, .stored_dtype = text});
   are<bool>(file.contains(text));
+  are<TensorFile>(file.under(text));
   file.for_each_piece(text, [](const Tensor&) {});
   save_tensors(text, state);
   save_tensors(text, state, SaveOptions{.metadata = file.metadata(), .max_shard_bytes = 1}, here);

@@ -6,18 +6,28 @@
 //
 // The uses are compiled and linked, but not run. Only the options' default values are checked at run time.
 
+#include "arrays.h"
 #include "core.h"
 #include "defaults.h"
+#include "elementwise.h"
 #include "files.h"
 #include "gpu.h"
+#include "layers.h"
+#include "methods.h"
+#include "modules.h"
 #include "nn.h"
 #include "ops.h"
+#include "second.h"
 #include "training.h"
+#include "watch.h"
 #ifdef HAS_EIGEN
 #include "eigen.h"
 #endif
 #ifdef HAS_IMAGE
 #include "image.h"
+#endif
+#ifdef HAS_LINALG
+#include "linalg.h"
 #endif
 
 int main() { return api::count_changed_defaults() == 0 ? 0 : 1; }

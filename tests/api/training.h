@@ -14,13 +14,16 @@ namespace api {
   const Autocast on(bfloat16), off(std::nullopt);
   are<std::optional<DType>>(get_autocast_dtype());
   are<bool>(is_grad_enabled(), needs_grad({t, t}), is_recomputing());
-  const GradOptions options{.grad_outputs = {t}, .retain_graph = true, .allow_unused = true};
+  const GradOptions options{.grad_outputs = {t}, .retain_graph = true, .create_graph = true, .allow_unused = true};
   are<Tensors>(grad({t}, {t, t}), grad(ts, ts, options));
   are<Tensor>(*Saved(), *Saved(t), recompute([](const Tensor& a, const Tensor& b) { return a + b; }, t, t));
   const GradientFunction gradients = [](const Tensor& gradient) { return Tensors{gradient}; };
   mark_modified(t);
   record(t, {t}, gradients);
   record(t, ts, gradients, "name");
+  record_differentiable(t, {t}, gradients);
+  record_differentiable(t, ts, gradients, "name");
+  t.backward({}, /*retain_graph=*/true, /*create_graph=*/true);
 }
 
 [[gnu::used]] inline void use_capture() {

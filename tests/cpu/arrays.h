@@ -21,7 +21,7 @@ using detail::cpu_backend;
 using detail::View;
 using Values = std::vector<double>;
 
-inline constexpr DType all_dtypes[] = {boolean, uint8, int32, int64, float16, bfloat16, float32, float64};
+inline constexpr DType all_dtypes[] = {boolean, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64};
 inline constexpr DType number_dtypes[] = {uint8, int32, int64, float16, bfloat16, float32, float64};
 inline constexpr DType float_dtypes[] = {float16, bfloat16, float32, float64};
 

@@ -40,6 +40,14 @@ double rest_of(double a, double b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+/// By Newton's method, which rises to the root from below.
+double inverse_erf(double x, double /*unused*/) {
+  if (!(std::abs(x) < 1)) return std::abs(x) == 1 ? x * INFINITY : NAN;
+  long double root = 0;
+  for (int step = 0; step < 24; ++step) root -= (std::erf(root) - x) * std::exp(root * root) / M_2_SQRTPIl;
+  return static_cast<double>(root);
+}
+
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double normal_cdf(double x) { return 0.5 * std::erfc(-x / std::sqrt(2)); }
 double gate(double x) { return std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)); }
@@ -88,6 +96,28 @@ std::vector<Formula> formulas() {
       formula<k::Expm1>([](D x, D) { return std::expm1(x); }),
       formula<k::Log1p>([](D x, D) { return std::log1p(x); }),
       formula<k::Log2>([](D x, D) { return std::log2(x); }),
+      formula<k::Tan>([](D x, D) { return std::tan(x); }),
+      formula<k::Asin>([](D x, D) { return std::asin(x); }),
+      formula<k::Acos>([](D x, D) { return std::acos(x); }),
+      formula<k::Atan>([](D x, D) { return std::atan(x); }),
+      formula<k::Sinh>([](D x, D) { return std::sinh(x); }),
+      formula<k::Cosh>([](D x, D) { return std::cosh(x); }),
+      formula<k::Asinh>([](D x, D) { return std::asinh(x); }),
+      formula<k::Acosh>([](D x, D) { return std::acosh(x); }),
+      formula<k::Atanh>([](D x, D) { return std::atanh(x); }),
+      formula<k::Exp2>([](D x, D) { return std::exp2(x); }),
+      formula<k::Log10>([](D x, D) { return std::log10(x); }),
+      formula<k::Erfc>([](D x, D) { return std::erfc(x); }),
+      formula<k::Lgamma>([](D x, D) { return std::lgamma(x); }),
+      formula<k::Erfinv>(inverse_erf),
+      formula<k::Fmod>([](D a, D b) { return std::fmod(a, b); }),
+      formula<k::Copysign>([](D a, D b) { return std::copysign(a, b); }),
+      formula<k::Hypot>([](D a, D b) { return std::hypot(a, b); }),
+      formula<k::BitAnd>([](D a, D b) -> D { return std::lround(a) & std::lround(b); }),
+      formula<k::BitOr>([](D a, D b) -> D { return std::lround(a) | std::lround(b); }),
+      formula<k::BitXor>([](D a, D b) -> D { return std::lround(a) ^ std::lround(b); }),
+      formula<k::ShiftLeft>([](D a, D b) -> D { return std::lround(a) << std::lround(b); }),
+      formula<k::ShiftRight>([](D a, D b) -> D { return std::lround(a) >> std::lround(b); }),
       formula<k::IsInf>([](D x, D) -> D { return std::isinf(x); }),
       formula<k::IsFinite>([](D x, D) -> D { return std::isfinite(x); }),
       formula<k::Clamp>(
@@ -124,7 +154,8 @@ void check_formula(const Formula& f, const Input& a, const Input& b, Layout layo
   };
   Values expected = read(a);
   const Values second = read(b);
-  const bool divides = f.op == k::map_op<k::FloorDivide> || f.op == k::map_op<k::Remainder>;
+  const bool divides =
+      f.op == k::map_op<k::FloorDivide> || f.op == k::map_op<k::Remainder> || f.op == k::map_op<k::Fmod>;
   for (size_t i = 0; i < expected.size(); ++i) {
     const bool is_undefined = divides && second[i] == 0 && !is_floating_point(view.dtype);
     expected[i] = is_undefined ? 0 : f.reference(expected[i], second[i]);
@@ -150,7 +181,7 @@ TEST_P(Elementwise, EveryFormulaInEveryDType) {
   ASSERT_EQ(formulas().size(), k::MapOps::size);
   for (const Formula& f : formulas()) {
     for (const DType dtype : number_dtypes) {
-      if (!is_floating_point(dtype) && f.traits.dtypes == k::Domain::floats) continue;
+      if (f.traits.dtypes == (is_floating_point(dtype) ? k::Domain::integers : k::Domain::floats)) continue;
       for (const int length : {1, 1091}) {
         check_formula(f, {Array::sample({length}, dtype, Layout::contiguous, 1)},
                       {Array::sample({length}, dtype, Layout::contiguous, 2)});
@@ -170,7 +201,7 @@ TEST_P(Elementwise, SpecialValuesAreAsInTheCLibrary) {
     rows.strides = {1, 0};
     columns.strides = {0, 1};
     for (const Formula& f : formulas()) {
-      if (!f.cancels) check_formula(f, {rows}, {columns});
+      if (!f.cancels && f.traits.dtypes != k::Domain::integers) check_formula(f, {rows}, {columns});
     }
   }
 }

@@ -212,7 +212,7 @@ Value random_formula(Script& script, const Shape& shape, std::mt19937& random) {
     };
     const std::function<Value()> choices[] = {
         [&] {
-          return script.map<k::Add>(dtype, {last, other(all_dtypes[below(8)])});
+          return script.map<k::Add>(dtype, {last, other(all_dtypes[below(std::size(all_dtypes))])});
         },
         [&] {
           return script.map<k::Mul>(dtype, {last, earlier});

@@ -23,7 +23,7 @@ Tensor reduced(int ranks, ReduceOp op) {
 }
 
 TEST_P(Collectives, ReduceEveryDtype) {
-  for (const DType dtype : {float64, float32, float16, bfloat16, int64, int32, uint8, boolean}) {
+  for (const DType dtype : {float64, float32, float16, bfloat16, int64, int32, int16, int8, uint8, boolean}) {
     for (const ReduceOp op : {ReduceOp::sum, ReduceOp::mean, ReduceOp::prod, ReduceOp::min, ReduceOp::max}) {
       SCOPED_TRACE(to_string(dtype) + " " + std::to_string(static_cast<int>(op)));
       const Tensor own = part_of(rank()).to(device(), dtype);

@@ -173,9 +173,9 @@ TEST_P(Docs, AccumulationAndClipping) {
 TEST_P(Docs, YourOwnOptimizer) {
 #include "guide/your_own_optimizer.inc"
   const Tensor w = tensor({1.f, -2.f}, device).requires_grad_();
-  Adagrad adagrad({w}, 0.5);
+  Signum signum({w}, 0.5);
   sum(w * w).backward();
-  adagrad.step();
+  signum.step();
   EXPECT_TRUE(holds(w, {0.5, -1.5}, near));
 }
 

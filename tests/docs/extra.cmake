@@ -20,6 +20,16 @@ foreach(page IN LISTS pages)
   cmake_path(RELATIVE_PATH page BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
   wick_extract_blocks(${page} ${blocks} "${cuda_sources}")
 endforeach()
+
+# docs_test.cpp holds the checks, so it has to be told which blocks the other files include.
+file(GLOB other_tests CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*_test.cpp)
+list(FILTER other_tests EXCLUDE REGEX "/docs_test\\.cpp$")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${other_tests})
+foreach(test IN LISTS other_tests)
+  file(STRINGS ${test} includes REGEX "^#include \".*\\.inc\"")
+  list(TRANSFORM includes REPLACE "^#include \"(.*)/(.*)\\.inc\".*" "#define WICK_INCLUDED_\\1_\\2\n")
+  string(PREPEND checks ${includes} "")
+endforeach()
 wick_write_if_changed(${blocks}/all_were_included.inc "${checks}")
 
 # A block that a page has lost must not live on in a test.
@@ -36,6 +46,9 @@ target_link_libraries(${target} PRIVATE wick_distributed_objects Eigen3::Eigen)
 if(TARGET wick::image)
   target_link_libraries(${target} PRIVATE wick_image_objects)
   set_source_files_properties(docs/docs_test.cpp PROPERTIES COMPILE_DEFINITIONS WICK_TEST_HAS_IMAGE)
+endif()
+if(TARGET wick::linalg)
+  target_link_libraries(${target} PRIVATE wick_test_linalg)
 endif()
 
 # Whole programs are also compiled by themselves, which shows that they include what they use.

@@ -82,6 +82,16 @@ template <class T>
 void atomic_add(T* address, T value) {
   *address += value;
 }
+template <class T>
+void atomic_max(T* address, T value) {
+  if (*address < value) *address = value;
+}
+template <class T>
+T atomic_compare_exchange(T* address, T expected, T wanted) {
+  const T seen = *address;
+  if (seen == expected) *address = wanted;
+  return seen;
+}
 
 inline void prefetch(const void* /*address*/) {}
 

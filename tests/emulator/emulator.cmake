@@ -7,7 +7,8 @@ set_source_files_properties(${emulated_kernels} PROPERTIES LANGUAGE CXX
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.cu
                             ${PROJECT_SOURCE_DIR}/kernels/cuda/conv_tensor.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/tensor_cores.h")
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/decode.cu PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/decode.cu
+                            ${PROJECT_SOURCE_DIR}/kernels/cuda/streaming.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/cache.h")
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/gemv_tensor.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/cache.h;-include;tests/emulator/tensor_cores.h")

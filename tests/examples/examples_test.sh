@@ -25,7 +25,7 @@ labels() {
   repeat 65 "${1:-11}"
 }
 
-for program in hello train_fashion_mnist pipeline offload; do
+for program in hello train_fashion_mnist pipeline offload burgers; do
   expect 0 "Usage: $program " "$program" --help
   expect 2 "Usage|--help" "$program" --nonsense
   expect 1 "^$program: .*tpu" "$program" --device tpu
@@ -41,7 +41,7 @@ labels | gzip >"$data/train-labels-idx1-ubyte.gz"
 images | gzip >"$data/t10k-images-idx3-ubyte.gz"
 labels >"$data/t10k-labels.idx1-ubyte"
 expect 0 $'\nepoch 3/3 +loss 0\\.[0-9]{4} +accuracy 1.0000 +[0-9]+ images/s\ntest accuracy 1.0000$' \
-  "${train[@]}" --epochs=3 --seed 5 --model mlp
+  "${train[@]}" --epochs=3 --seed 5 --model mlp --log "$data/log"
 expect 2 '--model is "rnn", but must be mlp or cnn' "${train[@]}" --model rnn
 
 # holds DESCRIPTION COMMAND...
@@ -52,6 +52,8 @@ holds() {
 }
 holds 'the CSV has the last epoch' grep -q '^3,[0-9.e-]*,[0-9.e-]*,1$' "$data/curves.csv"
 holds 'the SVG has three curves' test "$(grep -c '<polyline.*#0072b2' "$data/curves.svg")" = 3
+holds 'the log has every step' test "$(grep -c '^"batch_loss",[1-6],' "$data/log/scalars.csv")" = 6
+holds 'the log has the last epoch' grep -q '^"test_accuracy",6,1,' "$data/log/scalars.csv"
 
 cnn=("${train[@]}" --model cnn --epochs 4)
 expect 0 'test accuracy' "${cnn[@]}" --checkpoint "$data/unbroken"
@@ -77,6 +79,10 @@ labels 12 >"$data/t10k-labels.idx1-ubyte"
 expect 1 't10k-labels.*labels from 0 to 9' "${train[@]}"
 truncate --size 5000 "$data/train-images-idx3-ubyte"
 expect 1 'train-images-idx3-ubyte" is cut off' "${train[@]}"
+
+# An untrained network is off by 0.6, so this short run shows that training works.
+expect 0 $'solution.svg\nrelative error 0\\.[0-4][0-9]+$' burgers --adam 200 --lbfgs 20 --points 256 --out "$data/burgers"
+holds 'the plot has both solutions at three times' test "$(grep -cE '>(exact|network)<' "$data/burgers/solution.svg")" = 6
 
 expect 1 'offload: .*needs a GPU' offload --device cpu
 

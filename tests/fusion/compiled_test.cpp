@@ -59,6 +59,18 @@ TEST_F(CompiledKernels, OfEachTraversalHaveTheBitsOfSeparateOps) {
   EXPECT_TRUE(are_alike(run_each_traversal(cuda, /*fuses=*/true), separate)) << "on compiled kernels";
 }
 
+TEST_F(CompiledKernels, KeepTheSignsOfShortIntegers) {
+  for (const DType dtype : {int8, int16}) {
+    for (const int64_t length : {1 << 17, (1 << 16) + 1}) {
+      const Tensor x = (arange(length) * 77).to(dtype), on_gpu = x.to(cuda);
+      for (int tier = 0; tier < 2; ++tier) {
+        EXPECT_TRUE(equal((on_gpu.to(bfloat16) * 0.5 + 1).to(cpu), x.to(bfloat16) * 0.5 + 1)) << dtype;
+        wait_for_compiled_kernels();
+      }
+    }
+  }
+}
+
 TEST_F(CompiledKernels, OfRandomProgramsHaveTheBitsOfSeparateOps) {
   const int before = wait_for_compiled_kernels();
   property::for_each_seed(18, [](uint64_t seed, Dice&) {

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "kernels/ops.h"
+#include "kernels/op_facts.h"
 #include "src/core/layout.h"
 #include "src/cuda/program/plan.h"
 
@@ -67,6 +67,7 @@ Program mixed(int64_t width) {
   const int16_t x = b.load(float32, dense), half = b.load(float16, dense), transposed = b.load(int64, {1, 4096});
   const int16_t scaled = b.map(map_op<kernels::AddProduct>, float32, x, half, transposed, b.number(2));
   const int16_t is_less = b.map(map_op<kernels::Lt>, boolean, b.load(uint8, dense), b.load(int32, {1, 0}));
+  b.store(b.map(map_op<kernels::Add>, float32, b.load(int8, dense), b.load(int16, dense)), dense);
   const int16_t narrow = b.convert(float16, scaled), zero = b.number(0, float16);
   const int16_t chosen = b.add({.action = Action::where, .dtype = float16, .operands = {is_less, narrow, zero, none}});
   b.store(chosen, dense);
@@ -110,6 +111,19 @@ Program split_reduction(ReduceOp op, int64_t columns) {
   return b.program;
 }
 
+/// The sum of one op's results in both widths. An op's PTX must stand alone, since it is copied into the kernel.
+Program with_op(MapOp op) {
+  Builder b(Shape{1 << 10});
+  int16_t results[2];
+  for (const DType dtype : {float32, bfloat16}) {
+    const int16_t x = b.load(dtype, {1});
+    const auto operand = [&](int position) { return position < kernels::traits_of(op).arity ? x : none; };
+    results[dtype == float32 ? 0 : 1] = b.map(op, dtype, x, operand(1), operand(2), operand(3));
+  }
+  b.store(b.map(map_op<kernels::Add>, float32, results[0], results[1]), {1});
+  return b.program;
+}
+
 /// The assembler prints its own complaints.
 bool assembles(const std::string& ptx, int capability) {
   const std::string stem = message(testing::TempDir(), "wick_fused_", getpid());
@@ -142,6 +156,18 @@ TEST(PtxOnTheCpu, IsAcceptedByTheAssembler) {
       ASSERT_TRUE(plan_program(program, {108, 2048, capability}, plan));
       EXPECT_TRUE(assembles(ptx_of(plan.arguments.code, capability, system_driver()->formula_library()), capability));
     }
+  }
+}
+
+TEST(PtxOnTheCpu, HasEveryCostlyFormula) {
+  if (system_driver() == nullptr || access(WICK_PTXAS, X_OK) != 0) GTEST_SKIP() << "needs the CUDA toolkit";
+  for (int position = 0; position < kernels::FloatOps::size; ++position) {
+    const auto op = static_cast<MapOp>(position);
+    if (!kernels::is_costly(op)) continue;
+    ProgramPlan plan{};
+    ASSERT_TRUE(plan_program(with_op(op), {108, 2048, 80}, plan));
+    EXPECT_TRUE(assembles(ptx_of(plan.arguments.code, 80, system_driver()->formula_library()), 80))
+        << kernels::traits_of(op).name;
   }
 }
 

@@ -56,8 +56,10 @@ const Named<Tensor(In)> unary_ops[] = {
 };
 
 /// These give NaN or an infinity for some ordinary numbers.
-const Named<Tensor(In)> ops_for_positives[] = {{"log", log},   {"log1p", log1p}, {"log2", log2},
-                                               {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"reciprocal", reciprocal}};
+const Named<Tensor(In)> ops_for_positives[] = {{"log", log},     {"log1p", log1p},   {"log2", log2},
+                                               {"sqrt", sqrt},   {"rsqrt", rsqrt},   {"reciprocal", reciprocal},
+                                               {"log10", log10}, {"lgamma", lgamma}, {"asinh", asinh},
+                                               {"mish", mish}};
 
 const Named<Tensor(Any, Any)> arithmetic[] = {{"add", add}, {"add", add}, {"sub", sub},         {"mul", mul},
                                               {"mul", mul}, {"div", div}, {"maximum", maximum}, {"minimum", minimum}};
@@ -69,6 +71,9 @@ const Named<Tensor(In, In, In)> rarer_ops[] = {
     {"remainder", [](In x, In y, In) { return remainder(x, y); }},
     {"pow", [](In x, In y, In) { return pow(abs(x), y); }},
     {"atan2", [](In x, In y, In) { return atan2(x, y); }},
+    {"fmod", [](In x, In y, In) { return fmod(x, y); }},
+    {"hypot", [](In x, In y, In) { return hypot(x, tan(y)); }},
+    {"masks", [](In x, In y, In z) { return ((x > 0) & ~(y > 0)) ^ (z < 1); }},
     {"logical_and", [](In x, In y, In) { return logical_and(x > 0, y); }},
     {"logical_or", [](In x, In y, In) { return logical_or(x, y < 0); }},
     {"isclose", [](In x, In y, In) { return isclose(x, y.to(x.dtype()), 0.5, 0.5); }},
@@ -162,7 +167,8 @@ class RandomProgram {
   }
 
   DType any_dtype() {
-    return one_in(6) ? one_of({float32, float32, float16, bfloat16, float64, boolean, uint8, int32, int64}) : dtype_;
+    return one_in(6) ? one_of({float32, float32, float16, bfloat16, float64, boolean, uint8, int8, int16, int32, int64})
+                     : dtype_;
   }
   Scalar any_number() {
     if (has_special_values_ && one_in(4)) return one_of(special_numbers);

@@ -1,6 +1,7 @@
 """seeds.py FOLDER: writes a few good files for each fuzz target to start from, into FOLDER/TARGET."""
 
 import gzip
+import importlib
 import io
 import json
 import struct
@@ -53,6 +54,31 @@ def npz() -> Iterator[bytes]:
             yield file.getvalue()
 
 
+def torch() -> Iterator[bytes]:
+    sys.path.append(str(Path(__file__).parents[1] / "io"))
+    writer = importlib.import_module("torch_writer")
+    call, view, storage = writer.Call, writer.view, writer.Storage(bytes(range(96)))
+    untyped = writer.Storage(bytes(range(8)), "Untyped", 1)
+    views = [
+        view(storage, 1, (2, 3, 2), (1, 2, 8)),
+        view(storage, 0, (2, 3), (1, 2)),
+        view(storage, 2, (), ()),
+        storage,
+    ]
+    dtype = call("numpy.dtype", "i2", state=(3, ">"))
+    values = [
+        {"views": views, 7: (view(untyped, 0, (2,), (2,), writer.named("torch.uint16")), 0.5, {2**70})},
+        writer.module({"w": writer.parameter(views[0])}, {"b": views[1]}, {}, _non_persistent_buffers_set={"b"}),
+        call("__torch__.Net", state={"training": True, "list": call("torch.jit._pickle.build_tensorlist", views[:1])}),
+        call("numpy.core._reconstruct", state=(1, (2,), dtype, True, b"\xff123")),
+        call("numpy.core._frombuffer", b"1234", dtype, (2,), "C"),
+    ]
+    for protocol, value in enumerate(values, start=1):
+        yield writer.old_file(value, protocol)
+        yield writer.archive({**writer.members_of(value), "byteorder": b"big"})
+    yield writer.archive(writer.members_of(writer.floats(1, 2)), zipfile.ZIP_DEFLATED, zip64=True)
+
+
 def idx() -> Iterator[bytes]:
     for code, size in [(8, 1), (9, 1), (11, 2), (12, 4), (13, 4), (14, 8)]:
         yield struct.pack(">xxBBII", code, 2, 2, 3) + bytes(range(6 * size))
@@ -72,6 +98,7 @@ SEEDS = {
     "safetensors": list(safetensors()),
     "npy": [*plain_and_gzipped(npy()), b"".join(npy())],
     "npz": list(npz()),
+    "torch": list(torch()),
     "idx": plain_and_gzipped(idx()) + OTHER_FILES,
     "index": [INDEX.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")],
     "exif": [exif("<", b"II"), exif(">", b"MM")],

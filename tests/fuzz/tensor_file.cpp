@@ -7,6 +7,7 @@
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
 #include "src/io/shards.h"
+#include "src/io/torch.h"
 #include "tests/fuzz/input.h"
 
 namespace wick::io {
@@ -37,12 +38,18 @@ Extent all_of(const InputFile& file) {
   return {0, file.size(), is_gzipped ? Packing::gzip : Packing::none};
 }
 
+Listing list_torch(const InputFile& file) {
+  const bool is_zip = file.size() != 0 && file.read_text(0, 1) == "P";
+  return is_zip ? list_torch_zip(file, list_zip(file)).value_or(Listing()) : list_old_torch(file);
+}
+
 using Parser = void (*)(const InputFile&);
 
 constexpr std::pair<std::string_view, Parser> parsers[] = {
     {"--parser=safetensors", [](const InputFile& file) { read_elements(file, list_safetensors(file).entries); }},
     {"--parser=npy", [](const InputFile& file) { read_elements(file, list_npy(file, all_of(file)).entries); }},
-    {"--parser=npz", [](const InputFile& file) { read_elements(file, list_npz(file).entries); }},
+    {"--parser=npz", [](const InputFile& file) { read_elements(file, list_npz(file, list_zip(file)).entries); }},
+    {"--parser=torch", [](const InputFile& file) { read_elements(file, list_torch(file).entries); }},
     {"--parser=index", [](const InputFile& file) { read_index(file); }},
     // The smallest parser also carries the telling of formats, but for an index, which would open the files it names.
     {"--parser=idx", [](const InputFile& file) {

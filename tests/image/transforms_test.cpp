@@ -100,8 +100,8 @@ TEST_P(Transforms, CropAndFlip) {
 TEST_P(Transforms, NormalizeEachChannel) {
   const Tensor bytes = tensor<uint8_t>({0, 255, 51, 102}, device()).view({2, 1, 2});
   EXPECT_TRUE(holds(normalize(bytes, {0.5, 0.2}, {0.25, 2}), {-2, 2, 0, 0.1}, {.absolute = 1e-6}));
-  EXPECT_EQ(normalize(bytes, {0}, {1}).dtype(), float32);
-  EXPECT_TRUE(matches(normalize(bytes.to(float16), {1}, {2}), (bytes.to(float16) - 1) / 2));
+  EXPECT_EQ(transforms::normalize(bytes, {0}, {1}).dtype(), float32);
+  EXPECT_TRUE(matches(transforms::normalize(bytes.to(float16), {1}, {2}), (bytes.to(float16) - 1) / 2));
 }
 
 TEST_P(Transforms, WorkInACapturedStep) {

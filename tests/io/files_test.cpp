@@ -113,14 +113,18 @@ TEST_P(Safetensors, AreToldFromFormatsWhoseMagicTheirLengthSpells) {
   }
 }
 
-TEST_P(Safetensors, WidenNarrowIntegers) {
+TEST_P(Safetensors, LoadNarrowIntegersAsTheyAreOrWidened) {
   std::vector<int16_t> values(70'001);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int16_t>(i * 7);
-  const std::string header =
-      "{" + entry("bytes", "I8", "[3]", "[0,3]") + "," + entry("words", "I16", "[70001]", "[3,140005]") + "}";
-  const std::string data = "\x80\xff\x7f" + std::string(reinterpret_cast<char*>(values.data()), 2 * values.size());
-  const Tensors expected = {{"bytes", tensor({-128, -1, 127})},
-                            {"words", tensor(std::vector<int32_t>(values.begin(), values.end()))}};
+  const std::string header = "{" + entry("bytes", "I8", "[3]", "[0,3]") + "," +
+                             entry("words", "I16", "[70001]", "[3,140005]") + "," +
+                             entry("unsigned", "U16", "[70001]", "[140005,280007]") + "}";
+  const std::string words(reinterpret_cast<char*>(values.data()), 2 * values.size());
+  const std::string data = "\x80\xff\x7f" + words + words;
+  const std::vector<uint16_t> bits(values.begin(), values.end());
+  const Tensors expected = {{"bytes", tensor({-128, -1, 127}, int8)},
+                            {"words", tensor(values)},
+                            {"unsigned", tensor(std::vector<int32_t>(bits.begin(), bits.end()))}};
   expect_same(load_tensors(Folder().write(safetensors(header, data)), device()), expected, device());
 }
 
@@ -359,7 +363,7 @@ TEST_P(WrongFiles, AreCalledWhatTheyAre) {
       {"\xef\xbb\xbf\r\n<!DOCTYPE html>", "HTML"},
       {"Entry not found\n", "text that starts with \"Entry not found\""},
       {R"({"error": "gated"})", "no \"weight_map\""},
-      {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "torch.load("},
+      {"\x80\x02 a pickle", "is a Python pickle"},
       {"GGUF\x03\0\0\0"s, "GGUF"},
       {"\x01\x02\x03\x04\x05\x06\x07\x08\x09", "bytes 01 02 03"},
   };
@@ -401,8 +405,8 @@ TEST_P(Idx, LoadsGzippedOrNotWhateverTheName) {
 
 TEST_P(Idx, LoadsEveryTypeFromBigEndian) {
   const std::pair<std::string, Tensor> cases[] = {
-      {"\x09\x01\0\0\0\x02\xff\x7f"s, tensor({-1, 127})},
-      {"\x0b\x01\0\0\0\x02\xff\xfe\x01\x02"s, tensor({-2, 258})},
+      {"\x09\x01\0\0\0\x02\xff\x7f"s, tensor({-1, 127}, int8)},
+      {"\x0b\x01\0\0\0\x02\xff\xfe\x01\x02"s, tensor({-2, 258}, int16)},
       {"\x0c\x01\0\0\0\x01\x01\x02\x03\x04"s, tensor({0x01020304})},
       {"\x0d\x01\0\0\0\x01\xc0\xe0\0\0"s, tensor({-7.f})},
       {"\x0e\0\x3f\xf8\0\0\0\0\0\0"s, tensor(1.5)},

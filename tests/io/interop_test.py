@@ -1,15 +1,14 @@
 """interop_test.py WICK: that program's `convert` and `inspect`, against NumPy and the safetensors package."""
 
-import importlib.util
 import io
 import json
 import re
 import subprocess
 import sys
-import tempfile
 import unittest
 import zipfile
-from pathlib import Path
+
+from program_case import WICK, ProgramCase
 
 try:
     import numpy as np
@@ -19,9 +18,8 @@ except ImportError as error:
     print(f"Skipped: {error}. `.ci/run test` installs NumPy and safetensors.")
     sys.exit(77)
 
-WICK = str(Path(sys.argv.pop(1)).resolve())
-WIDENED = {"i1": "i4", "i2": "i4", "u2": "i4", "u4": "i8", "u8": "i8"}
-CODES = ["b1", "u1", "i4", "i8", "f2", "f4", "f8", *WIDENED]
+WIDENED = {"u2": "i4", "u4": "i8", "u8": "i8"}
+CODES = ["b1", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", *WIDENED]
 ODD_NAME = 'a "b" \\ \n\x1b[31m\x9b\u202e größe 重み'
 
 
@@ -39,17 +37,7 @@ def arrays():
     return found
 
 
-class FilesTest(unittest.TestCase):
-    def setUp(self):
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name)
-
-    def wick(self, *arguments, status=0):
-        finished = subprocess.run([WICK, *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
-        self.assertEqual(finished.returncode, status, finished.stderr)
-        return finished
-
+class FilesTest(ProgramCase):
     def converted(self, source, *flags):
         self.wick("convert", source, "out.safetensors", *flags)
         return load_file(self.folder / "out.safetensors")
@@ -147,24 +135,6 @@ class FilesTest(unittest.TestCase):
             subprocess.run([sys.executable, "-c", line], cwd=self.folder, check=True)
             self.assert_same(self.converted("converted.npz"), expected)
 
-    @unittest.skipUnless(importlib.util.find_spec("torch"), "needs PyTorch")
-    def test_the_line_for_a_pickle_converts_it(self):
-        torch = importlib.import_module("torch")
-        values = np.arange(6.0).reshape(2, 3).T
-        w = torch.from_numpy(values)
-        torch.save({"b": w}, self.folder / "m-00002-of-00002.bin")
-        for source, content, converted, names in [
-            ("plain.bin", {"model": w, "tied": w}, "plain", ["model", "tied"]),
-            ("plain.pt", w, "plain-converted", ["arr_0"]),
-            ("run.tar", {"epoch": 3, "model_state_dict": {"a": w}, "loss": w}, "run", ["a"]),
-            ("nest.pth", {"net": {"a": w}, "rows": [w], "best": 0.5}, "nest", ["net.a", "rows.0"]),
-            ("m-00001-of-00002.bin", {"a": w}, "m", ["a", "b"]),
-        ]:
-            torch.save(content, self.folder / source)
-            line = re.search("`(.*)`", self.wick("inspect", self.folder / source, status=1).stderr)[1]
-            exec(line, {})
-            self.assert_same(self.converted(f"{converted}.safetensors"), dict.fromkeys(names, values))
-
     def test_inspect_gives_ranges_and_keeps_names_as_text(self):
         save_file({**arrays(), "nans": np.full(3, np.nan)}, self.folder / "in", {"key": ODD_NAME})
         output = self.wick("inspect", "in", "--json").stdout
@@ -182,7 +152,7 @@ class FilesTest(unittest.TestCase):
         table = self.wick("inspect", "in").stdout
         self.assertTrue(table.replace("\n", "").isprintable())
         self.assertRegex(table, r"\\x1b.* größe 重み +int64 +\[2\] +0 +1 +0 +0\n")
-        self.assertRegex(self.wick("inspect", "in", "--headers").stdout, r"\ni1 +int8 as int32 +\[2, 3, 4\]\n")
+        self.assertRegex(self.wick("inspect", "in", "--headers").stdout, r"\nu2 +uint16 as int32 +\[2, 3, 4\]\n")
 
     def test_inspect_needs_no_room_for_a_whole_tensor(self):
         little_memory = ["sh", "-c", 'ulimit -d 200000 && exec "$0" inspect --json "$1"', WICK, "large.npy"]
@@ -210,8 +180,8 @@ class FilesTest(unittest.TestCase):
         self.assertEqual(self.converted("in.npz", "--dtype", "float16", "--all", "--lossy")["step"], np.inf)
 
     def test_convert_says_what_it_widens(self):
-        np.savez(self.folder / "in.npz", a=np.ones(2, "i1"), b=np.ones(2, "i1"), mask=np.ones(2, bool))
-        notice = "wick: there is no dtype int8, so those tensors are widened to int32\n"
+        np.savez(self.folder / "in.npz", a=np.ones(2, "u2"), b=np.ones(2, "u2"), mask=np.ones(2, bool))
+        notice = "wick: there is no dtype uint16, so those tensors are widened to int32\n"
         self.assertEqual(self.wick("convert", "in.npz", "out.npz").stderr, notice)
         for flags in (["--dtype", "uint8"], ["--only", "mask"]):
             self.assertEqual(self.wick("convert", "in.npz", "out.npz", *flags).stderr, "")

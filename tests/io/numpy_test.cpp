@@ -102,8 +102,8 @@ TEST_P(Npy, OtherWritersHeadersAreRead) {
                            R"( {"shape":(2),"fortran_order":True,"descr":">h"} )",
                            "{'descr':'>int16',\r\n'fortran_order':False,'shape':( 2 , ) , }"}) {
     const std::string bytes = npy(dict, "\xff\xfe\x01\x02");
-    EXPECT_TRUE(matches(load_tensor(folder.write(bytes), device()), tensor({-2, 258}))) << dict;
-    EXPECT_TRUE(matches(load_tensor(folder.write_gzipped(bytes), device()), tensor({-2, 258}))) << dict;
+    EXPECT_TRUE(matches(load_tensor(folder.write(bytes), device()), tensor({-2, 258}, int16))) << dict;
+    EXPECT_TRUE(matches(load_tensor(folder.write_gzipped(bytes), device()), tensor({-2, 258}, int16))) << dict;
   }
 }
 
@@ -166,7 +166,6 @@ TEST_P(Npz, IsRefusedWithItsFlaw) {
   std::string overlapping = zip64({{"a.npy", first}, {"b.npy", first}});
   overlapping.replace(overlapping.size() - 22 - 8, 8, 8, '\0');
   const std::pair<std::string, const char*> cases[] = {
-      {zip64({{"model/data.pkl", "\x80\x02"}, {"model/data/0", "1234"}}), "torch.load"},
       {zip64({{"config.json", "{}"}}), "no npy array"},
       {zip64({{"a.npy", "junk"}}), "\"a.npy\" is not an npy array"},
       {zip64({{"a.npy", first}, {"a", first}}), "\"a\" comes twice"},

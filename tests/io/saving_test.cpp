@@ -96,7 +96,7 @@ TEST(Folders, GiveTheirWeightsOrSayWhyNot) {
   folder.write("{}", "config.json");
   EXPECT_TRUE(is_refused_as("folder with no weights"));
   folder.write("\x80\x02 a pickle", "pytorch_model.bin");
-  EXPECT_TRUE(is_refused_as("torch.load"));
+  EXPECT_TRUE(is_refused_as("is a Python pickle"));
   save_tensor(folder.path("one.safetensors"), tensor(1));
   EXPECT_TRUE(holds(load_tensor(folder.path("")), {1}));
   save_tensor(folder.path("two.safetensors"), tensor(2));

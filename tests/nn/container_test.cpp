@@ -415,8 +415,8 @@ TEST(Members, StayInTheTreeIfAConstructorDropsThem) {
       add_module("c", Block{nn::root(), 3});
       (void)Block{child("d"), 4};
       nn::repeat<Block>(child("e"), 1, 5.f);
-      const std::vector<Tensor> local{param("f", weight_of(6)), param("g", weight_of(7))};
-      kept = local;
+      std::vector<Tensor> local{param("f", weight_of(6)), param("g", weight_of(7))};
+      kept = std::move(local);
     }
     std::vector<Tensor> kept;
   };

@@ -232,8 +232,9 @@ void check_round(uint32_t seed, const std::string& path) {
     EXPECT_TRUE(matches(running[i], before[i] - 0.01 * running[i].grad(), {1e-5, 1e-6})) << "it is what is trained";
   }
 
-  running.clear();  // A copy in a vector would take over from a member that is removed.
-
+  const Tree clone = nn::clone(net);
+  const Tensor cloned_result = net(x);
+  EXPECT_EQ(clone.parameters().size(), net.parameters().size()) << "a clone has the same ties";
   save_checkpoint(path, {net, &optimizer});
   const Tree resumed = random_tree(seed);
   const std::vector<Tensor> parameters = resumed.parameters();
@@ -242,6 +243,8 @@ void check_round(uint32_t seed, const std::string& path) {
   train_once(net, optimizer, x);
   train_once(resumed, resumed_optimizer, x);
   EXPECT_TRUE(matches(resumed(x), net(x))) << "it is what is reloaded";
+
+  EXPECT_TRUE(matches(clone(x), cloned_result)) << "a clone shares nothing";
 
   Dice dice(seed * 104729 + 1);
   const size_t name_count = net.state_dict().size();
@@ -270,8 +273,7 @@ struct Survivor {
   std::vector<Element> on_heap;
 };
 
-/// Takes a member out while a copy may live on. Then the module lists what runs, or it throws. Only a tensor whose copy
-/// is on the heap before the module was ever listed can pass for a constructor's work, and that stops the first step.
+/// Takes a member out while a copy may live on. Then the module lists what runs, or it throws.
 void check_removal(Tree& net, Dice& dice) {
   const bool is_listed = dice() % 2 == 0, is_refilled = dice() % 2 == 0;
   const auto place = static_cast<unsigned>(dice() % Survivor<Tensor>::count);
@@ -284,7 +286,6 @@ void check_removal(Tree& net, Dice& dice) {
   Survivor<Tensor> tensor;
   Survivor<nn::Linear> layer;
   Survivor<Scale> step;
-  const bool may_pass_for_building = !is_listed && place != Survivor<Tensor>::nowhere;
   if (choice == 0) {
     tensor.keep(*tree.extra, place);
     tree.extra.reset();
@@ -294,8 +295,7 @@ void check_removal(Tree& net, Dice& dice) {
     tree.listed.pop_back();
     if (is_refilled) tree.listed.push_back(random_weight());
   } else if (choice == 2) {
-    // An unlisted layer that is copied to the heap and not replaced is just what a constructor's local variable is.
-    layer.keep(*tree.gate, may_pass_for_building && !is_refilled ? place % Survivor<Tensor>::heap : place);
+    layer.keep(*tree.gate, place);
     tree.gate.reset();
     if (is_refilled) tree.gate.emplace(nn::root(), random_weight());
   } else {
@@ -313,10 +313,7 @@ void check_removal(Tree& net, Dice& dice) {
   }
   std::set<const void*> running;
   for (const Tensor* weight : Members(net).weights) running.insert(weight->id());
-  if (ids_of(listed) == running) return;
-  ASSERT_TRUE(!is_listed && !tensor.on_heap.empty()) << "what is listed is what runs";
-  optim::SGD optimizer(listed);
-  EXPECT_TRUE(throws(ErrorKind::value, {"step", "no gradient"}, [&] { train_once(net, optimizer, random_weight()); }));
+  EXPECT_EQ(ids_of(listed), running) << "what is listed is what runs";
 }
 
 void check_removals(uint32_t seed) {

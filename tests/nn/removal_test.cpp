@@ -22,21 +22,12 @@ struct Optionals : nn::Module {
   std::optional<nn::Linear> moved = nn::Linear{child("moved"), unit_weight()};
   std::optional<nn::GRU> recurrent{std::in_place, child("recurrent"), 1, 1};
 
-  Tensor loss() const { return gain * *extra * list[0]; }
   void remake_extra() { extra.emplace(unit_weight(7)); }
   void remake_list() {
     list.clear();
     list.push_back(unit_weight(7));
   }
 };
-
-testing::AssertionResult refuses_to_step(const Optionals& net, const std::string& name) {
-  optim::SGD optimizer(net.parameters());
-  net.loss().backward();
-  const testing::AssertionResult result =
-      throws(ErrorKind::value, {"step", "\"" + name + "\"", "no gradient"}, [&] { optimizer.step(); });
-  return result ? holds(net.gain, {1}) : result;
-}
 
 TEST(RemadeTensors, AreRefusedWhileACopyLivesOnTheStack) {
   Optionals copied{nn::root()}, moved{nn::root()}, assigned{nn::root()}, listed{nn::root()};
@@ -64,28 +55,67 @@ TEST(RemadeTensors, AreRefusedWhileACopyLivesOnTheHeapOnceTheModuleWasListed) {
   EXPECT_TRUE(throws(ErrorKind::value, {"step", "\"only\""}, [&] { optimizer.step(); }));
 }
 
-TEST(RemadeTensors, StopTheFirstStepIfTheyCouldHaveBeenAConstructorsCopies) {
-  Optionals first{nn::root()}, second{nn::root()}, third{nn::root()};
-  const std::vector<Tensor> kept{*first.extra, second.list[0], *third.extra, *third.extra};
-  first.remake_extra();
+TEST(RemadeTensors, AreRefusedWhileACopyLivesOnTheHeapBeforeAnyListing) {
+  Optionals first{nn::root()}, second{nn::root()}, third{nn::root()}, fourth{nn::root()};
+  const auto on_heap = std::make_unique<Optionals>(Optionals{nn::root()});
+  std::vector<Tensor> kept{*first.extra, second.list[0], *third.extra, *third.extra, *on_heap->extra};
+  kept.push_back(std::move(*fourth.extra));
   second.remake_list();
-  third.remake_extra();
-  EXPECT_TRUE(refuses_to_step(first, "extra"));
-  EXPECT_TRUE(refuses_to_step(second, "only"));
-  EXPECT_TRUE(refuses_to_step(third, "extra"));
+  EXPECT_TRUE(refuses_to_list(second, "only"));
+  for (Optionals* net : {&first, &third, &fourth, on_heap.get()}) {
+    net->remake_extra();
+    EXPECT_TRUE(refuses_to_list(*net, "extra"));
+  }
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"extra\""}, [&] { first.to(float64); }));
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"extra\""}, [&] { first.load_state_dict({}, {.strict = false}); }));
 }
 
-TEST(RemadeTensors, StopTheNextStepWhileACopyOfTheWholeModuleLives) {
+TEST(RemadeTensors, AreRefusedIfTheyAreBuffersOrWereCopiedIntoTheirOptional) {
+  struct Net : nn::Module {
+    Net() : Module(nn::root()) {
+      const Tensor made = buffer("mask", unit_weight());
+      mask = made;
+    }
+    std::optional<Tensor> mask;
+  } bare, held, handed_on;
+  std::vector<Tensor> kept{*held.mask};
+  {
+    const Tensor on_stack = *handed_on.mask;
+    for (Net* net : {&bare, &held, &handed_on}) net->mask.emplace(unit_weight(7));
+    kept.push_back(on_stack);
+  }
+  for (const Net* net : {&bare, &held, &handed_on}) EXPECT_TRUE(refuses_to_list(*net, "mask"));
+}
+
+TEST(RemadeMembers, AreRefusedWhileACopyOfTheWholeModuleLives) {
+  const std::pair<std::string, std::function<void(Optionals&)>> changes[] = {
+      {"extra", &Optionals::remake_extra},
+      {"only", &Optionals::remake_list},
+      {"built", [](Optionals& net) { net.built.emplace(nn::root(), unit_weight()); }}};
+  for (const auto& [name, change] : changes) {
+    Optionals net{nn::root()};
+    optim::SGD optimizer(net.parameters());
+    {
+      Optionals twin = net;
+      (void)Optionals(net);  // A copy that comes and goes is no loss, and hides none.
+      optimizer.step();
+      change(twin);
+      (void)Optionals(net);
+      EXPECT_TRUE(throws(ErrorKind::value, {"step", name, "one copy"}, [&] { optimizer.step(); }));
+      EXPECT_TRUE(refuses_to_list(twin, name));
+    }
+    EXPECT_NO_THROW(optimizer.step());
+  }
+}
+
+TEST(MovedTensors, StopTheNextStepIfAnotherRunsInTheirPlace) {
   Optionals net{nn::root()};
-  optim::SGD optimizer(net.parameters(), {.lr = 0});
-  net.loss().backward();
-  optimizer.step();
-  optimizer.zero_grad();
-  const Optionals twin = net;
-  net.remake_extra();
-  net.loss().backward();
-  EXPECT_TRUE(throws(ErrorKind::value, {"step", "\"extra\"", "no gradient"}, [&] { optimizer.step(); }));
-  EXPECT_TRUE(holds(*twin.extra, {2}));
+  optim::SGD optimizer(net.parameters());
+  std::vector<Tensor> kept;
+  kept.push_back(std::move(net.list[0]));
+  net.remake_list();
+  (net.gain * net.list[0]).backward();
+  EXPECT_TRUE(throws(ErrorKind::value, {"step", "\"only\"", "no gradient"}, [&] { optimizer.step(); }));
 }
 
 TEST(RemadeTensors, AreAcceptedOnceTheyAreRegistered) {
@@ -137,6 +167,22 @@ TEST(ResetLayers, AreRefusedWhileACopyLives) {
   EXPECT_FALSE(first.state_dict().contains("built.weight"));
 }
 
+TEST(ResetLayers, AreRefusedWhileACopyLivesOnTheHeapBeforeAnyListing) {
+  Optionals net{nn::root()};
+  const std::vector<nn::Linear> kept{*net.built};
+  net.built.reset();
+  EXPECT_TRUE(refuses_to_list(net, "built"));
+}
+
+TEST(ResetLayers, AreRefusedIfTheyWereAddedAndNeverListed) {
+  struct Net : nn::Module {
+    Net() : Module(nn::root()) { add_module("added", *added); }
+    std::optional<nn::Linear> added{std::in_place, nn::root(), unit_weight()};
+  } net;
+  net.added.reset();
+  EXPECT_TRUE(refuses_to_list(net, "added"));
+}
+
 struct Layers : nn::Module {
   std::vector<nn::Linear> layers = nn::repeat<nn::Linear>(child("layers"), 3, 1, 1, nn::Linear::Options{.bias = false});
 };
@@ -162,6 +208,13 @@ TEST(PoppedLayers, AreRefusedUntilTheirCopyIsGone) {
   }
 }
 
+TEST(ClearedLayers, AreRefusedWhileACopyOfTheirContainerLives) {
+  Layers net{nn::root()};
+  const std::vector<nn::Linear> kept = net.layers;
+  net.layers.clear();
+  EXPECT_TRUE(refuses_to_list(net, "layers.0"));
+}
+
 TEST(PoppedLayers, MayBePutBack) {
   Layers net{nn::root()};
   (void)net.parameters();
@@ -180,14 +233,14 @@ Value passed_through(Value value) {
 }
 
 struct FromLocals : nn::Module {
-  explicit FromLocals(int count) : Module(nn::root()) {
+  FromLocals(const Module& module, int count) : Module(module) {
     const Module list = child("list");
     for (std::vector<nn::Linear>* half : {&encoder, &decoder}) {
       std::vector<nn::Linear> local;
       const std::string prefix = half == &encoder ? "encoder" : "decoder";
       // NOLINTNEXTLINE(performance-inefficient-vector-operation): the layers are meant to move as it grows
       for (int i = 0; i < count; ++i) local.emplace_back(child(prefix + std::to_string(i)), unit_weight());
-      *half = local;
+      *half = std::move(local);
     }
     std::vector<nn::Linear> local_layers;
     std::vector<Tensor> local_experts;
@@ -226,10 +279,43 @@ void expect_trained_with_one_expert(FromLocals& net, size_t count) {
 
 TEST(Constructors, MayCopyTheirLocalVariablesIntoFields) {
   for (const int count : {1, 2, 5}) {
-    FromLocals on_stack(count);
+    FromLocals on_stack(nn::root(), count);
     expect_trained_with_one_expert(on_stack, count);
-    expect_trained_with_one_expert(*std::make_unique<FromLocals>(count), count);
+    const auto on_heap = std::make_unique<FromLocals>(nn::root(), count);
+    expect_trained_with_one_expert(*on_heap, count);
   }
+}
+
+TEST(Constructors, MustMoveALocalVectorIfNothingShowsThatTheyAreRunning) {
+  struct Net : nn::Module {
+    explicit Net(bool moves) : Module(nn::root()) {
+      std::vector<Tensor> local{param("gain", unit_weight())};
+      if (moves)
+        gains = std::move(local);
+      else
+        gains = local;
+    }
+    std::vector<Tensor> gains;
+  };
+  EXPECT_TRUE(throws(ErrorKind::value, {"\"gain\"", "std::move"}, [] { (void)Net(false).parameters(); }));
+  EXPECT_EQ(Net(true).parameters().size(), 1u);
+}
+
+TEST(Constructors, MayFillVectorsWithLayersThatAMoveHasToCopy) {
+  struct Inner : nn::Module {
+    const std::vector<Tensor> gains{param("gain", unit_weight())};
+    const std::vector<nn::Linear> layers{nn::Linear{child("layer"), unit_weight()}};
+  };
+  struct Net : nn::Module {
+    Net() : Module(nn::root()) {
+      for (int i = 0; i < 5; ++i) {
+        Inner local{child("inner" + std::to_string(i))};
+        list.push_back(std::move(local));
+      }
+    }
+    std::vector<Inner> list;
+  };
+  EXPECT_EQ(Net().parameters().size(), 10u);
 }
 
 TEST(Constructors, MayRegisterALayerThatIsOnlySaved) {

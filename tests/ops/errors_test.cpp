@@ -240,7 +240,7 @@ TEST(UndefinedTensor, IsRefusedByEveryOp) {
   // The further tensors of these ops are optional.
   const std::map<std::string, size_t> required{{"conv1d", 2},     {"conv2d", 2},     {"conv_transpose2d", 2},
                                                {"group_norm", 1}, {"batch_norm", 1}, {"lstm", 3},
-                                               {"gru", 3}};
+                                               {"gru", 3},        {"conv3d", 2},     {"instance_norm", 1}};
   for (const OpRow& row : op_table()) {
     const Sample& sample = row.samples[0];
     for (size_t i = 0; i < (required.contains(row.name) ? required.at(row.name) : sample.arguments.size()); ++i) {

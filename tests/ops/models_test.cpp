@@ -66,8 +66,7 @@ TEST_P(Products, RefuseBadShapesAndEquations) {
   const Tensor x = counting({2, 3}), batch = counting({2, 3, 3});
   EXPECT_REFUSED(mm(x, batch), shape, "mm", "[2, 3, 3]", "matmul");
   EXPECT_REFUSED(bmm(batch, batch.slice(0, 1)), shape, "bmm", "[1, 3, 3]");
-  EXPECT_REFUSED(einsum("", {}), value, "einsum", "0 operands");
-  EXPECT_REFUSED(einsum("ij,ij,ij", {x, x, x}), value, "3 operands", "chain");
+  EXPECT_REFUSED(einsum("", {}), value, "einsum", "at least one");
   EXPECT_REFUSED(einsum("ij,jk", {x}), value, "ij,jk", "2 operands");
   for (const char* equation : {"i1", "i..j", "...i...", "ij-i", "ij->i->j", "ij->i,j"}) {
     EXPECT_REFUSED(einsum(equation, {x}), value, "cannot read") << equation;

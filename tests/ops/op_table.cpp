@@ -17,8 +17,9 @@ DType result_dtype(Gives gives, DType dtype) {
 const Rows& op_table() {
   static const Rows table = [] {
     Rows rows;
-    for (const Rows& family : {arrange_rows(), conv_rows(), elementwise_rows(), index_rows(), loss_rows(),
-                               matmul_rows(), norm_rows(), reduce_rows(), sequence_rows()}) {
+    for (const Rows& family :
+         {arrange_rows(), conv_rows(), elementwise_rows(), index_rows(), loss_rows(), matmul_rows(), norm_rows(),
+          reduce_rows(), sequence_rows(), array_rows(), function_rows(), volume_rows()}) {
       rows.insert(rows.end(), family.begin(), family.end());
     }
     return rows;

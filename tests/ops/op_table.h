@@ -74,6 +74,9 @@ inline Argument indices(const Shape& shape, int size, DType dtype = int64) { ret
 
 // One for each header in <wick/ops>.
 Rows arrange_rows();
+Rows array_rows();
+Rows function_rows();
+Rows volume_rows();
 Rows conv_rows();
 Rows elementwise_rows();
 Rows index_rows();

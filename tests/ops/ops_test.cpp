@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "tests/ops/op_table.h"
+#include "tests/support/derivatives.h"
 #include "tests/support/paging.h"
 #include "tests/support/tensors.h"
 
@@ -104,6 +105,8 @@ Values stored_as(DType dtype, Values values) {
   for (double& value : values) {
     if (dtype == boolean) value = value != 0;
     if (dtype == uint8) value = static_cast<uint8_t>(static_cast<int64_t>(value));
+    if (dtype == int8) value = static_cast<int8_t>(static_cast<int64_t>(value));
+    if (dtype == int16) value = static_cast<int16_t>(static_cast<int64_t>(value));
     if (dtype == float32 && std::abs(value) > std::numeric_limits<float>::max()) value *= inf;
   }
   return values;
@@ -234,6 +237,28 @@ void check_gradients(const OpRow& row, Device device) {
   }
 }
 
+/// An op either has higher derivatives, or says that it has none. The emulator is too slow for the third.
+void check_higher_derivatives(const OpRow& row, Device device) {
+  size_t turn = 0;
+  bool refuses = false;
+  for (const Sample& sample : row.samples) {
+    const Trial trial(sample, float64, layouts[turn++ % 4]);
+    SCOPED_TRACE(trial.describe(row));
+    const Tensors inputs = trial.tensors(device);
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].requires_grad_(trial.is_differentiable(i));
+    try {
+      expect_derivatives(sample.run, inputs, device.is_cpu() ? 3 : 2);
+    } catch (const Error& error) {
+      ASSERT_NE(std::string(error.what()).find("has no second derivative"), std::string::npos) << error.what();
+      refuses = true;
+    }
+  }
+  // docs/derivatives.md lists these too.
+  const std::set<std::string> first_order_only{"cdist", "ctc_loss",     "cumprod", "grid_sample",
+                                               "gru",   "logcumsumexp", "lstm",    "scatter_reduce"};
+  EXPECT_EQ(refuses, first_order_only.contains(row.name));
+}
+
 void check_no_gradient(const OpRow& row, Device device) {
   const Tensors inputs = Trial(row.samples[0], float32, Layout::contiguous).tensors(device);
   inputs[0].requires_grad_();
@@ -270,7 +295,9 @@ void check_waiting(const OpRow& row, Device device) {
       waiting = error.what();
     }
   }
-  const bool may_wait = std::set<std::string>{"allclose", "equal", "masked_select", "nonzero"}.contains(row.name);
+  const bool may_wait =
+      std::set<std::string>{"allclose", "batched_nms", "bincount", "equal", "masked_select", "nms", "nonzero", "unique"}
+          .contains(row.name);
   // Real hardware may have a small result ready before the host asks for it.
   if (may_wait && !gpu_is_fake()) return;
   EXPECT_EQ(!waiting.empty(), may_wait) << waiting;
@@ -335,6 +362,8 @@ void add_tests(const char* suite, Check check, const OpRow& row, std::initialize
     if (row.elementwise) add_tests("HandlesSpecialValues", check_special_values, row);
     if (is_floating_point(result_dtype(row.gives, float32))) {
       add_tests("GradientMatchesDifferences", check_gradients, row);
+      // The samples of `bernoulli` lie at the ends of its domain, and differences would step outside.
+      if (row.name != "bernoulli") add_tests("HigherDerivativesMatchDifferences", check_higher_derivatives, row);
     } else {
       add_tests("RecordsNoGradient", check_no_gradient, row);
     }

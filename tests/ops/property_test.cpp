@@ -34,6 +34,8 @@ Values wrapped(Values values, DType dtype) {
   for (double& value : values) {
     if (dtype == boolean) value = value != 0;
     if (dtype == uint8) value = static_cast<uint8_t>(static_cast<int64_t>(value));
+    if (dtype == int8) value = static_cast<int8_t>(static_cast<int64_t>(value));
+    if (dtype == int16) value = static_cast<int16_t>(static_cast<int64_t>(value));
   }
   return values;
 }

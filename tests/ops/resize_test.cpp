@@ -36,7 +36,7 @@ TEST_P(Resize, NearestExactTakesNoOptionOfTheFilters) {
 TEST_P(Resize, ThreeDimensionsNeedBothSidesOfTheSize) {
   const Tensor x = ones({1, 2, 5}, device());
   for (const Interpolation mode : {Interpolation::nearest, Interpolation::bicubic, Interpolation::nearest_exact}) {
-    EXPECT_REFUSED(interpolate(x, 10, {mode}), shape, "interpolate", "[1, 2, 5]", "unsqueeze(2)");
+    EXPECT_REFUSED(interpolate(x, 10, {mode}), shape, "interpolate", "[1, 2, 5]", "{.size = length}");
     EXPECT_REFUSED(interpolate(x, {10}, {mode}), shape, "{height, width}");
     EXPECT_EQ(interpolate(x, {10, 10}, {mode}).shape(), Shape(1, 10, 10));
     EXPECT_EQ(interpolate(x.unsqueeze(2), {1, 10}, {mode}).squeeze(2).shape(), Shape(1, 2, 10));

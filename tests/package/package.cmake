@@ -6,9 +6,13 @@ if(WICK_SANITIZE)
   return()
 endif()
 
+set(component "")
+if(TARGET wick::linalg AND NOT BUILD_SHARED_LIBS)
+  set(component $<TARGET_FILE:wick_linalg>)
+endif()
 add_test(NAME package_symbols
          COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/symbols_test.sh ${CMAKE_NM} $<TARGET_FILE:wick_internals>
-                 $<TARGET_FILE:startup_wick>)
+                 $<TARGET_FILE:startup_wick> ${component})
 add_test(NAME package_parts
          COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/parts_test.sh ${gnu_linker} ${CMAKE_NM} $<TARGET_FILE:wick_internals>)
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# symbols_test.sh NM STATIC SHARED: neither library offers a linker a dependency's symbol, or asks for one of CUDA's.
+# symbols_test.sh NM STATIC SHARED [COMPONENT]: no library offers a linker a dependency's symbol, or asks for one of CUDA's.
+# The component is a static library.
 
 set -euo pipefail
 nm=$1 static=$2 shared=$3
@@ -15,9 +16,9 @@ refuse() {
   failures=$((failures + 1))
 }
 
-offered=$(names --extern-only --defined-only "$static")
+offered=$(names --extern-only --defined-only "$static" "${@:4}")
 exported=$(names --dynamic --defined-only "$shared")
-needed=$(names --undefined-only "$static" && names --dynamic --undefined-only "$shared")
+needed=$(names --undefined-only "$static" "${@:4}" && names --dynamic --undefined-only "$shared")
 if [[ $offered != *_ZN4wick6matmul* || $exported != *_ZN4wick6matmul* || $needed != *memcpy* ]]; then
   echo "FAILED: $nm does not list the libraries' symbols"
   exit 1

@@ -37,8 +37,8 @@ std::string included_by(const std::string& line) {
 }
 
 /// The folders of src. A file may include only from its own folder and those before it, so they form no cycle.
-constexpr std::string_view layers[] = {"core", "backend", "fusion", "cpu",   "cuda",        "tensor", "autograd",
-                                       "ops",  "nn",      "io",     "image", "distributed", "doctor"};
+constexpr std::string_view layers[] = {"core", "backend", "fusion", "cpu",   "cuda",   "tensor",      "autograd", "ops",
+                                       "nn",   "io",      "watch",  "image", "linalg", "distributed", "doctor"};
 
 /// The same for src/cuda, where "" stands for the files in no subfolder.
 constexpr std::string_view cuda_layers[] = {"platform", "diagnosis", "driver", "streams", "profile",
@@ -63,18 +63,23 @@ int layer_of(std::string_view path, std::string_view parent, std::span<const std
 std::string_view broken_rule_for_dependencies(std::string_view file, std::string_view header) {
   const auto is_in = [&](std::initializer_list<std::string_view> places) { return starts_with_any(file, places); };
   const auto takes = [&](std::initializer_list<std::string_view> places) { return starts_with_any(header, places); };
-  if (takes({"cuda", "cublas", "cudnn", "nccl", "nvml", "cub/", "thrust/", "cooperative_groups", "driver_types"}) &&
+  if (takes({"cuda", "cublas", "cudnn", "cusolver", "cufft", "nccl", "nvml", "cub/", "thrust/", "cooperative_groups",
+             "driver_types"}) &&
       !is_in({"src/cuda/driver/nvidia/", "src/cuda/vendor/nvidia/", "kernels/cuda/", "examples/custom_op.cu"}) &&
       !(is_in({"tools/"}) && file.ends_with(".cu"))) {
     return "NVIDIA's headers stay in the nvidia folders and in files for nvcc";
   }
-  if (takes({"Eigen/", "unsupported/Eigen/", "eigen3/"}) && !is_in({"kernels/cpu/", "include/wick/eigen.h"})) {
-    return "Eigen stays in the CPU kernels and its opt-in header";
+  if (takes({"Eigen/", "unsupported/Eigen/", "eigen3/"}) &&
+      !is_in({"kernels/cpu/", "src/linalg/eigen/", "include/wick/eigen.h"})) {
+    return "Eigen stays in the sealed code and its opt-in header";
   }
   if (header == "wick/eigen.h") return "a built wick needs no Eigen";
   if (takes({"jpeglib.h", "png.h", "gif_lib.h", "webp/", "stb_image.h", "wick/image.h", "src/image/"}) &&
       !is_in({"src/image/", "examples/"})) {
     return "the core library does not need the image component";
+  }
+  if (takes({"wick/linalg.h", "src/linalg/"}) && !is_in({"src/linalg/", "examples/", "tools/conformance/"})) {
+    return "the core library does not need the linalg component";
   }
   if (header == "mpi.h" && !is_in({"src/distributed/mpi/"})) return "MPI stays in the optional component";
   if (!is_in({"include/"})) return "";
@@ -94,15 +99,19 @@ std::string_view broken_rule(std::string_view file, std::string_view header) {
   if (const std::string_view rule = broken_rule_for_dependencies(file, header); !rule.empty()) return rule;
   if (is_in({"include/"})) return "";
   if (takes({"bench/", "tests/", "include/"})) return "nothing includes the benchmarks or the tests";
-  if (is_in({"examples/", "tools/plot/"})) {
-    const bool is_private = takes({"src/", "kernels/", "tools/"}) && !takes({"tools/plot/"});
-    return is_private ? "examples and their plotter use only the public API" : "";
-  }
+  if (is_in({"examples/"})) return takes({"src/", "kernels/", "tools/"}) ? "examples use only the public API" : "";
   if (takes({"examples/"})) return "nothing includes the examples";
   if (is_in({"tools/conformance/"})) return takes({"src/", "kernels/"}) ? "the runner uses only the public API" : "";
   if (is_in({"tools/"})) return "";
   if (takes({"tools/"})) return "the library needs nothing from its programs";
-  if (is_in({"src/image/"}) && header == "src/cuda/ops/for_images.h") return "";
+  if (is_in({"src/image/", "src/linalg/"}) && header == "src/cuda/ops/for_components.h") return "";
+  if (is_in({"src/linalg/eigen/"}) && takes({"src/", "kernels/", "wick/"}) && !takes({"src/linalg/eigen/"})) {
+    return "what is sealed with Eigen needs nothing of wick";
+  }
+  if (is_in({"src/linalg/"}) && takes({"src/", "kernels/"}) &&
+      !takes({"src/linalg/", "src/ops/for_components.h", "src/core/function_ref.h"})) {
+    return "linalg uses only what a shared wick exports";
+  }
 
   if (!is_in({"src/nn/", "src/io/", "src/image/", "src/distributed/"}) &&
       (takes({"wick/nn/"}) || is_any(header, {"wick/wick.h", "wick/nn.h", "wick/optim.h", "wick/data.h", "wick/io.h",
@@ -134,9 +143,9 @@ std::string_view broken_rule(std::string_view file, std::string_view header) {
     return "back ends know neither ops nor autograd";
   }
   if (is_in({"src/nn/"}) && takes({"src/", "kernels/"}) && !takes({"src/nn/"})) return "nn uses only the public API";
-  if (is_in({"src/io/", "src/image/"}) && takes({"src/", "kernels/"}) &&
-      !takes({"src/core/", "src/io/", "src/image/"})) {
-    return "files and images reach tensors only through the public API";
+  if (is_in({"src/io/", "src/watch/", "src/image/"}) && takes({"src/", "kernels/"}) &&
+      !takes({"src/core/", "src/io/", "src/watch/", "src/image/"})) {
+    return "files, logs and images reach tensors only through the public API";
   }
   return "";
 }
@@ -175,7 +184,7 @@ TEST(Layering, CatchesEachKindOfBreach) {
       {"src/io/idx.cpp", "#include \"../tensor/check.h\""},
       {"examples/hello.cpp", "#include \"kernels/ops.h\""},
       {"examples/hello.cpp", "#include \"tools/measure/timing.h\""},
-      {"tools/plot/svg.h", "#include \"src/core/check.h\""},
+      {"src/watch/csv.cpp", "#include \"src/tensor/write.h\""},
       {"src/tensor/tensor.cpp", "#include <wick/nn.h>"},
       {"src/tensor/tensor.cpp", "#include \"src/cuda/driver/driver.h\""},
       {"src/cuda/context.cpp", "#include <cuda_runtime_api.h>"},
@@ -191,6 +200,10 @@ TEST(Layering, CatchesEachKindOfBreach) {
       {"src/cuda/driver/libcuda.cpp", "#include \"src/cuda/context.h\""},
       {"src/cuda/launch.cpp", "#include \"src/cuda/vendor/blas.h\""},
       {"src/cuda/vendor/dnn.cpp", "#include \"src/cuda/ops/sort.h\""},
+      {"src/linalg/solve.cpp", "#include \"src/core/check.h\""},
+      {"src/linalg/solve.cpp", "#include <Eigen/LU>"},
+      {"src/linalg/eigen/svd.cpp", "#include <wick/tensor.h>"},
+      {"src/nn/init.cpp", "#include <wick/linalg.h>"},
       {"src/elsewhere/new.cpp", "#include <vector>"},
       {"kernels/ops.h", "#include <wick/tensor.h>"},
       {"kernels/cpu/map.cpp", "#include \"kernels/cuda/kernel.h\""},

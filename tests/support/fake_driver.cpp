@@ -324,6 +324,11 @@ void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* argu
   enqueue(stream, {{}, emulated(kernel, grid, arguments, bytes)});
 }
 
+void FakeDriver::enqueue_call(StreamHandle stream, std::function<void()> work) {
+  const auto lock = enter("enqueue_call");
+  enqueue(stream, {{}, std::move(work)});
+}
+
 void FakeDriver::begin_capture(StreamHandle stream) {
   const auto lock = enter("begin_capture");
   Frontier& captured = stream_of(stream).captured;

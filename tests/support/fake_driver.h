@@ -58,6 +58,8 @@ class FakeDriver final : public detail::Driver {
   bool disarm();
   /// Runs all that is queued.
   void drain();
+  /// Has a stream run `work` in its turn, as a vendor's library has it run a kernel.
+  void enqueue_call(detail::StreamHandle stream, std::function<void()> work);
   /// As a host program may do with its own. Queued work still runs, and any later use fails the test.
   void destroy_stream(detail::StreamHandle stream);
 

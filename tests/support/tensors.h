@@ -12,7 +12,7 @@ namespace wick::test {
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 
-inline constexpr DType all_dtypes[] = {boolean, uint8, int32, int64, float16, bfloat16, float32, float64};
+inline constexpr DType all_dtypes[] = {boolean, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64};
 inline constexpr DType float_dtypes[] = {float16, bfloat16, float32, float64};
 
 /// The device of the running `TEST_P`. The functions below make their tensors on it.

@@ -319,8 +319,8 @@ WICK_SUITE_ON_EACH_DEVICE(Conversion);
 TEST_P(Conversion, JoinsEveryPairOfDtypes) {
   for (const DType from : all_dtypes) {
     for (const DType to : all_dtypes) {
-      const double top = from == boolean || to == boolean ? 1 : 200;
-      const Tensor x = values({0, 1, 200, 0}, from).view({2, 2});
+      const double top = from == boolean || to == boolean ? 1 : 100;
+      const Tensor x = values({0, 1, 100, 0}, from).view({2, 2});
       EXPECT_TRUE(matches(x.to(to), values({0, 1, top, 0}, to).view({2, 2}))) << from << " to " << to;
       EXPECT_TRUE(holds(x.t().to(cpu, to), {0, top, 1, 0})) << from << " to " << to;
     }
@@ -354,20 +354,22 @@ TEST_P(Conversion, ReadsItemsAndVectorsInAnyType) {
 WICK_SUITE_ON_EACH_DEVICE(Promotion);
 
 TEST_P(Promotion, FollowsPyTorchsTable) {
-  constexpr DType b = boolean, u8 = uint8, i32 = int32, i64 = int64, f16 = float16, bf = bfloat16, f32 = float32,
-                  f64 = float64;
+  constexpr DType b = boolean, u8 = uint8, i8 = int8, i16 = int16, i32 = int32, i64 = int64, f16 = float16,
+                  bf = bfloat16, f32 = float32, f64 = float64;
   // clang-format off
-  constexpr DType table[8][8] = {{b,   u8,  i32, i64, f16, bf,  f32, f64},
-                                 {u8,  u8,  i32, i64, f16, bf,  f32, f64},
-                                 {i32, i32, i32, i64, f16, bf,  f32, f64},
-                                 {i64, i64, i64, i64, f16, bf,  f32, f64},
-                                 {f16, f16, f16, f16, f16, f32, f32, f64},
-                                 {bf,  bf,  bf,  bf,  f32, bf,  f32, f64},
-                                 {f32, f32, f32, f32, f32, f32, f32, f64},
-                                 {f64, f64, f64, f64, f64, f64, f64, f64}};
+  constexpr DType table[10][10] = {{b,   u8,  i8,  i16, i32, i64, f16, bf,  f32, f64},
+                                   {u8,  u8,  i16, i16, i32, i64, f16, bf,  f32, f64},
+                                   {i8,  i16, i8,  i16, i32, i64, f16, bf,  f32, f64},
+                                   {i16, i16, i16, i16, i32, i64, f16, bf,  f32, f64},
+                                   {i32, i32, i32, i32, i32, i64, f16, bf,  f32, f64},
+                                   {i64, i64, i64, i64, i64, i64, f16, bf,  f32, f64},
+                                   {f16, f16, f16, f16, f16, f16, f16, f32, f32, f64},
+                                   {bf,  bf,  bf,  bf,  bf,  bf,  f32, bf,  f32, f64},
+                                   {f32, f32, f32, f32, f32, f32, f32, f32, f32, f64},
+                                   {f64, f64, f64, f64, f64, f64, f64, f64, f64, f64}};
   // clang-format on
-  for (int i = 0; i < 8; ++i) {
-    for (int j = 0; j < 8; ++j) {
+  for (int i = 0; i < 10; ++i) {
+    for (int j = 0; j < 10; ++j) {
       const Tensor x = values({1, 1}, all_dtypes[i]), y = values({0, 1}, all_dtypes[j]);
       SCOPED_TRACE(to_string(x.dtype()) + " with " + to_string(y.dtype()));
       EXPECT_EQ(promote_types(x.dtype(), y.dtype()), table[i][j]);

@@ -45,9 +45,16 @@ const Value& Arguments::find(const std::string& name) const {
     const size_t position = std::stoul(name.substr(dot + 1));
     if (position < items.size()) return items[position];
   } else if (const auto found = values_.find(name); found != values_.end()) {
+    read_.insert(name);
     return found->second;
   }
   refuse(name, "given");
+}
+
+void Arguments::check_all_read() const {
+  for (const auto& entry : values_) {
+    if (!read_.contains(entry.first)) refuse(entry.first, "one that this op's call reads");
+  }
 }
 
 const std::vector<Value>& Arguments::list(const std::string& name) const {
@@ -95,10 +102,22 @@ std::vector<int64_t> Arguments::integers(const std::string& name) const {
   return items;
 }
 
+std::vector<double> Arguments::reals(const std::string& name) const {
+  std::vector<double> result(list(name).size());
+  for (size_t i = 0; i < result.size(); ++i) result[i] = real(name + "." + std::to_string(i));
+  return result;
+}
+
 Size2d Arguments::pair(const std::string& name) const {
   const std::vector<int64_t> items = integers(name);
   if (items.size() != 2) refuse(name, "a pair");
   return {items[0], items[1]};
+}
+
+std::string Arguments::text(const std::string& name) const {
+  const Value& value = find(name);
+  if (!value.text) refuse(name, "a string");
+  return *value.text;
 }
 
 int Arguments::choice(const std::string& name, std::initializer_list<const char*> choices) const {
@@ -129,7 +148,8 @@ Dims Arguments::dims() const {
 
 Options Arguments::options() const {
   if (is_null("dtype")) return {.device = device_};
-  const int dtype = choice("dtype", {"bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"});
+  const int dtype = choice(
+      "dtype", {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"});
   return {.dtype = static_cast<DType>(dtype), .device = device_};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <wick/create.h>
 #include <wick/ops/conv.h>
 
@@ -28,7 +30,9 @@ class Arguments {
   double real(const std::string& name) const { return scalar(name).as<double>(); }
   bool flag(const std::string& name) const { return scalar(name).as<bool>(); }
   std::vector<int64_t> integers(const std::string& name) const;
+  std::vector<double> reals(const std::string& name) const;
   Size2d pair(const std::string& name) const;
+  std::string text(const std::string& name) const;
   /// The position of the argument's text among `choices`.
   int choice(const std::string& name, std::initializer_list<const char*> choices) const;
 
@@ -43,12 +47,16 @@ class Arguments {
   /// "dtype", and the device.
   Options options() const;
 
+  /// Throws `BadCase` if there is an argument that nobody has asked for, since the call has then ignored it.
+  void check_all_read() const;
+
  private:
   const Value& find(const std::string& name) const;
   const std::vector<Value>& list(const std::string& name) const;
   bool is_null(const std::string& name) const;
 
   std::map<std::string, Value> values_;
+  mutable std::set<std::string> read_;
   Device device_;
 };
 

@@ -3,29 +3,10 @@
 #include <wick/ops.h>
 #include <wick/optim.h>
 
+#include "tools/conformance/call_table.h"
+
 namespace wick::conformance {
 namespace {
-
-using In = const Arguments&;
-using Tensors = std::vector<Tensor>;
-
-Call unary(Tensor (*op)(const Tensor&)) {
-  return [op](In a) { return op(a.input()); };
-}
-
-Call on_operands(Tensor (*op)(const Operand&, const Operand&)) {
-  return [op](In a) { return op(a.operand("input"), a.operand("other")); };
-}
-
-Call on_tensors(Tensor (*op)(const Tensor&, const Tensor&)) {
-  return [op](In a) { return op(a.input(), a.tensor("other")); };
-}
-
-Call reducing(Tensor (*op)(const Tensor&, const Dims&, Flag)) {
-  return [op](In a) { return op(a.input(), a.dims(), a.flag("keepdim")); };
-}
-
-Tensors both(const ValuesAndIndices& result) { return {result.values, result.indices}; }
 
 Tensor call_to(In a) {
   const std::optional<DType> dtype = a.options().dtype;
@@ -41,8 +22,6 @@ Tensors call_batch_norm(In a) {
   if (variance.defined()) results.push_back(variance);
   return results;
 }
-
-Reduction reduction(In a) { return Reduction(a.choice("reduction", {"none", "mean", "sum"})); }
 
 CrossEntropyOptions class_loss_options(In a) {
   return {.weight = a.optional_tensor("weight"), .ignore_index = a.integer("ignore_index"), .reduction = reduction(a)};
@@ -72,22 +51,7 @@ Settings adam_options(In a) {
   return {a.real("lr"), {a.real("betas.0"), a.real("betas.1")}, a.real("eps"), a.real("weight_decay")};
 }
 
-/// The parameters after a step for each row of their gradients.
-template <class Optimizer, class Settings>
-Tensors train(In a, const Settings& settings) {
-  Tensors params = a.tensors("params");
-  const Tensors grads = a.tensors("grads");
-  if (grads.size() != params.size()) throw BadCase("params and grads differ in length");
-  for (const Tensor& param : params) param.requires_grad_();
-  Optimizer optimizer(params, settings);
-  for (int64_t step = 0; !grads.empty() && step < grads[0].size(0); ++step) {
-    for (size_t i = 0; i < params.size(); ++i) params[i].set_grad(grads[i][step]);
-    optimizer.step();
-  }
-  return params;
-}
-
-std::map<std::string, Call> all_calls() {
+Calls basic_calls() {
   return {
       {"neg", unary(neg)},
       {"abs", unary(abs)},
@@ -302,7 +266,12 @@ std::map<std::string, Call> all_calls() {
 }  // namespace
 
 const Call* find_call(const std::string& op) {
-  static const std::map<std::string, Call> calls = all_calls();
+  static const Calls calls = [] {
+    Calls all = basic_calls();
+    for (Calls family : {elementwise_calls(), arrays_calls(), layers_calls(), linalg_calls(), modules_calls()})
+      all.merge(family);
+    return all;
+  }();
   const auto found = calls.find(op);
   return found == calls.end() ? nullptr : &found->second;
 }

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include <wick/io.h>
 
@@ -21,10 +22,33 @@ Json parse(const std::string& text) {
   });
 }
 
-const Json& list_at(const Json& object, const char* name) {
-  if (!object.at(name).is_array()) throw BadCase(std::string(name) + " is not a list");
-  return object.at(name);
-}
+/// The fields of one case. A field that nothing has read would be an expectation that was never checked.
+class Fields {
+ public:
+  explicit Fields(const Json& json) : json_(json) {}
+
+  bool has(const char* name) const { return json_.contains(name); }
+
+  const Json& at(const char* name) {
+    read_.insert(name);
+    return json_.at(name);
+  }
+
+  const Json& list(const char* name) {
+    if (!at(name).is_array()) throw BadCase(std::string(name) + " is not a list");
+    return at(name);
+  }
+
+  void check_all_read() const {
+    for (const auto& item : json_.items()) {
+      if (!read_.contains(item.key())) throw BadCase("the field " + item.key() + " is unknown, or has no meaning here");
+    }
+  }
+
+ private:
+  const Json& json_;
+  std::set<std::string> read_{"origin"};  // That one is only a remark.
+};
 
 Tensor find_tensor(const NamedTensors& tensors, const Json& key) {
   const auto found = tensors.find(key.get<std::string>());
@@ -50,6 +74,7 @@ Value read_value(const Json& json, const NamedTensors& tensors) {
     for (const Json& item : json) list.push_back(read_value(item, tensors));
     return {.list = std::move(list)};
   }
+  if (json.size() != 1) throw BadCase("cannot read the argument " + json.dump());
   if (json.contains("tensor")) return {.tensor = find_tensor(tensors, json["tensor"])};
   if (json.contains("bool")) return {.number = json["bool"].get<bool>()};
   if (json.contains("int") && json["int"].is_number_integer()) return {.number = json["int"].get<int64_t>()};
@@ -64,25 +89,42 @@ Layout read_layout(const Json& json) {
   throw BadCase("unknown layout " + json.dump());
 }
 
-void read_case(const Json& json, const NamedTensors& tensors, Case& result) {
-  result.id = json.at("id").get<std::string>();
-  result.layout = read_layout(json.at("layout"));
-  for (const auto& item : json.at("args").items()) result.arguments[item.key()] = read_value(item.value(), tensors);
-  result.raises = json.contains("raises");
-  if (result.raises) return;
+NamedTensors find_tensors(const NamedTensors& tensors, const Json& keys) {
+  if (!keys.is_object() || keys.empty()) throw BadCase(keys.dump() + " does not map names to tensors");
+  NamedTensors found;
+  for (const auto& item : keys.items()) found[item.key()] = find_tensor(tensors, item.value());
+  return found;
+}
 
-  for (const Json& key : list_at(json, "out")) result.outputs.push_back(find_tensor(tensors, key));
-  result.tolerance = {json.at("rtol").get<double>(), json.at("atol").get<double>()};
-  if (!json.contains("grad_in")) return;
+void read_results(Fields& fields, const NamedTensors& tensors, Case& result) {
+  const auto tolerance = [&](const char* relative, const char* absolute) {
+    return Tolerance{fields.at(relative).get<double>(), fields.at(absolute).get<double>()};
+  };
+  for (const Json& key : fields.list("out")) result.outputs.push_back(find_tensor(tensors, key));
+  result.tolerance = tolerance("rtol", "atol");
+  if (!fields.has("grad_in")) return;
 
-  for (const Json& key : list_at(json, "grad_out")) {
+  for (const Json& key : fields.list("grad_out")) {
     result.output_gradients.push_back(key.is_null() ? Tensor() : find_tensor(tensors, key));
   }
   if (result.output_gradients.size() != result.outputs.size()) throw BadCase("grad_out and out differ in length");
-  for (const auto& item : json["grad_in"].items()) {
-    result.input_gradients[item.key()] = find_tensor(tensors, item.value());
-  }
-  result.gradient_tolerance = {json.at("grad_rtol").get<double>(), json.at("grad_atol").get<double>()};
+  result.input_gradients = find_tensors(tensors, fields.at("grad_in"));
+  result.gradient_tolerance = tolerance("grad_rtol", "grad_atol");
+  if (!fields.has("grad2_in")) return;
+
+  result.gradient_weights = find_tensors(tensors, fields.at("grad2_out"));
+  result.second_gradients = find_tensors(tensors, fields.at("grad2_in"));
+  result.second_tolerance = tolerance("grad2_rtol", "grad2_atol");
+}
+
+void read_case(const Json& json, const NamedTensors& tensors, Case& result) {
+  Fields fields(json);
+  result.id = fields.at("id").get<std::string>();
+  result.layout = read_layout(fields.at("layout"));
+  for (const auto& item : fields.at("args").items()) result.arguments[item.key()] = read_value(item.value(), tensors);
+  result.raises = fields.has("raises") && fields.at("raises").is_string();
+  if (!result.raises) read_results(fields, tensors, result);
+  fields.check_all_read();
 }
 
 }  // namespace

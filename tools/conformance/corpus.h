@@ -46,6 +46,10 @@ struct Case {
   std::vector<Tensor> output_gradients;           ///< Undefined for an output that takes no part.
   std::map<std::string, Tensor> input_gradients;  ///< By argument, as in "input" or "tensors.1".
   Tolerance gradient_tolerance;
+  /// What each of `input_gradients` is multiplied by, in the sum that is then differentiated again.
+  std::map<std::string, Tensor> gradient_weights;
+  std::map<std::string, Tensor> second_gradients;  ///< By argument, or as "grad_out.0" for one of `output_gradients`.
+  Tolerance second_tolerance;
 };
 
 /// Throws if the file is unreadable or has no cases.

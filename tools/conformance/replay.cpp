@@ -2,6 +2,7 @@
 
 #include <wick/autograd.h>
 #include <wick/gpu.h>
+#include <wick/ops.h>
 
 #include "tools/conformance/compare.h"
 
@@ -45,37 +46,93 @@ std::string check_refusal(const Call& call, const Case& source, Device device) {
   return "no error, expected one";
 }
 
-std::string check_gradients(const Call& call, const Case& source, Device device) {
-  const Arguments arguments(source, device);
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// The gradient of `outputs` for each of the `leaves`, which is zeros for one that they do not depend on.
+NamedTensors gradients_of(const std::vector<Tensor>& outputs, const NamedTensors& leaves, GradOptions options) {
   std::vector<Tensor> inputs;
-  inputs.reserve(source.input_gradients.size());
-  for (const auto& entry : source.input_gradients) inputs.push_back(arguments.tensor(entry.first).requires_grad_());
+  inputs.reserve(leaves.size());
+  for (const auto& entry : leaves) inputs.push_back(entry.second);
+  options.allow_unused = true;
+  const std::vector<Tensor> gradients = grad(outputs, inputs, options);
+  NamedTensors named;
+  for (const auto& [name, leaf] : leaves) {
+    const Tensor& gradient = gradients[named.size()];
+    named.emplace(name, gradient.defined() ? gradient : zeros_like(leaf));
+  }
+  return named;
+}
+
+void check_same_names(const char* field, const NamedTensors& given, const NamedTensors& needed) {
+  for (const auto& entry : needed) {
+    if (!given.contains(entry.first)) throw BadCase(std::string(field) + " lacks " + entry.first);
+  }
+  for (const auto& entry : given) {
+    if (!needed.contains(entry.first)) throw BadCase(std::string(field) + " has the unknown name " + entry.first);
+  }
+}
+
+std::string check_each(const std::string& kind, const NamedTensors& actual, const NamedTensors& expected,
+                       Tolerance tolerance, Device device) {
+  for (const auto& [name, values] : expected) {
+    std::string failure = check(kind + " of " + name, actual.at(name), values, tolerance, device);
+    if (!failure.empty()) return failure;
+  }
+  return "";
+}
+
+/// `leaves` are those of the first `gradients`, and the gradients of the outputs.
+std::string check_second_gradients(const NamedTensors& gradients, const NamedTensors& leaves, const Case& source,
+                                   Device device) {
+  check_same_names("grad2_out", source.gradient_weights, gradients);
+  check_same_names("grad2_in", source.second_gradients, leaves);
+  std::vector<Tensor> terms;
+  for (const auto& [name, gradient] : gradients) {
+    const Tensor term = sum(gradient * lay_out(source.gradient_weights.at(name), source.layout, device));
+    if (term.requires_grad()) terms.push_back(term);
+  }
+  return check_each("second gradient", gradients_of(terms, leaves, {}), source.second_gradients,
+                    source.second_tolerance, device);
+}
+
+std::string check_gradients(const Call& call, const Case& source, Device device, bool twice) {
+  const Arguments arguments(source, device);
+  NamedTensors leaves, seeds;
+  for (const auto& entry : source.input_gradients) leaves[entry.first] = arguments.tensor(entry.first).requires_grad_();
   const std::vector<Tensor> outputs = call(arguments).tensors;
   std::string failure = check_outputs(outputs, source, device);
   if (!failure.empty()) return "with a graph, " + failure;
 
   std::vector<Tensor> used;
-  GradOptions options{.allow_unused = true};
+  GradOptions options{.create_graph = twice};
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!source.output_gradients[i].defined()) continue;
     used.push_back(outputs[i]);
     options.grad_outputs.push_back(lay_out(source.output_gradients[i], source.layout, device));
+    if (twice) seeds["grad_out." + std::to_string(i)] = options.grad_outputs.back().requires_grad_();
   }
-  const std::vector<Tensor> gradients = grad(used, inputs, options);
-  size_t i = 0;
-  for (const auto& [name, expected] : source.input_gradients) {
-    const Tensor actual = gradients[i].defined() ? gradients[i] : zeros_like(inputs[i]);
-    failure = check("gradient of " + name, actual, expected, source.gradient_tolerance, device);
-    if (!failure.empty()) break;
-    ++i;
-  }
-  return failure;
+  const NamedTensors gradients = gradients_of(used, leaves, options);
+  failure = check_each(twice ? "with create_graph, gradient" : "gradient", gradients, source.input_gradients,
+                       source.gradient_tolerance, device);
+  if (!failure.empty() || !twice) return failure;
+  leaves.merge(seeds);
+  return check_second_gradients(gradients, leaves, source, device);
+}
+
+std::string check_values(const Call& call, const Case& source, Device device) {
+  const Arguments arguments(source, device);
+  const std::vector<Tensor> outputs = call(arguments).tensors;
+  arguments.check_all_read();
+  return check_outputs(outputs, source, device);
 }
 
 std::string run(const Call& call, const Case& source, Device device) {
   if (source.raises) return check_refusal(call, source, device);
-  std::string failure = check_outputs(call(Arguments(source, device)).tensors, source, device);
-  if (failure.empty() && !source.input_gradients.empty()) failure = check_gradients(call, source, device);
+  std::string failure = check_values(call, source, device);
+  if (failure.empty() && !source.input_gradients.empty())
+    failure = check_gradients(call, source, device, /*twice=*/false);
+  if (failure.empty() && !source.second_gradients.empty())
+    failure = check_gradients(call, source, device, /*twice=*/true);
   finish(device);
   return failure;
 }

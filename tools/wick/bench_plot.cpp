@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/plot/chart.h"
+#include "src/watch/chart.h"
 #include "tools/wick/bench_report.h"
 
 namespace wick::cli {

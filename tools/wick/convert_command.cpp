@@ -17,7 +17,7 @@ namespace {
 
 DType dtype_named(const std::string& name) {
   std::string names;
-  for (const DType dtype : {float64, float32, float16, bfloat16, int64, int32, uint8, boolean}) {
+  for (const DType dtype : {float64, float32, float16, bfloat16, int64, int32, int16, int8, uint8, boolean}) {
     if (name == to_string(dtype) || (name == "bool" && dtype == boolean)) return dtype;
     names += (names.empty() ? "" : ", ") + to_string(dtype);
   }
@@ -44,7 +44,7 @@ void warn(const std::string& text) { std::fprintf(stderr, "wick: %s\n", text.c_s
 
 int run_convert(const ConvertOptions& options) {
   const std::optional<DType> dtype = options.dtype ? std::optional(dtype_named(*options.dtype)) : std::nullopt;
-  const TensorFile file(options.input);
+  const TensorFile whole(options.input), file = options.under ? whole.under(*options.under) : whole;
   const auto is_kept = [&](const TensorInfo& info) {
     return options.only.empty() || std::find(options.only.begin(), options.only.end(), info.name) != options.only.end();
   };

@@ -11,7 +11,8 @@ namespace wick::cli {
 
 struct ConvertOptions {
   std::string input, output;
-  std::vector<std::string> only;  ///< The tensors to keep; all if empty.
+  std::optional<std::string> under;  ///< See `TensorFile::under`.
+  std::vector<std::string> only;     ///< The tensors to keep; all if empty.
   std::optional<std::string> name;
   std::optional<std::string> dtype;
   bool all = false;

@@ -41,6 +41,8 @@ int run(int argc, char** argv) {
       "--dtype", convert_options.dtype, "Such as float16; for tensors of its kind (float, integer), or all if none is");
   convert->add_flag("--all", convert_options.all, "Give tensors of every kind that dtype")->needs(dtype);
   convert->add_flag("--lossy", convert_options.lossy, "Go on where values overflow or fractions are cut")->needs(dtype);
+  convert->add_option("--under", convert_options.under, "Keep just the tensors named KEY.*, and drop that prefix")
+      ->type_name("KEY");
   convert->add_option("--only", convert_options.only, "Keep just this tensor; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);

@@ -17,6 +17,20 @@ namespace wick::detail {
 /// `nn`.
 inline constinit thread_local bool is_copying_modules = false;
 
+/// What `nn::clone` has each copy of a tensor on its thread go through.
+class CopyInterceptor {
+ public:
+  /// Carries out `to = from`, or returns false to leave that to the caller.
+  virtual bool intercept(Tensor& to, const Tensor& from) noexcept = 0;
+
+ protected:
+  ~CopyInterceptor() = default;
+};
+
+inline constinit thread_local CopyInterceptor* copy_interceptor = nullptr;
+/// How many threads may have one. Every copy of a tensor reads this, which is quicker than a thread's own variable.
+inline constinit std::atomic<int> intercepting_threads = 0;
+
 /// A tensor that handles reach indirectly, so that all of them change when it is replaced. The members of modules are
 /// such handles, which is how a module's tree learns of an assignment. The link's own handle is a direct one.
 class Link : public Tensor {
@@ -51,7 +65,7 @@ class Link : public Tensor {
     old.impl_ = std::exchange(handle.impl_, new_handle());
   }
   void drop_handle(const Tensor& handle) noexcept {
-    if (is_copying_modules && is_member()) note_member_dropped();
+    if (is_member()) note_member_dropped();
     if (handles_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy(handle);
   }
 

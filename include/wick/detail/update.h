@@ -47,6 +47,29 @@ void adamw_update(std::span<const AdamWEntry> entries, const optim::AdamWOptions
 
 void adam_update(std::span<const AdamWEntry> entries, const optim::AdamOptions& options, const Tensor& found_inf = {});
 
+struct RMSpropEntry {
+  Tensor param;
+  Tensor grad;
+  Tensor square_avg;
+  Tensor momentum_buffer = {};  ///< Unused, and may be undefined, when `momentum` is 0.
+  Tensor grad_avg = {};         ///< Likewise unless `centered` is set.
+  Tensor skipped = {};
+};
+
+void rmsprop_update(std::span<const RMSpropEntry> entries, const optim::RMSpropOptions& options,
+                    const Tensor& found_inf = {});
+
+struct AdagradEntry {
+  Tensor param;
+  Tensor grad;
+  Tensor sum;
+  int64_t step = 1;
+  Tensor skipped = {};  ///< As for `AdamWEntry`.
+};
+
+void adagrad_update(std::span<const AdagradEntry> entries, const optim::AdagradOptions& options,
+                    const Tensor& found_inf = {});
+
 // These take floating-point tensors of any dtypes, shapes and devices.
 
 /// The norm of all their elements as one vector, on the first one's device: float64 if any is, and else float32.

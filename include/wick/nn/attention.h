@@ -24,9 +24,10 @@ struct AttentionMasks {
 };
 
 /// The operands are [length, batch, width], or [batch, length, width] with `batch_first`, or [length, width].
-struct MultiheadAttention : Module {
+struct MultiheadAttention : Typed<MultiheadAttention> {
   using Options = MultiheadAttentionOptions;
   MultiheadAttention(const Module& module, Integer embed_dim, Integer num_heads, const Options& options = {});
+  WICK_NEEDS_SCOPE(MultiheadAttention(Integer, Integer, const Options& = {}));
 
   /// A query that sees no key gives the bias of `out_proj`.
   [[nodiscard]] Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -36,5 +36,9 @@ Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options = {})
 /// The part of a normal distribution from `a` to `b`, which are values and not multiples of `stddev`.
 Tensor trunc_normal_(const Tensor& tensor, Real mean = 0, Real stddev = 1, Real a = -2, Real b = 2);
 
+/// A random matrix whose rows, or else columns if those are fewer, are orthonormal, times `gain`. All dimensions after
+/// the first count as one.
+Tensor orthogonal_(const Tensor& tensor, Real gain = 1);
+
 }  // namespace nn::init
 }  // namespace wick

@@ -30,6 +30,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <typeinfo>
 #include <vector>
 
 #include <wick/create.h>
@@ -42,9 +43,12 @@ class TensorFile;
 
 namespace nn {
 class Module;
-}
+template <class Self>
+class Typed;
+}  // namespace nn
 
 namespace detail {
+class Cloner;
 struct Branch;
 struct ModuleAccess;
 struct ModuleNode;
@@ -72,6 +76,29 @@ struct Caller {
 };
 
 void assign_whole(nn::Module& to, const WholeModule& from) noexcept;
+
+/// The struct that a `Module` is the base of.
+struct LayerType {
+  const std::type_info& id;
+  size_t bytes;
+};
+
+/// While it lives, the modules and tensors that this thread copies get a new tree.
+class Cloning {
+ public:
+  Cloning();
+  ~Cloning();
+  Cloning(const Cloning&) = delete;
+  Cloning& operator=(const Cloning&) = delete;
+
+  /// Copies the struct at `original` into `place`, saves that copy's bytes, and destroys it.
+  using CopyOnce = void (*)(const void* original, void* place, void* bytes);
+  /// Gives `copy` elements of its own, or throws if it could still reach those of `original`.
+  void finish(const WholeModule& original, const WholeModule& copy, CopyOnce copy_once);
+
+ private:
+  Cloner* cloner_;
+};
 }  // namespace detail
 
 /// A state dict with copies of the elements, each on its device, which later training leaves alone. Tied entries stay
@@ -88,6 +115,13 @@ struct Placement {
   /// write to one does nothing, and any other use of its elements throws. Buffers keep the values that they are given.
   bool unloaded = false;
 };
+
+struct BufferOptions {
+  bool persistent = true;   ///< If not, it is left out of the state dict, and so is neither saved nor loaded.
+  bool keep_dtype = false;  ///< If so, neither the module's placement nor `to(dtype)` converts it.
+};
+
+struct NamedModule;
 
 struct NamedTensor {
   std::string name;  ///< Such as "blocks.0.up.weight".
@@ -116,6 +150,14 @@ class Module {
   Module& operator=(const Module& other) noexcept;
   Module& operator=(Module&& other) noexcept;
   ~Module();
+
+  /// \cond
+  // This gives a module that is built without its scope, as in `Net net;` or `Net net{256};`, a readable error.
+  template <class... Number>
+  requires(sizeof...(Number) <= 1 && (std::is_arithmetic_v<Number> && ...)) Module(Number...) {
+    static_assert(sizeof...(Number) > 1, WICK_SCOPE_REMEDY);
+  }
+  /// \endcond
 
   /// Takes only the handle of a layer or a model, and none of its members.
   template <std::derived_from<Module> Whole, int = 0>
@@ -151,6 +193,7 @@ class Module {
   Module child(const std::string& name) const;
   /// Makes a module that already exists a branch of this one too. Its tensors and mode stay as they are.
   void add_module(const std::string& name, const Module& module) const;
+  void add_module(const std::string& name, Module&& module) const;
   /// Makes `value` a parameter, on this module's device and in its dtype, and returns it: `value` itself, moved in
   /// place, if it is a contiguous leaf of that dtype. So passing what `param` returned to another `param` ties the two.
   /// It has at least one element. The handle that you keep the result in is the member: a floating-point leaf that is
@@ -158,7 +201,7 @@ class Module {
   /// its elements, unless it belongs to a module already.
   Tensor param(const std::string& name, const Tensor& value) const;
   /// The same for a tensor that is moved and saved but not trained, and may be empty.
-  Tensor buffer(const std::string& name, const Tensor& value) const;
+  Tensor buffer(const std::string& name, const Tensor& value, const BufferOptions& options = {}) const;
   /// Replaces `member`, a parameter or buffer in this tree, by `source` of the same shape:
   /// `net.tie(net.head.weight, net.embed.weight)`. Unlike assignment, it also replaces whatever in this tree is tied to
   /// `member` already.
@@ -177,6 +220,27 @@ class Module {
   /// A table of the modules with their parameter counts, and the totals. Streams print it too.
   std::string summary() const;
 
+  // Visiting. These give plain handles, in the order of their making. A module with several names comes once.
+
+  /// This module, whose name is empty, and then all below it. Each comes before its children.
+  std::vector<Module> modules() const;
+  std::vector<NamedModule> named_modules() const;
+  /// Only those that are directly below it.
+  std::vector<Module> children() const;
+  std::vector<NamedModule> named_children() const;
+  /// Calls `function` with each of `modules()`.
+  void apply(const std::function<void(const Module&)>& function) const;
+  /// The layer that this handle stands for, or null if that is no `Layer`. The pointer is good until the layer is
+  /// moved, replaced or destroyed. `Layer` is a built-in one, or a struct of your own that derives from `Typed`.
+  ///
+  ///     if (const auto* conv = module.as<nn::Conv2d>()) conv->weight.detach().normal_(0, 0.02);
+  template <class Layer>
+  const Layer* as() const {
+    static_assert(std::is_base_of_v<Typed<Layer>, Layer>,
+                  "as<T>() finds a struct T only if it derives from nn::Typed<T>");
+    return static_cast<const Layer*>(find_layer(typeid(Layer)));
+  }
+
   // Each of these acts on this module and all below it.
 
   void train(bool mode = true) const;
@@ -188,15 +252,15 @@ class Module {
   void zero_grad() const;
   /// Moves parameters, buffers, gradients and optimizer state in place; see `move_to`.
   void to(Device device, Place place = Place::here()) const;
-  /// Converts the floating-point ones in place; see `convert_to`.
+  /// Converts the floating-point ones in place, except buffers with `keep_dtype`; see `convert_to`.
   void to(DType dtype) const;
   /// As `to(device)`, for a model that does not fit there: its tensors are paged in as they are needed. See offload.h.
   void offload(Device device, const OffloadOptions& options = {}, Place place = Place::here()) const;
 
   // Saving and loading.
 
-  /// Aliases of the parameters and buffers, a tied one under each of its names. To keep their present values, pass
-  /// the result to `clone_state`.
+  /// Aliases of the parameters and persistent buffers, a tied one under each of its names. To keep their present
+  /// values, pass the result to `clone_state`.
   std::map<std::string, Tensor> state_dict() const;
   /// Copies `state`, from any device and dtype, into the parameters and buffers. A tied tensor needs only one of its
   /// names; given several, it waits to see that they agree. On a mismatch it lists them all and changes nothing. An
@@ -211,19 +275,94 @@ class Module {
  private:
   friend Module root(const Placement& placement);
   friend struct detail::ModuleAccess;
+  template <class Self>
+  friend class Typed;
   explicit Module(const Placement& placement);
   explicit Module(std::shared_ptr<detail::ModuleNode> node) : node_(std::move(node)) {}
   /// `signature` spells the name of the struct.
   Module(const detail::WholeModule& whole, detail::Caller caller, const char* signature) noexcept;
 
   detail::ModuleNode& node() const;
+  std::vector<NamedModule> list_modules(const char* op, bool only_children) const;
+  const Module* find_layer(const std::type_info& type) const;
+  void set_type(const detail::LayerType* type) noexcept;
 
   std::shared_ptr<detail::ModuleNode> node_;
   mutable std::shared_ptr<detail::Branch> branch_;  ///< The place in a tree that this handle came from, if any.
-  mutable bool is_member_ = false;                  ///< Whether assigning to this handle changes that place.
+  const detail::LayerType* type_ = nullptr;         ///< Set by `Typed`.
+  // The small fields come last. With padding at its end, a base is never built in place of the handle that `root` or
+  // `child` returns, but is moved from it. That move is how a base is told from a plain handle.
+  mutable bool is_member_ = false;  ///< Whether assigning to this handle changes that place.
   bool is_moved_from_ = false;
+  bool is_origin_ = false;  ///< Whether `root` or `child` returned this very handle.
   mutable detail::HandleRole role_ = detail::HandleRole::plain;
 };
+
+struct NamedModule {
+  std::string name;  ///< Such as "blocks.0.up".
+  Module module;
+};
+
+/// A base to use in place of `Module`, so that `as<Self>()` finds the struct: `struct Block : nn::Typed<Block>`. The
+/// built-in layers have it.
+template <class Self>
+class Typed : public Module {
+ public:
+  Typed(const Module& module) noexcept : Module(module) { mark(); }
+  /// \cond
+  template <class... Number>
+  requires(sizeof...(Number) <= 1 && (std::is_arithmetic_v<Number> && ...)) Typed(Number... number)
+      : Module(number...) {}
+  /// \endcond
+  Typed(const Typed& other) noexcept : Module(static_cast<const Module&>(other)) { mark(); }
+  Typed(Typed&& other) noexcept : Module(static_cast<Module&&>(other)) { take_mark(other); }
+  /// For a copy constructor of your own, as in `Module`.
+  template <std::same_as<Self> Whole>
+  explicit Typed(const Whole& whole, detail::Caller caller = detail::Caller(__builtin_FUNCTION())) noexcept
+      : Module(whole, caller) {
+    mark();
+  }
+  Typed& operator=(const Typed& other) noexcept {
+    Module::operator=(static_cast<const Module&>(other));
+    mark();
+    return *this;
+  }
+  Typed& operator=(Typed&& other) noexcept {
+    Module::operator=(static_cast<Module&&>(other));
+    take_mark(other);
+    return *this;
+  }
+  ~Typed() = default;
+
+ private:
+  void mark() noexcept {
+    static constexpr detail::LayerType type{typeid(Self), sizeof(Self)};
+    set_type(&type);
+  }
+  void take_mark(Typed& other) noexcept {
+    other.set_type(nullptr);
+    mark();
+  }
+};
+
+/// A copy that shares nothing with `module`, as the top of a new tree. Every tensor in it is copied on its device,
+/// whether or not it is a parameter or buffer. Ties, frozen parameters and modes stay as they are, and gradients are
+/// left out. It throws for what the copy would still share, such as a layer behind a pointer or a lambda that captured
+/// one.
+template <std::derived_from<Module> M>
+[[nodiscard]] M clone(const M& module) {
+  static_assert(std::is_copy_constructible_v<M>,
+                "nn::clone needs a module that can be copied: hold its layers by value");
+  detail::Cloning cloning;
+  M copy(module);  // NOLINT(performance-unnecessary-copy-initialization)
+  cloning.finish({module, /*is_moved=*/false}, {copy, /*is_moved=*/false},
+                 [](const void* from, void* place, void* bytes) {
+                   const M* again = ::new (place) M(*static_cast<const M*>(from));
+                   __builtin_memcpy(bytes, place, sizeof(M));
+                   again->~M();
+                 });
+  return copy;
+}
 
 std::ostream& operator<<(std::ostream& stream, const Module& module);
 

@@ -18,9 +18,10 @@ struct BatchNormOptions {
 
 /// For [batch, num_features, ...] of any rank: PyTorch's BatchNorm1d, 2d and 3d. In training mode a call updates the
 /// buffers in place.
-struct BatchNorm : Module {
+struct BatchNorm : Typed<BatchNorm> {
   using Options = BatchNormOptions;
   BatchNorm(const Module& module, Integer num_features, const Options& options = {});
+  WICK_NEEDS_SCOPE(BatchNorm(Integer, const Options& = {}));
 
   Tensor operator()(const Tensor& input) const;
 
@@ -37,9 +38,10 @@ struct LayerNormOptions {
   bool bias = true;
 };
 
-struct LayerNorm : Module {
+struct LayerNorm : Typed<LayerNorm> {
   using Options = LayerNormOptions;
   LayerNorm(const Module& module, const Shape& normalized_shape, const Options& options = {});
+  WICK_NEEDS_SCOPE(LayerNorm(const Shape&, const Options& = {}));
 
   [[nodiscard]] Tensor operator()(const Tensor& input) const {
     return layer_norm(input, normalized_shape, weight, bias, eps);
@@ -55,9 +57,10 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
-struct GroupNorm : Module {
+struct GroupNorm : Typed<GroupNorm> {
   using Options = GroupNormOptions;
   GroupNorm(const Module& module, Integer num_groups, Integer num_channels, const Options& options = {});
+  WICK_NEEDS_SCOPE(GroupNorm(Integer, Integer, const Options& = {}));
 
   [[nodiscard]] Tensor operator()(const Tensor& input) const {
     return group_norm(input, num_groups, weight, bias, eps);
@@ -68,14 +71,33 @@ struct GroupNorm : Module {
   double eps;
 };
 
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  bool affine = false;
+};
+
+/// For [batch, num_features, ...] of any rank: PyTorch's InstanceNorm1d, 2d and 3d. It keeps no running statistics.
+struct InstanceNorm : Typed<InstanceNorm> {
+  using Options = InstanceNormOptions;
+  InstanceNorm(const Module& module, Integer num_features, const Options& options = {});
+  WICK_NEEDS_SCOPE(InstanceNorm(Integer, const Options& = {}));
+
+  [[nodiscard]] Tensor operator()(const Tensor& input) const;
+
+  Tensor weight, bias;
+  int64_t num_features;
+  double eps;
+};
+
 struct RMSNormOptions {
   std::optional<double> eps = {};  ///< Unset: as for `rms_norm`.
   bool elementwise_affine = true;
 };
 
-struct RMSNorm : Module {
+struct RMSNorm : Typed<RMSNorm> {
   using Options = RMSNormOptions;
   RMSNorm(const Module& module, const Shape& normalized_shape, const Options& options = {});
+  WICK_NEEDS_SCOPE(RMSNorm(const Shape&, const Options& = {}));
 
   [[nodiscard]] Tensor operator()(const Tensor& input) const { return rms_norm(input, normalized_shape, weight, eps); }
 

@@ -34,9 +34,10 @@ struct LSTMInputs {
   Tensor lengths = {};
 };
 
-struct LSTM : Module {
+struct LSTM : Typed<LSTM> {
   using Options = RecurrentOptions;
   LSTM(const Module& module, Integer input_size, Integer hidden_size, const Options& options = {});
+  WICK_NEEDS_SCOPE(LSTM(Integer, Integer, const Options& = {}));
 
   [[nodiscard]] LSTMResult operator()(const Tensor& input, const LSTMInputs& inputs = {}) const;
 
@@ -49,9 +50,10 @@ struct GRUInputs {
   Tensor lengths = {};
 };
 
-struct GRU : Module {
+struct GRU : Typed<GRU> {
   using Options = RecurrentOptions;
   GRU(const Module& module, Integer input_size, Integer hidden_size, const Options& options = {});
+  WICK_NEEDS_SCOPE(GRU(Integer, Integer, const Options& = {}));
 
   [[nodiscard]] GRUResult operator()(const Tensor& input, const GRUInputs& inputs = {}) const;
 

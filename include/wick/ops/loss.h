@@ -5,9 +5,9 @@
 //     mse_loss(randn({8, 4}), randn({4}));  // The target is repeated for each row.
 //     mse_loss(randn({8, 1}), randn({8}));  // Throws, rather than comparing 8 by 8 pairs.
 //
-// `mse_loss`, `l1_loss` and `huber_loss` broadcast one operand to the shape of the other, but refuse shapes where both
-// would have to be broadcast. In the losses that take weights, a term whose weight is 0 adds nothing to the loss or its
-// gradient, even if its logit is infinite.
+// The losses of a distance, such as `mse_loss`, and `kl_div` broadcast one operand to the shape of the other, but
+// refuse shapes where both would have to be broadcast. In the losses that take weights, a term whose weight is 0 adds
+// nothing to the loss or its gradient, even if its logit is infinite.
 
 #include <wick/tensor.h>
 
@@ -34,14 +34,32 @@ struct CrossEntropyOptions {
 [[nodiscard]] Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 [[nodiscard]] Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean,
                                 Real delta = 1);
+/// `huber_loss` divided by `beta`, so that its slope far from 0 is 1. With a `beta` of 0 it is `l1_loss`.
+[[nodiscard]] Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean,
+                                    Real beta = 1);
 
 struct BinaryCrossEntropyOptions {
   Tensor weight = {};
   Reduction reduction = Reduction::mean;
-  Tensor pos_weight = {};  ///< A factor for the positive examples of each class.
+  Tensor pos_weight = {};  ///< A factor for the positive examples of each class. Only for logits.
 };
 
 [[nodiscard]] Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                                       const BinaryCrossEntropyOptions& options = {});
+/// `input` holds probabilities, whose logarithms are clamped at -100. A value outside [0, 1] in either tensor is an
+/// error, which a GPU reports as it does a bad index. The form with logits is more accurate.
+[[nodiscard]] Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
+                                          const BinaryCrossEntropyOptions& options = {});
+
+/// As `Reduction`. `batchmean` divides the sum by the size of the first dimension, which gives the true divergence.
+enum class KLDivReduction { none, mean, sum, batchmean };
+
+struct KLDivOptions {
+  KLDivReduction reduction = KLDivReduction::mean;
+  bool log_target = false;  ///< The target holds log-probabilities too.
+};
+
+/// The Kullback-Leibler divergence. `input` holds log-probabilities, and `target` holds probabilities.
+[[nodiscard]] Tensor kl_div(const Tensor& input, const Tensor& target, const KLDivOptions& options = {});
 
 }  // namespace wick

@@ -16,6 +16,10 @@ namespace WICK_API wick {
 [[nodiscard]] Tensor sum(const Tensor& input, const Dims& dims = {},
                          Flag keepdim = false);  ///< Integers and booleans give int64.
 [[nodiscard]] Tensor mean(const Tensor& input, const Dims& dims = {}, Flag keepdim = false);
+/// The sum of the elements that are not NaN.
+[[nodiscard]] Tensor nansum(const Tensor& input, const Dims& dims = {}, Flag keepdim = false);
+[[nodiscard]] Tensor nanmean(const Tensor& input, const Dims& dims = {}, Flag keepdim = false);  ///< Their mean.
+[[nodiscard]] Tensor count_nonzero(const Tensor& input, const Dims& dims = {});  ///< The counts are int64.
 [[nodiscard]] Tensor prod(const Tensor& input, const Dims& dims = {},
                           Flag keepdim = false);  ///< Integers and booleans give int64.
 [[nodiscard]] Tensor logsumexp(const Tensor& input, const Dims& dims = {}, Flag keepdim = false);
@@ -33,6 +37,12 @@ namespace WICK_API wick {
 [[nodiscard]] Tensor stddev(const Tensor& input, const Dims& dims = {}, Integer correction = 1, Flag keepdim = false);
 /// Running sums along `dim`. Integers and booleans give int64.
 [[nodiscard]] Tensor cumsum(const Tensor& input, Integer dim);
+/// Running products along `dim`. Integers and booleans give int64.
+[[nodiscard]] Tensor cumprod(const Tensor& input, Integer dim);
+/// `log(cumsum(exp(input), dim))`, computed so that it does not overflow.
+[[nodiscard]] Tensor logcumsumexp(const Tensor& input, Integer dim);
+/// The sum of a matrix's diagonal. Integers and booleans give int64.
+[[nodiscard]] Tensor trace(const Tensor& input);
 
 // `sum`, `mean`, `amax` and `amin` under TensorFlow's names.
 

@@ -337,7 +337,7 @@ struct Tiled {
   WICK_DEVICE static void run([[maybe_unused]] const Arguments& args) {
 #ifdef WICK_TENSOR_CORES
     const uint32_t turn = args.heads_per_set.divide(block_x());
-    const uint32_t head = block_x() + (block_y() - turn) * args.heads_per_set.value;
+    const uint32_t head = block_x() + (block_y_from_end() - turn) * args.heads_per_set.value;
     if (head >= args.heads) return;
     Sweep<T, Panels, Pass> sweep(args, head, turn);
     run_pass(sweep);

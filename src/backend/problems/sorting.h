@@ -1,6 +1,6 @@
 #pragma once
 
-// Sorting and searching: the problems whose answers are positions.
+// Sorting, searching and counting: the problems that turn on where elements stand.
 
 #include <variant>
 
@@ -13,7 +13,7 @@ namespace wick::detail {
 /// The first `count` of each row in a stable order, in which NaN is highest and -0 equals 0. All are contiguous.
 struct RowSort {
   View values;   ///< [rows, count], of the dtype of `in`.
-  View indices;  ///< [rows, count], int64.
+  View indices;  ///< [rows, count], int64. It may be left out.
   View in;       ///< [rows, length]. On a GPU, the length is at most `gpu_length_limit`.
   bool descending = false;
 
@@ -56,7 +56,48 @@ struct FlagCheck {
   const Error* error;
 };
 
-struct Sorting : std::variant<RowSort, FlagSearch, IndexOffsets, WeightSearch, FlagCheck> {
+/// In each row, the first position of the value that `RowSort` would put at `rank`. Both are contiguous.
+struct RankSelection {
+  View positions;  ///< One int64 for each row.
+  View in;         ///< [rows, length].
+  int64_t rank;
+  bool nan_wins;  ///< A row that has a NaN gives the first position of one, whatever the rank.
+};
+
+/// See `find_places` in kernels/order.h. All are contiguous.
+struct SortedSearch {
+  View places;  ///< An int64 for each value.
+  View values;  ///< [lists, count]: int32, int64, float32 or float64.
+  View sorted;  ///< [lists, length], of the same dtype.
+  bool right;
+};
+
+/// Counts the values that fall into each bin, or adds up their weights. All are contiguous lists. An integer is its own
+/// bin, and one out of range is reported as a bad index is. Floats fall into the `EqualBins` of kernels/bins.h. On a
+/// GPU, the order in which weights are added is not defined.
+struct Histogram {
+  View totals;        ///< One for each bin, all 0 to begin with. They are float64 with weights, and else int64.
+  View values;        ///< uint8, int32, int64, float32 or float64.
+  View weights = {};  ///< Float32 or float64, and only for integers.
+  View range = {};    ///< Two numbers with the dtype of the values, which take the place of `low` and `high`.
+  double low = 0, high = 0;
+};
+
+/// Pairs the true flags, in order, with the elements of a list, as far as that reaches. With a `list`, `out` becomes
+/// `in` with those elements at the true flags. Without one, `out` is the list, and takes the elements of `in` at those
+/// flags. All are contiguous.
+struct MaskedMove {
+  View out;
+  View in;    ///< An element for each flag.
+  View list;  ///< It may be empty.
+  View flags;
+  View counts;  ///< The running sums of what a `FlagSearch` has counted.
+
+  int64_t list_length() const { return (list ? list : out).numel(); }
+};
+
+struct Sorting : std::variant<RowSort, FlagSearch, IndexOffsets, WeightSearch, FlagCheck, RankSelection, SortedSearch,
+                              Histogram, MaskedMove> {
   using variant::variant;
 };
 

@@ -96,14 +96,15 @@ std::vector<Component> list_components() {
   std::vector<Component> components;
   if (toolkit == 0 || is_forked_child()) {
     const Diagnosis why = detail::diagnose_system(0);
-    for (const char* name : {"driver", "CUDA runtime", "cuBLASLt", "cuDNN", "NCCL"}) {
+    for (const char* name : {"driver", "CUDA runtime", "cuBLASLt", "cuDNN", "NCCL", "cuSOLVER", "cuFFT"}) {
       components.push_back(detail::missing(name, why));
     }
     return components;
   }
   components.push_back(this_machine().driver());
   components.push_back({"CUDA runtime", detail::cuda_version_text(toolkit), detail::own_file(), ""});
-  for (const detail::Vendor vendor : {detail::Vendor::cublas_lt, detail::Vendor::cudnn, detail::Vendor::nccl}) {
+  using enum detail::Vendor;
+  for (const detail::Vendor vendor : {cublas_lt, cudnn, nccl, cusolver, cufft}) {
     components.push_back(detail::vendor_component(vendor));
   }
   return components;

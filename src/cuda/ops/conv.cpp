@@ -200,6 +200,14 @@ bool is_worth_planning(const Convolution& problem) {
   return patch_elements > chunk_limit || products > (element_size(problem.input.dtype) == 2 ? 0x1p35 : 0x1p33);
 }
 
+/// How many multiplications wick's Winograd kernel may take from cuDNN. It takes any forward pass in full precision
+/// that turns many channels into a few, as the stacked slices of a `conv3d` make it do. cuDNN is slow at those.
+double most_for_winograd(const Convolution& problem) {
+  if (is_tf32_allowed()) return 0x1p30;
+  const int64_t filters = problem.weight.shape[0], channels = problem.weight.shape[1];
+  return problem.pass == ConvPass::forward && filters <= 64 && channels >= 3 * filters ? HUGE_VAL : 0x1p32;
+}
+
 /// Runs the problems for which wick's kernels are the better choice. cuDNN multiplies faster, but it is slow to open
 /// and to plan, and leaves the epilogue to a pass of its own.
 bool run_if_better_than_dnn(const Convolution& problem) {
@@ -213,7 +221,7 @@ bool run_if_better_than_dnn(const Convolution& problem) {
   const bool fusion_pays =
       (problem.bias || problem.is_inference) && (depth <= 1024 || products <= (problem.is_inference ? 0x1p34 : 0x1p31));
   return (fusion_pays && convolve_on_tensor_cores(problem)) ||
-         convolve_by_winograd(problem, is_tf32_allowed() ? 0x1p30 : 0x1p32) || convolve_directly(problem, 0x1p30);
+         convolve_by_winograd(problem, most_for_winograd(problem)) || convolve_directly(problem, 0x1p30);
 }
 
 }  // namespace

@@ -160,7 +160,7 @@ void CudaBackend::copy(const View& out, const View& in) {
 }
 
 void CudaBackend::map(MapOp op, const View& out, std::span<const Input> inputs) {
-  if (run_narrow_gelu(op, out, inputs)) return;
+  if (run_narrow_gelu(op, out, inputs) || run_on_bytes(op, out, inputs)) return;
   constexpr std::array by_arity{run_formula<1>, run_formula<2>, run_formula<3>, run_formula<4>};
   by_arity[inputs.size() - 1]({Formula::Kind::op, common_dtype(out, inputs), op}, out, inputs.data());
 }

@@ -55,6 +55,7 @@ struct SortedIndices {
   Shape strides;  ///< That give both the shape of the index.
 };
 
+/// For assignments, sums and products.
 void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
   const SortedIndices sorted(index, dim, out.shape[dim]);
   const View keys = sorted.keys.view(), order = sorted.order.view();
@@ -62,7 +63,8 @@ void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, cons
   launch.writes(out);
   for (const View* view : {&in, &keys, &order}) launch.reads(*view);
   const kernels::SortKernels& family = launch.kernels().sort();
-  const Kernel& kernel = op == ScatterOp::add ? family.add_runs(in.dtype) : family.keep_last();
+  const bool combines = op != ScatterOp::assign;
+  const Kernel& kernel = combines ? family.add_runs(in.dtype) : family.keep_last();
 
   Shape across = in.shape;
   across[dim] = 1;
@@ -78,14 +80,15 @@ void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, cons
   args.out_stride = out.strides[dim];
   args.in_stride = in.strides[dim];
   args.item_bytes = element_size(in.dtype);
+  args.multiplies = op == ScatterOp::multiply;
   args.fault = launch.index_fault();
   args.op = reported_name(kernel.name);
   set_walk(args.walk, plan_loop<3>(across, {&in.strides, &out.strides, &sorted.strides}));
   do {
-    const int64_t chunks = divide_up(args.length, op == ScatterOp::add ? kernels::run_chunk : 1);
+    const int64_t chunks = divide_up(args.length, combines ? kernels::run_chunk : 1);
     args.jobs = chunks * lines;
     args.given = std::exchange(args.left, {});
-    if (op == ScatterOp::add && chunks > 1) {
+    if (combines && chunks > 1) {
       args.left = {static_cast<int64_t*>(launch.scratch(2 * args.jobs * sizeof(int64_t))),
                    launch.scratch(2 * args.jobs * kernels::key_bytes(args.item_bytes))};
     }
@@ -94,13 +97,13 @@ void scatter_sorted(ScatterOp op, const View& out, const View& in, int dim, cons
   } while (args.left.keys != nullptr);
 }
 
-/// Adds by atomics to a 32-bit copy of the target.
-void add_widened(const View& out, const View& in, int dim, const View& index) {
+/// Scatters by atomics into a 32-bit copy of the target.
+void scatter_widened(ScatterOp op, const View& out, const View& in, int dim, const View& index) {
   const DType wide = is_floating_point(in.dtype) ? float32 : int32;
   const Temporary sums(out.shape, wide, out.device()), terms(in.shape, wide, out.device());
   cuda_backend().copy(sums.view(), out);
   cuda_backend().copy(terms.view(), in);
-  cuda_backend().scatter(ScatterOp::add, sums.view(), terms.view(), dim, index);
+  cuda_backend().scatter(op, sums.view(), terms.view(), dim, index);
   cuda_backend().copy(out, sums.view());
 }
 
@@ -140,14 +143,16 @@ void CudaBackend::gather(const View& out, const View& in, int dim, const View& i
 
 void CudaBackend::scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index, bool wraps) {
   const bool assign = op == ScatterOp::assign;
-  if (!assign && may_have_long_sums(out, in, dim)) return add_long_sums(out, in, dim, index);
-  const bool order_shows = in.shape[dim] > 1 && (assign || is_floating_point(in.dtype));
+  if (op == ScatterOp::add && may_have_long_sums(out, in, dim)) return add_long_sums(out, in, dim, index);
+  const bool rounds = (op == ScatterOp::add || op == ScatterOp::multiply) && is_floating_point(in.dtype);
+  const bool order_shows = in.shape[dim] > 1 && (assign || rounds);
   if (order_shows && are_deterministic_algorithms_enabled()) return scatter_sorted(op, out, in, dim, index);
   if (!assign && element_size(in.dtype) < 4 && in.dtype != boolean) {  // Atomics would round at each addition.
-    return is_worth_sorting(out, in, index) ? scatter_sorted(op, out, in, dim, index)
-                                            : add_widened(out, in, dim, index);
+    return op == ScatterOp::add && is_worth_sorting(out, in, index) ? scatter_sorted(op, out, in, dim, index)
+                                                                    : scatter_widened(op, out, in, dim, index);
   }
   IndexPlan plan = plan_index(in, out, dim, index, /*join=*/assign);
+  plan.arguments.merge = op;
   plan.arguments.wraps = wraps;
   Launch launch(out.device());
   launch.writes(out);

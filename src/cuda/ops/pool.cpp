@@ -13,12 +13,12 @@ using Divisor64 = kernels::Divisor<uint64_t>;
 
 /// About how many elements of `in` one of `out` reads along that axis.
 int64_t reads_along(const PoolAxis& axis, bool backward) {
-  if (axis.kind == PoolKind::max || axis.kind == PoolKind::average) {
+  if ((axis.kind == PoolKind::max || axis.kind == PoolKind::average) && !axis.is_adaptive) {
     return backward ? std::min<int64_t>(axis.out, divide_up(axis.span, axis.stride))
                     : divide_up(std::min(axis.span, axis.in), axis.dilation);
   }
   if (backward) return divide_up(axis.out, axis.in);
-  return axis.kind == PoolKind::adaptive_average ? divide_up(axis.in, axis.out) : 1;
+  return axis.is_adaptive ? divide_up(axis.in, axis.out) : 1;
 }
 
 /// Threads share a window that is large, as long as the GPU has room for more of them.
@@ -51,6 +51,19 @@ bool is_unpooling(const Pooling& problem) {
          problem.out.numel() <= index_limit.load(std::memory_order_relaxed);
 }
 
+/// Whether so few pixels get a gradient from a maximum that it is quicker to write zeros, and then only those pixels.
+bool has_sparse_gradient(const Pooling& problem) {
+  return problem.backward && problem.rows.kind == PoolKind::max && !is_unpooling(problem) &&
+         problem.in.numel() <= problem.out.numel() / 16 && problem.out.shape[1] * problem.out.shape[2] <= INT32_MAX &&
+         reads_along(problem.rows, true) * reads_along(problem.columns, true) <= 16;
+}
+
+/// Whether it is a nearest resize in which a thread has few pixels to add up.
+bool is_short_nearest(const Pooling& problem) {
+  return problem.rows.kind == PoolKind::nearest &&
+         reads_along(problem.rows, problem.backward) * reads_along(problem.columns, problem.backward) <= 32;
+}
+
 void unpool(Launch& launch, const Pooling& problem) {
   const View& in = problem.in;
   launch.run(launch.kernels().pool().unpool(element_size(in.dtype)), grid_for(in.numel()),
@@ -68,6 +81,8 @@ void unpool(Launch& launch, const Pooling& problem) {
 
 void CudaBackend::pool(const Pooling& problem) {
   const View &out = problem.out, &in = problem.in;
+  const bool is_sparse = has_sparse_gradient(problem);
+  if (is_sparse) fill(out, 0);
   Launch launch(out.device());
   launch.writes(out);
   launch.reads(in);
@@ -86,8 +101,14 @@ void CudaBackend::pool(const Pooling& problem) {
   arguments.pixel_stride = inner;
   arguments.in_pixels = in.shape[1] * in.shape[2];
   arguments.out_pixels = out.shape[1] * out.shape[2];
-  arguments.width = Divisor64::of(out.shape[2]);
-  arguments.height = Divisor64::of(out.shape[1]);
+  arguments.width = Divisor64::of((is_sparse ? in : out).shape[2]);
+  arguments.height = Divisor64::of((is_sparse ? in : out).shape[1]);
+  const kernels::PoolKernels& lookups = launch.kernels().pool();
+  if (is_sparse) {
+    arguments.bundles = Divisor64::of(inner);
+    arguments.jobs = in.numel();
+    return launch.run(lookups.sparse_max_backward(out.dtype), grid_for(in.numel()), arguments);
+  }
   share_windows(arguments, divide_up(out.numel(), 4), launch.limits());
 
   const int lanes_log2 = arguments.lanes_x_log2 + arguments.lanes_y_log2;
@@ -102,10 +123,10 @@ void CudaBackend::pool(const Pooling& problem) {
   arguments.bundles = Divisor64::of(inner == 1 ? 1 : bundles);
   arguments.jobs = jobs;
 
-  const kernels::PoolKernels& lookups = launch.kernels().pool();
-  const auto lookup = problem.rows.kind != PoolKind::max ? lookups.blend
-                      : problem.backward                 ? lookups.max_backward
-                                                         : lookups.max;
+  const auto lookup = is_short_nearest(problem)            ? lookups.nearest
+                      : problem.rows.kind != PoolKind::max ? lookups.blend
+                      : problem.backward                   ? lookups.max_backward
+                                                           : lookups.max;
   launch.run(is_long ? lookups.long_blend(out.dtype) : lookup(out.dtype, variant), grid_for(jobs << lanes_log2),
              arguments);
 }

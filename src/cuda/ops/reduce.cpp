@@ -1,7 +1,7 @@
 // The families that combine elements along a dimension.
 
-#include <bit>
-
+#include "kernels/element.h"
+#include "src/backend/temporary.h"
 #include "src/cuda/cuda_backend.h"
 #include "src/cuda/launch.h"
 #include "src/cuda/plans/plans.h"
@@ -21,53 +21,6 @@ void run_total(Launch& launch, const Grid& grid, bool mean, const View& out, con
     arguments.counter = launch.counters();
   }
   launch.run(launch.kernels().total(), grid, arguments);
-}
-
-void run_row_scan(Launch& launch, const View& out, const View& in) {
-  const int64_t rows = in.shape[0], length = in.shape[1], tiles = divide_up(length, kernels::scan_tile);
-  const auto wanted =
-      static_cast<uint64_t>(std::min<int64_t>(divide_up(length, kernels::scan_items), kernels::block_size));
-  kernels::RowScanArguments arguments{};
-  arguments.out = out.data;
-  arguments.in = in.data;
-  arguments.rows = rows;
-  arguments.length = length;
-  arguments.tiles = kernels::Divisor<uint32_t>::of(tiles);
-  arguments.lanes.count_log2 = std::bit_width(wanted - 1);
-  const Grid grid = grid_for(rows * tiles * arguments.lanes.count());
-  if (tiles > 1) {
-    const int64_t words = (rows * tiles + 1) * 2;
-    arguments.sums = static_cast<kernels::TileSum*>(launch.scratch(words * sizeof(int64_t)));
-    arguments.counter = reinterpret_cast<uint32_t*>(arguments.sums + rows * tiles);
-    launch.run(launch.kernels().fill(), grid_for(words / 2),
-               kernels::FillArguments{reinterpret_cast<std::byte*>(arguments.sums), words * sizeof(int64_t), 0});
-  }
-  launch.run(launch.kernels().row_scan(in.dtype), grid, arguments);
-}
-
-/// A long scan down columns takes three steps: the total of each segment, a scan of those in place, and the segments'
-/// own scans.
-void run_scan(Launch& launch, DType dtype, const Shape& shape, void* out, const void* in) {
-  const int64_t segment = plan_scan_segment(shape, launch.limits());
-  const Shape totals_shape{shape[0], divide_up(shape[1], segment), shape[2]};
-  const int64_t jobs = totals_shape[0] * totals_shape[1] * totals_shape[2];
-  kernels::ScanArguments arguments{};
-  arguments.in = in;
-  arguments.jobs = jobs;
-  arguments.length = shape[1];
-  arguments.segment_length = segment;
-  arguments.inner = kernels::Divisor<uint64_t>::of(shape[2]);
-  arguments.segments = kernels::Divisor<uint64_t>::of(totals_shape[1]);
-
-  const Kernel& kernel = launch.kernels().scan(dtype);
-  if (totals_shape[1] > 1) {
-    const DType totals_dtype = is_floating_point(dtype) ? float64 : int64;
-    arguments.totals = launch.scratch(jobs * element_size(totals_dtype));
-    launch.run(kernel, grid_for(jobs), arguments);
-    run_scan(launch, totals_dtype, totals_shape, arguments.totals, arguments.totals);
-  }
-  arguments.out = out;
-  launch.run(kernel, grid_for(jobs), arguments);
 }
 
 /// Forward if there is no `gradient`.
@@ -140,6 +93,13 @@ kernels::ReduceArguments ReducePlan::bound(Launch& launch, const View& in) const
 }
 
 void CudaBackend::reduce(ReduceOp op, const View& out, const View& in) {
+  if (kernels::is_short_integer(in.dtype)) {
+    const Temporary wide = Temporary::converted(in, int32);
+    if (out.dtype == int64) return reduce(op, out, wide.view());
+    const Temporary results(out.shape, int32, out.device());
+    reduce(op, results.view(), wide.view());
+    return copy(out, results.view());
+  }
   Launch launch(out.device());
   launch.writes(out);
   launch.reads(in);
@@ -154,14 +114,6 @@ void CudaBackend::reduce(ReduceOp op, const View& out, const View& in) {
   const bool sums = op == ReduceOp::sum || op == ReduceOp::mean;
   const auto lookup = sums ? library.sum : op == ReduceOp::prod ? library.product : library.extreme;
   launch.run(lookup(in.dtype, plan.variant), plan.grid, arguments);
-}
-
-void CudaBackend::scan(const View& out, const View& in) {
-  Launch launch(out.device());
-  launch.writes(out);
-  launch.reads(in);
-  if (in.shape[2] == 1) return run_row_scan(launch, out, in);
-  run_scan(launch, in.dtype, in.shape, out.data, in.data);
 }
 
 void CudaBackend::softmax(const View& out, const View& in, bool log) { run_softmax(out, in, {}, log); }

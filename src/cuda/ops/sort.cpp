@@ -20,7 +20,7 @@ using kernels::SortBuffers;
 
 SortBuffers scratch_for(Launch& launch, const SortArguments& args, int64_t per_row) {
   return {launch.scratch(args.rows * per_row * args.item_bytes),
-          launch.scratch(args.rows * per_row * sizeof(uint32_t))};
+          args.out.positions != nullptr ? launch.scratch(args.rows * per_row * sizeof(uint32_t)) : nullptr};
 }
 
 Grid block_per_span(const SortArguments& args) { return grid_for(args.rows * args.spans * block_size); }
@@ -65,7 +65,8 @@ void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
   const auto counts = [&](uint32_t per_row) {
     return static_cast<uint32_t*>(launch.scratch(args.rows * per_row * kernels::digit_values * sizeof(uint32_t)));
   };
-  args.before = {counts(1), counts(args.spans), counts(args.tiles), launch.counters()};
+  args.before = {counts(1), counts(args.spans), counts(args.tiles),
+                 static_cast<uint32_t*>(launch.scratch(args.rows * sizeof(uint32_t))), launch.counters()};
 
   const int64_t passes = std::max<int64_t>(1, divide_up(key_bits, kernels::digit_bits));
   SortBuffers turns[2] = {whole.out, {}};
@@ -142,7 +143,20 @@ void solve(const WeightSearch& problem) {
                                       .op = reported_name(kernel.name)});
 }
 
+template <class Problem>
+void solve(const Problem& problem) {
+  solve_on_gpu(problem);
+}
+
 }  // namespace
+
+void* zeroed_scratch(Launch& launch, size_t bytes) {
+  const int64_t vectors = divide_up(static_cast<int64_t>(bytes), kernels::vector_bytes);
+  const size_t whole = vectors * kernels::vector_bytes;
+  auto* memory = static_cast<std::byte*>(launch.scratch(whole));
+  launch.run(launch.kernels().fill(), grid_for(vectors), kernels::FillArguments{memory, whole, 0});
+  return memory;
+}
 
 void sort_on_gpu(const RowSort& problem, int key_bits) {
   const View& in = problem.in;

@@ -4,6 +4,8 @@
 
 #include "kernels/activation.h"
 #include "kernels/cuda/streaming.h"
+#include "kernels/op_facts.h"
+#include "src/backend/problems/map.h"
 #include "src/backend/problems/norm_operands.h"
 #include "src/backend/view.h"
 #include "src/cuda/cuda_backend.h"
@@ -59,6 +61,30 @@ bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs) {
   launch.run(launch.kernels().streaming().activate(out.dtype), grid_for(divide_up(vectors, kernels::activate_items)),
              kernels::ActivateArguments{out.data, in.data, gradient.data, vectors,
                                         is_of(Activation::gelu) ? Activation::gelu : Activation::gelu_tanh});
+  return true;
+}
+
+bool run_on_bytes(MapOp op, const View& out, std::span<const Input> inputs) {
+  if (element_size(out.dtype) != 1 || !kernels::is_in(kernels::ByteOps{}, op)) return false;
+  const int64_t count = out.numel();
+  const DType dtype = common_dtype(out, inputs);
+  const auto fits = [&](const View& view) {
+    return !view || (view.strides == out.strides && address_of(view.data) % vector_bytes == 0);
+  };
+  if (element_size(dtype) != 1 || count < many_elements || count % vector_bytes != 0 ||
+      !is_dense(out.shape, out.strides) || !fits(out) || !fits(inputs[0].view) || !fits(inputs[1].view)) {
+    return false;
+  }
+  Launch launch(out.device());
+  launch.writes(out);
+  kernels::MapBytesArguments arguments{out.data, {},           {}, static_cast<uint64_t>(count / vector_bytes),
+                                       op,       dtype == int8};
+  for (int i = 0; i < 2; ++i) {
+    launch.reads(inputs[i].view);
+    arguments.inputs[i] = inputs[i].view ? inputs[i].view.data : nullptr;
+    arguments.numbers[i] = kernels::scalar_as<uint8_t>(inputs[i].scalar);
+  }
+  launch.run(launch.kernels().streaming().map_bytes(), grid_for(count / vector_bytes), arguments);
   return true;
 }
 

@@ -11,6 +11,9 @@ namespace wick::detail {
 /// bound by arithmetic.
 bool run_narrow_gelu(MapOp op, const View& out, std::span<const Input> inputs);
 
+/// Queues `op` if it is a cheap one on many contiguous bytes, of which the shared kernel takes too few at a time.
+bool run_on_bytes(MapOp op, const View& out, std::span<const Input> inputs);
+
 /// Queues the sums down `matrix` [1, rows, columns], of any layout, into the contiguous `sums`, which may be wider.
 void sum_columns(const View& sums, const View& matrix);
 

@@ -48,7 +48,7 @@ void run_slots(Launch& launch, DType dtype, std::span<const UpdateSlot> slots, c
       piece.skipped = static_cast<int64_t*>(slot.skipped.data);
       piece.count = std::min(longest, slot.count - first);
       piece.first_block = blocks;
-      piece.copy_dtype = slot.copy_dtype;
+      piece.copy_is_float16 = slot.copy_dtype == float16;
       piece.is_first_piece = first == 0;
       blocks += grid_for(divide_up(piece.count, width)).blocks_x;
       if (arguments.used == Slots) flush();
@@ -119,8 +119,8 @@ void CudaBackend::update(Device device, DType dtype, std::span<const UpdateSlot>
     launch.uses(slot.copy.storage, Access::write);
     launch.uses(slot.skipped.storage, Access::write);
   }
-  const auto run = settings.rule == kernels::UpdateRule::sgd ? runner_for<kernels::SgdRule>(slots.size(), dtype)
-                                                             : runner_for<kernels::AdamWRule>(slots.size(), dtype);
+  const auto run = kernels::with_rule(
+      settings.rule, [&]<template <class> class Rule>() { return runner_for<Rule>(slots.size(), dtype); });
   run(launch, dtype, slots, settings, found_inf);
 }
 

@@ -23,23 +23,31 @@ struct Product {
   std::string install;
 };
 
+/// How far the major version of a library of the toolkit is behind the toolkit's own.
+int versions_behind_cuda(Vendor vendor) { return vendor == Vendor::cusolver || vendor == Vendor::cufft ? 1 : 0; }
+
 Product product_of(Vendor vendor, int cuda_major) {
-  const auto commands = [&](const char* conda, const std::string& pip) {
+  const auto commands = [&](const std::string& conda, const std::string& pip) {
     return message("`conda install -c conda-forge ", conda, " cuda-version=", cuda_major, "` or `pip install ", pip,
                    "`");
   };
+  const auto from_toolkit = [&](const char* name, const char* variable, const char* package, const char* file) {
+    const int major = cuda_major - versions_behind_cuda(vendor);
+    const std::string pip = message("nvidia-", package, cuda_major == 12 ? "-cu12" : message("~=", major, ".0"));
+    return Product{name, variable, package, message(file, ".so.", major), commands(message("lib", package), pip)};
+  };
   switch (vendor) {
     case Vendor::cublas_lt:
-      return {"cuBLASLt", "WICK_CUBLAS_PATH", "cublas", message("libcublasLt.so.", cuda_major),
-              commands("libcublas",
-                       cuda_major == 12 ? "nvidia-cublas-cu12" : message("nvidia-cublas~=", cuda_major, ".0"))};
+      return from_toolkit("cuBLASLt", "WICK_CUBLAS_PATH", "cublas", "libcublasLt");
+    case Vendor::nvjpeg:
+      return from_toolkit("nvJPEG", "WICK_NVJPEG_PATH", "nvjpeg", "libnvjpeg");
+    case Vendor::cusolver:
+      return from_toolkit("cuSOLVER", "WICK_CUSOLVER_PATH", "cusolver", "libcusolver");
+    case Vendor::cufft:
+      return from_toolkit("cuFFT", "WICK_CUFFT_PATH", "cufft", "libcufft");
     case Vendor::cudnn:
       return {"cuDNN", "WICK_CUDNN_PATH", "cudnn", "libcudnn.so.9",
               commands("cudnn", message("nvidia-cudnn-cu", cuda_major))};
-    case Vendor::nvjpeg:
-      return {"nvJPEG", "WICK_NVJPEG_PATH", "nvjpeg", message("libnvjpeg.so.", cuda_major),
-              commands("libnvjpeg",
-                       cuda_major == 12 ? "nvidia-nvjpeg-cu12" : message("nvidia-nvjpeg~=", cuda_major, ".0"))};
     case Vendor::nccl:
       break;
   }
@@ -98,12 +106,13 @@ std::string examine(Vendor vendor, int cuda_major, const SharedLibrary& file, st
     unpack(code < 10000 ? code / 1000 * 10000 + code % 1000 : code);
     return version.is_before(2, 14) ? message("it is ", version.text(), ", and timeouts need 2.14") : "";
   }
-  if (vendor == Vendor::nvjpeg) {
-    auto* get_property = file.find<int(int, int*)>("nvjpegGetProperty");
+  if (vendor != Vendor::cudnn && vendor != Vendor::cublas_lt) {
+    const std::string name = message(product_of(vendor, cuda_major).package, "GetProperty");
+    auto* get_property = file.find<int(int, int*)>(name.c_str());
     const bool answers = get_property != nullptr && get_property(0, &version.major) == 0 &&
                          get_property(1, &version.minor) == 0 && get_property(2, &version.patch) == 0;
-    // Its major version is that of its toolkit.
-    return answers ? other_cuda(static_cast<size_t>(version.major) * 1000) : "it has no working nvjpegGetProperty";
+    if (!answers) return "it has no working " + name;
+    return other_cuda(static_cast<size_t>(version.major + versions_behind_cuda(vendor)) * 1000);
   }
   const std::string prefix = vendor == Vendor::cudnn ? "cudnn" : "cublasLt";
   auto* get_version = file.find<size_t()>((prefix + "GetVersion").c_str());
@@ -221,6 +230,8 @@ VendorLibrary open_vendor_library(Vendor vendor, int cuda_major) {
 const VendorLibrary& vendor_library(Vendor vendor) {
   if (vendor == Vendor::cublas_lt) return opened_once<Vendor::cublas_lt>();
   if (vendor == Vendor::nvjpeg) return opened_once<Vendor::nvjpeg>();
+  if (vendor == Vendor::cusolver) return opened_once<Vendor::cusolver>();
+  if (vendor == Vendor::cufft) return opened_once<Vendor::cufft>();
   return vendor == Vendor::cudnn ? opened_once<Vendor::cudnn>() : opened_once<Vendor::nccl>();
 }
 

@@ -42,7 +42,7 @@ class SharedLibrary {
   std::string error_;
 };
 
-enum class Vendor { cublas_lt, cudnn, nccl, nvjpeg };
+enum class Vendor { cublas_lt, cudnn, nccl, nvjpeg, cusolver, cufft };
 
 struct Version {
   int major = 0;

@@ -26,7 +26,7 @@ using kernels::ProgramData;
 using kernels::Traversal;
 using Type = PtxWriter::Type;
 
-/// One element of a value. A 16-bit float is in the low or the high half of its word, and a boolean is 0 or 1.
+/// One element of a value. One of 16 bits is in the low or the high half of its word, and a boolean is 0 or 1.
 struct Element {
   Register word;
   bool is_high = false;
@@ -59,10 +59,26 @@ class Generator {
     // As `entry` in kernels/cuda/device.cuh does.
     if (capability_ >= 90) out_.line("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;");
     code_.traversal == Traversal::flat ? run_flat() : run_rows();
-    return out_.finish(capability_, data_bytes(code_), block_size);
+    return out_.finish(capability_, data_bytes(code_), block_size, blocks_at_once());
   }
 
  private:
+  /// How many blocks should share a multiprocessor, which tells the assembler how many registers it can spend. Left to
+  /// guess, it saves registers by putting loads off, and each such load is one more wait for memory. This is 0 where
+  /// a limit might make it spill.
+  int blocks_at_once() const {
+    const std::span all(code_.instructions, code_.passes[code_.pass_count - 1].end);
+    if (code_.traversal == Traversal::columns) return all.size() <= 24 ? 4 : 0;  // The grid is sized for four.
+    if (code_.traversal == Traversal::rows)
+      return code_.held_items != 0 && code_.held_items * code_.width <= 32 ? 3 : 0;
+    const auto loaded_elements =
+        std::ranges::count(all, Opcode::load, &Instruction::opcode) * code_.width * code_.batch;
+    return capability_ >= 80 && loaded_elements <= 24 ? 6 : 0;
+  }
+
+  /// Blocks count down, as `block_x_from_end` in kernels/cuda/block.cuh does.
+  Register own_block() { return out_.compute("sub.u32", {add(special("%nctaid.x"), "-1"), special("%ctaid.x")}); }
+
   Register word(int position) { return out_.parameter(offsetof(ProgramData, words) + position * sizeof(uint32_t)); }
   Register special(const char* name) { return out_.compute("mov.u32", {name}); }
   Register add(const Register& a, const Register& b) { return b == "0" ? a : out_.compute("add.u32", {a, b}); }
@@ -218,6 +234,11 @@ class Generator {
                              : out_.compute("shl.b32", {element.word, "16"});
     }
     if (dtype == boolean) return pick(nonzero(element.word), "0x3f800000", "0");
+    if (kernels::is_short_integer(dtype)) {
+      const Register bits = dtype == int8 ? "8" : "16";
+      return out_.compute("cvt.rn.f32.s32",
+                          {out_.compute("bfe.s32", {element.word, element.is_high ? "16" : "0", bits})});
+    }
     if (dtype != float16) return out_.compute("cvt.rn.f32.s32", {element.word});
     return out_.compute("mov.b32 {%low, %high}, " + element.word + ";\ncvt.f32.f16",
                         {element.is_high ? "%high" : "%low"});
@@ -291,9 +312,9 @@ class Generator {
     const char* form = predicate_form(instruction);
     const bool is_logic = form != nullptr && std::string_view(form).ends_with("pred");
     for (Value& operand : operands) operand = as(is_logic ? boolean : float32, operand);
-    const bool is_narrow = element_size(instruction.dtype) == 2;
-    const std::string name =
-        message(is_narrow ? "narrow" : "wide", "_formulaILi", static_cast<int>(instruction.op), "E");
+    const std::string suffix = message("_formulaILi", static_cast<int>(instruction.op), "E");
+    const bool is_narrow = element_size(instruction.dtype) == 2 && out_.has_function("narrow" + suffix);
+    const std::string name = (is_narrow ? "narrow" : "wide") + suffix;
     Value booleans{boolean};
     std::vector<Register> floats;
     for (int i = 0; i < width; ++i) {
@@ -373,7 +394,7 @@ class Generator {
 
   void run_flat() {
     const Register length = out_.parameter(offsetof(ProgramData, length));
-    const Register first = mad(special("%ctaid.x"), number(block_size * code_.batch), special("%tid.x"));
+    const Register first = mad(own_block(), number(block_size * code_.batch), special("%tid.x"));
     std::vector<Item> items;
     for (int i = 0; i < code_.batch; ++i) {
       const Register at = out_.compute("mul.lo.u32", {add(first, number(i * block_size)), number(code_.width)});
@@ -479,7 +500,7 @@ class Generator {
     };
     const Register own_lane = masked(shifted(thread, lanes.stride_log2), lanes.count());
     const Register job =
-        mad(special("%ctaid.x"), shifted(special("%ntid.x"), lanes.count_log2),
+        mad(own_block(), shifted(special("%ntid.x"), lanes.count_log2),
             lanes.stride_log2 == 0 ? shifted(thread, lanes.count_log2) : masked(thread, lanes.stride()));
     is_active_ = less(job, jobs);
     job_ = at_most(job, jobs, 1);

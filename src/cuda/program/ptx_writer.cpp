@@ -110,7 +110,7 @@ std::vector<Register> PtxWriter::call(const std::string& name, const std::vector
   return words;
 }
 
-std::string PtxWriter::finish(int capability, size_t parameter_bytes, int most_threads) const {
+std::string PtxWriter::finish(int capability, size_t parameter_bytes, int most_threads, int least_blocks) const {
   // The version is that of CUDA 12.0, so that a driver which is older than the toolkit takes it too.
   std::string text = message(".version 8.0\n.target sm_", capability, "\n.address_size 64");
   for (const std::string_view space : {"\n.global ", "\n.shared "}) {
@@ -120,8 +120,9 @@ std::string PtxWriter::finish(int capability, size_t parameter_bytes, int most_t
     }
   }
   return message(text, "\n.visible .entry fused(.param .align 8 .b8 data[", parameter_bytes, "]) .maxntid ",
-                 most_threads, " {\n.reg .b32 %w<", registers_[0] + 1, ">;\n.reg .b64 %a<", registers_[1] + 1,
-                 ">;\n.reg .pred %q<", registers_[2] + 1, ">;\n.reg .b16 %low, %high;\n", body_, "ret;\n}\n");
+                 most_threads, least_blocks > 0 ? message(" .minnctapersm ", least_blocks) : "", " {\n.reg .b32 %w<",
+                 registers_[0] + 1, ">;\n.reg .b64 %a<", registers_[1] + 1, ">;\n.reg .pred %q<", registers_[2] + 1,
+                 ">;\n.reg .b16 %low, %high;\n", body_, "ret;\n}\n");
 }
 
 }  // namespace wick::detail

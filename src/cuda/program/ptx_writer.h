@@ -35,6 +35,7 @@ class PtxWriter {
   /// Loads `count` words, or one narrower element, with `instruction`. They are 0 unless `guard` is empty or true.
   std::vector<Register> load(std::string_view instruction, const std::string& address, int count,
                              const Register& guard);
+  bool has_function(const std::string& name) const { return library_.find(name) != std::string_view::npos; }
   /// Inlines the library's one function whose name contains `name`. It must depend on nothing but its arguments.
   std::vector<Register> call(const std::string& name, const std::vector<Register>& arguments, int results = 1);
 
@@ -47,7 +48,7 @@ class PtxWriter {
   void restore(Known known) { known_ = std::move(known); }
 
   /// The whole module. Its kernel is called `fused`.
-  std::string finish(int capability, size_t parameter_bytes, int most_threads) const;
+  std::string finish(int capability, size_t parameter_bytes, int most_threads, int least_blocks) const;
 
  private:
   std::string_view body_of(const std::string& name);

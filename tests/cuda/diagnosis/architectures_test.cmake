@@ -6,8 +6,8 @@ include(${source}/cmake/architectures.cmake)
 
 set(cuda_12 50 52 53 60 61 62 70 72 75 80 86 87 89 90 100 101 103 120 121)
 set(cuda_13 75 80 86 87 88 89 90 100 103 110 120 121)
-set(portable_12 "50 60 61 70 75 80 86 89 90 100 120; PTX: 50")
-set(portable_13 "75 80 86 89 90 100 120; PTX: 75")
+set(portable_12 "50 60 61 70 75 80 86 90 100 120; PTX: 50")
+set(portable_13 "75 80 86 90 100 120; PTX: 75")
 set(no_gpu "No CUDA devices found.-real")
 
 if(DEFINED REFUSED)

@@ -87,6 +87,14 @@ TEST_F(Libraries, OneThatIsCutOffOrForAnotherCudaIsRefused) {
   EXPECT_TRUE(mentions(open_vendor_library(Vendor::nccl, 13).problem, {"cut off"}));
 }
 
+TEST_F(Libraries, CusolversVersionIsOneBehindItsToolkits) {
+  set("WICK_CUSOLVER_PATH", stand_in("libcusolver.so.12"));
+  EXPECT_EQ(open_vendor_library(Vendor::cusolver, 13).version.text(), "12.1.2");
+  EXPECT_TRUE(mentions(open_vendor_library(Vendor::cusolver, 12).problem, {"is for CUDA 13", "nvidia-cusolver-cu12"}));
+  set("WICK_CUFFT_PATH", path("nowhere"));
+  EXPECT_TRUE(mentions(open_vendor_library(Vendor::cufft, 13).problem, {"libcufft.so.12", "nvidia-cufft~=12.0"}));
+}
+
 TEST_F(Libraries, AnNcclThatCanOnlyBlockIsRefused) {
   set("WICK_NCCL_PATH", stand_in("libnccl.so.2"));
   for (const auto& [code, version] : {std::pair("2804", "2.8.4"), std::pair("21304", "2.13.4")}) {

@@ -234,12 +234,12 @@ TEST_F(Program, DoctorAgreesWithTheApi) {
   EXPECT_EQ(report.at("cause"), to_string(diagnosis.cause));
   EXPECT_EQ(report.at("message"), diagnosis.message);
   EXPECT_EQ(report.at("fix"), diagnosis.fix);
-  EXPECT_EQ(report.at("components").size(), 5U);
+  EXPECT_EQ(report.at("components").size(), 7U);
   EXPECT_EQ(report.at("gpus").size(), gpu::list_cards().size());
   EXPECT_EQ(report.at("self_test").size(), diagnosis.usable() ? 7U : 1U);
   EXPECT_EQ(report.at("self_test").back().at("error"), diagnosis.usable() ? "" : diagnosis.message);
-  EXPECT_TRUE(mentions(run("wick", {"doctor"}).out,
-                       {diagnosis.message, diagnosis.fix, "cuDNN", "NCCL", "Compile cache", "start the driver"}));
+  EXPECT_TRUE(mentions(run("wick", {"doctor"}).out, {diagnosis.message, diagnosis.fix, "cuDNN", "NCCL", "cuSOLVER",
+                                                     "cuFFT", "Compile cache", "start the driver"}));
 }
 
 TEST_F(Program, DoctorKeepsAnyTextAsText) {

@@ -26,7 +26,9 @@ Tensor vendor_copy(const Tensor& x) {
 WICK_SUITE_ON_EACH_GPU(CapturedVendorCalls);
 
 TEST_P(CapturedVendorCalls, JoinAGraphWhileTheirAddressesRepeatAndLeaveItWhileTheyDoNot) {
-  const auto step = capture([](const Tensor& x) { return vendor_copy(vendor_copy(x) * 2 + 1) * 3 + 1; });
+  // These ops do not fuse. A fused kernel is launched plainly once when its compiled form arrives, which may be any
+  // time.
+  const auto step = capture([](const Tensor& x) { return vendor_copy(vendor_copy(x) * 6) + 4; });
   const Tensor inputs = arange(60.F, cuda);
   const auto plain_launches = [&](bool moves) {
     const auto call = [&](int i) { EXPECT_TRUE(is_all(step(inputs[moves ? i : 7]), 6 * (moves ? i : 7) + 4)) << i; };

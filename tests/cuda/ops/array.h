@@ -26,7 +26,7 @@ using detail::message;
 using Values = std::vector<double>;
 using Formula = std::function<double(int64_t)>;
 
-inline constexpr DType every_dtype[] = {boolean, uint8, int32, int64, float16, bfloat16, float32, float64};
+inline constexpr DType every_dtype[] = {boolean, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64};
 inline constexpr DType number_dtypes[] = {uint8, int32, int64, float16, bfloat16, float32, float64};
 inline constexpr DType float_dtypes[] = {float16, bfloat16, float32, float64};
 

@@ -63,6 +63,7 @@ void expect_elementwise_ops(DType dtype) {
 
 TEST_F(Elements, EveryLayoutAndDtype) {
   for (const DType dtype : number_dtypes) expect_elementwise_ops(dtype);
+  for (const DType dtype : {int8, int16}) expect_elementwise_ops(dtype);
 }
 
 TEST_F(Elements, LoopsPastTheIndexLimitAreSplit) {

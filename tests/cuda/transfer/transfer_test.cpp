@@ -9,7 +9,7 @@
 namespace wick::test {
 namespace {
 
-constexpr DType all_dtypes[] = {float64, float32, float16, bfloat16, int64, int32, uint8, boolean};
+constexpr DType all_dtypes[] = {float64, float32, float16, bfloat16, int64, int32, int16, int8, uint8, boolean};
 
 struct Layout {
   const char* name;

@@ -21,18 +21,20 @@ Sample elementwise(std::vector<Argument> arguments, std::function<Tensor(const T
 }
 
 OpRow unary(const char* name, Takes takes, Gives gives, Tensor (*op)(const Tensor&), double (*formula)(double),
-            double low = -3) {
+            double low = -3, double high = 3) {
   OpRow row{name, takes, gives, {}, /*elementwise=*/true};
   for (const Shape& shape : {Shape{3, 5}, Shape{}, Shape{0, 3}, Shape{2, 3, 4}, Shape{301}}) {
     row.samples.push_back(elementwise(
-        {{shape, low}}, [=](const Tensors& x) { return op(x[0]); }, [=](const Values& v) { return formula(v[0]); }));
+        {{shape, low, high}}, [=](const Tensors& x) { return op(x[0]); },
+        [=](const Values& v) { return formula(v[0]); }));
   }
   return row;
 }
 
 /// A unary op whose integers give float32.
-OpRow function(const char* name, Tensor (*op)(const Tensor&), double (*formula)(double), double low = -3) {
-  return unary(name, Takes::all, Gives::floating, op, formula, low);
+OpRow function(const char* name, Tensor (*op)(const Tensor&), double (*formula)(double), double low = -3,
+               double high = 3) {
+  return unary(name, Takes::all, Gives::floating, op, formula, low, high);
 }
 
 const std::vector<std::pair<Shape, Shape>>& broadcast_pairs() {
@@ -99,6 +101,52 @@ double rest_of(double a, double b) {
 double rounded_down(double a, double b) {
   if (std::isinf(b) && std::isfinite(a)) return a != 0 && (a < 0) != (b < 0) ? -1 : 0;
   return b == 0 ? a / b : std::isinf(a) ? NAN : std::floor(a / b);
+}
+
+/// By bisection, down to the last bit of all but tiny roots.
+double inverse_erf(double x) {
+  if (!(std::abs(x) < 1)) return std::abs(x) == 1 ? x * INFINITY : NAN;
+  double low = -6, high = 6;
+  for (int step = 0; step < 64; ++step) (std::erf((low + high) / 2) < x ? low : high) = (low + high) / 2;
+  return low;
+}
+
+double log_of_sum(double a, double b) {
+  if (std::isinf(a) && a == b) return a;
+  const double high = larger(a, b);
+  return high == INFINITY ? high : high + std::log(std::exp(a - high) + std::exp(b - high));
+}
+
+double hard_gate(double x) { return smaller(larger(x / 6 + 0.5, 0), 1); }
+double log_odds(double p) { return std::log(p / (1 - p)); }
+
+/// The table runs every row on floats, so these rows convert them. functions_test.cpp has the other integers.
+template <auto op>
+OpRow on_bits(const char* name, int64_t (*formula)(int64_t, int64_t)) {
+  OpRow row{name, Takes::all, Gives::position, {}};
+  for (const auto& [left, right] : broadcast_pairs()) {
+    row.samples.push_back(elementwise(
+        {{left}, {right, 0}}, [](const Tensors& x) { return op(x[0].to(int64), x[1].to(int64)); },
+        [=](const Values& v) {
+          return static_cast<double>(formula(static_cast<int64_t>(v[0]), static_cast<int64_t>(v[1])));
+        }));
+  }
+  return row;
+}
+
+OpRow bitwise_not_row() {
+  const Sample sample = elementwise(
+      {{{3, 5}}}, [](const Tensors& x) { return bitwise_not(x[0].to(int64)); },
+      [](const Values& v) { return -1 - std::trunc(v[0]); });
+  return {"bitwise_not", Takes::all, Gives::position, {sample}};
+}
+
+OpRow nan_to_num_row() {
+  return unary(
+      "nan_to_num", Takes::all, Gives::same, [](const Tensor& x) { return nan_to_num(x, 7, 8, -9); },
+      [](double x) {
+        return std::isnan(x) ? 7 : x == INFINITY ? 8 : x == -INFINITY ? -9 : x;
+      });
 }
 
 OpRow lerp_row() {
@@ -195,6 +243,7 @@ Rows elementwise_rows() {
       binary("pow", all, same, pow, [](double a, double b) { return std::pow(a, b); }, smallest_positive),
       division("floor_divide", floor_divide, rounded_down),
       division("remainder", remainder, rest_of),
+      division("fmod", fmod, [](double a, double b) { return std::fmod(a, b); }),
       binary("maximum", all, same, maximum, larger),
       binary("minimum", all, same, minimum, smaller),
       unary("neg", numbers, same, neg, [](double x) { return -x; }),
@@ -207,6 +256,14 @@ Rows elementwise_rows() {
       square_row(),
       lerp_row(),
       clamp_row(),
+      nan_to_num_row(),
+
+      bitwise_not_row(),
+      on_bits<bitwise_and>("bitwise_and", [](int64_t a, int64_t b) { return a & b; }),
+      on_bits<bitwise_or>("bitwise_or", [](int64_t a, int64_t b) { return a | b; }),
+      on_bits<bitwise_xor>("bitwise_xor", [](int64_t a, int64_t b) { return a ^ b; }),
+      on_bits<bitwise_left_shift>("bitwise_left_shift", [](int64_t a, int64_t b) { return a << b; }),
+      on_bits<bitwise_right_shift>("bitwise_right_shift", [](int64_t a, int64_t b) { return a >> b; }),
 
       function("exp", exp, [](double x) { return std::exp(x); }),
       function("log", log, [](double x) { return std::log(x); }, smallest_positive),
@@ -219,12 +276,41 @@ Rows elementwise_rows() {
       function("reciprocal", reciprocal, [](double x) { return 1 / x; }, smallest_positive),
       function("sin", sin, [](double x) { return std::sin(x); }),
       function("cos", cos, [](double x) { return std::cos(x); }),
+      function("tan", tan, [](double x) { return std::tan(x); }, -1.3, 1.3),
+      function("asin", asin, [](double x) { return std::asin(x); }, -0.9, 0.9),
+      function("acos", acos, [](double x) { return std::acos(x); }, -0.9, 0.9),
+      function("atan", atan, [](double x) { return std::atan(x); }),
+      function("sinh", sinh, [](double x) { return std::sinh(x); }),
+      function("cosh", cosh, [](double x) { return std::cosh(x); }),
+      function("asinh", asinh, [](double x) { return std::asinh(x); }),
+      function("acosh", acosh, [](double x) { return std::acosh(x); }, 1.1),
+      function("atanh", atanh, [](double x) { return std::atanh(x); }, -0.9, 0.9),
+      function("exp2", exp2, [](double x) { return std::exp2(x); }),
+      function("log10", log10, [](double x) { return std::log10(x); }, smallest_positive),
+      function("erfc", erfc, [](double x) { return std::erfc(x); }),
+      function("erfinv", erfinv, inverse_erf, -0.9, 0.9),
+      function("lgamma", lgamma, [](double x) { return std::lgamma(x); }, 0.1, 4) +
+      function("", lgamma, [](double x) { return std::lgamma(x); }, -2.9, -2.1),
+      function("logit", [](const Tensor& x) { return logit(x); }, log_odds, 0.1, 0.9) +
+      function("", [](const Tensor& x) { return logit(x, 0.2); }, [](double x) { return log_odds(smaller(larger(x, 0.2), 0.8)); }, -0.3, 1.3),
+      of_tensors("hypot", floating, hypot, [](double a, double b) { return std::hypot(a, b); }),
+      of_tensors("logaddexp", floating, logaddexp, log_of_sum),
+      binary("xlogy", all, floating, xlogy, [](double a, double b) { return a == 0 && !std::isnan(b) ? 0 : a * std::log(b); }, smallest_positive),
+      binary("copysign", all, floating, copysign, [](double a, double b) { return std::copysign(a, b); }),
       function("erf", erf, [](double x) { return std::erf(x); }),
       function("tanh", tanh, [](double x) { return std::tanh(x); }),
       function("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
       unary("relu", numbers, same, relu, [](double x) { return larger(x, 0); }),
       function("leaky_relu", [](const Tensor& x) { return leaky_relu(x); }, [](double x) { return x > 0 ? x : x / 100; }) +
       function("", [](const Tensor& x) { return leaky_relu(x, -1.5); }, [](double x) { return x > 0 ? x : -1.5 * x; }),
+      unary("relu6", numbers, same, relu6, [](double x) { return smaller(larger(x, 0), 6); }, -3, 9),
+      unary("hardtanh", numbers, same, [](const Tensor& x) { return hardtanh(x, 1, 2); }, [](double x) { return smaller(larger(x, 1), 2); }),
+      function("elu", [](const Tensor& x) { return elu(x, 0.5); }, [](double x) { return x > 0 ? x : (std::exp(x) - 1) / 2; }),
+      function("selu", selu, [](double x) { return x > 0 ? 1.0507009873554805 * x : 1.7580993408473766 * (std::exp(x) - 1); }),
+      function("mish", mish, [](double x) { return x * std::tanh(std::log1p(std::exp(x))); }),
+      function("hardsigmoid", hardsigmoid, hard_gate, -5, 5),
+      function("hardswish", hardswish, [](double x) { return x * hard_gate(x); }, -5, 5),
+      function("logsigmoid", logsigmoid, [](double x) { return -log_of_sum(0, -x); }),
       function("silu", silu, [](double x) { return x * (1 + std::tanh(x / 2)) / 2; }),
       function("softplus", [](const Tensor& x) { return softplus(x); }, [](double x) { return x > 20 ? x : std::log1p(std::exp(x)); }) +
       function("", [](const Tensor& x) { return softplus(x, -2, 3); }, [](double x) { return -2 * x > 3 ? x : std::log1p(std::exp(-2 * x)) / -2; }),
@@ -248,6 +334,7 @@ Rows elementwise_rows() {
       unary("logical_not", all, truth, logical_not, [](double x) -> double { return x == 0; }),
       of_tensors("logical_and", truth, logical_and, [](double a, double b) -> double { return a != 0 && b != 0; }),
       of_tensors("logical_or", truth, logical_or, [](double a, double b) -> double { return a != 0 || b != 0; }),
+      of_tensors("logical_xor", truth, logical_xor, [](double a, double b) -> double { return (a != 0) != (b != 0); }),
       where_row(),
       masked_fill_row(),
       bernoulli_row(),

@@ -1,10 +1,12 @@
-// Uses wick::image and wick::distributed.
+// Uses wick::image, wick::linalg and wick::distributed.
 
 #include <cstdio>
+#include <string_view>
 
 #include <wick/create.h>
 #include <wick/distributed.h>
 #include <wick/image.h>
+#include <wick/linalg.h>
 #include <wick/ops.h>
 
 using namespace wick;
@@ -14,5 +16,12 @@ int main() {
   const Tensor total = sum(load_image("gray.png"));
   const distributed::ProcessGroup group({.device = cpu});
   group.all_reduce(total);
-  std::printf("%d over %d rank\n", total.item<int>(), group.size());
+  const Tensor solution = linalg::solve(full({1, 1}, 2.0), total.to(float32).view(1));
+  std::printf("%d over %d rank, solved %d, ", total.item<int>(), group.size(), solution.item<int>());
+  try {
+    static_cast<void>(linalg::inv(zeros({1, 1})));
+  } catch (const Error& error) {
+    // The core writes the op's name, which it must have got from the component even across shared libraries.
+    std::puts(std::string_view(error.what()).starts_with("inv: ") ? "singular" : error.what());
+  }
 }

@@ -57,8 +57,9 @@ struct Producer {
 WICK_SUITE_ON_EACH_DEVICE(DLPack);
 
 TEST_P(DLPack, DescribesEachDtypeByTheStandardsCodes) {
-  const std::tuple<DType, int, int> rows[] = {{boolean, 6, 8},  {uint8, 1, 8},     {int32, 0, 32},   {int64, 0, 64},
-                                              {float16, 2, 16}, {bfloat16, 4, 16}, {float32, 2, 32}, {float64, 2, 64}};
+  const std::tuple<DType, int, int> rows[] = {{boolean, 6, 8},  {uint8, 1, 8},   {int8, 0, 8},     {int16, 0, 16},
+                                              {int32, 0, 32},   {int64, 0, 64},  {float16, 2, 16}, {bfloat16, 4, 16},
+                                              {float32, 2, 32}, {float64, 2, 64}};
   for (const auto& [dtype, code, bits] : rows) {
     const Tensor x = arange(12, device()).to(dtype).reshape({3, 4}).t().slice(0, 1);
     DLManagedTensorVersioned* managed = to_dlpack(x);

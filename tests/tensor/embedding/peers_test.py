@@ -16,7 +16,7 @@ from ctypes import c_bool, c_char_p, c_double, c_int, c_void_p, py_object
 from pathlib import Path
 
 BRIDGE = ctypes.PyDLL(str(Path(sys.argv.pop(1)).resolve()))
-DTYPES = ["boolean", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+DTYPES = ["boolean", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 SAMPLE = [1, 5, 9, 2, 6, 10, 3, 7, 11]
 NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
 USED_NAMES = {True: b"used_dltensor_versioned", False: b"used_dltensor"}
@@ -163,7 +163,7 @@ class Exchange:
         self.assertEqual(tensor.values(2), [5, 7])
 
     def test_a_foreign_dtype_is_refused(self):
-        for dtype in ["int8", "complex64"]:
+        for dtype in ["uint16", "complex64"]:
             with self.assertRaisesRegex(WickError, f"from_dlpack: wick has no dtype for {dtype}"):
                 Wick.of(self.array([1, 2], dtype))
 

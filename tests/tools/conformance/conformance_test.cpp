@@ -8,6 +8,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "tests/linalg/stand_in.h"
 #include "tests/support/devices.h"
 #include "tools/conformance/arguments.h"
 #include "tools/conformance/command.h"
@@ -56,9 +57,11 @@ std::string replaced(std::string text, const std::string& from, const std::strin
 }
 
 /// Cases are written with ' for ".
+constexpr const char* expectations =
+    "'out':['minus_x'],'rtol':0,'atol':0,'grad_out':['x'],'grad_in':{'input':'minus_x'},'grad_rtol':0,'grad_atol':0";
 const std::string good_case =
-    "{'id':'good','layout':'strided','args':{'input':{'tensor':'x'},'other':{'int':-1}},'out':['minus_x'],'rtol':0,"
-    "'atol':0,'grad_out':['x'],'grad_in':{'input':'minus_x'},'grad_rtol':0,'grad_atol':0}";
+    std::string("{'id':'good','layout':'strided','args':{'input':{'tensor':'x'},'other':{'int':-1}},") + expectations +
+    "}";
 
 class Program : public test::OnEachDevice {
  protected:
@@ -70,10 +73,11 @@ class Program : public test::OnEachDevice {
                                             "]'},'x':{'dtype':'F32','shape':[2],'data_offsets':[0,8]},"
                                             "'minus_x':{'dtype':'F32','shape':[2],'data_offsets':[8,16]},"
                                             "'nan':{'dtype':'F32','shape':[2],'data_offsets':[16,24]},"
-                                            "'far':{'dtype':'I64','shape':[1],'data_offsets':[24,32]}}",
+                                            "'zeros':{'dtype':'F32','shape':[2],'data_offsets':[24,32]},"
+                                            "'far':{'dtype':'I64','shape':[1],'data_offsets':[32,40]}}",
                                         "'", "\"");
     const uint64_t length = header.size(), far = 9;
-    const float values[] = {1, 2, -1, -2, -1, NAN};
+    const float values[] = {1, 2, -1, -2, -1, NAN, 0, 0};
     std::filesystem::path path = folder / (op + ".safetensors");
     std::ofstream file(path, std::ios::binary);
     file.write(reinterpret_cast<const char*>(&length), sizeof length) << header;
@@ -128,8 +132,13 @@ TEST_P(Program, FailsEachWrongCaseAndGoesOn) {
       {"'input':'minus_x'", "'other':'x'", "cannot be run: the argument other is not a tensor"},
       {"['minus_x'],'rtol':0,'atol':0,'grad_out':['x']", "[],'rtol':0,'atol':0,'grad_out':[]", "1 outputs, expected 0"},
       {"'grad_out':['x']", "'grad_out':[]", "cannot be run"},
-      {"'out'", "'raises':'shape','out'", "no error, expected one"},
-      {",'other':{'int':-1}}", "},'raises':'shape'", "cannot be run: the argument other is not given"},
+      {expectations, "'raises':'shape'", "no error, expected one"},
+      {"'out'", "'raises':'shape','out'", "the field atol is unknown, or has no meaning here"},
+      {",'other':{'int':-1}}", "}", "cannot be run: the argument other is not given"},
+      {"'other':{", "'alpha':2,'other':{", "the argument alpha is not one that this op's call reads"},
+      {"{'tensor':'x'}", "{'tensor':'x','layout':'sparse'}", "cannot read the argument"},
+      {"'out'", "'grad3_in':{},'out'", "the field grad3_in is unknown"},
+      {"'out'", "'grad2_rtol':0,'out'", "the field grad2_rtol is unknown"},
       {"{'tensor':'x'}", "{'int':1}", "threw: mul"},
       {"{'tensor':'x'}", "{'tensor':'y'}", "has no tensor \"y\""},
       {"strided", "diagonal", "unknown layout"},
@@ -138,6 +147,26 @@ TEST_P(Program, FailsEachWrongCaseAndGoesOn) {
   for (const auto& [from, to, message] : changes) {
     write("mul", replaced(replaced(good_case, "good", "bad"), from, to) + "," + good_case);
     EXPECT_TRUE(says(run(1), {"FAIL mul bad (", message, "\n1 of 2 cases pass\n"}));
+  }
+}
+
+TEST_P(Program, ComparesSecondDerivatives) {
+  // The first gradient is -grad_out, so only grad_out has a second one.
+  const std::string twice = replaced(good_case, "'out'",
+                                     "'grad2_out':{'input':'x'},'grad2_in':{'input':'zeros','grad_out.0':'minus_x'},"
+                                     "'grad2_rtol':0,'grad2_atol':0,'out'");
+  write("mul", twice);
+  EXPECT_TRUE(says(run(0), {"1 of 1 cases pass"}));
+  const char* const changes[][3] = {
+      {"'input':'zeros'", "'input':'x'", "second gradient of input: 2 of 2"},
+      {"'grad_out.0':'minus_x'", "'grad_out.0':'x'", "second gradient of grad_out.0: 2 of 2"},
+      {"'input':'zeros',", "", "grad2_in lacks input"},
+      {"'input':'zeros'", "'input':'zeros','weight':'x'", "grad2_in has the unknown name weight"},
+      {"'grad2_out':{'input'", "'grad2_out':{'other'", "grad2_out lacks input"},
+  };
+  for (const auto& [from, to, message] : changes) {
+    write("mul", replaced(twice, from, to));
+    EXPECT_TRUE(says(run(1), {message}));
   }
 }
 
@@ -164,13 +193,19 @@ TEST_P(Program, RefusesABadCommandLine) {
   }
 }
 
-WICK_SUITE_ON_EACH_DEVICE(GivenCorpus);
+WICK_SUITE_ON_EACH_DEVICE(GivenCorpora);
 
-TEST_P(GivenCorpus, Passes) {
-  const char* corpus = std::getenv("WICK_CONFORMANCE");
-  if (corpus == nullptr || *corpus == '\0') GTEST_SKIP() << "needs a corpus, named in WICK_CONFORMANCE";
-  std::ostringstream out;
-  EXPECT_EQ(run_command({corpus, "--device", to_string(device())}, out), 0) << out.str();
+TEST_P(GivenCorpora, Pass) {
+  const char* folders = std::getenv("WICK_CONFORMANCE");
+  if (folders == nullptr || *folders == '\0') GTEST_SKIP() << "needs a corpus, named in WICK_CONFORMANCE";
+#ifdef WICK_HAS_LINALG
+  if (test::gpu_is_fake()) test::use_linalg_stand_in();
+#endif
+  std::istringstream list(folders);
+  for (std::string corpus; std::getline(list, corpus, ':');) {
+    std::ostringstream out;
+    EXPECT_EQ(run_command({corpus, "--device", to_string(device())}, out), 0) << corpus << ":\n" << out.str();
+  }
 }
 
 }  // namespace

@@ -6,3 +6,8 @@ wick_set_options(conformance_on_fake_gpu)
 target_compile_options(conformance_on_fake_gpu PRIVATE -O0)
 target_link_libraries(conformance_on_fake_gpu PRIVATE wick_conformance_command wick_internals wick_emulator
                                                       GTest::gtest)
+if(TARGET wick::linalg)
+  foreach(program IN ITEMS ${target} conformance_on_fake_gpu)
+    target_link_libraries(${program} PRIVATE wick_test_linalg)
+  endforeach()
+endif()

@@ -104,9 +104,9 @@ TEST(BenchJson, HoldsTheFiguresAndAnyName) {
 TEST(BenchSvg, PlacesPointsOnItsAxes) {
   const std::string svg = as_svg(fixed_report());
   // Latency runs from 10 us at y = 400 to 100,000 at 100; bandwidth from 0 to 30 GB/s.
-  EXPECT_PRED2(contains, svg, "stroke-dasharray='none' points='70,400 470,123 '");
-  EXPECT_PRED2(contains, svg, "stroke-dasharray='none' points='540,400 940,185 '");
-  EXPECT_PRED2(contains, svg, "stroke-dasharray='5 4' points='540,400 940,132 '");
+  EXPECT_PRED2(contains, svg, "stroke-dasharray='none' points='70,400 470,122.6 '");
+  EXPECT_PRED2(contains, svg, "stroke-dasharray='none' points='540,400 940,185.3 '");
+  EXPECT_PRED2(contains, svg, "stroke-dasharray='5 4' points='540,400 940,131.6 '");
   EXPECT_PRED2(contains, svg, ">1 GiB</text>");
 }
 

@@ -79,6 +79,7 @@ size_t cudnnGetVersion() {
   return 91900;
 }
 size_t cudnnGetCudartVersion() { return setting("STAND_IN_CUDA", 13000); }
+int cusolverGetProperty(int property, int* value) { return answer(value, property == 0 ? 12 : property); }
 int ncclGetVersion(int* version) { return answer(version, setting("STAND_IN_NCCL", 22809)); }
 }
 #pragma GCC visibility pop

@@ -1,0 +1,52 @@
+# cmake -DCOMPILER=g++ -P complaints.cmake: compiles complaints.cpp, and fails unless each of its lines that ends in
+# "// error: TEXT" gets one error with that text, each that ends in "// warning" a warning, and nothing else an error.
+
+set(source ${CMAKE_CURRENT_LIST_DIR}/complaints.cpp)
+set(limit "")
+execute_process(COMMAND ${COMPILER} --version OUTPUT_VARIABLE version)
+if(version MATCHES clang)
+  set(limit -ferror-limit=0)
+endif()
+execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${COMPILER} -std=c++20 -fsyntax-only -DWITH_ERRORS ${limit}
+                        -I${CMAKE_CURRENT_LIST_DIR}/../../include ${source} ERROR_VARIABLE output)
+
+# CMake would take semicolons and brackets for the syntax of its lists.
+function(split_into_lines text result)
+  string(REGEX REPLACE "[][;]" "_" text "${text}")
+  string(REPLACE "\n" ";" text "${text}")
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+cmake_policy(SET CMP0007 NEW)
+file(READ ${source} code)
+split_into_lines("${code}" lines)
+split_into_lines("${output}" errors)
+list(FILTER errors INCLUDE REGEX "^[^ ]+: error: ")
+
+set(number 0)
+foreach(line IN LISTS lines)
+  math(EXPR number "${number} + 1")
+  if(line MATCHES "^  .*// warning$" AND NOT output MATCHES "complaints.cpp:${number}:[0-9]+: warning")
+    message(FATAL_ERROR "${output}\nLine ${number} got no warning.")
+  elseif(line MATCHES "^[^/].*// error: (.*)$")
+    set(text "${CMAKE_MATCH_1}")
+    set(found "")
+    foreach(error IN LISTS errors)
+      # g++ 11 cannot print the text of WICK_REFUSE in the error itself, but quotes the line that holds it.
+      string(FIND "${error}" "${text}" position)
+      if(NOT position EQUAL -1 OR error MATCHES "complaints.cpp:${number}:.*deleted")
+        set(found "${error}")
+        break()
+      endif()
+    endforeach()
+    if(NOT found OR NOT output MATCHES "complaints.cpp:${number}:")
+      message(FATAL_ERROR "${output}\nLine ${number} got no error that says \"${text}\".")
+    endif()
+    list(FIND errors "${found}" position)
+    list(REMOVE_AT errors ${position})
+  endif()
+endforeach()
+if(errors)
+  list(JOIN errors "\n" errors)
+  message(FATAL_ERROR "${output}\nThese errors are more than were expected:\n${errors}")
+endif()

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "check.h"
+
+namespace api {}  // namespace api
