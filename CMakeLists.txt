@@ -7,6 +7,8 @@ set(WICK_IMAGE AUTO CACHE STRING "Build wick::image, which needs libjpeg and lib
 set_property(CACHE WICK_IMAGE PROPERTY STRINGS AUTO ON OFF)
 set(WICK_MPI AUTO CACHE STRING "Build wick::distributed with MPI: AUTO, ON or OFF")
 set_property(CACHE WICK_MPI PROPERTY STRINGS AUTO ON OFF)
+set(WICK_TEXT AUTO CACHE STRING "Build wick::text, which needs PCRE2 and utf8proc: AUTO, ON or OFF")
+set_property(CACHE WICK_TEXT PROPERTY STRINGS AUTO ON OFF)
 option(WICK_LINALG "Build wick::linalg" ON)
 option(WICK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -22,7 +24,7 @@ find_package(Threads REQUIRED)
 
 # The optional components and the files that include NVIDIA's headers are built apart.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cuda/[a-z]+/nvidia|distributed/mpi|image|linalg)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cuda/[a-z]+/nvidia|distributed/mpi|image|linalg|text)/")
 
 # The code that touches a dependency is sealed with it.
 set(wick_sealed_objects "")
@@ -55,6 +57,7 @@ add_subdirectory(src/image)
 if(WICK_LINALG)
   add_subdirectory(src/linalg)
 endif()
+add_subdirectory(src/text)
 add_subdirectory(src/distributed/mpi)
 
 if(WICK_BUILD_CLI)
