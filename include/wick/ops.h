@@ -19,6 +19,7 @@
 #include <wick/ops/loss.h>
 #include <wick/ops/matmul.h>
 #include <wick/ops/norm.h>
+#include <wick/ops/quantized.h>
 #include <wick/ops/recurrent.h>
 #include <wick/ops/reduce.h>
 #include <wick/ops/vision.h>

@@ -161,6 +161,7 @@ using CellKernel = void (*)(const CellStep& step, int64_t row);
 struct ConvKernels;
 struct NormKernels;
 struct PoolKernels;
+struct QuantizedKernels;
 
 struct KernelTable {
   const CopyKernels& copy;
@@ -176,6 +177,7 @@ struct KernelTable {
   const PoolKernels& pool;
   const ByDType<MixKernel>& mix;
   const ByDType<CellKernel>& cell;
+  const QuantizedKernels& quantized;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -192,6 +194,7 @@ extern const ConvKernels conv_kernels;
 extern const PoolKernels pool_kernels;
 extern const ByDType<MixKernel> mix_kernels;
 extern const ByDType<CellKernel> cell_kernels;
+extern const QuantizedKernels quantized_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

@@ -105,6 +105,8 @@ struct Moments;
 struct Normalization;
 struct Pooling;
 struct Program;
+struct QuantizedMatrix;
+struct QuantizedProduct;
 struct Resampling;
 struct RecurrentStep;
 struct Rows;
@@ -158,6 +160,13 @@ class Backend {
   virtual void gemm(const Gemm& product) = 0;
   /// Whether `gemm` can apply an addend and an activation to a float product of these sizes, as a rule in its kernel.
   virtual bool has_gemm_epilogue(const Gemm& /*product*/) { return false; }
+
+  /// Packs contiguous floats, which are not float64. A block with one that is not finite gets a scale that is not.
+  virtual void quantize(const QuantizedMatrix& out, const View& in) = 0;
+  /// The reverse, into contiguous floats that are not float64.
+  virtual void dequantize(const View& out, const QuantizedMatrix& in) = 0;
+  /// Multiplies straight from the blocks. False, with nothing done, if unpacking them for `gemm` is the better way.
+  virtual bool multiply_quantized(const QuantizedProduct& product) = 0;
 
   /// `out[..., i, ...] = in[..., index[..., i, ...], ...]` along `dim`. `index` is int64 and has the shape of `out`, as
   /// `in` has but for `dim`. Any layouts: an index whose other strides are 0 chooses whole rows. `in` may be empty, or

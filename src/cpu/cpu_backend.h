@@ -29,6 +29,9 @@ class CpuBackend final : public Backend {
   bool evaluate(const Program& program) override;
   RowFusion row_fusion(Device device, const Rows& rows) override;
   void gemm(const Gemm& product) override;
+  void quantize(const QuantizedMatrix& out, const View& in) override;
+  void dequantize(const View& out, const QuantizedMatrix& in) override;
+  bool multiply_quantized(const QuantizedProduct& product) override;
   void gather(const View& out, const View& in, int dim, const View& index, bool wraps) override;
   void scatter(ScatterOp op, const View& out, const View& in, int dim, const View& index, bool wraps) override;
   void softmax(const View& out, const View& in, bool log) override;

@@ -64,6 +64,11 @@ class CudaBackend final : public GpuBackend {
   void gemm(const Gemm& product) override;
   bool has_gemm_epilogue(const Gemm& product) override;
 
+  // quantized.cpp
+  void quantize(const QuantizedMatrix& out, const View& in) override;
+  void dequantize(const View& out, const QuantizedMatrix& in) override;
+  bool multiply_quantized(const QuantizedProduct& product) override;
+
   // scan.cpp
   void scan(const View& out, const View& in, ScanOp op, bool reversed) override;
 

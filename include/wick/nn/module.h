@@ -35,6 +35,7 @@
 
 #include <wick/create.h>
 #include <wick/offload.h>
+#include <wick/ops/quantized.h>
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
@@ -256,6 +257,12 @@ class Module {
   void to(DType dtype) const;
   /// As `to(device)`, for a model that does not fit there: its tensors are paged in as they are needed. See offload.h.
   void offload(Device device, const OffloadOptions& options = {}, Place place = Place::here()) const;
+  /// Quantises the weight of each `Linear` and `Embedding` in place; see ops/quantized.h. Such a weight is no longer a
+  /// parameter: its blocks are a buffer of the same name. An unloaded one is quantised as it is loaded. It waits, and
+  /// changes nothing if it throws.
+  void quantize(Quantization format, Place place = Place::here()) const;
+  /// Makes each quantised weight a float parameter again, which is frozen.
+  void dequantize() const;
 
   // Saving and loading.
 
@@ -265,6 +272,7 @@ class Module {
   /// Copies `state`, from any device and dtype, into the parameters and buffers. A tied tensor needs only one of its
   /// names; given several, it waits to see that they agree. On a mismatch it lists them all and changes nothing. An
   /// alias from a `state_dict()` whose module has changed since then is a mismatch, as its old values are gone.
+  /// The weight of a `Linear` or an `Embedding` takes quantised blocks as they are, and is then quantised.
   LoadResult load_state_dict(const std::map<std::string, Tensor>& state, const LoadOptions& options = {},
                              Place place = Place::here()) const;
   /// The same, but it reads each tensor from the file straight into its place, so no memory holds the model twice. If
