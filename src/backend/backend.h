@@ -39,6 +39,9 @@ struct Input {
   Scalar scalar = {};
 };
 
+/// An arrangement of a weight that a back end's kernels read faster than the weight itself; see `Backend::pack`.
+enum class Packing : uint8_t { none, strips, winograd };
+
 /// `out[i] = a[i] b[i] + bias` for each i of the batch. All share one dtype, which is not boolean, int8 or int16.
 /// But with no bias, 16-bit factors may have their product and their sums in float32.
 struct Gemm {
@@ -56,6 +59,8 @@ struct Gemm {
   // product is rounded first, and so is the sum.
   View addend = {};  ///< [1, m, n], with contiguous rows that may all be the same one.
   Activation activation = Activation::none;
+
+  View packed_b = {};  ///< What `Backend::pack` has made of the transpose of `b`. May be left out.
 };
 
 /// Cross-entropy over contiguous rows. A bad label is reported as a bad index is, and counts as ignored.
@@ -160,6 +165,15 @@ class Backend {
   virtual void gemm(const Gemm& product) = 0;
   /// Whether `gemm` can apply an addend and an activation to a float product of these sizes, as a rule in its kernel.
   virtual bool has_gemm_epilogue(const Gemm& /*product*/) { return false; }
+
+  /// The packing that suits a product's `b`, or a forward pass's weight. Only dtypes, sizes and layouts are looked at.
+  virtual Packing packing_for(const Gemm& /*product*/) { return Packing::none; }
+  virtual Packing packing_for(const Convolution& /*problem*/) { return Packing::none; }
+  /// Packs an [out, in] matrix that has a stride of 1, or a convolution's weight. A kernel that is not given the result
+  /// packs the weight as it goes, so the bits are the same.
+  virtual Ref<Storage> pack(const View& /*weight*/, Packing /*packing*/) { return {}; }
+  /// Whether there is memory to spare for keeping that many bytes which could be computed again.
+  virtual bool has_spare_memory(size_t /*bytes*/) { return false; }
 
   /// Packs contiguous floats, which are not float64. A block with one that is not finite gets a scale that is not.
   virtual void quantize(const QuantizedMatrix& out, const View& in) = 0;

@@ -55,6 +55,7 @@ struct Convolution {
   /// that can apply one.
   bool is_inference = false;
   ConvEpilogue epilogue = {};
+  View packed_weight = {};  ///< What `Backend::pack` has made of the weight of a forward pass. May be left out.
 
   const View& result() const { return pass == Pass::forward ? output : pass == Pass::input_gradient ? input : weight; }
 };
