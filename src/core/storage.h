@@ -133,6 +133,8 @@ class Storage : public Counted {
   virtual bool ready() { return true; }
   /// Makes `data()` good for the user: waits on the CPU, and orders the current stream on a GPU.
   virtual void prepare_for_user(Access /*access*/) { list_address(); }
+  /// After a wait: whether its bytes depend on a kernel that found bad input, even if that error was thrown long ago.
+  virtual bool is_spoiled() { return false; }
   /// Says that all its bytes are about to be replaced, so that an error which spoiled the old ones no longer counts.
   virtual void forget_errors() {}
 

@@ -94,7 +94,7 @@ class ProgressBar::State {
   struct Shown {
     /// Takes the download's value if that needs no wait.
     void collect() {
-      if (download.defined() && download.ready()) number = std::exchange(download, {}).item<double>();
+      if (download.defined() && download.ready()) number = watch::downloaded_value(std::exchange(download, {}));
     }
 
     std::string name;

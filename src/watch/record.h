@@ -3,6 +3,7 @@
 // What a `ScalarLog` and a `ProgressBar` take in.
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,7 @@
 
 #include "src/core/check.h"
 #include "src/io/text.h"
+#include "src/tensor/tensor_impl.h"
 
 namespace wick::watch {
 
@@ -33,5 +35,11 @@ inline void check_one_value(std::string_view name, const Operand& value) {
 /// A value that has just been written goes to the host behind the work on its own stream. An older one would take the
 /// stream for downloads, whose first use is a wait. So this sends a new copy.
 inline Tensor start_download(const Tensor& value) { return value.detach().clone().to(cpu); }
+
+/// Waits for the value. It is NaN if it was computed from bad input to a kernel, for which the CPU would give no value.
+inline double downloaded_value(const Tensor& download) {
+  const auto value = download.item<double>();
+  return detail::impl(download).storage->is_spoiled() ? std::numeric_limits<double>::quiet_NaN() : value;
+}
 
 }  // namespace wick::watch

@@ -156,7 +156,7 @@ class ScalarLog::State {
     if (entry.download.defined()) {
       // A read throws any kernel's error, even one that has nothing to do with this value, but throws it only once.
       // If the second read fails too, the GPU is lost, and the value with it.
-      const auto read = [&] { record.value = entry.download.item<double>(); };
+      const auto read = [&] { record.value = watch::downloaded_value(entry.download); };
       if (!failures.attempt(read) && !failures.attempt(read)) return;
     }
     table_.add(watch::csv_row(record));

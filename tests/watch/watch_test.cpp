@@ -169,14 +169,18 @@ TEST_F(WatchOnGpu, AKernelsErrorIsReportedAndCostsNoOtherValue) {
   const Folder folder;
   const auto spoiled = [] { return index_select(ones({2}, cuda), 0, tensor({5}, {int64, cuda})); };
   std::optional<ScalarLog> log(std::in_place, folder.path(""));
+  Tensor bad;
   const auto fail = [&] {
     log->add("good", ones({}, cuda), 0);
-    log->add("bad", spoiled(), 1);
+    bad = spoiled();
+    log->add("bad", bad, 1);
     log->flush();
   };
   EXPECT_TRUE(throws(ErrorKind::index, {"index_select"}, fail));
+  log->add("later", ones({}, cuda), 1);
+  log->add("derived", bad + 1, 1);
   log->flush();
-  EXPECT_EQ(rows_in(folder).at(0), "\"good\",0,1");
+  EXPECT_EQ(rows_in(folder), (Rows{"\"good\",0,1", "\"bad\",1,nan", "\"later\",1,1", "\"derived\",1,nan"}));
 
   log->add("bad", spoiled(), 2);
   EXPECT_PRED2(contains, messages_from([&] { log.reset(); }), "index_select");

@@ -68,6 +68,12 @@ void TrackedStorage::depend_on(const PendingChecks& checks) {
   has_checks_.store(!checks_.empty(), std::memory_order_release);
 }
 
+bool TrackedStorage::is_spoiled() {
+  PendingChecks checks;
+  gather_checks(checks);
+  return std::ranges::any_of(checks, [](const auto& run) { return run.log->has_failed(run.first, run.last); });
+}
+
 void TrackedStorage::forget_errors() {
   if (!has_checks_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock(lock_);

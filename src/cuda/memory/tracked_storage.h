@@ -66,6 +66,7 @@ class TrackedStorage : public Storage {
   void wait(Access access) override;
   bool ready() override;
   void prepare_for_user(Access access) override;
+  bool is_spoiled() override;
   void forget_errors() override;
 
  protected:

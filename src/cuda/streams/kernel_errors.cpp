@@ -77,6 +77,13 @@ void CheckLog::collect() {
   for (Page& page : pages_) collect(page);
 }
 
+bool CheckLog::has_failed(uint64_t first, uint64_t last) {
+  if (have_passed(first, last)) return false;
+  const std::lock_guard lock(mutex_);
+  collect();
+  return failures_.lower_bound(first) != failures_.upper_bound(last);
+}
+
 uint64_t CheckLog::skip_passed(uint64_t first, uint64_t last) const {
   const uint64_t bound = std::clamp<uint64_t>(unfinished_from_, first, last);
   if (first > last_failure_) return bound;

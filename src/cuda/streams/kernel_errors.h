@@ -42,6 +42,8 @@ class CheckLog {
 
   /// Whether these checks are all known to have run and passed. It takes no lock, and may say no when they have.
   bool have_passed(uint64_t first, uint64_t last) const { return last < unfinished_from_ && first > last_failure_; }
+  /// Whether one of these checks has reported a failure so far.
+  bool has_failed(uint64_t first, uint64_t last);
   /// The first check from `first` to `last` that is not known to have passed, or else `last`.
   uint64_t skip_passed(uint64_t first, uint64_t last) const;
 
