@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 #include <numeric>
+#include <optional>
 
 #include <wick/autograd.h>
 #include <wick/detail/loading.h>
@@ -49,6 +50,37 @@ bool is_copied_word(const WholeModule& original, size_t offset, Cloning::CopyOnc
   size_t space = room.size();
   copy_once(original.address, std::align(alignment, original.bytes, place, space), bytes.data());
   return word_at(bytes.data(), offset) == word_at(original.address, offset);
+}
+
+bool is_mapped(const void* address) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  // With MS_ASYNC, msync does nothing but fail for an address that is not mapped.
+  return msync(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) / page * page), 1, MS_ASYNC) == 0;
+}
+
+/// A struct or the elements of a vector, and the same in the copy.
+struct CopiedBytes {
+  const void* original;
+  const void* copy;
+  size_t size;
+};
+
+/// The elements of the `std::vector` at `offset`, if there is one. A vector is the addresses of its first element, of
+/// its end and of the end of its room. Its copy lies elsewhere, is as long, and has no room to spare.
+std::optional<CopiedBytes> vector_at(const CopiedBytes& bytes, size_t offset) {
+  if (offset + 3 * sizeof(void*) > bytes.size) return {};
+  const auto length = [&](const void* object, size_t end_word) {
+    return reinterpret_cast<uintptr_t>(word_at(object, offset + end_word * sizeof(void*))) -
+           reinterpret_cast<uintptr_t>(word_at(object, offset));
+  };
+  const CopiedBytes elements{word_at(bytes.original, offset), word_at(bytes.copy, offset), length(bytes.copy, 1)};
+  const auto is_readable = [&](const void* first) {
+    return is_mapped(first) && is_mapped(static_cast<const std::byte*>(first) + elements.size - 1);
+  };
+  const bool is_vector = elements.original != elements.copy && static_cast<ptrdiff_t>(elements.size) > 0 &&
+                         elements.size == length(bytes.original, 1) && elements.size == length(bytes.copy, 2) &&
+                         is_readable(elements.original) && is_readable(elements.copy);
+  return is_vector ? std::optional(elements) : std::nullopt;
 }
 
 /// A leaf with the same values and the same order of dimensions in memory, which is trained if `tensor` is.
@@ -197,28 +229,39 @@ void Cloner::check_all_reached(const ModuleNode& node, const std::string& prefix
 }
 
 // A pointer or a lambda that leads to a part of the original is copied as it is. It shows as a word that both structs
-// have, and that is the address of a handle which was copied. Built-in layers have none, so their bytes are skipped.
+// have, or both of two vectors in them, and that is the address of a handle which was copied. Built-in layers have
+// none, so their bytes are skipped.
 void Cloner::check_no_pointer_back(const WholeModule& original, const WholeModule& copy,
                                    Cloning::CopyOnce copy_once) const {
-  std::vector<bool> is_skipped(copy.bytes / sizeof(void*));
+  std::unordered_map<const void*, size_t> layer_sizes;
   for (const ModuleNode* node : made_) {
     for (const auto& [holder, role] : node->holders) {
       const LayerType* type = ModuleAccess::type_of(*holder);
-      const size_t offset = reinterpret_cast<uintptr_t>(holder) - reinterpret_cast<uintptr_t>(copy.address);
-      if (type == nullptr || node->description.empty() || offset >= copy.bytes) continue;
-      const size_t end = std::min(offset + type->bytes, copy.bytes);
-      for (size_t word = offset / sizeof(void*); word < end / sizeof(void*); ++word) is_skipped[word] = true;
+      if (type != nullptr && !node->description.empty()) layer_sizes[holder] = type->bytes;
     }
   }
-  for (size_t word = 0; word < is_skipped.size(); ++word) {
-    const void* pointer = word_at(copy.address, word * sizeof(void*));
-    if (is_skipped[word] || pointer != word_at(original.address, word * sizeof(void*)) || !sources_.contains(pointer))
-      continue;
-    if (!is_copied_word(original, word * sizeof(void*), copy_once)) continue;
-    refuse_clone(
-        "the field at byte " + std::to_string(word * sizeof(void*)) +
-        " of the module points to a part of it, as a reference or a lambda that captured `this` does. The copy's "
-        "would still point to the original. Hold a copy of that layer instead, or write a member function.");
+  std::vector<CopiedBytes> unsearched{{original.address, copy.address, copy.bytes}};
+  std::unordered_set<const void*> found_vectors;
+  while (!unsearched.empty()) {
+    const CopiedBytes bytes = unsearched.back();
+    unsearched.pop_back();
+    const bool is_struct = bytes.copy == copy.address;
+    for (size_t offset = 0; offset + sizeof(void*) <= bytes.size; offset += sizeof(void*)) {
+      const auto layer = layer_sizes.find(static_cast<const std::byte*>(bytes.copy) + offset);
+      if (layer != layer_sizes.end()) {
+        offset += layer->second - sizeof(void*);
+        continue;
+      }
+      const std::optional<CopiedBytes> elements = vector_at(bytes, offset);
+      if (elements && found_vectors.insert(elements->copy).second) unsearched.push_back(*elements);
+      const void* pointer = word_at(bytes.copy, offset);
+      if (pointer != word_at(bytes.original, offset) || !sources_.contains(pointer)) continue;
+      if (is_struct && !is_copied_word(original, offset, copy_once)) continue;
+      refuse_clone((is_struct ? "the field at byte " + std::to_string(offset) + " of" : "an element of a vector in") +
+                   " the module points to a part of it, as a reference or a lambda that captured `this` does. The "
+                   "copy's would still point to the original. Hold a copy of that layer instead, or write a member "
+                   "function.");
+    }
   }
 }
 
@@ -264,11 +307,8 @@ void Cloning::finish(const WholeModule& original, const WholeModule& copy, Cloni
 }
 
 bool may_hold_pointer(const void* object, size_t bytes) {
-  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   for (size_t offset = 0; offset + sizeof(void*) <= bytes; offset += sizeof(void*)) {
-    // With MS_ASYNC, msync does nothing but fail for an address that is not mapped.
-    const auto word = reinterpret_cast<uintptr_t>(word_at(object, offset));
-    if (msync(reinterpret_cast<void*>(word - word % page), 1, MS_ASYNC) == 0) return true;
+    if (is_mapped(word_at(object, offset))) return true;
   }
   return false;
 }

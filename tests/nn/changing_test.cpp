@@ -140,6 +140,7 @@ TEST(Clone, RefusesWhatWouldStayShared) {
     std::shared_ptr<nn::Dropout> drop = std::make_shared<nn::Dropout>(child("drop"));
   };
   struct CapturesThis : nn::Module {
+    explicit CapturesThis(const Module& place) : Module(place) {}
     nn::Linear layer{child("layer"), 1, 1};
     // NOLINTNEXTLINE(bugprone-capturing-this-in-member-variable): this is the mistake under test.
     std::function<Tensor(const Tensor&)> call = [this](const Tensor& x) { return layer(x); };
@@ -147,6 +148,15 @@ TEST(Clone, RefusesWhatWouldStayShared) {
   struct Refers : nn::Module {
     Tensor weight = param("weight", ones({2, 2}));
     const Tensor& same = weight;
+  };
+  struct Stack : nn::Module {
+    Stack() : Module(nn::root()), stages(1) { stages[0].emplace_back(child("first")); }
+    std::vector<std::vector<CapturesThis>> stages;
+  };
+  struct Steps : nn::Module {
+    nn::Linear layer{child("layer"), 1, 1};
+    // NOLINTNEXTLINE(bugprone-capturing-this-in-member-variable): likewise.
+    std::vector<std::function<Tensor(const Tensor&)>> steps{[this](const Tensor& x) { return layer(x); }};
   };
   struct Views : nn::Module {
     Tensor weight = param("weight", ones({2, 2}));
@@ -160,6 +170,8 @@ TEST(Clone, RefusesWhatWouldStayShared) {
   EXPECT_TRUE(is_refused(Pointers{nn::root()}, "\"drop\""));
   EXPECT_TRUE(is_refused(CapturesThis{nn::root()}, "points to"));
   EXPECT_TRUE(is_refused(Refers{nn::root()}, "points to"));
+  EXPECT_TRUE(is_refused(Stack(), "points to"));
+  EXPECT_TRUE(is_refused(Steps{nn::root()}, "points to"));
   EXPECT_TRUE(is_refused(Views{nn::root()}, "share memory"));
   EXPECT_TRUE(is_refused(Deep(), "\"gain\""));
   EXPECT_TRUE(holds(cat(layer.parameters()), {2})) << "a failure leaves the original working";
