@@ -1,9 +1,17 @@
 // The operators that neural networks are made of.
 
-#include "src/onnx/operator.h"
+#include "src/onnx/operators/network.h"
 
 namespace wick::onnx {
 
-void add_network_operators(std::vector<Operator>& /*table*/) {}
+void add_network_operators(std::vector<Operator>& table) {
+  network::add_convolutions(table);
+  network::add_pools(table);
+  network::add_normalizations(table);
+  network::add_resizing(table);
+  network::add_box_operators(table);
+  network::add_quantization(table);
+  network::add_integer_products(table);
+}
 
 }  // namespace wick::onnx
