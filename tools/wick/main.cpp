@@ -5,16 +5,43 @@
 
 #include "tools/wick/bench_command.h"
 #include "tools/wick/convert_command.h"
+#include "tools/wick/file_names.h"
 #include "tools/wick/gpu_commands.h"
+#include "tools/wick/model_commands.h"
 
 namespace {
 
 constexpr int failure = 1;
 constexpr int bad_usage = 2;
 
+constexpr const char* device_help = "cpu, cuda or cuda:N; by default a GPU where there is one";
+
+CLI::App* add_run_command(CLI::App& app, wick::cli::RunOptions& options) {
+  CLI::App* run = app.add_subcommand("run", "Run an ONNX model on a tensor file or an image");
+  run->add_option("MODEL", options.model, "An ONNX file")->required();
+  run->add_option("INPUTS", options.inputs, "A tensor file with the names of the model's inputs, or an image")
+      ->required();
+  run->add_option("-o,--output", options.outputs, "Ends in .safetensors, .npz or .npy")->required();
+  run->add_option("--device", options.device, device_help);
+
+  const auto add_list = [&](const char* name, auto& values, const char* placeholder, const char* help) {
+    return run->add_option(name, values, help)->delimiter(',')->allow_extra_args(false)->type_name(placeholder);
+  };
+  const CLI::Range sides(1, 1 << 14);
+  add_list("--size", options.image.size, "H[,W]", "Resize an image to this; by default the model's size, or its own")
+      ->check(CLI::Validator(sides).description(""));
+  run->add_option("--resize", options.image.resize, "Resize its shorter side to this, and cut the size from the centre")
+      ->check(CLI::Validator(sides).description(""));
+  run->add_flag("--bicubic", options.image.bicubic, "Resize bicubically, and not bilinearly");
+  CLI::Option* mean = add_list("--mean", options.image.mean, "M[,M,M]", "Subtract this from pixels of 0 to 1");
+  mean->needs(add_list("--std", options.image.stddev, "S[,S,S]", "Then divide them by this")->needs(mean));
+  return run;
+}
+
 int run(int argc, char** argv) {
   using namespace wick::cli;
-  CLI::App app("Checks and measures a machine's GPUs, and inspects and converts tensor files.", "wick");
+  CLI::App app("Checks and measures a machine's GPUs, inspects and converts tensor files, and runs ONNX models.",
+               "wick");
   app.set_version_flag("--version", "wick " WICK_VERSION);
   app.require_subcommand(0, 1);
   const auto add_json_flag = [](CLI::App* command, bool& json) { command->add_flag("--json", json, "Print JSON"); };
@@ -24,8 +51,11 @@ int run(int argc, char** argv) {
   add_json_flag(doctor, doctor_json);
 
   InspectOptions inspect_options;
-  CLI::App* inspect = app.add_subcommand("inspect", "List a tensor file's contents, or a binary's GPU code");
-  inspect->add_option("FILE", inspect_options.path, "A tensor file or a model's folder; or a program or library")
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "List what is in a tensor file or an ONNX model, or a binary's GPU code");
+  inspect
+      ->add_option("FILE", inspect_options.path,
+                   "A tensor file, a model's folder or an .onnx file; or a program or library")
       ->required();
   inspect->add_flag("--headers", inspect_options.headers_only,
                     "Leave out ranges and NaN counts, which read every tensor");
@@ -51,13 +81,28 @@ int run(int argc, char** argv) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("SIZE");
 
+  RunOptions run_options;
+  CLI::App* run_command = add_run_command(app, run_options);
+
   BenchOptions bench_options;
-  CLI::App* bench = app.add_subcommand("bench", "Measure this machine's transfers and launches");
-  bench->add_option("--device", bench_options.device, "The GPU, such as cuda:1")->capture_default_str();
+  ModelBenchOptions model_options;
+  CLI::App* bench = app.add_subcommand("bench", "Measure this machine's transfers and launches, or an ONNX model");
+  CLI::Option* model = bench->add_option("MODEL", model_options.model, "An ONNX file, whose latency is measured");
+  CLI::Option* inputs = bench->add_option("INPUTS", model_options.inputs, "A tensor file; by default they are made up");
+  bench->add_option("--device", model_options.device, device_help);
+  bench->add_option("--dim", model_options.dimensions, "Size an open dimension of the inputs; may be repeated")
+      ->type_name("NAME=SIZE")
+      ->allow_extra_args(false)
+      ->needs(model)
+      ->excludes(inputs);
+  bench->add_option("--seconds", model_options.seconds, "For how long the model is timed; 2 by default")
+      ->check(CLI::Range(0.0, 3600.0).description(""))
+      ->needs(model);
   bench->add_option("--largest", bench_options.largest, "The largest transfer, such as 64MiB; 1GiB by default")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
-      ->type_name("SIZE");
-  bench->add_option("--svg", bench_options.svg, "Also write a plot to this file");
+      ->type_name("SIZE")
+      ->excludes(model);
+  bench->add_option("--svg", bench_options.svg, "Also write a plot to this file")->excludes(model);
   add_json_flag(bench, bench_options.json);
 
   try {
@@ -66,9 +111,17 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : bad_usage;
   }
   if (*doctor) return run_doctor(doctor_json);
+  if (*inspect && has_extension(inspect_options.path, ".onnx")) {
+    return inspect_model(inspect_options.path, inspect_options.json);
+  }
   if (*inspect) return run_inspect(inspect_options);
   if (*convert) return run_convert(convert_options);
-  if (*bench) return run_bench(bench_options);
+  if (*run_command) return run_model(run_options);
+  if (*bench) {
+    model_options.json = bench_options.json;
+    bench_options.device = model_options.device.value_or(bench_options.device);
+    return *model ? bench_model(model_options) : run_bench(bench_options);
+  }
   std::fputs(app.help().c_str(), stderr);
   return bad_usage;
 }
