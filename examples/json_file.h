@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -26,6 +27,15 @@ void read_json(const std::string& path, const Use& use) {
 /// Text in quotes that is safe to print.
 inline std::string quoted(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+}
+
+/// `text` itself, unless a terminal would act on some of it.
+inline std::string printable(const std::string& text) {
+  const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7f; };
+  const bool has_c1 = std::adjacent_find(text.begin(), text.end(), [](unsigned char a, unsigned char b) {
+                        return a == 0xc2 && b < 0xa0;
+                      }) != text.end();
+  return has_c1 || std::any_of(text.begin(), text.end(), is_control) ? example::quoted(text) : text;
 }
 
 }  // namespace example

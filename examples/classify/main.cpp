@@ -15,6 +15,7 @@
 namespace {
 
 using namespace wick;
+using example::printable;
 
 constexpr size_t batch_size = 32;
 
@@ -81,15 +82,6 @@ Tensor prepared(const std::string& path, const Description& model) {
   image = transforms::center_crop(image, {std::min(image.size(1), longest), std::min(image.size(2), longest)});
   image = transforms::resize(image, model.resized_side, model.interpolation);
   return transforms::center_crop(image, model.side).permute({1, 2, 0});
-}
-
-/// `text` itself, unless a terminal would act on some of it.
-std::string printable(const std::string& text) {
-  const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7f; };
-  const bool has_c1 = std::adjacent_find(text.begin(), text.end(), [](unsigned char a, unsigned char b) {
-                        return a == 0xc2 && b < 0xa0;
-                      }) != text.end();
-  return has_c1 || std::any_of(text.begin(), text.end(), is_control) ? example::quoted(text) : text;
 }
 
 void print_classes(const std::vector<std::string>& paths, const Tensor& logits, int64_t top, const Description& model) {
