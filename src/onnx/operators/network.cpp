@@ -25,6 +25,10 @@ int64_t read_count(Setup& node, const char* name, std::optional<int64_t> fallbac
   return count;
 }
 
+Tensor suited_to(const Tensor& input, const Tensor& parameter) {
+  return !parameter.defined() || parameter.dtype() == input.dtype() ? parameter : parameter.to(computing_dtype(input));
+}
+
 Tensor saturated(const Tensor& values, DType dtype) {
   if (is_floating_point(dtype)) return values.to(dtype);
   if (dtype == boolean) return round(values).to(dtype);

@@ -16,6 +16,13 @@ void add_resizing(std::vector<Operator>& table);
 void add_box_operators(std::vector<Operator>& table);
 void add_quantization(std::vector<Operator>& table);
 void add_integer_products(std::vector<Operator>& table);
+void add_grid_operators(std::vector<Operator>& table);
+void add_recurrent_layers(std::vector<Operator>& table);
+void add_attention(std::vector<Operator>& table);
+void add_losses(std::vector<Operator>& table);
+void add_signal_operators(std::vector<Operator>& table);
+void add_microsoft_operators(std::vector<Operator>& table);
+void add_microsoft_attention(std::vector<Operator>& table);
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -34,6 +41,9 @@ int64_t read_count(Setup& node, const char* name, std::optional<int64_t> fallbac
 /// The dtype that ops compute in: float64 for float64, and float32 for all others.
 inline DType computing_dtype(const Tensor& tensor) { return tensor.dtype() == float64 ? float64 : float32; }
 inline Tensor widened(const Tensor& tensor) { return tensor.to(computing_dtype(tensor)); }
+
+/// A weight or a statistic, which may be undefined, in a dtype that wick's norms take beside `input`.
+Tensor suited_to(const Tensor& input, const Tensor& parameter);
 
 /// Rounds floats to the nearest values of `dtype`, and clamps them to its range if it is an integer type.
 Tensor saturated(const Tensor& values, DType dtype);

@@ -9,11 +9,6 @@
 namespace wick::onnx::network {
 namespace {
 
-/// A weight or a statistic in a dtype that wick's norms take beside `input`.
-Tensor suited_to(const Tensor& input, const Tensor& parameter) {
-  return !parameter.defined() || parameter.dtype() == input.dtype() ? parameter : parameter.to(computing_dtype(input));
-}
-
 struct BatchNormalization {
   explicit BatchNormalization(Setup& node)
       : epsilon(node.real("epsilon", 1e-5)),
