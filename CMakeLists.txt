@@ -9,6 +9,8 @@ set(WICK_MPI AUTO CACHE STRING "Build wick::distributed with MPI: AUTO, ON or OF
 set_property(CACHE WICK_MPI PROPERTY STRINGS AUTO ON OFF)
 set(WICK_TEXT AUTO CACHE STRING "Build wick::text, which needs PCRE2 and utf8proc: AUTO, ON or OFF")
 set_property(CACHE WICK_TEXT PROPERTY STRINGS AUTO ON OFF)
+set(WICK_ONNX AUTO CACHE STRING "Build wick::onnx, which needs protozero: AUTO, ON or OFF")
+set_property(CACHE WICK_ONNX PROPERTY STRINGS AUTO ON OFF)
 option(WICK_LINALG "Build wick::linalg" ON)
 option(WICK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WICK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -24,7 +26,7 @@ find_package(Threads REQUIRED)
 
 # The optional components and the files that include NVIDIA's headers are built apart.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cuda/[a-z]+/nvidia|distributed/mpi|image|linalg|text)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cuda/[a-z]+/nvidia|distributed/mpi|image|linalg|onnx|text)/")
 
 # The code that touches a dependency is sealed with it.
 set(wick_sealed_objects "")
@@ -58,6 +60,9 @@ if(WICK_LINALG)
   add_subdirectory(src/linalg)
 endif()
 add_subdirectory(src/text)
+if(WICK_ONNX)
+  add_subdirectory(src/onnx)
+endif()
 add_subdirectory(src/distributed/mpi)
 
 if(WICK_BUILD_CLI)

@@ -49,7 +49,7 @@ std::string to_string(const ValueInfo& value);
 struct Unsupported {
   std::string op;      ///< Such as "StringConcat" or "com.microsoft.Attention". Or "input", "output" or "initializer".
   std::string node;    ///< The name of the node or the value. A node with no name is called after its first output.
-  std::string reason;  ///< Such as "wick has no such operator".
+  std::string reason;  ///< Such as "wick does not support this operator".
 };
 
 /// What a file holds. Its strings are the file's own bytes, so escape them before you print them.

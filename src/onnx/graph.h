@@ -5,11 +5,12 @@
 // The parser fills these structs in as the file has them. `normalize` then makes the graph simple to work on:
 //
 // - Every call of a local function is replaced by the function's nodes.
-// - Every `Constant` node is replaced by an initializer.
+// - Every `Constant` node is replaced by an initializer, and all initializers belong to the main graph.
 // - Every value has a name that no other has, even in another subgraph.
 // - Each node comes after the nodes whose results it reads, or its subgraphs read.
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -38,11 +39,11 @@ struct StoredTensor {
   std::string problem;       ///< Why wick cannot read it, such as an element type that it lacks. Empty if it can.
   /// Whether it was written as a `Constant` node. If so, it is neither trained nor saved.
   bool is_literal = false;
+  bool is_repeat = false;  ///< Whether it takes its elements from another initializer.
 
-  // The elements are in one of three places.
-  Tensor decoded;                             ///< On the CPU, if the file listed them as numbers.
-  std::shared_ptr<const io::InputFile> file;  ///< At `offset` of the model's own file.
-  std::string location;                       ///< At `offset` of this external file, which `file` is once it is open.
+  Tensor decoded;  ///< The elements, on the CPU, if the file lists them as numbers. If not, they are bytes in a file.
+  std::shared_ptr<const io::InputFile> file;  ///< The model's own.
+  std::string location;  ///< The external file that has the bytes, or nothing if the model's own has them.
   uint64_t offset = 0;
 
   DType dtype() const { return *dtype_for(element_type); }
@@ -101,6 +102,9 @@ struct Graph {
   std::vector<StoredTensor> initializers;
   std::vector<Node> nodes;
 };
+
+/// Visits each name that a node reads, or that anything in its subgraphs does.
+void for_each_read(const Node& node, const std::function<void(const std::string& name)>& visit);
 
 /// The version of each domain. The standard one has the empty name.
 using Opsets = std::map<std::string, int64_t>;

@@ -33,6 +33,7 @@ const char* in_words(AttributeKind kind) {
 
 std::unordered_multimap<std::string_view, Operator> gather_operators() {
   std::vector<Operator> table;
+  add_control_operators(table);
   add_tensor_operators(table);
   add_network_operators(table);
   std::unordered_multimap<std::string_view, Operator> by_name;
@@ -40,27 +41,33 @@ std::unordered_multimap<std::string_view, Operator> gather_operators() {
   return by_name;
 }
 
+const std::unordered_multimap<std::string_view, Operator>& all_operators() {
+  static const auto operators = gather_operators();
+  return operators;
+}
+
 }  // namespace
 
-const Operator& operator_for(const Node& node) {
-  static const auto operators = gather_operators();
-  const auto [first, last] = operators.equal_range(node.full_op());
-  require(first != last, ErrorKind::value, "wick has no such operator");
+const Operator* find_operator(const Node& node) {
+  const auto [first, last] = all_operators().equal_range(node.full_op());
   for (auto row = first; row != last; ++row) {
-    if (row->second.since <= node.opset && node.opset <= row->second.until) return row->second;
+    if (row->second.since <= node.opset && node.opset <= row->second.until) return &row->second;
   }
-  refuse(ErrorKind::value, "wick does not have this operator in opset ", node.opset);
+  return nullptr;
 }
 
-const Attribute* Node::attribute(std::string_view attribute_name) const {
-  const auto found = std::ranges::find(attributes, attribute_name, &Attribute::name);
-  return found == attributes.end() ? nullptr : &*found;
+const Operator& operator_for(const Node& node) {
+  if (const Operator* row = find_operator(node)) return *row;
+  require(all_operators().contains(node.full_op()), ErrorKind::value, "wick does not support this operator");
+  refuse(ErrorKind::value, "wick does not support this operator in opset ", node.opset);
 }
 
-Setup::Setup(const Node& node, std::vector<Tensor> constants, std::vector<bool> is_buffer)
+Setup::Setup(const Node& node, std::vector<Tensor> constants, std::vector<bool> is_buffer,
+             std::vector<std::shared_ptr<const Block>> bodies)
     : node_(node),
       constants_(std::move(constants)),
       is_buffer_(std::move(is_buffer)),
+      bodies_(std::move(bodies)),
       is_read_(node.attributes.size()) {}
 
 const Attribute* Setup::read(std::string_view name, AttributeKind kind, bool is_required) {
@@ -105,20 +112,25 @@ int Setup::choice(std::string_view name, std::initializer_list<std::string_view>
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
   std::string known;
   for (const std::string_view choice : choices) known += message(known.empty() ? "" : ", ", Quoted{choice});
-  refuse(ErrorKind::value, "the attribute ", Quoted{name}, " is ", Quoted{chosen}, ", but wick supports only ", known);
+  refuse(ErrorKind::value, "the attribute ", Quoted{name}, " is ", Quoted{chosen},
+         ", which wick does not support; it takes ", known);
 }
 
 std::optional<DType> Setup::dtype(std::string_view name) {
   const int64_t element_type = integer(name, 0);
   const std::optional<DType> dtype = dtype_for(element_type);
   require(dtype || element_type == 0, ErrorKind::dtype, "the attribute ", Quoted{name}, " names ",
-          element_type_name(element_type), ", a dtype that wick lacks");
+          element_type_name(element_type), ", a dtype that wick does not support");
   return dtype;
 }
 
 Tensor Setup::tensor(std::string_view name) {
   const Attribute* attribute = read(name, AttributeKind::tensor, false);
   return attribute != nullptr ? attribute->tensors.back().read() : Tensor();
+}
+
+std::shared_ptr<const Block> Setup::graph(std::string_view name) {
+  return bodies_[read(name, AttributeKind::graph, true) - node_.attributes.data()];
 }
 
 std::vector<int64_t> Setup::integers(std::string_view name) {

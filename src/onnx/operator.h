@@ -28,6 +28,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <wick/tensor.h>
@@ -37,14 +38,19 @@
 
 namespace wick::onnx {
 
-/// The opsets of the standard operators that a model may use.
-inline constexpr int oldest_opset = 7, newest_opset = 29;
+class Constant;
+class Frame;
+struct Block;
+
+/// The last version of the standard operators that wick knows.
+inline constexpr int newest_opset = 29;
 
 /// What flows between nodes: a tensor, a sequence of tensors, or nothing. An "optional" is its content or nothing.
 struct Value {
   Tensor tensor = {};
   std::shared_ptr<std::vector<Tensor>> sequence = {};
-  bool is_host = false;  ///< The executor sets it.
+  bool is_host = false;                ///< The executor sets this and the next.
+  const Constant* constant = nullptr;  ///< If `tensor` is a constant: what keeps its copies on devices.
 
   bool is_absent() const { return !tensor.defined() && !sequence; }
 };
@@ -53,8 +59,9 @@ struct Value {
 /// also throws if the attribute is missing.
 class Setup {
  public:
-  /// `constants` has an entry for each input.
-  Setup(const Node& node, std::vector<Tensor> constants, std::vector<bool> is_buffer);
+  /// `constants` and `is_buffer` have an entry for each input, and `bodies` has one for each attribute.
+  Setup(const Node& node, std::vector<Tensor> constants, std::vector<bool> is_buffer,
+        std::vector<std::shared_ptr<const Block>> bodies);
 
   const std::string& op() const { return node_.op; }
   int opset() const { return static_cast<int>(node_.opset); }
@@ -79,6 +86,8 @@ class Setup {
   std::optional<DType> dtype(std::string_view name);
   /// On the CPU, or undefined if it is missing.
   Tensor tensor(std::string_view name);
+  /// A subgraph, for `Run::call`.
+  std::shared_ptr<const Block> graph(std::string_view name);
   // A list that is missing is empty.
   std::vector<int64_t> integers(std::string_view name);
   std::vector<float> reals(std::string_view name);
@@ -95,6 +104,7 @@ class Setup {
   const Node& node_;
   std::vector<Tensor> constants_;
   std::vector<bool> is_buffer_;
+  std::vector<std::shared_ptr<const Block>> bodies_;
   std::vector<bool> is_read_;
 };
 
@@ -103,13 +113,15 @@ struct Conditions {
   Device device = cpu;
   std::optional<DType> dtype = {};  ///< What `Module::to` has converted the model to.
   bool is_training = true;
+
+  DType dtype_for(DType in_file) const { return is_floating_point(in_file) ? dtype.value_or(in_file) : in_file; }
 };
 
 /// A node while it runs. A getter throws if the input is absent or of another kind, unless it says otherwise.
 class Run {
  public:
-  Run(std::span<Value> inputs, std::span<Value> outputs, const Conditions& conditions)
-      : inputs_(inputs), outputs_(outputs), conditions_(conditions) {}
+  Run(std::span<Value> inputs, std::span<Value> outputs, const Conditions& conditions, Frame* frame = nullptr)
+      : inputs_(inputs), outputs_(outputs), conditions_(conditions), frame_(frame) {}
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const { return static_cast<int>(outputs_.size()); }
@@ -128,6 +140,8 @@ class Run {
   std::vector<Tensor> take_sequence(int i);
   /// Whatever the input is, even absent.
   const Value& value(int i) const;
+  /// The same, but this node no longer holds it.
+  Value take(int i) { return std::exchange(inputs_[i], {}); }
 
   // These read an input's elements, so list it in `host_inputs`. They wait only if it was computed on a GPU.
   std::vector<int64_t> integers(int i) const;  ///< It must have an integer dtype.
@@ -145,17 +159,20 @@ class Run {
   /// Where the data inputs are, and where to make new tensors.
   Device device() const { return conditions_.device; }
   /// What to make in place of a dtype that an attribute names. Floating-point ones follow the model's `to(dtype)`.
-  DType dtype(DType in_file) const {
-    return is_floating_point(in_file) ? conditions_.dtype.value_or(in_file) : in_file;
-  }
+  DType dtype(DType in_file) const { return conditions_.dtype_for(in_file); }
   /// False after `eval()`. A node that the file has in training mode should then act as it does in inference.
   bool is_training() const { return conditions_.is_training; }
+
+  // These two are for control flow, whose inputs and outputs may be host values or not.
+  std::vector<Value> call(const Block& body, std::vector<Value> inputs) const;
+  Value placed(Value value) const;  ///< On the model's device.
 
  private:
   [[noreturn]] void refuse_input(int i, const char* wanted) const;
 
   std::span<Value> inputs_, outputs_;
   const Conditions& conditions_;
+  Frame* frame_;
 };
 
 using Compute = std::function<void(Run&)>;
@@ -190,6 +207,8 @@ enum class Nature {
   grows,
   /// As `grows`, but it gives another result at each call.
   random,
+  /// It runs subgraphs. Its inputs are left where they are.
+  controls,
 };
 
 /// A row of a table: one operator, for a range of opsets.
@@ -208,10 +227,13 @@ struct Operator {
 };
 
 // The tables. Each adds its rows.
+void add_control_operators(std::vector<Operator>& table);
 void add_tensor_operators(std::vector<Operator>& table);
 void add_network_operators(std::vector<Operator>& table);
 
-/// The row for a node. It throws if there is none.
+/// The row for a node, or null.
+const Operator* find_operator(const Node& node);
+/// The same, but it throws if there is none.
 const Operator& operator_for(const Node& node);
 
 }  // namespace wick::onnx

@@ -37,9 +37,9 @@ std::string included_by(const std::string& line) {
 }
 
 /// The folders of src. A file may include only from its own folder and those before it, so they form no cycle.
-constexpr std::string_view layers[] = {"core",     "backend", "fusion",      "cpu",   "cuda",  "tensor",
-                                       "autograd", "ops",     "nn",          "io",    "watch", "image",
-                                       "linalg",   "text",    "distributed", "doctor"};
+constexpr std::string_view layers[] = {"core",     "backend", "fusion", "cpu",         "cuda",  "tensor",
+                                       "autograd", "ops",     "nn",     "io",          "watch", "image",
+                                       "linalg",   "onnx",    "text",   "distributed", "doctor"};
 
 /// The same for src/cuda, where "" stands for the files in no subfolder.
 constexpr std::string_view cuda_layers[] = {"platform", "diagnosis", "driver", "streams", "profile",
@@ -86,6 +86,9 @@ std::string_view broken_rule_for_dependencies(std::string_view file, std::string
       !is_in({"src/text/", "examples/", "tools/wick/"})) {
     return "the core library does not need the text component";
   }
+  if (takes({"wick/onnx.h", "src/onnx/"}) && !is_in({"src/onnx/", "examples/", "tools/"})) {
+    return "the core library does not need the onnx component";
+  }
   if (header == "mpi.h" && !is_in({"src/distributed/mpi/"})) return "MPI stays in the optional component";
   if (!is_in({"include/"})) return "";
   if (header.find_first_of("./") != std::string_view::npos && !takes({"wick/", "Eigen/"})) {
@@ -121,8 +124,13 @@ std::string_view broken_rule(std::string_view file, std::string_view header) {
       !takes({"src/text/", "src/io/text.h", "src/core/function_ref.h"})) {
     return "text uses only what a shared wick exports";
   }
+  if (is_in({"src/onnx/"}) && takes({"src/", "kernels/"}) &&
+      !takes({"src/onnx/", "src/ops/for_components.h", "src/core/function_ref.h", "src/io/file.h", "src/io/foreign.h",
+              "src/io/text.h"})) {
+    return "onnx uses only what a shared wick exports, and the code that opens files";
+  }
 
-  if (!is_in({"src/nn/", "src/io/", "src/image/", "src/text/", "src/distributed/"}) &&
+  if (!is_in({"src/nn/", "src/io/", "src/onnx/", "src/image/", "src/text/", "src/distributed/"}) &&
       (takes({"wick/nn/"}) || is_any(header, {"wick/wick.h", "wick/nn.h", "wick/optim.h", "wick/data.h", "wick/io.h",
                                               "wick/distributed.h"}))) {
     return "the core knows nothing that is built on it";
@@ -213,6 +221,8 @@ TEST(Layering, CatchesEachKindOfBreach) {
       {"src/linalg/solve.cpp", "#include <Eigen/LU>"},
       {"src/linalg/eigen/svd.cpp", "#include <wick/tensor.h>"},
       {"src/nn/init.cpp", "#include <wick/linalg.h>"},
+      {"src/io/load.cpp", "#include <wick/onnx.h>"},
+      {"src/onnx/model.cpp", "#include \"src/core/check.h\""},
       {"src/text/bpe.cpp", "#include \"src/core/check.h\""},
       {"src/io/idx.cpp", "#include <pcre2.h>"},
       {"src/elsewhere/new.cpp", "#include <vector>"},

@@ -15,7 +15,7 @@
 namespace wick::detail {
 
 /// It is contiguous, and `shape` has elements.
-Tensor unloaded_tensor(const Shape& shape, DType dtype, Device device);
+WICK_API Tensor unloaded_tensor(const Shape& shape, DType dtype, Device device);
 /// A new one that stands for the unloaded `tensor` in another dtype or on another device.
 Tensor unloaded_like(const Tensor& tensor, DType dtype, Device device);
 bool is_unloaded(const Tensor& tensor);
@@ -43,7 +43,7 @@ inline constinit thread_local bool defers_draws = false;
 
 /// The elements of a contiguous CPU tensor, all of which the caller will write before the tensor is used again. Unlike
 /// `data()`, this counts as one write by wick, so the tensor's uses can still be fused and cached.
-std::byte* bytes_to_overwrite(const Tensor& tensor);
+WICK_API std::byte* bytes_to_overwrite(const Tensor& tensor);
 
 /// Writes the bytes of target `number` that start at `offset` into `piece`, which holds whole elements. It is called
 /// for separate pieces from several threads at once.
@@ -51,7 +51,7 @@ using TargetReader = std::function<void(size_t number, size_t offset, std::span<
 
 /// Overwrites contiguous tensors on one GPU, none empty, in one stream of copies. The unloaded ones get their memory
 /// before the first call of `read`. It returns once all bytes are read. If it throws, those are still unloaded.
-void upload_into(std::span<const Tensor> targets, const TargetReader& read);
+WICK_API void upload_into(std::span<const Tensor> targets, const TargetReader& read);
 
 /// Converts `count` elements in host memory as `to(dtype)` does, on the calling thread.
 void convert_elements(std::byte* to, DType to_dtype, const std::byte* from, DType from_dtype, size_t count);
