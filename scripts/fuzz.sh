@@ -5,7 +5,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-all_targets=(safetensors index npy npz torch idx exif binary)
+all_targets=(safetensors index npy npz torch gguf idx exif binary)
 length=(-seed=1 -runs=10000)
 if (($# > 0)); then
   [[ $1 =~ ^[1-9][0-9]*$ ]] || die "the first argument is the seconds per target, such as 600"

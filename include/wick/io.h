@@ -1,7 +1,7 @@
 #pragma once
 
-// Loading and saving tensors as safetensors (in one file or in shards), npy and npz, and loading them from IDX files
-// and from PyTorch's own files (.pt, .pth and .bin), whose code is never run.
+// Loading and saving tensors as safetensors (in one file or in shards), npy and npz, and loading them from GGUF and IDX
+// files and from PyTorch's own files (.pt, .pth and .bin), whose code is never run.
 //
 //     save_tensors("net.safetensors", net.state_dict());
 //     auto state = load_tensors("net.safetensors", cuda);
@@ -20,6 +20,7 @@
 #include <string>
 #include <vector>
 
+#include <wick/metadata.h>
 #include <wick/tensor.h>
 
 namespace WICK_API wick {
@@ -43,7 +44,7 @@ struct TensorInfo {
   std::string name;  ///< "arr_0" if the file holds no name. Nested keys in a PyTorch file are joined by dots.
   Shape shape;
   std::optional<DType> dtype;  ///< What it loads as. Empty if no dtype holds its elements exactly; loading then throws.
-  std::string stored_dtype;    ///< What the file holds, such as "float32", "int8" or "complex64".
+  std::string stored_dtype;    ///< What the file holds, such as "float32", "complex64" or the blocks "Q4_0".
 };
 
 /// An open tensor file, for listing its tensors or loading only some. It accepts any path that `load_tensors` does, and
@@ -56,15 +57,21 @@ class TensorFile {
   /// In the order of their names.
   const std::vector<TensorInfo>& tensors() const;
   bool contains(const std::string& name) const;
-  /// Empty unless the format is safetensors.
+  /// The metadata of a safetensors file, or that of a GGUF file as text and without its arrays.
   const std::map<std::string, std::string>& metadata() const;
+  /// All metadata of a GGUF file, with its types. It is empty for other formats.
+  const std::map<std::string, MetadataField>& fields() const;
+  /// Throws if there is none.
+  const MetadataField& field(const std::string& key) const;
   /// The same file with only the tensors whose names start with `key` and a dot, under the rest of their names. So
   /// `under("ema")` has "fc.weight" for "ema.fc.weight". Throws if there are none.
   [[nodiscard]] TensorFile under(const std::string& key) const;
 
-  /// Each call reads the elements anew, as `load_tensors` does.
+  /// Each call reads the elements anew, as `load_tensors` does. Quantised blocks become float32.
   [[nodiscard]] Tensor load(const std::string& name, Device device = cpu) const;
   [[nodiscard]] std::map<std::string, Tensor> load_all(Device device = cpu) const;
+  /// The bytes of a quantised tensor as they are in the file: uint8 [..., blocks in a row, bytes of a block].
+  [[nodiscard]] Tensor load_blocks(const std::string& name, Device device = cpu) const;
 
   /// Calls `visit` with new one-dimensional CPU tensors of a few megabytes, which hold the elements in the order of the
   /// file, or row by row for a strided view. So the tensor may be larger than memory, however it is stored.

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "src/io/foreign.h"
+#include "src/io/gguf.h"
 #include "src/io/idx.h"
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
@@ -24,6 +25,7 @@ std::optional<Listing> list_file(const InputFile& file) {
   constexpr size_t sniffed_bytes = 256;
   Extent whole = {0, file.size()};
   std::string start = Content(file, whole).read_text(sniffed_bytes);
+  if (start.starts_with(gguf_magic)) return list_gguf(file);
   if (starts_like_safetensors(start)) return list_safetensors(file);
   if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) {
     const std::vector<ZipMember> members = list_zip(file);
@@ -42,7 +44,7 @@ std::optional<Listing> list_file(const InputFile& file) {
   if (start.starts_with(npy_magic)) return list_npy(file, whole);
   if (starts_like_idx(start)) return list_idx(file, whole);
   refuse_if_torch_tar(file);
-  refuse_foreign(file, "a safetensors, PyTorch, npy, npz or IDX file");
+  refuse_foreign(file, "a safetensors, PyTorch, GGUF, npy, npz or IDX file");
 }
 
 }  // namespace
@@ -67,7 +69,10 @@ Catalog::Catalog(const char* op, const std::string& path) : op_(op) {
 }
 
 Catalog::Catalog(const Catalog& whole, const std::string& key)
-    : op_(whole.op_), main_file_(whole.main_file_), sources_(whole.sources_), listing_{{}, whole.metadata()} {
+    : op_(whole.op_),
+      main_file_(whole.main_file_),
+      sources_(whole.sources_),
+      listing_{{}, whole.metadata(), whole.listing_.fields} {
   const std::string prefix = key + ".";
   for (const Entry& entry : whole.entries()) {
     if (!entry.name.starts_with(prefix)) continue;
@@ -90,8 +95,27 @@ bool Catalog::read_headers() {
     return true;
   }
   listing_ = std::move(*listing);
+  if (listing_.fields) {
+    for (const std::string& path : later_gguf_parts(*main_file_, listing_)) add_gguf_part(path);
+  }
   sort_names();
   return false;
+}
+
+void Catalog::add_gguf_part(const std::string& path) {
+  const auto file = std::make_shared<InputFile>(op_, path);
+  std::optional<Listing> listing = add_source(file);
+  if (!listing || !listing->fields) refuse_foreign(*file, "a part of a GGUF file");
+  for (Entry& entry : listing->entries) {
+    entry.file = static_cast<uint32_t>(sources_.size() - 1);
+    listing_.entries.push_back(std::move(entry));
+  }
+  check_tensor_count(*main_file_, listing_.entries.size());
+}
+
+const Fields& Catalog::fields() const {
+  static const Fields none;
+  return listing_.fields ? *listing_.fields : none;
 }
 
 std::optional<Listing> Catalog::add_source(const std::shared_ptr<const InputFile>& file) {

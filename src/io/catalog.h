@@ -20,6 +20,7 @@ class Catalog {
   /// Positions in `entries()`, in the order of the names.
   const std::vector<uint32_t>& by_name() const { return by_name_; }
   const Metadata& metadata() const { return listing_.metadata; }
+  const Fields& fields() const;
   /// Null if there is none.
   const Entry* find(const std::string& name) const;
   const Entry& at(const std::string& name) const;
@@ -38,6 +39,7 @@ class Catalog {
   /// Adds the file to the sources and returns its entries. For an index it does neither.
   std::optional<Listing> add_source(const std::shared_ptr<const InputFile>& file);
   void add_shards();
+  void add_gguf_part(const std::string& path);
   void sort_names();
   /// The first entry whose name is not before `name`, or else the last. Null if there are none.
   const Entry* nearest(const std::string& name) const;

@@ -13,6 +13,10 @@ inline constexpr uint64_t max_npy_header_bytes = 1 << 20;
 inline constexpr size_t max_json_depth = 64;
 inline constexpr size_t max_tensors = 1'000'000;
 
+inline constexpr uint64_t max_gguf_header_bytes = 100'000'000;
+inline constexpr uint64_t max_gguf_values = 10'000'000;  ///< A large vocabulary with its merges has about a million.
+inline constexpr size_t max_gguf_depth = 8;
+
 /// A compressed file may unpack to whichever of these is more. A small one cannot then fill the memory, while a mask of
 /// zeros, which shrinks a thousandfold, still loads.
 inline constexpr uint64_t max_expansion = 200;

@@ -135,6 +135,19 @@ bool TensorFile::contains(const std::string& name) const { return catalog_->find
 
 const std::map<std::string, std::string>& TensorFile::metadata() const { return catalog_->metadata(); }
 
+const std::map<std::string, MetadataField>& TensorFile::fields() const { return catalog_->fields(); }
+
+const MetadataField& TensorFile::field(const std::string& key) const {
+  const auto found = fields().find(key);
+  if (found == fields().end()) catalog_->main_file().refuse("has no GGUF metadata under " + io::quoted_text(key));
+  return found->second;
+}
+
+Tensor TensorFile::load_blocks(const std::string& name, Device device) const {
+  const io::Entry& entry = catalog_->at(name);
+  return io::load_entry(*catalog_, io::as_blocks(*catalog_->file_of(entry), entry), device);
+}
+
 Tensor TensorFile::load(const std::string& name, Device device) const {
   return io::load_entry(*catalog_, catalog_->at(name), device);
 }

@@ -143,7 +143,9 @@ std::string find_weights(const char* op, const std::string& path) {
                                               matching({"*.npz", "*.npy"}),
                                               matching({"pytorch_model.bin", "pytorch_model.bin.index.json"}),
                                               matching({"*.bin.index.json", "*.bin.index.*.json"}),
-                                              matching({"*.bin", "*.pt", "*.pth", "*.ckpt"})};
+                                              matching({"*.bin", "*.pt", "*.pth", "*.ckpt"}),
+                                              matching({"*-00001-of-[0-9]*.gguf"}),
+                                              matching({"*.gguf"})};
   for (const std::vector<std::string>& found : choices) {
     if (found.empty()) continue;
     if ((matches(found[0], shard) || matches(found[0], "*-[0-9]*-of-[0-9]*.bin")) &&
@@ -159,7 +161,7 @@ std::string find_weights(const char* op, const std::string& path) {
   }
   refuse_path(op, path,
               "is a folder with no weights: it has no .safetensors, " + std::string(index_suffix) +
-                  ", .bin, .pt, .pth, .npz or .npy file" + hint_below(path));
+                  ", .bin, .pt, .pth, .gguf, .npz or .npy file" + hint_below(path));
 }
 
 }  // namespace wick::io

@@ -87,7 +87,7 @@ constexpr StoredType types[] = {
 };
 
 uint64_t bytes_for(uint64_t count, const StoredType& type) {
-  return type.bits < 8 ? (count + 1) / 2 : count * (type.bits / 8);
+  return type.bits < 8 ? (count + 1) / 2 : count / type.block_elements * (type.bits / 8);
 }
 
 template <class Word>
@@ -155,6 +155,18 @@ void add_size(const InputFile& file, Entry& entry, int64_t size) {
   entry.shape.push_back(size);
 }
 
+Entry as_blocks(const InputFile& file, Entry entry) {
+  check_loadable(file, entry);
+  if (!entry.type->quantization) {
+    file.refuse("holds " + quoted_text(entry.name) + " as " + std::string(entry.type->name) +
+                ", which has no quantised blocks; use load()");
+  }
+  entry.shape[entry.shape.size() - 1] /= static_cast<int64_t>(entry.type->block_elements);
+  add_size(file, entry, static_cast<int64_t>(entry.type->bits / 8));
+  entry.type = &stored_type(uint8);
+  return entry;
+}
+
 void check_tensor_count(const InputFile& file, uint64_t count) {
   if (count > max_tensors) file.refuse("has more entries than the limit of " + std::to_string(max_tensors));
 }
@@ -209,12 +221,13 @@ void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::s
     read_undecoded(file, entry, offset, piece);
     return decode(file, entry, piece.data(), piece.data(), piece.size() / size);
   }
-  std::byte stored[block * widest], loaded[block * widest];
+  alignas(widest) std::byte stored[block * widest], loaded[block * widest];
+  const size_t whole = entry.type->block_elements;
   while (!piece.empty()) {
-    // From an even element, since two may share a byte.
-    const size_t lead = offset % (2 * size);
+    // From an even element, since two may share a byte, and from the start of a quantised block.
+    const size_t lead = offset % (std::max<size_t>(whole, 2) * size);
     const size_t length = std::min(piece.size(), block * size - lead);
-    const size_t count = (lead + length + size - 1) / size;
+    const size_t count = ((lead + length - 1) / (whole * size) + 1) * whole;
     read_undecoded(file, entry, bytes_for((offset - lead) / size, *entry.type),
                    {stored, bytes_for(count, *entry.type)});
     decode(file, entry, stored, loaded, count);
@@ -232,7 +245,7 @@ ElementReader::ElementReader(const InputFile& file, const Entry& entry)
 
 void ElementReader::read(std::byte* to, size_t count) {
   if (entry_.is_native()) return read_stored({to, bytes_for(count, *entry_.type)});
-  std::byte stored[block * widest];
+  alignas(widest) std::byte stored[block * widest];
   for (size_t done = 0; done < count; done += block) {
     const size_t now = std::min(block, count - done);
     read_stored({stored, bytes_for(now, *entry_.type)});

@@ -8,6 +8,8 @@
 #include <optional>
 
 #include <wick/dtype.h>
+#include <wick/metadata.h>
+#include <wick/ops/quantized.h>
 #include <wick/shape.h>
 
 #include "src/io/content.h"
@@ -17,14 +19,17 @@ namespace wick::io {
 static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian host");
 
 using Metadata = std::map<std::string, std::string>;
+using Fields = std::map<std::string, MetadataField>;
 
 /// An element type that some dtype holds exactly.
 struct StoredType {
   std::string_view name, safetensors_name, npy_name;
-  size_t bits;
+  size_t bits;  ///< Of one element, or of one block.
   DType dtype;
   /// Null if the bytes are the dtype's already. Returns whether all the values fit.
   bool (*widen)(const std::byte* from, std::byte* to, size_t count) = nullptr;
+  size_t block_elements = 1;  ///< More for a quantised type, whose elements are read in whole blocks.
+  std::optional<Quantization> quantization = {};
 };
 
 /// Null if no type has that name in that column.
@@ -58,6 +63,9 @@ struct Entry {
   bool is_native() const { return type->widen == nullptr && !is_big_endian; }
 };
 
+/// The bytes of a quantised entry, as a uint8 one of the shape [..., blocks in a row, bytes of a block].
+Entry as_blocks(const InputFile& file, Entry entry);
+
 /// Whether any part of the elements can be read alone, with no unpacking or checksum.
 inline bool is_seekable(const Entry& entry) { return entry.extent.packing == Packing::none && !entry.extent.crc; }
 
@@ -73,6 +81,7 @@ inline bool is_plain(const Entry& entry) { return is_seekable(entry) && !needs_r
 struct Listing {
   std::vector<Entry> entries;
   Metadata metadata = {};
+  std::shared_ptr<const Fields> fields = {};  ///< Only a GGUF file has them.
 };
 
 /// Adds a dimension, unless that would be too many.
@@ -91,6 +100,7 @@ void read_piece(const InputFile& file, const Entry& entry, size_t offset, std::s
 class ElementReader {
  public:
   ElementReader(const InputFile& file, const Entry& entry);
+  /// For a quantised entry, `count` is a multiple of its blocks' size.
   void read(std::byte* to, size_t count);
   /// Checks that the content ends here, and its checksum.
   void finish();

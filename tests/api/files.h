@@ -14,7 +14,13 @@ namespace api {
   are<State>(load_tensors(text), load_tensors(text, cuda), file.load_all(), file.load_all(cuda));
   are<Tensor>(load_tensor(text), load_tensor(text, cuda), file.load(text), file.load(text, cuda), file.map(text));
   are<TensorInfo>(file.tensors()[0], TensorInfo{.name = text, .shape = {n}, .dtype = float16, .stored_dtype = text});
-  are<bool>(file.contains(text));
+  are<Tensor>(file.load_blocks(text), file.load_blocks(text, cuda));
+  const MetadataField& field = file.field(text);
+  are<MetadataField>(file.fields().at(text), field.arrays()[0]);
+  are<std::string>(field.stored_type(), field.text(), field.texts()[0], field.json());
+  are<int64_t>(field.size(), field.integer(), field.integers()[0]);
+  are<double>(field.real(), field.reals()[0]);
+  are<bool>(file.contains(text), field.is_array(), field.boolean());
   are<TensorFile>(file.under(text));
   file.for_each_piece(text, [](const Tensor&) {});
   save_tensors(text, state);

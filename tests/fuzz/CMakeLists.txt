@@ -27,9 +27,9 @@ add_executable(exif exif.cpp ${root}/src/image/exif.cpp)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_library(minizip minizip REQUIRED)
-wick_add_parsers(formats io/catalog.cpp io/content.cpp io/file.cpp io/foreign.cpp io/gather.cpp io/idx.cpp io/json.cpp
-                 io/npy.cpp io/pickle.cpp io/pickled_tensors.cpp io/safetensors.cpp io/shards.cpp io/stored.cpp
-                 io/torch.cpp io/watched_file.cpp io/zip.cpp)
+wick_add_parsers(formats io/catalog.cpp io/content.cpp io/file.cpp io/foreign.cpp io/gather.cpp io/gguf.cpp io/idx.cpp
+                 io/json.cpp io/metadata.cpp io/npy.cpp io/pickle.cpp io/pickled_tensors.cpp io/safetensors.cpp
+                 io/shards.cpp io/stored.cpp io/torch.cpp io/watched_file.cpp io/zip.cpp)
 target_link_libraries(formats PRIVATE messages ${minizip} ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_executable(tensor_file tensor_file.cpp)
 target_link_libraries(tensor_file PRIVATE formats)

@@ -79,6 +79,23 @@ def torch() -> Iterator[bytes]:
     yield writer.archive(writer.members_of(writer.floats(1, 2)), zipfile.ZIP_DEFLATED, zip64=True)
 
 
+def gguf() -> Iterator[bytes]:
+    def text(content: bytes) -> bytes:
+        return struct.pack("<Q", len(content)) + content
+
+    fields = [
+        text(b"general.alignment") + struct.pack("<II", 4, 16),
+        text(b"split.count") + struct.pack("<IH", 2, 1),
+        text(b"name") + struct.pack("<I", 8) + text(b"caf\xc3\xa9"),
+        text(b"scores") + struct.pack("<IIQff", 9, 6, 2, 0.5, -1),
+        text(b"nested") + struct.pack("<IIQIQ?IQq", 9, 9, 2, 7, 1, True, 11, 1, -5),
+    ]
+    for kind, size in [(0, 1024), (2, 144), (3, 160), (7, 192), (8, 272), (10, 84), (12, 144), (13, 176), (14, 210)]:
+        tensors = text(b"w") + struct.pack("<IQQIQ", 2, 256, 1, kind, 16) + text(b"b") + struct.pack("<IIQ", 0, 30, 0)
+        header = b"GGUF" + struct.pack("<IQQ", 3, 2, len(fields)) + b"".join(fields) + tensors
+        yield header + bytes(-len(header) % 16) + bytes(number % 251 for number in range(16 + size))
+
+
 def idx() -> Iterator[bytes]:
     for code, size in [(8, 1), (9, 1), (11, 2), (12, 4), (13, 4), (14, 8)]:
         yield struct.pack(">xxBBII", code, 2, 2, 3) + bytes(range(6 * size))
@@ -99,6 +116,7 @@ SEEDS = {
     "npy": [*plain_and_gzipped(npy()), b"".join(npy())],
     "npz": list(npz()),
     "torch": list(torch()),
+    "gguf": list(gguf()),
     "idx": plain_and_gzipped(idx()) + OTHER_FILES,
     "index": [INDEX.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")],
     "exif": [exif("<", b"II"), exif(">", b"MM")],

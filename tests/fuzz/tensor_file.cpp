@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "src/io/catalog.h"
+#include "src/io/gguf.h"
 #include "src/io/npy.h"
 #include "src/io/safetensors.h"
 #include "src/io/shards.h"
@@ -15,7 +16,7 @@ namespace {
 
 /// Reads the start of each tensor, and where there are two ways to, checks that they agree.
 void read_elements(const InputFile& file, const std::vector<Entry>& entries) {
-  constexpr uint64_t most = 10'000;
+  constexpr uint64_t most = 10'240;  // A whole number of quantised blocks.
   for (const Entry& entry : entries) {
     check_loadable(file, entry);
     uint64_t count = 1;
@@ -43,6 +44,15 @@ Listing list_torch(const InputFile& file) {
   return is_zip ? list_torch_zip(file, list_zip(file)).value_or(Listing()) : list_old_torch(file);
 }
 
+void read_gguf(const InputFile& file) {
+  const Listing listing = list_gguf(file);
+  for (const auto& [key, field] : *listing.fields) {
+    if (!is_utf8(field.json())) std::abort();
+  }
+  read_elements(file, listing.entries);
+  later_gguf_parts(file, listing);
+}
+
 using Parser = void (*)(const InputFile&);
 
 constexpr std::pair<std::string_view, Parser> parsers[] = {
@@ -50,6 +60,7 @@ constexpr std::pair<std::string_view, Parser> parsers[] = {
     {"--parser=npy", [](const InputFile& file) { read_elements(file, list_npy(file, all_of(file)).entries); }},
     {"--parser=npz", [](const InputFile& file) { read_elements(file, list_npz(file, list_zip(file)).entries); }},
     {"--parser=torch", [](const InputFile& file) { read_elements(file, list_torch(file).entries); }},
+    {"--parser=gguf", read_gguf},
     {"--parser=index", [](const InputFile& file) { read_index(file); }},
     // The smallest parser also carries the telling of formats, but for an index, which would open the files it names.
     {"--parser=idx", [](const InputFile& file) {

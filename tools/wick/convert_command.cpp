@@ -82,7 +82,12 @@ int run_convert(const ConvertOptions& options) {
 
   const bool is_numpy = options.output.ends_with(".npy") || options.output.ends_with(".npz");
   SaveOptions save = {.max_shard_bytes = options.max_shard_bytes};
-  if (!is_numpy) save.metadata = file.metadata();
+  if (!is_numpy) {
+    save.metadata = file.metadata();
+    for (const auto& [key, field] : file.fields()) {
+      if (field.is_array()) save.metadata[key] = field.json();
+    }
+  }
   save_tensors(options.output, tensors, save);
   if (is_numpy && !file.metadata().empty()) warn("NumPy's formats have no place for the metadata, which is left out");
   if (is_numpy && has_bfloat16) warn("NumPy has no bfloat16, so those tensors are written as float32");

@@ -99,6 +99,29 @@ void print_table(const std::vector<Row>& rows) {
   }
 }
 
+/// A GGUF file's arrays are long, so only their lengths are shown.
+std::string field_text(const MetadataField& field) {
+  if (field.is_array()) return "array of " + std::to_string(field.size()) + " " + field.stored_type();
+  return field.stored_type() == "string" ? io::quoted_text(field.text()) : field.json();
+}
+
+void print_metadata(const TensorFile& file) {
+  const auto print_line = [](const std::string& key, const std::string& value) {
+    std::printf("  %s: %s\n", io::escaped(key).c_str(), value.c_str());
+  };
+  for (const auto& [key, field] : file.fields()) print_line(key, field_text(field));
+  if (!file.fields().empty()) return;
+  for (const auto& [key, value] : file.metadata()) print_line(key, io::quoted_text(value));
+}
+
+Json metadata_json(const TensorFile& file) {
+  if (file.fields().empty()) return Json::object_t(file.metadata().begin(), file.metadata().end());
+  Json::object_t fields;
+  // The keys differ, so they are appended with no search.
+  for (const auto& [key, field] : file.fields()) fields.emplace_back(key, Json::parse(field.json()));
+  return fields;
+}
+
 void print_tensors(const InspectOptions& options, const TensorFile& file, const Json& described) {
   std::vector<Row> rows = {{"name", "dtype", "shape", "min", "max", "NaN", "inf"}};
   double elements = 0;
@@ -114,9 +137,7 @@ void print_tensors(const InspectOptions& options, const TensorFile& file, const 
   if (options.headers_only) rows[0].resize(3);
   std::printf("%s: %zu tensor%s, %.0f element%s\n", io::escaped(options.path).c_str(), described.size(),
               described.size() == 1 ? "" : "s", elements, elements == 1 ? "" : "s");
-  for (const auto& [key, value] : file.metadata()) {
-    std::printf("  %s: %s\n", io::escaped(key).c_str(), io::quoted_text(value).c_str());
-  }
+  print_metadata(file);
   std::puts("");
   print_table(rows);
 }
@@ -125,8 +146,7 @@ int inspect_tensors(const InspectOptions& options, const TensorFile& file) {
   Json described = Json::array();
   for (const TensorInfo& info : file.tensors()) described.push_back(describe(file, info, options.headers_only));
   if (options.json) {
-    const Json::object_t metadata(file.metadata().begin(), file.metadata().end());
-    print({{"path", options.path}, {"metadata", metadata}, {"tensors", described}});
+    print({{"path", options.path}, {"metadata", metadata_json(file)}, {"tensors", described}});
   } else {
     print_tensors(options, file, described);
   }
