@@ -18,3 +18,5 @@ foreach(part IN LISTS tests_below)
   wick_add_tests(onnx/${part} FAKE_GPU)
   target_link_libraries(test_onnx_${part} PRIVATE wick_test_onnx)
 endforeach()
+
+include(${CMAKE_CURRENT_LIST_DIR}/cases/cases.cmake)
