@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # scripts/fuzz.sh [SECONDS [TARGET...]]: runs the parsers' libFuzzer targets under ASan and UBSan, all or those named.
 # With no SECONDS, each makes a short run from a fixed seed. An input that fails is left in build/fuzz.
+# WICK_PRESET chooses the build of wick that the target onnx links.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-all_targets=(safetensors index npy npz torch gguf idx exif binary)
+all_targets=(safetensors index npy npz torch gguf idx onnx exif binary)
 length=(-seed=1 -runs=10000)
 if (($# > 0)); then
   [[ $1 =~ ^[1-9][0-9]*$ ]] || die "the first argument is the seconds per target, such as 600"
@@ -18,8 +19,15 @@ for target; do
 done
 
 require_build_tools clang libclang-rt-dev python3
+# Loading an ONNX model makes tensors, so that target takes the rest of wick from an ordinary build.
+wick_build=""
+if [[ " $* " == *" onnx "* ]]; then
+  configure
+  build_targets wick wick_onnx
+  wick_build=$PWD/$build
+fi
 build=build/fuzz
-cmake -S tests/fuzz -B "$build" -DCMAKE_CXX_COMPILER=clang++
+cmake -S tests/fuzz -B "$build" -DCMAKE_CXX_COMPILER=clang++ "-DWICK_BUILD=$wick_build"
 build_targets
 python3 tests/fuzz/seeds.py "$build/seeds"
 

@@ -15,8 +15,9 @@ namespace {
   file.refuse("is " + what + ". wick reads only weights from PyTorch's files, and runs none of their code. To get " +
               "the tensors, run this in Python: `import torch, safetensors.torch; " + loading +
               "safetensors.torch.save_file({k: v.detach().contiguous().clone() for k, v in " + weights +
-              ".items() if torch.is_tensor(v)}, \"converted.safetensors\")`. To export the whole model for a " +
-              "program that runs ONNX: `import torch; " + loading + "torch.onnx.export(m, " + onnx_arguments + ")`");
+              ".items() if torch.is_tensor(v)}, \"converted.safetensors\")`. To run the whole model with " +
+              "onnx::load, which docs/onnx.md explains, export it: `import torch; " + loading +
+              "torch.onnx.export(m, " + onnx_arguments + ")`");
 }
 
 Listing listing_of(const InputFile& file, std::vector<Entry> entries) {

@@ -29,5 +29,8 @@
 #ifdef HAS_LINALG
 #include "linalg.h"
 #endif
+#ifdef HAS_ONNX
+#include "onnx.h"
+#endif
 
 int main() { return api::count_changed_defaults() == 0 ? 0 : 1; }

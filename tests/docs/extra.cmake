@@ -50,6 +50,9 @@ endif()
 if(TARGET wick::linalg)
   target_link_libraries(${target} PRIVATE wick_test_linalg)
 endif()
+if(TARGET wick::onnx)
+  target_link_libraries(${target} PRIVATE wick_test_onnx)
+endif()
 
 # Whole programs are also compiled by themselves, which shows that they include what they use.
 add_library(wick_docs_programs OBJECT ${programs})

@@ -33,3 +33,11 @@ wick_add_parsers(formats io/catalog.cpp io/content.cpp io/file.cpp io/foreign.cp
 target_link_libraries(formats PRIVATE messages ${minizip} ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_executable(tensor_file tensor_file.cpp)
 target_link_libraries(tensor_file PRIVATE formats)
+
+# The operators and the core come from the ordinary build in the folder WICK_BUILD.
+if(WICK_BUILD)
+  file(GLOB onnx_sources CONFIGURE_DEPENDS ${root}/src/onnx/*.cpp)
+  add_executable(onnx onnx.cpp ${onnx_sources})
+  set_target_properties(onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(onnx PRIVATE ${WICK_BUILD}/src/onnx/libwick_onnx.a ${WICK_BUILD}/libwick.a ${minizip} ZLIB::ZLIB)
+endif()

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+from onnx_seeds import onnx
+
 
 def write_binaries(folder: Path) -> None:
     def entry(kind: int, capability: int, flags: int) -> bytes:
@@ -118,6 +120,7 @@ SEEDS = {
     "torch": list(torch()),
     "gguf": list(gguf()),
     "idx": plain_and_gzipped(idx()) + OTHER_FILES,
+    "onnx": list(onnx()),
     "index": [INDEX.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")],
     "exif": [exif("<", b"II"), exif(">", b"MM")],
     "binary": [],

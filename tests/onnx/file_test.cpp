@@ -158,9 +158,10 @@ TEST(OnnxFilesOnTheCpu, AWeightThatWickCannotHoldIsNamed) {
 
 TEST(OnnxFilesOnTheCpu, AFileThatIsCutOffAnywhereIsRefused) {
   const std::string whole = OnnxGraph().initializer("w", ones({10'000})).output("w").model_message();
-  const OnnxFile file("");
-  for (size_t size = 0; size < whole.size(); size += size < 60 || size + 1100 > whole.size() ? 1 : 997) {
-    write(file.path(), whole.substr(0, size));
+  const OnnxFile file(whole);
+  for (size_t size = whole.size(); size > 0;) {
+    size -= size > 1100 && size + 60 < whole.size() ? 997 : 1;
+    fs::resize_file(file.path(), size);
     EXPECT_REFUSED(weight_in(file.path()), io, "is cut off") << size;
   }
 }

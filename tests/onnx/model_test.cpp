@@ -335,10 +335,12 @@ OnnxGraph chain_of(const std::string& op, int length) {
 }
 
 TEST_F(OnnxModelOnGpu, FusesItsNodes) {
-  const onnx::Model model = chain_of("Tanh", 3).load(cuda);
+  OnnxGraph graph;
+  graph.input("x").node("Tanh", {"x"}, {"a"}).node("Neg", {"a"}, {"b"}).node("Exp", {"b"}, {"y"}).output("y");
+  const onnx::Model model = graph.load(cuda);
   const Tensor x = ones({100}, cuda);
   x.wait();
-  EXPECT_TRUE(work_of([&] { output_of(model, x).wait(); }).starts_with("tanh+tanh+tanh"));
+  EXPECT_EQ(work_of([&] { output_of(model, x).wait(); }).substr(0, 13), "tanh+neg+exp,");
 }
 
 TEST_F(OnnxModelOnGpu, FreesEachValueAfterItsLastUse) {

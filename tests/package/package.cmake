@@ -10,6 +10,9 @@ set(component "")
 if(TARGET wick::linalg AND NOT BUILD_SHARED_LIBS)
   set(component $<TARGET_FILE:wick_linalg>)
 endif()
+if(TARGET wick::onnx AND NOT BUILD_SHARED_LIBS)
+  list(APPEND component $<TARGET_FILE:wick_onnx>)
+endif()
 add_test(NAME package_symbols
          COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/symbols_test.sh ${CMAKE_NM} $<TARGET_FILE:wick_internals>
                  $<TARGET_FILE:startup_wick> ${component})

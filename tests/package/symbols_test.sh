@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# symbols_test.sh NM STATIC SHARED [COMPONENT]: no library offers a linker a dependency's symbol, or asks for one of CUDA's.
-# The component is a static library.
+# symbols_test.sh NM STATIC SHARED [COMPONENT...]: no library offers a linker a dependency's symbol, or asks for one of CUDA's.
+# Each component is a static library.
 
 set -euo pipefail
 nm=$1 static=$2 shared=$3
@@ -25,7 +25,7 @@ if [[ $offered != *_ZN4wick6matmul* || $exported != *_ZN4wick6matmul* || $needed
 fi
 
 # In a mangled name, each part follows its length.
-dependencies='[0-9](nlohmann|Eigen|cub[0-9]|thrust[0-9])|N4cuda|^_*cuda|cudart'
+dependencies='[0-9](nlohmann|protozero|Eigen|cub[0-9]|thrust[0-9])|N4cuda|^_*cuda|cudart'
 wick_name='^_Z(T[A-Z]|GVZ?|Z)?N[KRO]*4wick'
 standard_name='^_Z(T[A-Z]|GVZ?|Z+)?[PF]*N?[KVRO]*(S[tasbiod]|9__gnu_cxx|11__gnu_debug|6__pstl)|^_Z(nw|na|dl|da)|^_Z[0-9]+__gthread'
 # The type information of a function or a pointer starts with other things.

@@ -1,12 +1,14 @@
-// Uses wick::image, wick::linalg and wick::distributed.
+// Uses wick::image, wick::linalg, wick::onnx and wick::distributed.
 
 #include <cstdio>
+#include <fstream>
 #include <string_view>
 
 #include <wick/create.h>
 #include <wick/distributed.h>
 #include <wick/image.h>
 #include <wick/linalg.h>
+#include <wick/onnx.h>
 #include <wick/ops.h>
 
 using namespace wick;
@@ -18,6 +20,10 @@ int main() {
   group.all_reduce(total);
   const Tensor solution = linalg::solve(full({1, 1}, 2.0), total.to(float32).view(1));
   std::printf("%d over %d rank, solved %d, ", total.item<int>(), group.size(), solution.item<int>());
+  // A model whose only output is its weight "w", which holds the uint8 5.
+  std::ofstream("five.onnx")
+      << "\x08\x0a\x3a\x0f\x2a\x08\x10\x02\x42\x01w\x4a\x01\x05\x62\x03\x0a\x01w\x42\x02\x10\x15";
+  std::printf("imported %d, ", onnx::load("five.onnx")({}).at("w").item<int>());
   try {
     static_cast<void>(linalg::inv(zeros({1, 1})));
   } catch (const Error& error) {
