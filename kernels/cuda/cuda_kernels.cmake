@@ -22,7 +22,8 @@ add_subdirectory(${CMAKE_CURRENT_LIST_DIR}/attention)
 # A formula must have the same bits in every kernel that computes it, so these files get only the fused multiply-adds
 # that they spell out.
 file(GLOB formula_sources ${CMAKE_CURRENT_LIST_DIR}/map_*.cu ${CMAKE_CURRENT_LIST_DIR}/gem[mv]*.cu
-                          ${CMAKE_CURRENT_LIST_DIR}/layer_norm.cu ${CMAKE_CURRENT_LIST_DIR}/program.cu)
+                          ${CMAKE_CURRENT_LIST_DIR}/layer_norm.cu ${CMAKE_CURRENT_LIST_DIR}/program.cu
+                          ${CMAKE_CURRENT_LIST_DIR}/quantized.cu)
 set_source_files_properties(${formula_sources} PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The formulas once more, as PTX for the oldest GPU that the toolkit knows, from which the driver compiles fused kernels.

@@ -60,7 +60,8 @@ const KernelLibrary& library() {
                                          .resample = resample_kernels,
                                          .sampling = sampling_kernels,
                                          .conv = conv_kernels,
-                                         .pool = pool_kernels};
+                                         .pool = pool_kernels,
+                                         .quantized = quantized_kernels};
   return lookups;
 }
 

@@ -34,6 +34,7 @@ struct GemvKernels;
 struct StreamingKernels;
 struct NormKernels;
 struct PoolKernels;
+struct QuantizedKernels;
 struct ResampleKernels;
 struct SamplingKernels;
 struct SortKernels;
@@ -82,6 +83,7 @@ struct KernelLibrary {
   const SamplingKernels& (*sampling)();
   const ConvKernels& (*conv)();
   const PoolKernels& (*pool)();
+  const QuantizedKernels& (*quantized)();
 };
 
 /// The kernels that nvcc built. Not defined in a build without CUDA.

@@ -53,6 +53,7 @@ const ResampleKernels& resample_kernels();
 const SamplingKernels& sampling_kernels();
 const ConvKernels& conv_kernels();
 const PoolKernels& pool_kernels();
+const QuantizedKernels& quantized_kernels();
 
 const KernelLibrary& library();
 

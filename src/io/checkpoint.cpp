@@ -34,8 +34,15 @@ struct detail::CheckpointAccess {
     for (auto& [name, tensor] : state) tensor = empty(tensor.shape(), tensor.dtype()).copy_(tensor, place);
     if (!part.module_) return [&part, state] { part.load_(state); };
     std::vector<nn::NamedTensor> unloaded = part.module_->named_parameters();
+    std::vector<std::pair<Tensor, bool>> are_trained;
+    are_trained.reserve(unloaded.size());
+    for (const auto& [name, tensor] : unloaded) are_trained.emplace_back(tensor, tensor.requires_grad());
     std::erase_if(unloaded, [](const nn::NamedTensor& parameter) { return !is_unloaded(parameter.tensor); });
-    return [&part, state, unloaded] {
+    return [&part, state, unloaded, are_trained] {
+      for (const auto& [parameter, is_trained] : are_trained) {
+        dequantize_(parameter);  // The checkpoint may have had blocks for it.
+        parameter.requires_grad_(is_trained);
+      }
       part.module_->load_state_dict(state, {.strict = false});
       for (const auto& [name, tensor] : unloaded) {
         unload(tensor, io::quoted_text(name) + " has no elements, since load_checkpoint() failed; load it again");

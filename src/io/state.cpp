@@ -9,6 +9,7 @@
 
 #include <wick/create.h>
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/detail/state_match.h>
 #include <wick/io.h>
 
@@ -16,6 +17,7 @@
 #include "src/core/parallel.h"
 #include "src/io/fill.h"
 #include "src/io/load.h"
+#include "src/io/pieces.h"
 
 namespace wick {
 namespace io {
@@ -80,6 +82,51 @@ std::string find_state_dict(const nn::Module& module, const Catalog& catalog) {
                   "; choose one, as in TensorFile(path).under(" + key_of(rival) + ")");
 }
 
+/// The way from one entry into its place in the module.
+struct EntryRoute {
+  const Entry* entry;
+  std::string name;
+  Tensor member;
+  Tensor target;                        ///< `member`, or the blocks that it is to stand for.
+  std::optional<Quantization> packing;  ///< Set if the entry has floats that must become those blocks.
+  bool was_unloaded;
+};
+
+EntryRoute route_of(const detail::StateMatch::Pair& pair, const Entry& entry) {
+  EntryRoute route{&entry,      pair.name, pair.target,
+                   pair.target, {},        detail::is_unloaded(detail::stored_form(pair.target))};
+  std::optional<Quantization> format = detail::format_of_blocks(pair.source, pair.target.shape());
+  if (const auto old = as_quantized(pair.target); old && !format) format = route.packing = old->format;
+  if (format) route.target = detail::blocks_to_load(pair.target, *format);
+  return route;
+}
+
+/// Quantises a few rows at a time as it reads them, so that no memory holds the whole matrix in floats.
+void load_and_pack(const Catalog& catalog, const EntryRoute& route, Place place) {
+  const Entry& entry = *route.entry;
+  const auto packed = [&](const Tensor& rows) {
+    return detail::packed_blocks(rows, *route.packing, quoted_text(route.name), place);
+  };
+  const bool needs_room = detail::is_unloaded(route.target) || detail::has_home(route.target);
+  const Tensor blocks = needs_room ? detail::room_for_elements(route.target) : route.target;
+  if (needs_reordering(entry)) {
+    blocks.copy_(packed(load_entry(catalog, entry, cpu)), place);
+  } else {
+    const std::shared_ptr<const InputFile> file = catalog.file_of(entry);
+    const int64_t columns = entry.shape[1];
+    const int64_t step = detail::host::items_per_task(piece_bytes / sizeof(float), columns);
+    ElementReader reader(*file, entry);
+    for (int64_t first = 0; first < entry.shape[0]; first += step) {
+      const Tensor rows = empty({std::min(step, entry.shape[0] - first), columns}, entry.type->dtype);
+      reader.read(detail::bytes_to_overwrite(rows), static_cast<size_t>(rows.numel()));
+      blocks.narrow(0, first, rows.size(0)).copy_(packed(rows), place);
+    }
+    reader.finish();
+    catalog.check_unchanged(entry);
+  }
+  if (needs_room) detail::give_elements(route.target, blocks);
+}
+
 }  // namespace
 
 nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, const nn::LoadOptions& options,
@@ -89,7 +136,8 @@ nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, con
   std::unordered_map<const void*, const Entry*> entries;
   for (const Entry& entry : catalog.entries()) {
     if (!entry.name.starts_with(prefix)) continue;
-    const Tensor stand_in = detail::unloaded_tensor(entry.shape, uint8, cpu);
+    // Its dtype says only whether it could be a quantised weight's blocks.
+    const Tensor stand_in = detail::unloaded_tensor(entry.shape, entry.type == &stored_type(uint8) ? uint8 : int8, cpu);
     state.emplace(entry.name.substr(prefix.size()), stand_in);
     entries.emplace(stand_in.id(), &entry);
   }
@@ -100,24 +148,38 @@ nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, con
   std::ranges::sort(pairs, {}, [&](const auto& pair) { return entries.at(pair.source.id()); });  // As in the files.
 
   const detail::Call call("load_state_dict", place);
-  std::vector<bool> was_unloaded;
-  was_unloaded.reserve(pairs.size());
-  for (const auto& pair : pairs) was_unloaded.push_back(detail::is_unloaded(pair.target));
+  std::vector<EntryRoute> routes;
+  routes.reserve(pairs.size());
+  for (const auto& pair : pairs) routes.push_back(route_of(pair, *entries.at(pair.source.id())));
   EntryLoader loader(catalog);
+  bool has_replaced = false;
+  const auto has_written = [&] { return has_replaced || loader.has_written(); };
   const auto take_back = [&] {
-    for (size_t i = 0; i < pairs.size(); ++i) {
-      if (!was_unloaded[i] && !loader.has_written()) continue;
-      detail::unload(pairs[i].target, quoted_text(pairs[i].name) + " has no elements, since loading it from " +
-                                          quoted_path(catalog.main_file().path()) +
-                                          " failed; call load_state_dict() again");
+    for (const EntryRoute& route : routes) {
+      if (!route.was_unloaded && !has_written()) continue;
+      detail::unload(detail::stored_form(route.member),
+                     quoted_text(route.name) + " has no elements, since loading it from " +
+                         quoted_path(catalog.main_file().path()) + " failed; call load_state_dict() again");
     }
   };
   try {
-    for (const auto& pair : pairs) loader.add(*entries.at(pair.source.id()), pair.target);
+    for (const EntryRoute& route : routes) {
+      route.packing ? check_loadable(*catalog.file_of(*route.entry), *route.entry)
+                    : loader.add(*route.entry, route.target);
+    }
+    // A weight's old elements go before its blocks are read, so that a GPU need not have room for both.
+    for (const EntryRoute& route : routes) {
+      if (route.target.is_same(detail::stored_form(route.member))) continue;
+      has_replaced = has_replaced || !route.was_unloaded;
+      detail::give_blocks(route.member, route.target);
+    }
     loader.run();
+    for (const EntryRoute& route : routes) {
+      if (route.packing) load_and_pack(catalog, route, place);
+    }
   } catch (const Error& error) {
     take_back();
-    if (!loader.has_written()) throw;
+    if (!has_written()) throw;
     throw Error(error.kind(), std::string("load_state_dict: reading failed half-way, so the tensors that it was to "
                                           "load are now unloaded, and using one throws until a load succeeds. ") +
                                   error.what());

@@ -12,6 +12,7 @@
 
 #include <wick/autograd.h>
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/nn/sequential.h>
 
 #include "src/nn/checks.h"
@@ -85,6 +86,11 @@ std::optional<CopiedBytes> vector_at(const CopiedBytes& bytes, size_t offset) {
 
 /// A leaf with the same values and the same order of dimensions in memory, which is trained if `tensor` is.
 Tensor independent_copy(const Tensor& tensor) {
+  if (is_quantized(tensor)) {
+    Tensor copy = unloaded_tensor(tensor.shape(), tensor.dtype(), tensor.device());
+    give_blocks(copy, independent_copy(stored_form(tensor)));
+    return copy;
+  }
   if (has_home(tensor)) {
     refuse_clone(
         "the module is offloaded, and its copy would not be. Clone it before offload(), or build a second module and "
@@ -105,7 +111,7 @@ Tensor independent_copy(const Tensor& tensor) {
 void check_no_overlap(const std::vector<Tensor>& tensors) {
   std::vector<std::pair<std::pair<Address, Address>, size_t>> ranges;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].numel() != 0) ranges.emplace_back(address_range(tensors[i]), i);
+    if (tensors[i].numel() != 0) ranges.emplace_back(address_range(stored_form(tensors[i])), i);
   }
   std::ranges::sort(ranges);
   for (size_t i = 1; i < ranges.size(); ++i) {

@@ -3,6 +3,7 @@
 
 #include <wick/autograd.h>
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/nn/module.h>
 
 #include "src/nn/checks.h"
@@ -86,7 +87,7 @@ Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, 
                                                           : (value.is_leaf() ? value : value.detach()).contiguous();
   if (is_float && node.placement.dtype && !options.keep_dtype) tensor = tensor.to(*node.placement.dtype);
   if (tensor.device() != node.placement.device) move_to({&tensor, 1}, node.placement.device);
-  if (is_parameter) tensor.requires_grad_();
+  if (is_parameter && !is_quantized(tensor)) tensor.requires_grad_();
   Tensor member = new_member(node, name, tensor, is_parameter);
   node.leaves.back()->options = options;
   return member;
@@ -95,13 +96,13 @@ Tensor add_leaf(ModuleNode& node, const std::string& name, const Tensor& value, 
 bool is_among(const TreeLeaf& leaf, Leaves which) {
   if (which == Leaves::saved) return leaf.options.persistent;
   if (which == Leaves::converted) return !leaf.options.keep_dtype;
-  return which == Leaves::all || leaf.is_parameter == (which == Leaves::parameters);
+  return which == Leaves::all || (leaf.is_parameter && !is_quantized(leaf.tensor())) == (which == Leaves::parameters);
 }
 
 std::vector<nn::NamedTensor> named(const char* op, ModuleNode& node, Leaves which) {
   std::vector<nn::NamedTensor> list;
   for (TreeTensor& entry : tensors_of(op, node, which)) {
-    list.push_back({std::move(entry.names.front()), std::move(entry.tensor)});
+    list.push_back({std::move(entry.names.front()), stored_form(entry.tensor)});
   }
   return list;
 }
@@ -287,7 +288,11 @@ std::vector<Tensor> Module::parameters() const { return unnamed("parameters", no
 std::vector<NamedTensor> Module::named_parameters() const {
   return named("named_parameters", node(), Leaves::parameters);
 }
-std::vector<Tensor> Module::buffers() const { return unnamed("buffers", node(), Leaves::buffers); }
+std::vector<Tensor> Module::buffers() const {
+  std::vector<Tensor> list = unnamed("buffers", node(), Leaves::buffers);
+  for (Tensor& buffer : list) buffer = stored_form(buffer);
+  return list;
+}
 std::vector<NamedTensor> Module::named_buffers() const { return named("named_buffers", node(), Leaves::buffers); }
 
 void Module::train(bool mode) const {

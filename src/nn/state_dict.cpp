@@ -5,6 +5,7 @@
 
 #include <wick/autograd.h>
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/detail/state_match.h>
 #include <wick/nn.h>
 
@@ -31,16 +32,19 @@ using State = std::map<std::string, Tensor>;
 using Agreement = std::function<bool(const Tensor&, const Tensor&)>;
 
 /// The entry of `state` to load into `target`, or null if it has none that fits.
-const State::value_type* find_source(const detail::TreeTensor& target, const State& state,
+const State::value_type* find_source(const detail::TreeTensor& target, bool takes_blocks, const State& state,
                                      detail::Mismatches& mismatches, const Agreement& agree) {
   const State::value_type* source = nullptr;
   for (const std::string& name : target.names) {
     const auto entry = state.find(name);
-    if (entry == state.end() || !mismatches.check_shape(name, entry->second, target.tensor.shape())) continue;
-    mismatches.check_not_overtaken(name, entry->second, detail::is_unloaded(target.tensor) ? Tensor() : target.tensor);
+    if (entry == state.end()) continue;
+    const bool is_blocks = takes_blocks && detail::format_of_blocks(entry->second, target.tensor.shape());
+    if (!is_blocks && !mismatches.check_shape(name, entry->second, target.tensor.shape())) continue;
+    const Tensor stored = detail::stored_form(target.tensor);
+    mismatches.check_not_overtaken(name, entry->second, detail::is_unloaded(stored) ? Tensor() : stored);
     if (source == nullptr) {
       source = &*entry;
-    } else if (!agree(source->second, entry->second)) {
+    } else if (source->second.shape() != entry->second.shape() || !agree(source->second, entry->second)) {
       mismatches.add("\"" + source->first + "\" and \"" + name + "\" are tied, but were given different values");
     }
   }
@@ -85,7 +89,7 @@ void set_sources_apart(std::vector<Copy>& copies) {
 State Module::state_dict() const {
   State state;
   for (const detail::TreeTensor& entry : tensors_of("state_dict", node(), detail::Leaves::saved)) {
-    const Tensor alias = detail::state_entry(entry.tensor);
+    const Tensor alias = detail::state_entry(detail::stored_form(entry.tensor));
     for (const std::string& name : entry.names) state.emplace(name, alias);
   }
   return state;
@@ -95,8 +99,15 @@ LoadResult Module::load_state_dict(const State& state, const LoadOptions& option
   const NoGrad no_grad;
   const auto [pairs, result] = detail::match_state(
       *this, state, options, [&](const Tensor& a, const Tensor& b) { return detail::have_same_values(a, b, place); });
-  std::vector<Copy> copies, first_loads;
-  for (const auto& [target, source, name] : pairs) {
+  std::vector<Copy> copies, first_loads, new_blocks;
+  for (const detail::StateMatch::Pair& pair : pairs) {
+    Tensor target = pair.target, source = pair.source;
+    if (const auto old = as_quantized(target); old && source.shape() == target.shape()) {
+      source = detail::packed_blocks(source, old->format, "\"" + detail::printable(pair.name) + "\"", place);
+    }
+    if (const auto format = detail::format_of_blocks(source, target.shape())) {
+      target = new_blocks.emplace_back(Copy{pair.target, detail::blocks_to_load(target, *format)}).source;
+    }
     if (detail::is_unloaded(target)) {
       first_loads.push_back({target, detail::room_for_elements(target)});
       copies.push_back({first_loads.back().source, source});
@@ -107,6 +118,7 @@ LoadResult Module::load_state_dict(const State& state, const LoadOptions& option
   set_sources_apart(copies);
   for (const auto& [target, source] : copies) target.copy_(source, place);
   for (const auto& [target, elements] : first_loads) detail::give_elements(target, elements);
+  for (const auto& [weight, blocks] : new_blocks) detail::give_blocks(weight, blocks);
   return result;
 }
 
@@ -127,14 +139,17 @@ detail::StateMatch detail::match_state(const nn::Module& module, const nn::State
   const nn::State state = nn::renamed(given_state, options, mismatches);
   std::set<std::string_view> known;
   std::vector<const TreeTensor*> left_out;
+  std::unordered_set<const void*> quantizable;
+  for (const nn::NamedTensor& weight : quantizable_weights(module)) quantizable.insert(weight.tensor.id());
   for (const TreeTensor& target : targets) {
     const std::string& name = target.names.front();
+    const bool takes_blocks = is_quantized(target.tensor) || quantizable.contains(target.tensor.id());
     known.insert(target.names.begin(), target.names.end());
     if (std::ranges::none_of(target.names, [&](const std::string& each) { return state.contains(each); })) {
       if (!nn::may_be_missing(name)) match.result.missing_keys.push_back(name);
       left_out.push_back(&target);
-    } else if (const auto* source = nn::find_source(target, state, mismatches, agree)) {
-      match.pairs.push_back({target.tensor, source->second, name});
+    } else if (const auto* source = nn::find_source(target, takes_blocks, state, mismatches, agree)) {
+      match.pairs.push_back({target.tensor, source->second, name, takes_blocks});
     }
   }
   for (const auto& [name, tensor] : state) {
@@ -149,10 +164,11 @@ detail::StateMatch detail::match_state(const nn::Module& module, const nn::State
   defers_draws = false;
   node.walk([](ModuleNode& below, const std::string&) { below.placement.unloaded = false; });
   for (const TreeTensor* target : left_out) {
-    if (!is_unloaded(target->tensor)) continue;
-    unload(target->tensor, "\"" + printable(target->names.front()) +
-                               "\" has no elements, since it was unloaded and load_state_dict() found no entry for it; "
-                               "load it from another state, or assign it or its layer a new one");
+    const Tensor stored = stored_form(target->tensor);
+    if (!is_unloaded(stored)) continue;
+    unload(stored, "\"" + printable(target->names.front()) +
+                       "\" has no elements, since it was unloaded and load_state_dict() found no entry for it; "
+                       "load it from another state, or assign it or its layer a new one");
   }
   return match;
 }

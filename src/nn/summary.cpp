@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ostream>
 
+#include <wick/detail/quantized.h>
+
 #include "src/nn/checks.h"
 #include "src/nn/module_node.h"
 
@@ -29,21 +31,27 @@ size_t characters_in(const std::string& text) {
 }
 
 struct Totals {
-  int64_t elements = 0, trainable = 0, bytes = 0;
+  int64_t parameters = 0, trainable = 0, quantized = 0, buffers = 0, bytes = 0;
 
-  Totals(ModuleNode& node, Leaves which) {
-    for (const detail::TreeTensor& entry : tensors_of("summary", node, which)) {
-      const int64_t count = entry.tensor.numel();
-      elements += count;
-      trainable += entry.tensor.requires_grad() ? count : 0;
-      bytes += count * static_cast<int64_t>(element_size(entry.tensor.dtype()));
+  /// A quantised weight counts as the parameters that it stands for.
+  explicit Totals(ModuleNode& node) {
+    for (const Leaves which : {Leaves::parameters, Leaves::buffers}) {
+      for (const detail::TreeTensor& entry : tensors_of("summary", node, which)) {
+        const int64_t count = entry.tensor.numel();
+        const bool is_quantized = detail::is_quantized(entry.tensor);
+        (which == Leaves::parameters || is_quantized ? parameters : buffers) += count;
+        trainable += which == Leaves::parameters && entry.tensor.requires_grad() ? count : 0;
+        quantized += is_quantized ? count : 0;
+        const Tensor stored = detail::stored_form(entry.tensor);
+        bytes += stored.numel() * stored.element_size();
+      }
     }
   }
 };
 
 void add_rows(std::vector<Row>& rows, ModuleNode& node, const std::string& name, size_t depth) {
-  rows.push_back({std::string(2 * depth, ' ') + printable(name), printable(node.description),
-                  grouped(Totals(node, Leaves::parameters).elements)});
+  rows.push_back(
+      {std::string(2 * depth, ' ') + printable(name), printable(node.description), grouped(Totals(node).parameters)});
   for (const std::shared_ptr<detail::Branch>& branch : node.branches) {
     if (const std::shared_ptr<ModuleNode> child = branch->target()) add_rows(rows, *child, branch->name, depth + 1);
   }
@@ -65,10 +73,11 @@ std::string Module::summary() const {
     text += row.name + after_name(row) + "  " + row.description + after_layer(row) + "  " + before_count(row) +
             row.parameters + "\n";
   }
-  const Totals parameters(*node_, Leaves::parameters), buffers(*node_, Leaves::buffers);
-  return text + grouped(parameters.elements) + " parameters (" + grouped(parameters.trainable) + " trainable) and " +
-         grouped(buffers.elements) + " buffer elements, in " + grouped(parameters.bytes + buffers.bytes) +
-         " bytes on " + to_string(placement().device);
+  const Totals totals(*node_);
+  const std::string quantized = totals.quantized == 0 ? "" : ", " + grouped(totals.quantized) + " quantised";
+  return text + grouped(totals.parameters) + " parameters (" + grouped(totals.trainable) + " trainable" + quantized +
+         ") and " + grouped(totals.buffers) + " buffer elements, in " + grouped(totals.bytes) + " bytes on " +
+         to_string(placement().device);
 }
 
 std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << module.summary(); }

@@ -5,11 +5,13 @@
 #include <unordered_set>
 
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/detail/update.h>
 
 #include "src/autograd/node.h"
 #include "src/backend/backend.h"
 #include "src/fusion/sweep.h"
+#include "src/ops/quantized_storage.h"
 #include "src/tensor/paging.h"
 #include "src/tensor/transfer.h"
 
@@ -28,6 +30,8 @@ std::vector<Dependant> detail::with_dependants(std::span<const Tensor> tensors, 
     if (!seen.insert(&self).second) continue;
     WICK_CHECK(tensor.is_leaf(), autograd, "a ", self.dtype, self.shape,
                " tensor is the result of a recorded op, and cannot move in place; use ", remedy, ", or detach() it");
+    if (const Tensor blocks = stored_form(tensor); seen.insert(&impl(blocks)).second)
+      distinct.push_back({blocks, PageKind::weight});
     distinct.push_back(found[i]);
     if (Tensor gradient = tensor.grad(); gradient.defined()) found.push_back({std::move(gradient), PageKind::gradient});
     for (const Tensor& follower : self.moved_together) found.push_back({follower, PageKind::optimizer_state});
@@ -57,6 +61,8 @@ void move_to(std::span<const Tensor> tensors, Device device, Place place) {
     const TensorImpl& self = impl(moving[i]);
     if (is_unloaded(moving[i])) {
       copies[i] = unloaded_like(moving[i], self.dtype, device);
+    } else if (is_quantized(moving[i])) {
+      copies[i] = quantized_like(moving[i], self.dtype, device);
     } else if (self.device().is_cpu() && self.numel != 0 && is_dense(self.shape, self.strides)) {
       gathered.push_back({self.storage.get(), self.data(), self.numel * element_size(self.dtype)});
       bytes += gathered.back().bytes;
@@ -87,7 +93,9 @@ void convert_to(std::span<const Tensor> tensors, DType dtype) {
     const DType wanted = kind == PageKind::optimizer_state ? state_dtype(dtype) : dtype;
     if (tensor.dtype() == wanted || !is_floating_point(tensor.dtype())) continue;
     changing.push_back(tensor);
-    copies.push_back(is_unloaded(tensor) ? unloaded_like(tensor, wanted, tensor.device()) : tensor.detach().to(wanted));
+    copies.push_back(is_unloaded(tensor)    ? unloaded_like(tensor, wanted, tensor.device())
+                     : is_quantized(tensor) ? quantized_like(tensor, wanted, tensor.device())
+                                            : tensor.detach().to(wanted));
     page_like(copies.back(), tensor, std::nullopt);
   }
   for (size_t i = 0; i < changing.size(); ++i) {

@@ -15,7 +15,8 @@ struct Dependant {
   PageKind kind;
 };
 
-/// The tensors with their gradients and whatever moves together with them, each once. It throws, with `remedy`, for
+/// The tensors with their gradients and whatever moves together with them, each once. A quantised weight comes
+/// after its blocks. It throws, with `remedy`, for
 /// one that is no leaf.
 std::vector<Dependant> with_dependants(std::span<const Tensor> tensors, const char* remedy);
 

@@ -3,6 +3,7 @@
 #include "src/ops/offload.h"
 
 #include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/offload.h>
 
 #include "src/ops/move.h"
@@ -57,7 +58,7 @@ void offload(std::span<const Tensor> tensors, Device device, const OffloadOption
   const auto terms = std::make_shared<const PagingTerms>(asked);
 
   for (const auto& [tensor, kind] : with_dependants(tensors, "to(device)")) {
-    if (tensor.numel() == 0 || is_unloaded(tensor)) {
+    if (tensor.numel() == 0 || is_unloaded(tensor) || is_quantized(tensor)) {
       move_to({&tensor, 1}, device, place);
       if (UnloadedStorage* unloaded = UnloadedStorage::of(tensor)) unloaded->terms = terms;
     } else if (tensor.device() != device || !page_in_place(impl(tensor), kind, terms)) {
@@ -68,7 +69,8 @@ void offload(std::span<const Tensor> tensors, Device device, const OffloadOption
 
 bool is_offloaded(const Tensor& tensor) {
   const Call call("is_offloaded");
-  return impl(tensor).storage->is_paged() || has_home(tensor);
+  const Tensor stored = stored_form(tensor);
+  return impl(stored).storage->is_paged() || has_home(stored);
 }
 
 std::shared_ptr<const PagingTerms> detail::paging_terms(const Tensor& tensor) {

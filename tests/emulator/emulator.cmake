@@ -10,7 +10,8 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/tiled.c
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention/decode.cu
                             ${PROJECT_SOURCE_DIR}/kernels/cuda/streaming.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/cache.h")
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/gemv_tensor.cu PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/gemv_tensor.cu
+                            ${PROJECT_SOURCE_DIR}/kernels/cuda/quantized.cu PROPERTIES
                             COMPILE_OPTIONS "-include;tests/emulator/cache.h;-include;tests/emulator/tensor_cores.h")
 
 add_library(wick_emulator STATIC ${emulated_kernels} ${CMAKE_CURRENT_LIST_DIR}/emulator.cpp

@@ -15,12 +15,19 @@ namespace wick::detail {
 struct StateMatch {
   struct Pair {
     Tensor target, source;
-    std::string name;  ///< The target's.
+    std::string name;   ///< The target's.
+    bool takes_blocks;  ///< Whether the target is or can become quantised. Only then may the source be its blocks.
   };
 
   std::vector<Pair> pairs;  ///< One for each distinct parameter or buffer that the state has an entry for.
   nn::LoadResult result;
 };
+
+/// The weight of each `Linear` and `Embedding` at or below `module`, a tied one once.
+std::vector<nn::NamedTensor> quantizable_weights(const nn::Module& module);
+
+/// The blocks to load `weight` into: its own if they have that format, and else new unloaded ones.
+Tensor blocks_to_load(const Tensor& weight, Quantization format);
 
 /// Whether two tensors of one shape hold the same values, NaN counting as equal to NaN.
 bool have_same_values(const Tensor& a, const Tensor& b, Place place);
