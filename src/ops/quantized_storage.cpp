@@ -137,12 +137,12 @@ std::optional<QuantizedTensor> as_quantized(const Tensor& weight) {
   return QuantizedTensor{matrix->blocks.detach(), matrix->format};
 }
 
-const QuantizedTensor* detail::quantized_operand(const Tensor& weight) {
+const QuantizedTensor* detail::quantized_operand(const char* op, const Tensor& weight) {
   const QuantizedTensor* matrix = QuantizedStorage::matrix_of(weight);
-  WICK_CHECK(matrix == nullptr || !tracks(weight), autograd, "the weight ", weight.shape(),
-             " is quantised, and so can get no gradient, ",
-             "but it requires one; call requires_grad_(false) on it, or dequantize_(weight) to train it");
-  return matrix;
+  if (matrix == nullptr || !tracks(weight)) return matrix;
+  const Call call(op);
+  fail(ErrorKind::autograd, "the weight ", weight.shape(), " is quantised, and so can get no gradient, but it requires one; ",
+       "call requires_grad_(false) on it, or dequantize_(weight) to train it");
 }
 
 }  // namespace wick

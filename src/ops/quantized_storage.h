@@ -26,7 +26,7 @@ class QuantizedStorage final : public Storage {
 };
 
 /// The same for the weight of `linear` or `embedding`. It throws if that is quantised and is to get a gradient.
-const QuantizedTensor* quantized_operand(const Tensor& weight);
+const QuantizedTensor* quantized_operand(const char* op, const Tensor& weight);
 
 /// A new tensor that stands for the same blocks as the quantised `weight`. They are to be on `device` too.
 Tensor quantized_like(const Tensor& weight, DType dtype, Device device);
