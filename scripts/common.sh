@@ -125,7 +125,8 @@ use_python_tools() {
 
 # The packages that tests compare wick's files with. Those tests are skipped without them.
 use_python_references() {
-  use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0 tensorboard==2.22.0 onnx==1.24.0
+  use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0 tensorboard==2.22.0 onnx==1.24.0 \
+    gguf==0.19.0
 }
 
 # is_older VERSION WANTED

@@ -84,7 +84,7 @@ std::string find_state_dict(const nn::Module& module, const Catalog& catalog) {
 
 /// The way from one entry into its place in the module.
 struct EntryRoute {
-  const Entry* entry;
+  Entry entry;  ///< A quantised one is given as its blocks if the member keeps those.
   std::string name;
   Tensor member;
   Tensor target;                        ///< `member`, or the blocks that it is to stand for.
@@ -92,10 +92,14 @@ struct EntryRoute {
   bool was_unloaded;
 };
 
-EntryRoute route_of(const detail::StateMatch::Pair& pair, const Entry& entry) {
-  EntryRoute route{&entry,      pair.name, pair.target,
+EntryRoute route_of(const Catalog& catalog, const detail::StateMatch::Pair& pair, const Entry& entry) {
+  EntryRoute route{entry,       pair.name, pair.target,
                    pair.target, {},        detail::is_unloaded(detail::stored_form(pair.target))};
   std::optional<Quantization> format = detail::format_of_blocks(pair.source, pair.target.shape());
+  if (pair.takes_blocks && entry.type != nullptr && entry.type->quantization) {
+    format = entry.type->quantization;
+    route.entry = as_blocks(*catalog.file_of(entry), entry);
+  }
   if (const auto old = as_quantized(pair.target); old && !format) format = route.packing = old->format;
   if (format) route.target = detail::blocks_to_load(pair.target, *format);
   return route;
@@ -103,7 +107,7 @@ EntryRoute route_of(const detail::StateMatch::Pair& pair, const Entry& entry) {
 
 /// Quantises a few rows at a time as it reads them, so that no memory holds the whole matrix in floats.
 void load_and_pack(const Catalog& catalog, const EntryRoute& route, Place place) {
-  const Entry& entry = *route.entry;
+  const Entry& entry = route.entry;
   const auto packed = [&](const Tensor& rows) {
     return detail::packed_blocks(rows, *route.packing, quoted_text(route.name), place);
   };
@@ -150,7 +154,7 @@ nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, con
   const detail::Call call("load_state_dict", place);
   std::vector<EntryRoute> routes;
   routes.reserve(pairs.size());
-  for (const auto& pair : pairs) routes.push_back(route_of(pair, *entries.at(pair.source.id())));
+  for (const auto& pair : pairs) routes.push_back(route_of(catalog, pair, *entries.at(pair.source.id())));
   EntryLoader loader(catalog);
   bool has_replaced = false;
   const auto has_written = [&] { return has_replaced || loader.has_written(); };
@@ -164,8 +168,8 @@ nn::LoadResult load_module(const nn::Module& module, const Catalog& catalog, con
   };
   try {
     for (const EntryRoute& route : routes) {
-      route.packing ? check_loadable(*catalog.file_of(*route.entry), *route.entry)
-                    : loader.add(*route.entry, route.target);
+      route.packing ? check_loadable(*catalog.file_of(route.entry), route.entry)
+                    : loader.add(route.entry, route.target);
     }
     // A weight's old elements go before its blocks are read, so that a GPU need not have room for both.
     for (const EntryRoute& route : routes) {

@@ -141,7 +141,8 @@ const QuantizedTensor* detail::quantized_operand(const char* op, const Tensor& w
   const QuantizedTensor* matrix = QuantizedStorage::matrix_of(weight);
   if (matrix == nullptr || !tracks(weight)) return matrix;
   const Call call(op);
-  fail(ErrorKind::autograd, "the weight ", weight.shape(), " is quantised, and so can get no gradient, but it requires one; ",
+  fail(ErrorKind::autograd, "the weight ", weight.shape(),
+       " is quantised, and so can get no gradient, but it requires one; ",
        "call requires_grad_(false) on it, or dequantize_(weight) to train it");
 }
 

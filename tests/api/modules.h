@@ -106,4 +106,25 @@ struct CopiedByHand : nn::Typed<CopiedByHand> {
   are<int64_t>(lbfgs.iteration_count(), lbfgs.evaluation_count(), plateau.step_count());
 }
 
+[[gnu::used]] inline void use_quantized_weights(const nn::Module& module, std::ostream& stream) {
+  using enum Quantization;
+  for (const Quantization format : {q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k}) {
+    stream << format << to_string(format) << block_elements(format) << block_bytes(format);
+  }
+  QuantizedTensor packed{.blocks = t, .format = q4_0};
+  packed = quantize(t, q4_0);
+  packed = quantize(t, q4_0, here).to(cuda);
+  stream << packed.shape();
+  t = dequantize(packed) + dequantize(packed, float16);
+  t = linear(t, packed) + linear(t, packed, t, Activation::relu);
+  t = embedding(t, packed) + embedding(t, packed, float16);
+  quantize_(t, q4_0);
+  quantize_(t, q4_0, here);
+  packed = as_quantized(t).value();
+  dequantize_(t);
+  module.quantize(q4_0);
+  module.quantize(q4_0, here);
+  module.dequantize();
+}
+
 }  // namespace api

@@ -4,6 +4,7 @@ target_sources(${target} PRIVATE ops/property/inputs.cpp ops/property/steps.cpp)
 
 # The names that <wick/ops.h> declares, so that the suite can tell when one has no row in the op table.
 file(GLOB op_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/wick/ops/*.h)
+list(FILTER op_headers EXCLUDE REGEX quantized)  # Those take no plain tensors, and have tests of their own.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${op_headers})
 set(declarations "")
 foreach(header IN LISTS op_headers)

@@ -41,8 +41,10 @@ TEST_P(QuantizedModule, RunsAsItsUnpackedTwinDoes) {
   ASSERT_EQ(net.buffers().size(), 3);
   EXPECT_EQ(net.named_buffers()[0].name, "embed.weight");
   EXPECT_EQ(net.buffers()[0].shape(), Shape(10, 8, 18));
-  EXPECT_NE(net.summary().find("19,296 parameters (352 trainable, 18,944 quantised) and 0 buffer elements, in 12,064 bytes"),
-            std::string::npos) << net;
+  EXPECT_NE(
+      net.summary().find("19,296 parameters (352 trainable, 18,944 quantised) and 0 buffer elements, in 12,064 bytes"),
+      std::string::npos)
+      << net;
 }
 
 TEST_P(QuantizedModule, ACloneHasBlocksOfItsOwn) {
@@ -79,7 +81,9 @@ TEST_P(QuantizedModule, AnyOtherUseOfAWeightThrows) {
       [&] { linear(x, w.t()).sum().item<float>(); },
       [&] { linear(x, w.narrow(0, 0, 3)).sum().item<float>(); },
       [&] { linear(w, x).sum().item<float>(); },
-      [&] { cat({w, x}).sum().item<float>(); },
+      [&] {
+        cat({w, x}).sum().item<float>();
+      },
       [&] { w.clone().sum().item<float>(); },
       [&] { w.to(float16).to(cpu).sum().item<float>(); },
       [&] { w.index_select(0, integers({1})).sum().item<float>(); },
@@ -130,7 +134,7 @@ TEST_P(QuantizedModule, BuiltInLayersKeepWorking) {
   EXPECT_LT(relative_error(layer(x), before), 0.02);
 
   nn::Sequential stack(nn::root(here()));
-  stack.add(nn::Linear(stack.child("0"), 32, 32));
+  stack.add<nn::Linear>(32, 32);
   stack.quantize(q4_0);
   EXPECT_EQ(stack.buffers().size(), 1);
 }
@@ -232,7 +236,8 @@ TEST_P(QuantizedModule, GoesThroughACheckpoint) {
 
   const TiedNet floats{nn::root(here())};
   const Tensor before = floats.sample();
-  EXPECT_REFUSED(load_checkpoint(folder.path(), {.model = restored.norm, .extras = {{"twin", floats}}}), value, "model");
+  EXPECT_REFUSED(load_checkpoint(folder.path(), {.model = restored.norm, .extras = {{"twin", floats}}}), value,
+                 "model");
   EXPECT_TRUE(matches(floats.sample(), before));
   EXPECT_TRUE(floats.up.weight.requires_grad());
 }

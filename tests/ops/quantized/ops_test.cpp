@@ -170,7 +170,9 @@ TEST_P(Quantized, TakesAnyLayout) {
     const Tensor input = whole_inputs(2, 256).to(here()), expected = reference_product(input, weight);
     const auto shifted = [](const Tensor& tensor, int by) {
       return empty({tensor.numel() + by}, {.dtype = tensor.dtype(), .device = here()})
-          .narrow(0, by, tensor.numel()).view(tensor.shape()).copy_(tensor);
+          .narrow(0, by, tensor.numel())
+          .view(tensor.shape())
+          .copy_(tensor);
     };
     for (const int by : {1, 2, 4}) {
       EXPECT_LT(relative_error(linear(input, QuantizedTensor{shifted(weight.blocks, by), format}), expected), 1e-4);
@@ -187,7 +189,8 @@ TEST_P(Quantized, TakesAnyShapeOfInputAndBias) {
   const Tensor floats = dequantize(weight), input = whole_inputs(4, 64).to(here()).view({2, 2, 64});
   const Tensor wide_bias = randn({2, 1, 3}, here());
   EXPECT_LT(relative_error(linear(input[0][0], weight), linear(input[0][0], floats)), 1e-4);
-  EXPECT_LT(relative_error(linear(input, weight, wide_bias, Activation::gelu), gelu(linear(input, floats) + wide_bias)), 1e-4);
+  EXPECT_LT(relative_error(linear(input, weight, wide_bias, Activation::gelu), gelu(linear(input, floats) + wide_bias)),
+            1e-4);
   EXPECT_EQ(linear(input.narrow(1, 0, 0), weight).shape(), Shape(2, 0, 3));
   EXPECT_EQ(linear(input, quantize(floats.narrow(0, 0, 0), q4_0)).shape(), Shape(2, 2, 0));
   EXPECT_HOLDS(linear(ones({0}, here()), quantize(floats.narrow(1, 0, 0), q4_0), values({1, 2, 3})), 1, 2, 3);
