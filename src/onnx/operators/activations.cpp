@@ -1,5 +1,7 @@
 // Activations, softmax and its kin.
 
+#include <numbers>
+
 #include "src/onnx/operators/tensor_operators.h"
 
 namespace wick::onnx::tensor_operators {
@@ -30,6 +32,15 @@ Compute gated_node(std::function<Tensor(const Tensor&)> gate) {
 
 Approximate approximation_of(Setup& node) {
   return node.choice("approximate", {"none", "tanh"}) == 0 ? Approximate::none : Approximate::tanh;
+}
+
+/// `1 + tanh(u)` cancels far left of 0, so it is written as `2 * sigmoid(2 * u)`. 16 bits cannot show the difference,
+/// and there `gelu` has the advantage that it joins the product before it.
+Tensor precise_gelu(const Tensor& x, Approximate approximate) {
+  if (approximate == Approximate::none || x.element_size() == 2) return gelu(x, approximate);
+  constexpr double linear_term = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi,
+                   cubic_term = 0.044715 * linear_term;
+  return x * sigmoid(x * (x * x * cubic_term + linear_term));
 }
 
 Tensor swish(const Tensor& x, double alpha) { return alpha == 1 ? silu(x) : x * sigmoid(x * alpha); }
@@ -94,7 +105,7 @@ Compute prepare_shrink(Setup& node) {
 }
 
 Compute prepare_gelu(Setup& node) {
-  return applying([approximate = approximation_of(node)](const Tensor& x) { return gelu(x, approximate); });
+  return applying([approximate = approximation_of(node)](const Tensor& x) { return precise_gelu(x, approximate); });
 }
 
 Compute prepare_swish(Setup& node) {
@@ -102,7 +113,7 @@ Compute prepare_swish(Setup& node) {
 }
 
 Compute prepare_geglu(Setup& node) {
-  return gated_node([approximate = approximation_of(node)](const Tensor& x) { return gelu(x, approximate); });
+  return gated_node([approximate = approximation_of(node)](const Tensor& x) { return precise_gelu(x, approximate); });
 }
 
 Compute prepare_swiglu(Setup& node) {
@@ -127,6 +138,14 @@ Compute row_node(Setup& node, Tensor (*op)(const Tensor&, Integer)) {
 
 }  // namespace
 
+Tensor precise_log_softmax(const Tensor& x, Integer dim) {
+  const Tensor plain = log_softmax(widened(x), dim);
+  // A row has at most one such element. Its probability is 1 less those of the others, which are each precise.
+  const Tensor is_likely = plain > -0.5;
+  const Tensor others = sum(where(is_likely, 0, exp(plain)), dim, true);
+  return narrowed_like(where(is_likely, log1p(-minimum(others, 0.5)), plain), x);
+}
+
 Table activation_rows() {
   return {
       {.name = "Relu", .prepare = prepare_activation<relu>},
@@ -148,7 +167,7 @@ Table activation_rows() {
       {.name = "GeGLU", .prepare = prepare_geglu, .inputs = {2}},
       {.name = "SwiGLU", .prepare = prepare_swiglu, .inputs = {2}},
       {.name = "Softmax", .prepare = [](Setup& node) { return row_node(node, softmax); }},
-      {.name = "LogSoftmax", .prepare = [](Setup& node) { return row_node(node, log_softmax); }},
+      {.name = "LogSoftmax", .prepare = [](Setup& node) { return row_node(node, precise_log_softmax); }},
       {.name = "Hardmax", .prepare = [](Setup& node) { return row_node(node, hardmax); }},
   };
 }

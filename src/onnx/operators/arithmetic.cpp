@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include <wick/autocast.h>
-
 #include "src/onnx/operators/tensor_operators.h"
 
 namespace wick::onnx::tensor_operators {
@@ -88,8 +86,7 @@ Compute prepare_pow(Setup& node) {
     const DType common = base.is_floating_point()       ? promote_types(widened(base).dtype(), exponent.dtype())
                          : exponent.is_floating_point() ? float64
                                                         : int64;
-    const Tensor power = pow(base.to(common), exponent.to(common));
-    run.set(0, get_autocast_dtype() ? keeping_integers(power, base) : power.to(base.dtype()));
+    run.set(0, narrowed_like(pow(base.to(common), exponent.to(common)), base));
   };
 }
 

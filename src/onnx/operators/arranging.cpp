@@ -63,6 +63,22 @@ Tensor padded_with_own_elements(Tensor x, PadAmounts amounts, PadMode mode) {
   return pad(x, amounts.pairs(), mode);
 }
 
+/// Unlike `pad`, it may crop more than there is, and so cut into the border at the other end.
+Tensor padded_with_number(const Tensor& x, PadAmounts amounts, Scalar number) {
+  Shape shape = x.sizes();
+  bool is_all_cropped = false;
+  for (int dim = 0; dim < x.dim(); ++dim) {
+    const int64_t before = amounts.before(dim), after = amounts.after(dim);
+    require(!__builtin_add_overflow(shape[dim], before, &shape[dim]) &&
+                !__builtin_add_overflow(shape[dim], after, &shape[dim]) && shape[dim] >= 0,
+            ErrorKind::shape, "the axis ", dim, " of the shape ", x.sizes(), " cannot be padded by ", before, " and ",
+            after);
+    is_all_cropped |= std::min(before, after) < -x.size(dim);
+  }
+  return is_all_cropped ? full(shape, number, {.dtype = x.dtype(), .device = x.device()})
+                        : pad(x, amounts.pairs(), number);
+}
+
 Compute prepare_pad(Setup& node) {
   constexpr PadMode modes[] = {PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular};
   const PadMode mode = modes[node.choice("mode", {"constant", "reflect", "edge", "wrap"})];
@@ -85,12 +101,12 @@ Compute prepare_pad(Setup& node) {
     }
     if (mode != PadMode::constant) return run.set(0, padded_with_own_elements(x, amounts, mode));
     if (filler || !run.has_input(2)) {
-      return run.set(0, pad(x, amounts.pairs(), within_range_of(x.dtype(), filler.value_or(0))));
+      return run.set(0, padded_with_number(x, amounts, within_range_of(x.dtype(), filler.value_or(0))));
     }
     // Reading a value that the model has computed would wait for the GPU.
     require_same_type(x, run.input(2));
-    const Tensor is_inside = pad(ones_like(x, boolean), amounts.pairs());
-    run.set(0, where(is_inside, pad(x, amounts.pairs()), run.input(2).reshape({})));
+    const Tensor is_inside = padded_with_number(ones_like(x, boolean), amounts, false);
+    run.set(0, where(is_inside, padded_with_number(x, amounts, 0), run.input(2).reshape({})));
   };
 }
 

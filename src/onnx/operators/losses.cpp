@@ -1,6 +1,7 @@
 // The losses of classifiers.
 
 #include "src/onnx/operators/network.h"
+#include "src/onnx/operators/tensor_operators.h"
 
 namespace wick::onnx::network {
 namespace {
@@ -14,10 +15,12 @@ Compute prepare_loss(Setup& node) {
   return [settings, takes_logits, wants_log_probabilities = node.has_output(1)](Run& run) {
     const Tensor &scores = run.input(0), labels = run.input(1).to(int64);
     const int classes = dim_for(1, scores);
+    const Tensor wide = tensor_operators::widened(scores);
+    const Tensor log_probabilities = takes_logits ? tensor_operators::precise_log_softmax(wide, classes) : wide;
     CrossEntropyOptions options = settings;
-    if (run.has_input(2)) options.weight = run.input(2).to(scores.dtype());
-    run.set(0, takes_logits ? cross_entropy(scores, labels, options) : nll_loss(scores, labels, options));
-    if (wants_log_probabilities) run.set(1, log_softmax(scores, classes));
+    if (run.has_input(2)) options.weight = run.input(2).to(wide.dtype());
+    run.set(0, tensor_operators::narrowed_like(nll_loss(log_probabilities, labels, options), scores));
+    if (wants_log_probabilities) run.set(1, tensor_operators::narrowed_like(log_probabilities, scores));
   };
 }
 

@@ -74,7 +74,7 @@ Tensor smallest(const Tensor& x, const Dims& dims, Flag keepdim) {
 Tensor sum_of_sizes(const Tensor& x, const Dims& dims, Flag keepdim) { return sum(abs(x), dims, keepdim); }
 
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, Flag keepdim) {
-  return sum(square(widened(x)), dims, keepdim).to(x.dtype());
+  return narrowed_like(sum(square(widened(x)), dims, keepdim), x);
 }
 
 Tensor euclidean_norm(const Tensor& x, const Dims& dims, Flag keepdim) {
@@ -82,7 +82,7 @@ Tensor euclidean_norm(const Tensor& x, const Dims& dims, Flag keepdim) {
 }
 
 Tensor log_of_sum(const Tensor& x, const Dims& dims, Flag keepdim) {
-  return log(sum(widened(as_reals(x)), dims, keepdim)).to(x.dtype());
+  return narrowed_like(log(sum(widened(as_reals(x)), dims, keepdim)), x);
 }
 
 Tensor log_of_sum_of_exp(const Tensor& x, const Dims& dims, Flag keepdim) {

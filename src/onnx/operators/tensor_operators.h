@@ -55,9 +55,14 @@ void require_indices(const Tensor& indices);
 
 /// A 16-bit tensor in float32, and any other as it is. A formula of several ops then rounds only once.
 Tensor widened(const Tensor& x);
+/// `result` in the dtype of `x`. Under autocast a floating-point one stays as wide as the op has made it.
+Tensor narrowed_like(const Tensor& result, const Tensor& x);
 /// `result`, converted back to the dtype of `x` if that is not floating-point. ONNX keeps the dtype where wick
 /// promotes.
 Tensor keeping_integers(const Tensor& result, const Tensor& x);
+
+/// `log_softmax`, except that the logarithm of a probability near 1 keeps its digits rather than becoming 0.
+Tensor precise_log_softmax(const Tensor& x, Integer dim);
 
 /// A list of integers that is an attribute before some opset, and an input from then on.
 class ListArgument {

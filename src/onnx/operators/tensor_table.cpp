@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <wick/autocast.h>
+
 #include "src/onnx/operators/tensor_operators.h"
 
 namespace wick::onnx {
@@ -91,6 +93,10 @@ void require_indices(const Tensor& indices) {
 }
 
 Tensor widened(const Tensor& x) { return x.dtype() == float16 || x.dtype() == bfloat16 ? x.to(float32) : x; }
+
+Tensor narrowed_like(const Tensor& result, const Tensor& x) {
+  return x.is_floating_point() && get_autocast_dtype() ? result : result.to(x.dtype());
+}
 
 Tensor keeping_integers(const Tensor& result, const Tensor& x) {
   return x.is_floating_point() ? result : result.to(x.dtype());

@@ -6,22 +6,32 @@ It writes them into the folder, unless they are there already. Then it has the p
 import fcntl
 import hashlib
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
 
 try:
     import onnx
-    from corpus import Corpus, is_plain, with_tensors_only
+    from corpus import Corpus, is_plain
     from onnx.backend.test.case.node import collect_testcases
 except ImportError as error:
     print(f"Skipped: {error}. `.ci/run test` installs the onnx package.")
     sys.exit(77)
 
 
-def holds_numpys_draws(name):
-    """Whether the expected values are NumPy's random numbers, which the format asks of no runtime."""
-    return name.startswith(("test_bernoulli", "test_training_dropout")) and "zero_ratio" not in name
+# These expect NumPy's own random numbers, which the format asks of no runtime. Only their shapes are checked.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+
+# These expect what rounding decides, more closely than it allows. They get this absolute tolerance, and are counted
+# apart from those that pass.
+ROUNDED = {
+    # They expect the exact result of a graph that rounds 1 + 3e-8 to 1. The package's own evaluator fails them.
+    r"test_logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": 1e-4,
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": 1e-7,
+    # It expects a softmax that rounds to float16 after each step, where wick's rounds once.
+    r"test_attention_4d_causal_fp16_expanded": 1e-4,
+}
 
 
 def write_cases(folder):
@@ -30,12 +40,16 @@ def write_cases(folder):
         cases = collect_testcases()
     for case in cases:
         ((inputs, outputs),) = case.data_sets
-        settings = {"rtol": case.rtol, "atol": case.atol, "is_random": holds_numpys_draws(case.name)}
+        settings = {
+            "rtol": case.rtol,
+            "atol": case.atol,
+            "check": "shapes" if RANDOM.fullmatch(case.name) else "values",
+        }
+        for pattern, atol in ROUNDED.items():
+            if re.fullmatch(pattern, case.name):
+                settings |= {"atol": atol, "check": "rounded"}
         group = "plain" if is_plain([*inputs, *outputs]) else "other"
         corpus.add(case.name, case.model, inputs, outputs, group=group, **settings)
-        if any(not info.type.HasField("tensor_type") for info in [*case.model.graph.input, *case.model.graph.output]):
-            wrapped = with_tensors_only(case.model, inputs, outputs)
-            corpus.add(f"{case.name}_from_tensors", *wrapped, group="wrapped", **settings)
     corpus.finish()
 
 

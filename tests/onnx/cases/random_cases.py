@@ -106,6 +106,8 @@ class Draw:
 )
 def unary(draw):
     is_odd = draw.op in {"Abs", "Neg", "Sign", "Floor", "Round", "Exp", "Log", "Tanh", "IsNaN", "IsInf", "LeakyRelu"}
+    if draw.op == "Sign" and draw.dtype == np.float16:
+        is_odd = False  # onnxruntime's sign of NaN is 0 in this dtype alone.
     settings = {"alpha": 0.75, "beta": 0.25, "gamma": 1.5, "bias": 1.0, "lambd": 1.5, "approximate": "tanh"}
     attributes = draw.attributes(**settings, detect_negative=0, detect_positive=0)
     return [draw.tensor(draw.shape(), is_odd=is_odd)], attributes
@@ -173,6 +175,8 @@ def cast(draw):
 
 @makes("Softmax LogSoftmax Hardmax ArgMax ArgMin LogCumSumExp")
 def along_an_axis(draw):
+    if draw.op == "Hardmax" and draw.opset < 13:
+        draw.dtype = np.dtype("float32")  # The reference implementation knows only the newer meaning of the axis.
     shape = draw.shape(2, smallest=int(draw.op.startswith("Arg")))
     return [draw.tensor(shape)], draw.attributes(axis=draw.axis(len(shape)), keepdims=0, select_last_index=1)
 
@@ -181,6 +185,8 @@ def along_an_axis(draw):
     "ReduceSum ReduceProd ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp"
 )
 def reduction(draw):
+    if draw.op == "ReduceLogSumExp" and draw.dtype.kind != "f":
+        draw.dtype = np.dtype("float32")  # onnxruntime cuts each term of integers to an integer.
     is_defined_on_nothing = draw.op != "ReduceMean" and (draw.dtype.kind == "f" or "Log" not in draw.op)
     shape = draw.shape(smallest=int(not is_defined_on_nothing))
     x = draw.tensor(shape)

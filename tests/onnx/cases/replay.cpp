@@ -6,7 +6,7 @@
 // Each line of FOLDER/cases.txt has a case's name, its group, what to check, the relative and absolute tolerance, and
 // its operators. The model is NAME.onnx, and NAME.safetensors holds the tensors "input:X" and "output:Y".
 //
-// A case passes, or is refused as unsupported by an error that names its operator or dtype. Anything else is a failure.
+// A case passes, or is refused at load by an error that names its operator or dtype. Anything else is a failure.
 
 #include <gtest/gtest.h>
 
@@ -31,13 +31,14 @@ using Tensors = std::map<std::string, Tensor>;
 
 struct Case {
   std::string name, group;
-  /// "values"; "shapes" if the values are random; or "refusal" if no tensor of wick can hold an input or an output.
+  /// "values"; "rounded" if the tolerance has been widened; "shapes" if the values are random; or "refusal" if no
+  /// tensor of wick can hold an input or an output.
   std::string check;
   double rtol = 0, atol = 0;
   std::vector<std::string> operators;
 };
 
-enum class Outcome { passed, random, refused, failed };
+enum class Outcome { passed, rounded, random, refused, failed };
 
 struct Verdict {
   Outcome outcome;
@@ -63,12 +64,12 @@ bool mentions_any(const std::string& text, const Words& words) {
 }
 
 bool is_refusal_by_name(const std::string& message, const Case& test) {
-  constexpr const char* phrases[] = {"not support", "supports only", "wick lacks", "no such operator",
-                                     "not have this operator"};
-  constexpr const char* absent_types[] = {"uint16", "uint32", "uint64", "int4",    "int2",     "float8",
-                                          "float6", "float4", "string", "complex", "sequence", "optional"};
-  return mentions_any(message, phrases) &&
-         (mentions_any(message, test.operators) || mentions_any(message, absent_types));
+  constexpr const char* absent_types[] = {"uint16", "uint32", "uint64", "int4",   "int2",
+                                          "float8", "float6", "float4", "string", "complex"};
+  // The file's own name is left out, since it holds the operator's.
+  const size_t list = message.find("has parts that wick does not support");
+  if (list == std::string::npos) return false;
+  return mentions_any(message.substr(list), test.operators) || mentions_any(message.substr(list), absent_types);
 }
 
 template <class T, class Agree>
@@ -115,7 +116,8 @@ Verdict answer(const Case& test, const Settings& settings) {
     const std::string fault = outputs.contains(name) ? difference(outputs.at(name), wanted, test) : "is missing";
     if (!fault.empty()) return {Outcome::failed, "the output " + name + " " + fault};
   }
-  return {test.check == "shapes" ? Outcome::random : Outcome::passed};
+  if (outputs.size() != expected.size()) return {Outcome::failed, "it has too many outputs"};
+  return {test.check == "shapes" ? Outcome::random : test.check == "rounded" ? Outcome::rounded : Outcome::passed};
 }
 
 Verdict judge(const Case& test, const Settings& settings) {
@@ -171,9 +173,9 @@ bool replay(const std::vector<Case>& cases, const Settings& settings) {
   }
   bool is_fine = true;
   for (auto& [group, count] : counts) {
-    std::cout << group << ": " << count[Outcome::passed] << " pass, " << count[Outcome::random]
-              << " are random and have the right shapes, " << count[Outcome::refused] << " are refused by name, "
-              << count[Outcome::failed] << " fail\n";
+    std::cout << group << ": " << count[Outcome::passed] << " pass, " << count[Outcome::rounded]
+              << " pass a wider tolerance, " << count[Outcome::random] << " are random and have the right shapes, "
+              << count[Outcome::refused] << " are refused by name, " << count[Outcome::failed] << " fail\n";
     is_fine &= count[Outcome::failed] == 0;
   }
   for (const auto& [group, floor] : settings.at_least) {
