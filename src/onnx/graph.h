@@ -52,7 +52,14 @@ struct StoredTensor {
   Tensor read() const;
 };
 
-struct Graph;
+struct Node;
+
+struct Graph {
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  std::vector<StoredTensor> initializers;
+  std::vector<Node> nodes;
+};
 
 /// The values are those of the format.
 enum class AttributeKind {
@@ -94,13 +101,6 @@ struct Node {
   std::string full_op() const { return domain.empty() ? op : domain + "." + op; }
   /// Null if it has none of that name.
   const Attribute* attribute(std::string_view attribute_name) const;
-};
-
-struct Graph {
-  std::vector<ValueInfo> inputs;
-  std::vector<ValueInfo> outputs;
-  std::vector<StoredTensor> initializers;
-  std::vector<Node> nodes;
 };
 
 /// Visits each name that a node reads, or that anything in its subgraphs does.
