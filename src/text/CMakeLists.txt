@@ -26,7 +26,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 wick_add_sealable(wick_text_objects ${sources})
 target_include_directories(wick_text_objects SYSTEM PRIVATE ${WICK_PCRE2_INCLUDE_DIR} ${WICK_UTF8PROC_INCLUDE_DIR})
 target_link_libraries(wick_text_objects PRIVATE nlohmann_json::nlohmann_json)
-wick_seal(wick_text TARGETS wick_text_objects FILES ${archives} GLOBAL _ZN4wick4text* _ZNK4wick4text* !*nlohmann*)
+wick_seal(wick_text TARGETS wick_text_objects FILES ${archives} GLOBAL _Z*4wick* !*nlohmann*)
 # The tests use this object too, and Makefiles order that only by target.
 add_custom_target(wick_text_sealed DEPENDS ${sealed})
 
