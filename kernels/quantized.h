@@ -17,6 +17,13 @@ namespace WICK_API wick {
 enum class Quantization : uint8_t;
 }
 
+/// Packing runs once for a model, so on a GPU its loops are kept small rather than fast.
+#ifdef __CUDA_ARCH__
+#define WICK_PACKING_LOOP _Pragma("unroll 1")
+#else
+#define WICK_PACKING_LOOP
+#endif
+
 namespace wick::kernels {
 
 inline constexpr int span_elements = 32;
@@ -36,6 +43,7 @@ struct UsualLayout {
 /// The least and the greatest of a block's weights, and the first one that is farthest from 0.
 struct BlockRange {
   WICK_HD explicit BlockRange(const float* weights) : least(weights[0]), greatest(least), farthest(least) {
+    WICK_PACKING_LOOP
     for (int i = 0; i < span_elements; ++i) {
       const float weight = weights[i];
       least = weight < least ? weight : least;
@@ -80,6 +88,7 @@ struct Q8Layout : UsualLayout {
     const float scale = bits_as<float>(BlockRange::size_of(BlockRange(weights).farthest)) / 127;
     const float inverse = scale == 0 ? 0 : 1 / scale;
     store_half(block, scale);
+    WICK_PACKING_LOOP
     for (int i = 0; i < span_elements; ++i) {
       // Halves round away from 0. Doubling is exact, where adding 0.5 would not be.
       const float doubled = weights[i] * inverse * 2;
@@ -120,6 +129,7 @@ struct NibbleLayout : UsualLayout {
     store_half(block, range.farthest == range.farthest ? scale : range.farthest);
     if constexpr (HasMinimum) store_half(block + 2, minimum);
     uint32_t fifths = 0;
+    WICK_PACKING_LOOP
     for (int i = 0; i < 16; ++i) {
       const uint32_t low = whole_part((weights[i] - minimum) * inverse + (zero + 0.5f), most);
       const uint32_t high = whole_part((weights[i + 16] - minimum) * inverse + (zero + 0.5f), most);

@@ -68,25 +68,25 @@ struct BlockPart {
 /// starts in the middle of a word takes one load more, and a shift for each word.
 template <int Alignment>
 struct SharedBlock {
-  const uint8_t* start;
+  const uint8_t* memory;  ///< Aligned to a vector. With an offset from it, all arithmetic has 32 bits.
+  uint32_t start;
 
   template <int Count>
   WICK_HD Words<Count> words(int offset) const {
-    const uint8_t* from = start + offset;
+    const uint32_t lead = Alignment >= 4 ? 0 : (start + offset % 4) & 2;
+    const auto* whole = reinterpret_cast<const uint32_t*>(memory + (start + offset - lead));
     if constexpr (Alignment == vector_bytes) {
-      return bits_as<Words<Count>>(*reinterpret_cast<const VectorBits<4 * Count>*>(from));
+      return bits_as<Words<Count>>(*reinterpret_cast<const VectorBits<4 * Count>*>(whole));
     } else if constexpr (Alignment >= 4) {
-      return Words<Count>::each([&](int i) { return reinterpret_cast<const uint32_t*>(from)[i]; });
+      return Words<Count>::each([&](int i) { return whole[i]; });
     } else {
-      const uint32_t lead = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(from)) & 2;
-      const auto* whole = reinterpret_cast<const uint32_t*>(from - lead);
       return Words<Count>::each(
           [&](int i) { return static_cast<uint32_t>((uint64_t{whole[i + 1]} << 32 | whole[i]) >> 8 * lead); });
     }
   }
 
-  WICK_HD float half(int offset) const { return reinterpret_cast<const Float16*>(start + offset)->widen(); }
-  WICK_HD int byte(int offset) const { return start[offset]; }
+  WICK_HD float half(int offset) const { return reinterpret_cast<const Float16*>(memory + (start + offset))->widen(); }
+  WICK_HD int byte(int offset) const { return memory[start + offset]; }
   WICK_HD Words<8> bytes(int offset) const { return words<8>(offset); }
   WICK_HD Words<8> nibbles(int offset) const {
     const Words<4> both = words<4>(offset);
@@ -172,6 +172,26 @@ WICK_HD int32_t add_four_products(uint32_t weights, uint32_t low, uint32_t high,
 #endif
 }
 
+/// The larger of `size` and the size of `value`, or NaN if either is.
+WICK_DEVICE float larger_size(float size, float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(size) : "f"(fabsf(value)));
+  return size;
+#else
+  const uint32_t before = bits_as<uint32_t>(size), own = BlockRange::size_of(value);
+  return bits_as<float>(own > before ? own : before);
+#endif
+}
+
+/// The low 16 bits of both numbers in one word.
+WICK_DEVICE uint32_t low_halves(float first, float second) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(bits_as<uint32_t>(first), bits_as<uint32_t>(second), 0x5410);
+#else
+  return (bits_as<uint32_t>(first) & 0xffff) | bits_as<uint32_t>(second) << 16;
+#endif
+}
+
 /// A span of the input as 16-bit integers, each of which stands for itself times `scale`. One instruction multiplies
 /// two of them by two weights. In floats that takes four, which a fast GPU has no time for.
 struct InputSpan {
@@ -188,31 +208,28 @@ struct InputSpan {
       for (int i = 0; i < span_elements; ++i) wide.at[i] = widen(loaded.at[i]);
       return wide;
     });
-    float size = 0, spoiled = 0;  // The second is NaN if a value is not finite.
+    float size = 0;
     WICK_UNROLL
-    for (const float value : values.at) {
-      size = fmaxf(size, fabsf(value));
-      spoiled = fmaf(value, 0, spoiled);
-    }
+    for (const float value : values.at) size = larger_size(size, value);
     // Below that size the inverse would overflow.
     const float inverse = size >= 0x1p-110f ? INT16_MAX * 0.25f * fast_reciprocal(size * 0.25f) : 0;
-    scale = size * (1.0f / INT16_MAX) + spoiled;
+    scale = size * (1.0f / INT16_MAX) + size * 0;  // It is NaN if a value is not finite.
     sum = 0;
     WICK_UNROLL
     for (int i = 0; i < span_elements / 2; ++i) {
       constexpr float rounder = 0x1.8p23f;  // A sum with it has the nearest integer in its low bits.
-      const auto low = bits_as<uint32_t>(fmaf(values.at[2 * i], inverse, rounder));
-      pairs[i] = (low & 0xffff) | bits_as<uint32_t>(fmaf(values.at[2 * i + 1], inverse, rounder)) << 16;
+      pairs[i] = low_halves(fmaf(values.at[2 * i], inverse, rounder), fmaf(values.at[2 * i + 1], inverse, rounder));
     }
     WICK_UNROLL
     for (int i = 0; i < span_elements / 2; i += 2) sum = add_four_products(0x01010101, pairs[i], pairs[i + 1], sum);
   }
 
-  /// The product with span `span` of a row of blocks in shared memory.
+  /// The product with span `span` of the row of blocks that starts at `row` in dynamic shared memory.
   template <class Layout>
-  WICK_HD float times(const uint8_t* row, uint32_t span) const {
+  WICK_DEVICE float times(uint32_t row, uint32_t span) const {
     constexpr uint32_t per_block = Layout::elements / span_elements;
-    const SharedBlock<block_alignment(Layout::bytes)> block{row + span / per_block * Layout::bytes};
+    const SharedBlock<block_alignment(Layout::bytes)> block{static_cast<const uint8_t*>(dynamic_shared()),
+                                                            row + span / per_block * Layout::bytes};
     const Words<8> integers = Layout::integers(block, static_cast<int>(span % per_block));
     const SpanScales<float> scales = Layout::scales(block, static_cast<int>(span % per_block));
     int32_t first = -Layout::zero * sum, second = 0;
@@ -234,7 +251,7 @@ struct InputSpan {
 struct QuantizedGemv {
   using Arguments = QuantizedProductArguments;
   static constexpr const char* name = "gemv_quantized";
-  static constexpr int max_threads = block_size, min_blocks = 4, at_once = quantized_rows_at_once;
+  static constexpr int max_threads = block_size, min_blocks = 3, at_once = quantized_rows_at_once;
 
   /// This thread block's rows of weights.
   struct Tile {
@@ -251,15 +268,17 @@ struct QuantizedGemv {
     uint32_t head, bytes, tail;  ///< The bytes from `head` up to `tail` are whole vectors.
   };
 
+  template <class = void>  // Or nvcc warns that code for older GPUs never calls it.
   WICK_DEVICE static void prepare(const Arguments& args) {
     const Tile tile(args);
     if (args.prefetches && thread_index() == 0 && tile.tail > tile.head)
       prefetch_run(tile.start + tile.head, tile.tail - tile.head);
   }
 
-  /// Starts to copy the tile, and returns where it will be.
-  WICK_DEVICE static const uint8_t* start_loading(const Tile& tile) {
-    uint8_t* to = static_cast<uint8_t*>(dynamic_shared()) + (vector_bytes - tile.head) % vector_bytes;
+  /// Starts to copy the tile, and returns where it will start in shared memory.
+  WICK_DEVICE static uint32_t start_loading(const Tile& tile) {
+    const uint32_t place = (vector_bytes - tile.head) % vector_bytes;
+    uint8_t* to = static_cast<uint8_t*>(dynamic_shared()) + place;
     const uint32_t step = thread_count() * vector_bytes;
 #ifdef WICK_TENSOR_CORES
     WICK_NO_UNROLL
@@ -284,7 +303,7 @@ struct QuantizedGemv {
     const bool takes_head = thread_index() < vector_bytes;
     const uint32_t odd = takes_head ? thread_index() : tile.tail + thread_index() - vector_bytes;
     if (odd < (takes_head ? tile.head : tile.bytes)) to[odd] = tile.start[odd];
-    return to;
+    return place;
   }
 
   /// The sum over the warp of `sums.at[lane / 8]`. Each exchange halves the numbers that a lane still has to pass on.
@@ -300,7 +319,8 @@ struct QuantizedGemv {
 
   WICK_DEVICE static void run(const Arguments& args) {
     const Tile tile(args);
-    const uint8_t* weights = start_loading(tile);
+    const uint32_t weights = start_loading(tile);
+    const uint32_t last_row = weights + tile.bytes - args.row_bytes;
     const bool finishes = thread_index() < tile.rows;
     const uint32_t column = tile.first_row + thread_index();
     const float bias = finishes && args.bias != nullptr ? float_at(args.bias, args.dtype, column) : 0;
@@ -324,15 +344,14 @@ struct QuantizedGemv {
         }
         WICK_NO_UNROLL
         for (uint32_t done = 0; done < args.thread_rows; done += at_once) {
-          const uint8_t* rows[at_once];
-          WICK_UNROLL
-          for (int i = 0; i < at_once; ++i)
-            rows[i] = weights + lesser(own_row + done + i, tile.rows - 1) * args.row_bytes;
           Pack<float, at_once> sums{};
           if (wanted < args.spans) {
             with_layout(args.format, [&]<class Layout>() {
               WICK_UNROLL
-              for (int i = 0; i < at_once; ++i) sums.at[i] = input.times<Layout>(rows[i], span);
+              for (int i = 0; i < at_once; ++i) {
+                sums.at[i] =
+                    input.times<Layout>(lesser(weights + (own_row + done + i) * args.row_bytes, last_row), span);
+              }
             });
           }
           const float total = warp_sums(sums);

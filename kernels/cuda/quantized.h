@@ -25,7 +25,7 @@ inline constexpr int quantized_rows_at_once = 4;
 /// Dynamic shared memory holds a block's weights and this many bytes more, for their misalignment and for reading
 /// whole words.
 inline constexpr int quantized_tile_padding = 2 * vector_bytes;
-inline constexpr int quantized_most_thread_rows = 8;
+inline constexpr int quantized_most_thread_rows = 16;
 
 /// `out = input weightᵀ + bias`. The warps of a block form groups of `lanes`, each of which takes `thread_rows` rows of
 /// `weight`. A lane takes every so many spans of those rows.

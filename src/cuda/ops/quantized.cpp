@@ -15,7 +15,7 @@ namespace {
 /// Each row of the input costs the kernel its arithmetic again. Unpacking moves about eight times the weights' bytes.
 constexpr int64_t most_quantized_rows = 8;
 /// What every GPU gives a thread block, less the kernel's own arrays.
-constexpr int64_t most_tile_bytes = (48 << 10) - 512;
+constexpr int64_t most_tile_bytes = (48 << 10) - 1024;
 /// Tiles of this size let a multiprocessor hold several, which is more bytes in flight than the fastest memory needs.
 constexpr int64_t usual_tile_bytes = 20 << 10;
 /// A larger matrix would push its own start out of the cache.
@@ -33,10 +33,13 @@ QuantizedPlan plan_quantized(int64_t n, int64_t spans, int64_t row_bytes, int64_
                      .groups = 1,
                      .thread_rows = std::min<int64_t>(kernels::quantized_rows_at_once, most_tile_bytes / row_bytes)};
   const auto can_double = [&](int64_t most_bytes) {
-    return 2 * plan.block_rows() * row_bytes <= most_bytes && n / (2 * plan.block_rows()) >= 2 * multiprocessors;
+    return 2 * plan.block_rows() * row_bytes <= most_bytes && n / plan.block_rows() >= 3 * multiprocessors;
   };
-  if (plan.thread_rows == kernels::quantized_rows_at_once && can_double(2 * usual_tile_bytes)) {
-    plan.thread_rows = kernels::quantized_most_thread_rows;
+  const auto warps = [&] { return n / plan.thread_rows * plan.lanes / kernels::warp_size; };
+  constexpr int64_t least_warps = 6;  // In each multiprocessor, so that its schedulers have another while one waits.
+  while (plan.thread_rows < kernels::quantized_most_thread_rows && can_double(2 * usual_tile_bytes) &&
+         warps() / 2 >= least_warps * multiprocessors) {
+    plan.thread_rows *= 2;
   }
   while (plan.groups * plan.lanes < kernels::block_size && can_double(usual_tile_bytes)) plan.groups *= 2;
   return plan;
