@@ -10,7 +10,7 @@ cache=${XDG_CACHE_HOME:-${HOME:-$PWD}/.cache}/wick
 # For the tests, the benchmarks, the optional components and the examples that use them.
 # shellcheck disable=SC2034
 optional_packages=(libgtest-dev libbenchmark-dev libpcre2-dev libjpeg-dev libpng-dev libgif-dev libwebp-dev libstb-dev
-  libprotozero-dev libopenmpi-dev openmpi-bin python3 gdb)
+  libprotozero-dev libutf8proc-dev libopenmpi-dev openmpi-bin python3 gdb)
 
 say() { printf '==> %s\n' "$*"; }
 
@@ -46,6 +46,7 @@ has() {
     nlohmann-json3-dev) has_debian_package "$1" || has_header nlohmann/json.hpp ;;
     libcli11-dev) has_debian_package "$1" || has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_debian_package "$1" || has_header pcre2.h ;;
+    libutf8proc-dev) has_debian_package "$1" || has_header utf8proc.h ;;
     libprotozero-dev) has_debian_package "$1" || has_header protozero/pbf_writer.hpp ;;
     libjpeg-dev) has_debian_package "$1" || has_header jpeglib.h ;;
     libpng-dev) has_debian_package "$1" || has_header png.h ;;
@@ -126,7 +127,7 @@ use_python_tools() {
 # The packages that tests compare wick's files with. Those tests are skipped without them.
 use_python_references() {
   use_python_tools references numpy==2.4.6 safetensors==0.8.0 pillow==13.0.0 tensorboard==2.22.0 onnx==1.24.0 \
-    gguf==0.19.0
+    gguf==0.19.0 tokenizers==0.23.3
 }
 
 # is_older VERSION WANTED

@@ -39,7 +39,8 @@ target_link_libraries(wick_text PUBLIC wick::wick PRIVATE ${libraries})
 # For a test program, which has the core's objects in place of wick::wick.
 add_library(wick_text_for_tests INTERFACE)
 add_dependencies(wick_text_for_tests wick_text_sealed)
-target_link_libraries(wick_text_for_tests INTERFACE ${sealed} ${libraries})
+target_link_libraries(wick_text_for_tests INTERFACE ${sealed} ${libraries} wick_internals)
+target_compile_definitions(wick_text_for_tests INTERFACE WICK_HAS_TEXT)
 
 # A project that holds wick, and does not install it, builds this component only if it links it.
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT WICK_INSTALL)

@@ -11,7 +11,7 @@ from clang.cindex import AccessSpecifier, CursorKind, Diagnostic, Index
 
 ROOT = Path(__file__).resolve().parents[2]
 FLAGS = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include", "-isystem/usr/include/eigen3"]
-FLAGS += ["-DHAS_IMAGE", "-DHAS_LINALG", "-DHAS_ONNX", "-DHAS_EIGEN"]
+FLAGS += ["-DHAS_IMAGE", "-DHAS_LINALG", "-DHAS_ONNX", "-DHAS_TEXT", "-DHAS_EIGEN"]
 
 TYPES = {
     CursorKind.CLASS_DECL,

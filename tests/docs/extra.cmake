@@ -53,6 +53,9 @@ endif()
 if(TARGET wick::onnx)
   target_link_libraries(${target} PRIVATE wick_test_onnx)
 endif()
+if(TARGET wick::text)
+  target_link_libraries(${target} PRIVATE wick_text_for_tests)
+endif()
 
 # Whole programs are also compiled by themselves, which shows that they include what they use.
 add_library(wick_docs_programs OBJECT ${programs})

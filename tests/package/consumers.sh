@@ -57,7 +57,7 @@ install_and_move() {
 # Runs the programs of the consumer built in that folder, whose own files must have got no flag but the standard.
 check_consumer() {
   expect "$trained" "$1/train"
-  expect '^84 over 1 rank, solved 42, imported 5, singular$' "$1/components"
+  expect '^84 over 1 rank, solved 42, imported 5, token 3, singular$' "$1/components"
   run ninja -C "$1" -t commands -s CMakeFiles/train.dir/train.cpp.o
   local flags
   flags=$(sed -E 's/.*\+\+ (.*) -MD .*/\1/; s/(-isystem |-I)[^ ]+\/include( |$)//; s/-std=gnu\+\+(20|2a)//' <<<"$output")
@@ -91,8 +91,8 @@ link_with_pkg_config() {
 use_with_pkg_config() {
   link_with_pkg_config "$1" "$2" wick consumer/{train,bystander}.cpp
   expect "$trained" ./linked
-  link_with_pkg_config "$1" "$2" "wick-image wick-linalg wick-onnx wick-distributed" "$1-consumer/CMakeFiles/components.dir/components.cpp.o"
-  expect '^84 over 1 rank, solved 42, imported 5, singular$' ./linked
+  link_with_pkg_config "$1" "$2" "wick-image wick-linalg wick-onnx wick-text wick-distributed" "$1-consumer/CMakeFiles/components.dir/components.cpp.o"
+  expect '^84 over 1 rank, solved 42, imported 5, token 3, singular$' ./linked
   link_with_pkg_config "$1" "$2" wick "$3" only_asks.cpp
   expect "^${cause/#none/available}$" ./linked
 }
@@ -139,7 +139,7 @@ run "${ask[@]}" "-DREQUEST=REQUIRED;OPTIONAL_COMPONENTS;image"
 step "Shared, with no image library but libjpeg and libpng, installed and moved"
 run cmake fetched -DBUILD_SHARED_LIBS=ON -DWICK_INSTALL=ON -DWICK_BUILD_CLI=ON -DWICK_IMAGE=ON -DWICK_STB_INCLUDE_DIR= \
   -DCMAKE_DISABLE_FIND_PACKAGE_{GIF,LibWebP}=ON
-run cmake --build fetched --parallel "$(nproc)" --target wick_cli wick_image wick_linalg wick_onnx wick_distributed
+run cmake --build fetched --parallel "$(nproc)" --target wick_cli wick_image wick_linalg wick_onnx wick_text wick_distributed
 grep '^compiling _deps' <<<"$output" || true
 install_and_move fetched shared weights.npz
 rm -rf fetched
@@ -148,7 +148,7 @@ use_with_cmake shared clang++
 expect 'NEEDED +libwick\.so' objdump --private-headers shared-consumer/train
 use_with_pkg_config shared g++ -Wl,--as-needed
 step "The shared libraries export every public name"
-link_with_pkg_config shared g++ "wick-image wick-linalg wick-onnx wick-distributed" "$build"/tests/api/CMakeFiles/api_uses.dir/*.o
+link_with_pkg_config shared g++ "wick-image wick-linalg wick-onnx wick-text wick-distributed" "$build"/tests/api/CMakeFiles/api_uses.dir/*.o
 run ./linked
 
 step "A sample of wick itself, by clang++"

@@ -13,6 +13,9 @@ endif()
 if(TARGET wick::onnx AND NOT BUILD_SHARED_LIBS)
   list(APPEND component $<TARGET_FILE:wick_onnx>)
 endif()
+if(TARGET wick::text AND NOT BUILD_SHARED_LIBS)
+  list(APPEND component $<TARGET_FILE:wick_text>)
+endif()
 add_test(NAME package_symbols
          COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/symbols_test.sh ${CMAKE_NM} $<TARGET_FILE:wick_internals>
                  $<TARGET_FILE:startup_wick> ${component})

@@ -1,4 +1,4 @@
-// Uses wick::image, wick::linalg, wick::onnx and wick::distributed.
+// Uses wick::image, wick::linalg, wick::onnx, wick::text and wick::distributed.
 
 #include <cstdio>
 #include <fstream>
@@ -10,6 +10,7 @@
 #include <wick/linalg.h>
 #include <wick/onnx.h>
 #include <wick/ops.h>
+#include <wick/text.h>
 
 using namespace wick;
 
@@ -24,6 +25,10 @@ int main() {
   std::ofstream("five.onnx")
       << "\x08\x0a\x3a\x0f\x2a\x08\x10\x02\x42\x01w\x4a\x01\x05\x62\x03\x0a\x01w\x42\x02\x10\x15";
   std::printf("imported %d, ", onnx::load("five.onnx")({}).at("w").item<int>());
+  // It takes PCRE2 to find the words, and utf8proc to put them in lower case.
+  const auto tokenizer = text::Tokenizer::from_json(R"({"normalizer": {"type": "Lowercase"},
+    "pre_tokenizer": {"type": "Whitespace"}, "model": {"vocab": {"?": 0, "é": 3}, "unk_token": "?"}})");
+  std::printf("token %d, ", static_cast<int>(tokenizer.encode("É!").at(0)));
   try {
     static_cast<void>(linalg::inv(zeros({1, 1})));
   } catch (const Error& error) {
