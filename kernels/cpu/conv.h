@@ -78,6 +78,8 @@ struct PoolKernels {
   using Run = void (*)(const PoolTask& task);
   ByDType<int64_t> lanes;  ///< The most channels in a task.
   ByDType<Run> max;
+  /// Takes all the channels of a channels-last image, which are at least `lanes`, and finds no winners.
+  ByDType<Run> max_of_pixels;
   /// Adds to `out`, and `out_rows` counts the rows of `in`.
   ByDType<Run> max_backward;
   ByDType<Run> blend;

@@ -12,7 +12,8 @@ set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/random.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<OR:$<CONFIG:Release,RelWithDebInfo>,${wick_adds_release_flags}>:-O3>")
 # The sanitized tests spend more time in products than in any other kernel. At -O1 those take about half as long.
 if(WICK_SANITIZE MATCHES address)
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.cpp ${CMAKE_CURRENT_LIST_DIR}/packed.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 set(wick_cpu_kernel_objects)
 

@@ -5,23 +5,16 @@
 
 #include <utility>
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/patch.h"
 
 namespace wick::kernels::simd {
 namespace {
 
-// The patch of the result that is held in registers: 24 of 32, or 12 of 16.
-constexpr int patch_rows = 6;
-constexpr int patch_vectors = vector_bytes == 64 ? 4 : 2;
-
-template <class T>
-constexpr int64_t strip = patch_vectors* Vector<T>::lanes;
 constexpr int64_t block_strips = 8;
-constexpr int64_t max_depth = 320;
 /// How many rows of a transposed a are gathered at once: whole patches, and whole lines.
 constexpr int64_t band_rows = 48;
 
-static_assert(max_depth * (block_strips * strip<double> + band_rows) * sizeof(double) <= gemm_workspace_bytes);
+static_assert(longest_depth_step * (block_strips * strip<double> + band_rows) * sizeof(double) <= gemm_workspace_bytes);
 
 template <class T>
 const T* at(const Plane& plane, int64_t row, int64_t column) {
@@ -81,10 +74,10 @@ WICK_HD void pack_square(T* out, const B* in, int64_t stride, int64_t columns, i
 
 /// Lays `b` out as [strips, depth, strip].
 template <class T, class B>
-void pack_strips(T* packed, const Plane& b, int64_t columns, int64_t depth) {
+void pack_strips(void* packed, const Plane& b, int64_t columns, int64_t depth) {
   using V = Vector<T>;
   const auto place = [=](int64_t k, uint64_t column) {
-    return packed + (column / strip<T> * depth + k) * strip<T> + column % strip<T>;
+    return static_cast<T*>(packed) + (column / strip<T> * depth + k) * strip<T> + column % strip<T>;
   };
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
@@ -184,16 +177,10 @@ void multiply_block(const Plane& out, const Plane& start, const Plane& a, const 
   }
 }
 
-/// The length of the fewest even steps, each a multiple of `unit` and at most `limit`, that cover `count`.
-int64_t even_step(int64_t count, int64_t limit, int64_t unit) {
-  const int64_t steps = (count + limit - 1) / limit;
-  return (count + steps * unit - 1) / (steps * unit) * unit;
-}
-
 template <class T, class B>
 void multiply(const Plane& out, const Plane& start, const Plane& a, const Plane& b, Extent extent, int64_t depth,
               void* workspace) {
-  const int64_t step = even_step(depth, max_depth, Vector<T>::lanes);
+  const int64_t step = depth_step<T>(depth);
   const int64_t width = even_step(extent.columns, block_strips * strip<T>, strip<T>);
   T* strips = static_cast<T*>(workspace);
   for (int64_t left = 0; left < extent.columns; left += width) {
@@ -320,9 +307,9 @@ template <class B>
 constexpr GemmKernels kernels_for() {
   using T = Compute<B>;
   if constexpr (std::is_floating_point_v<T>) {
-    return {direct<T, B>, multiply<T, B>, {patch_rows, strip<T>}};
+    return {direct<T, B>, multiply<T, B>, {patch_rows, strip<T>}, pack_strips<T, B>};
   } else {
-    return {direct<T, B>, nullptr, {}};
+    return {direct<T, B>, nullptr, {}, nullptr};
   }
 }
 

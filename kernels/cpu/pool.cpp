@@ -110,6 +110,43 @@ void max(const PoolTask& task) {
   }
 }
 
+/// As `max`, for any number of adjacent channels and no winners. Several vectors then share the work on a window.
+template <class T>
+void max_of_pixels(const PoolTask& task) {
+  using V = Vector<T>;
+  constexpr int vectors = 4;
+  const PoolAxis rows = task.rows, columns = task.columns;
+  const int64_t channels = task.channels;
+  const T* in = static_cast<const T*>(task.in.data);
+  T* out = static_cast<T*>(task.out.data) + int64_t{task.out_rows.first} * columns.out * channels;
+  for (int32_t row = task.out_rows.first; row < task.out_rows.end; ++row) {
+    const Interval down = rows.taps(row);
+    for (int32_t column = 0; column < columns.out; ++column, out += channels) {
+      const Interval across = columns.taps(column);
+      for (int64_t first = 0; first < channels; first += vectors * V::lanes) {
+        int64_t places[vectors];  // Those at the end overlap.
+        V best[vectors];
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i) {
+          places[i] = std::min(first + i * V::lanes, channels - V::lanes);
+          best[i] = V(-std::numeric_limits<T>::infinity());
+        }
+        for (int64_t y = down.first; y < down.end; y += rows.dilation) {
+          for (int64_t x = across.first; x < across.end; x += columns.dilation) {
+#pragma GCC unroll 4
+            for (int i = 0; i < vectors; ++i) {
+              const V value = V::load(in + (y * columns.in + x) * channels + places[i]);
+              best[i] = where(value != value, value, larger(value, best[i]));
+            }
+          }
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i) best[i].store(out + places[i]);
+      }
+    }
+  }
+}
+
 template <class T>
 void max_backward(const PoolTask& task) {
   const PoolAxis rows = task.rows, columns = task.columns;
@@ -190,6 +227,7 @@ void blend(const PoolTask& task) {
 constinit const PoolKernels pool_kernels{
     .lanes = by_type<float, double>([]<class T>() { return int64_t{Vector<T>::lanes}; }),
     .max = by_type<float, double>([]<class T>() { return &max<T>; }),
+    .max_of_pixels = by_type<float, double>([]<class T>() { return &max_of_pixels<T>; }),
     .max_backward = by_type<float, double>([]<class T>() { return &max_backward<T>; }),
     .blend = by_type<float, double>([]<class T>() { return &blend<T, false>; }),
     .blend_backward = by_type<float, double>([]<class T>() { return &blend<T, true>; })};

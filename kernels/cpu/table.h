@@ -122,6 +122,8 @@ struct SoftmaxKernels {
 };
 
 inline constexpr size_t gemm_workspace_bytes = 768 << 10;
+/// A product adds up at most this many terms in registers, before it adds their sum to the result.
+inline constexpr int64_t longest_depth_step = 320;
 
 /// By the dtype of `b`. The other operands have its compute type.
 struct GemmKernels {
@@ -133,6 +135,8 @@ struct GemmKernels {
   void (*multiply)(const Plane& out, const Plane& start, const Plane& a, const Plane& b, Extent extent, int64_t depth,
                    void* workspace);
   Extent patch;  ///< What `multiply` works on at once.
+  /// Lays `b` out as [strips, depth, patch.columns], as `multiply` does for a block of it at a time.
+  void (*pack)(void* packed, const Plane& b, int64_t columns, int64_t depth);
 };
 
 struct IndexKernels {
@@ -160,6 +164,7 @@ using CellKernel = void (*)(const CellStep& step, int64_t row);
 // These families have headers of their own.
 struct ConvKernels;
 struct NormKernels;
+struct PackedKernels;
 struct PoolKernels;
 struct QuantizedKernels;
 
@@ -178,6 +183,7 @@ struct KernelTable {
   const ByDType<MixKernel>& mix;
   const ByDType<CellKernel>& cell;
   const QuantizedKernels& quantized;
+  const PackedKernels& packed;
 };
 
 // Each family's file defines one of these, which are private to a build.
@@ -195,6 +201,7 @@ extern const PoolKernels pool_kernels;
 extern const ByDType<MixKernel> mix_kernels;
 extern const ByDType<CellKernel> cell_kernels;
 extern const QuantizedKernels quantized_kernels;
+extern const PackedKernels packed_kernels;
 
 extern "C" const KernelTable wick_cpu_kernels_baseline, wick_cpu_kernels_avx2, wick_cpu_kernels_avx512;
 

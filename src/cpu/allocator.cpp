@@ -238,6 +238,8 @@ Ref<Storage> allocate_later(size_t bytes) { return Ref<Storage>(new HostStorage(
 
 MemoryUse memory_use() { return cache.use(); }
 
+bool has_spare_memory(size_t bytes) { return cache.use().in_use + bytes <= memory_limit() / 4; }
+
 }  // namespace wick::detail::host
 
 void wick::detail::release_idle_host_memory() {

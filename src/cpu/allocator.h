@@ -22,4 +22,7 @@ struct MemoryUse {
 };
 MemoryUse memory_use();
 
+/// Whether tensors would take at most a quarter of the machine's memory, with that many bytes more.
+bool has_spare_memory(size_t bytes);
+
 }  // namespace wick::detail::host

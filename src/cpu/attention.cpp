@@ -144,12 +144,14 @@ class Attender {
 
     convert_rows(matrix(scaled_queries_, width_), of_head(problem_.query).from(first, 0), {rows, width_});
     scale(scaled_queries_, rows);
-    take_dots(probabilities_, scaled_queries_, problem_.key, rows);
+    // Numbers that all queries share hide no key of the runs, so the products can start from them.
+    const bool starts_from_mask = mask.dtype == dtype && mask.row_stride == 0 && mask.column_stride == 1;
+    take_dots(probabilities_, scaled_queries_, problem_.key, rows, starts_from_mask ? mask : Matrix::zeros(dtype));
     T* scores = probabilities_.data<T>();
     for (int64_t row = 0; problem_.is_causal && first + row + 1 < seen_; ++row) {
       std::fill(scores + row * seen_ + first + row + 1, scores + (row + 1) * seen_, hidden);
     }
-    if (problem_.mask) mask.dtype == boolean ? apply<uint8_t>(mask, rows) : apply<T>(mask, rows);
+    if (problem_.mask && !starts_from_mask) mask.dtype == boolean ? apply<uint8_t>(mask, rows) : apply<T>(mask, rows);
     table().softmax[dtype].forward(scores, scores, {rows, seen_}, /*log=*/false);
     for (const int64_t row : blind_rows_) {
       std::fill_n(scores + row * seen_, seen_, 0);
@@ -193,13 +195,14 @@ class Attender {
     }
   }
 
-  /// `dots` become the products of the block's `factors` with each row of `operand` that it sees.
-  void take_dots(const Temporary& dots, const Temporary& factors, const View& operand, int64_t rows) const {
+  /// `dots` become the products of the block's `factors` with each row of `operand` that it sees, plus `start`.
+  void take_dots(const Temporary& dots, const Temporary& factors, const View& operand, int64_t rows,
+                 const Matrix& start = Matrix::zeros(dtype)) const {
     const Matrix all = of_head(operand).transposed();
     const int64_t width = operand.shape.back();
     for (const Run& run : runs_) {
       const Matrix out = matrix(dots, seen_).from(0, run.place), b = all.from(0, run.first);
-      Product{out, Matrix::zeros(dtype), matrix(factors, width), b, rows, run.count, width, threads_}.run();
+      Product{out, start.from(0, run.first), matrix(factors, width), b, rows, run.count, width, threads_}.run();
     }
   }
 

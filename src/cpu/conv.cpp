@@ -5,6 +5,7 @@
 #include "src/backend/problems/conv.h"
 #include "src/cpu/cpu_backend.h"
 #include "src/cpu/grouped_conv.h"
+#include "src/cpu/packed_conv.h"
 #include "src/cpu/product.h"
 
 namespace wick::detail::host {
@@ -159,6 +160,7 @@ void convolve_by_products(const Convolution& problem) {
 
 void CpuBackend::convolve(const Convolution& problem) {
   wait_for(problem.result(), {&problem.input, &problem.weight, &problem.output, &problem.bias});
+  if (convolve_packed(problem)) return;
   if (!convolve_small_groups(problem)) convolve_by_products(problem);
   if (problem.pass == Convolution::Pass::forward) apply_epilogue(problem, {});
 }

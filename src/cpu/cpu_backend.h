@@ -29,6 +29,10 @@ class CpuBackend final : public Backend {
   bool evaluate(const Program& program) override;
   RowFusion row_fusion(Device device, const Rows& rows) override;
   void gemm(const Gemm& product) override;
+  Packing packing_for(const Gemm& product) override;
+  Packing packing_for(const Convolution& problem) override;
+  Ref<Storage> pack(const View& weight, Packing packing) override;
+  bool has_spare_memory(size_t bytes) override { return host::has_spare_memory(bytes); }
   void quantize(const QuantizedMatrix& out, const View& in) override;
   void dequantize(const View& out, const QuantizedMatrix& in) override;
   bool multiply_quantized(const QuantizedProduct& product) override;

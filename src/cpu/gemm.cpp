@@ -5,7 +5,7 @@
 #include "kernels/ops.h"
 #include "src/core/check.h"
 #include "src/cpu/cpu_backend.h"
-#include "src/cpu/product.h"
+#include "src/cpu/packed_product.h"
 
 namespace wick::detail::host {
 namespace {
@@ -117,10 +117,24 @@ void Product::run() const {
   });
 }
 
+Packing CpuBackend::packing_for(const Gemm& product) {
+  // Fewer rows are multiplied by the weight where it lies, and a small weight is packed in no time.
+  constexpr int64_t fewest_elements = 1 << 14;
+  const View &a = product.a, &b = product.b;
+  const bool suits = a.dtype == float32 && a.shape[0] == 1 && a.shape[1] > most_direct_rows && a.strides[2] == 1 &&
+                     b.shape[2] >= Strips::width() && b.shape[1] * b.shape[2] >= fewest_elements;
+  return suits ? Packing::strips : Packing::none;
+}
+
 void CpuBackend::gemm(const Gemm& product) {
   wait_for(product.out, {&product.a, &product.b, &product.bias});
   const int64_t batch = product.out.shape[0], m = product.out.shape[1], n = product.out.shape[2];
   const int64_t k = product.a.shape[2];
+  if (product.packed_b) {
+    const auto floats = [](const View& view) { return static_cast<float*>(view.data); };
+    const RowsInMemory rows{{floats(product.a), product.a.strides[1]}, n};
+    return multiply_packed({floats(product.out), n, floats(product.bias)}, m, rows, {floats(product.packed_b), n, k});
+  }
 
   const View distinct_a = without_repeats(product.a), distinct_b = without_repeats(product.b);
   const Widened out(product.out, product.accumulate ? Access::read : Access::write), bias(product.bias, Access::read);

@@ -13,11 +13,15 @@ void CpuBackend::pool(const Pooling& problem) {
   const DType dtype = out.view().dtype;
   const simd::PoolKernels& kernels = table().pool;
   const bool is_max = problem.rows.kind == PoolKind::max, scatters = is_max && problem.backward;
-  const simd::PoolKernels::Run run = (is_max ? (problem.backward ? kernels.max_backward : kernels.max)
-                                             : (problem.backward ? kernels.blend_backward : kernels.blend))[dtype];
+  const int64_t inner = problem.out.shape[3];
+  const bool takes_pixels = is_max && !problem.winners && inner >= kernels.lanes[dtype];
+  const auto& maximum = takes_pixels ? kernels.max_of_pixels : problem.backward ? kernels.max_backward : kernels.max;
+  const simd::PoolKernels::Run run = (is_max             ? maximum
+                                      : problem.backward ? kernels.blend_backward
+                                                         : kernels.blend)[dtype];
 
   // With no inner dimension, the outer one holds the channels.
-  const int64_t inner = problem.out.shape[3], lanes = kernels.lanes[dtype];
+  const int64_t lanes = takes_pixels ? inner : kernels.lanes[dtype];
   const int64_t images = inner == 1 ? 1 : problem.out.shape[0], channels = inner == 1 ? problem.out.shape[0] : inner;
   const int64_t bundles = divide_up(channels, lanes), height = (scatters ? problem.in : problem.out).shape[1];
   const int64_t row_cost = std::max(problem.in.numel(), problem.out.numel()) / (images * bundles * height) + 1;

@@ -13,6 +13,7 @@
 #include "src/ops/image.h"
 #include "src/ops/norm.h"
 #include "src/tensor/deferred.h"
+#include "src/tensor/packed_weights.h"
 #include "src/tensor/weight_cache.h"
 
 namespace wick {
@@ -31,11 +32,14 @@ struct Geometry {
 
   /// `first` and `second` are the other two of input, weight and output, in that order.
   Tensor compute(ConvPass pass, const Tensor& first, const Tensor& second, const Tensor& bias = {}) const;
-  /// The same with no bias, as an op that has a gradient.
+  /// The packing of the weight that suits a forward pass of `image`.
+  Packing packing(const Tensor& image) const;
+  /// `compute` with no bias, as an op that has a gradient.
   Tensor differentiable(ConvPass pass, const Tensor& first, const Tensor& second) const;
 };
 
-/// One pass of a convolution. Its operands are the `first`, `second` and `bias` of `Geometry::compute`.
+/// One pass of a convolution. Its operands are the `first`, `second` and `bias` of `Geometry::compute`, and the packed
+/// weight of a forward pass.
 class ConvolutionPass final : public fusion::Product, public Recycled<ConvolutionPass> {
  public:
   ConvolutionPass(const Geometry& geometry, ConvPass pass) : geometry_(geometry), pass_(pass) {}
@@ -70,7 +74,8 @@ class ConvolutionPass final : public fusion::Product, public Recycled<Convolutio
                                 .shift = epilogue.shift,
                                 .residual = image(epilogue.residual),
                                 .activation = {kind_of(epilogue.activation), epilogue.low.as<double>(),
-                                               epilogue.high.as<double>()}}});
+                                               epilogue.high.as<double>()}},
+                   .packed_weight = operands[3]});
   }
 
  private:
@@ -83,19 +88,30 @@ class ConvolutionPass final : public fusion::Product, public Recycled<Convolutio
   ConvPass pass_;
 };
 
+Packing Geometry::packing(const Tensor& image) const {
+  const auto sized = [&](const Shape& shape) { return View{.dtype = image.dtype(), .shape = shape}; };
+  return backend(image.device())
+      .packing_for(Convolution{
+          ConvPass::forward, sized(input), sized(weight), sized(output), {}, rows, columns, groups, channels_last});
+}
+
 Tensor Geometry::compute(ConvPass pass, const Tensor& first, const Tensor& second, const Tensor& bias) const {
   const Shape& shape = pass == ConvPass::forward ? output : pass == ConvPass::input_gradient ? input : weight;
-  // Only a forward pass can take on the ops that follow it, so only that one waits for them.
-  Tensor result = pass == ConvPass::forward ? allocate_later(shape, first.dtype(), first.device())
-                                            : allocate(shape, first.dtype(), first.device());
+  // Only a forward pass can take on the ops that follow it, so only that one waits for them. With a packed
+  // weight it takes them on for nothing, so it waits even if it is small.
+  const Packing form = pass == ConvPass::forward ? packing(first) : Packing::none;
+  Tensor result = pass == ConvPass::forward
+                      ? allocate_later(shape, first.dtype(), first.device(), form != Packing::none)
+                      : allocate(shape, first.dtype(), first.device());
   if (result.numel() == 0) return result;
   impl(result).strides = image_strides(shape, channels_last);
   if (first.numel() == 0 || second.numel() == 0) {
     bias.defined() ? write_elements(result, bias.detach().reshape({-1, 1, 1})) : fill_elements(result, 0);
     return result;
   }
+  const Tensor other = laid_out(second, channels_last);
   compute_product(std::make_unique<ConvolutionPass>(*this, pass), result,
-                  {laid_out(first, channels_last), laid_out(second, channels_last), packed_if_defined(bias)});
+                  {laid_out(first, channels_last), other, packed_if_defined(bias), kept_packed(other, form)});
   return result;
 }
 

@@ -13,6 +13,7 @@
 #include "src/ops/long_product.h"
 #include "src/ops/quantized_storage.h"
 #include "src/tensor/deferred.h"
+#include "src/tensor/packed_weights.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -54,7 +55,7 @@ class Matrices {
   View view_;
 };
 
-/// Rows times a matrix, plus a bias that may be left out. Those are its operands.
+/// Rows times a matrix, plus a bias. Those are its operands, with the packed matrix. The last two may be left out.
 class RowsProduct final : public fusion::Product, public Recycled<RowsProduct> {
  public:
   RowsProduct(int rank, bool transposes) : rank_(rank), transposes_(transposes) {}
@@ -75,7 +76,8 @@ class RowsProduct final : public fusion::Product, public Recycled<RowsProduct> {
                  .b = b,
                  .bias = operands[2],
                  .addend = addend,
-                 .activation = activation_of(epilogue.activation)});
+                 .activation = activation_of(epilogue.activation),
+                 .packed_b = operands[3]});
   }
 
  private:
@@ -98,13 +100,18 @@ Tensor multiply_rows(const Tensor& rows, const Tensor& matrix, bool transposes, 
   const Device device = self.device();
   checked_bytes(shape, self.dtype);
   const Gemm sizes{.out = {.shape = {1, self.shape[0], shape.back()}},
-                   .a = {.dtype = self.dtype, .shape = {1, self.shape[0], self.shape[1]}},
-                   .b = {}};
+                   .a = {.dtype = self.dtype,
+                         .shape = {1, self.shape[0], self.shape[1]},
+                         .strides = {0, self.strides[0], self.strides[1]}},
+                   .b = {.dtype = self.dtype, .shape = {1, self.shape[1], shape.back()}}};
   const bool waits = is_floating_point(self.dtype) && self.shape[1] <= longest_plain_product &&
                      backend(device).has_gemm_epilogue(sizes);
   Tensor result = waits ? allocate_later(shape, self.dtype, device) : allocate(shape, self.dtype, device);
+  const Tensor factor = with_lines(matrix);
+  // Only `linear` transposes, and only there is the matrix known to be a weight.
+  const Packing packing = transposes ? backend(device).packing_for(sizes) : Packing::none;
   compute_product(std::make_unique<RowsProduct>(shape.size(), transposes), result,
-                  {with_lines(rows), with_lines(matrix), packed_if_defined(bias)});
+                  {with_lines(rows), factor, packed_if_defined(bias), kept_packed(factor, packing)});
   return result;
 }
 
