@@ -8,6 +8,7 @@
 #include "src/onnx/normalize.h"
 #include "src/onnx/parser.h"
 #include "src/onnx/program.h"
+#include "src/onnx/rewrites.h"
 #include "src/onnx/weights.h"
 
 namespace wick::onnx {
@@ -54,6 +55,7 @@ std::vector<StoredTensor> read_program(const char* op, const std::string& path, 
     rethrow_in(message(op, ": ", io::quoted_path(path), " cannot be used"), error);
   }
   program.description = description_of(model, graph);
+  rewrite(graph);
   return compile(graph, program);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "src/onnx/rewrites.h"
+
 namespace wick::onnx {
 namespace {
 
@@ -36,6 +38,7 @@ std::unordered_multimap<std::string_view, Operator> gather_operators() {
   add_control_operators(table);
   add_tensor_operators(table);
   add_network_operators(table);
+  add_rewritten_operators(table);
   std::unordered_multimap<std::string_view, Operator> by_name;
   for (const Operator& row : table) by_name.emplace(row.name, row);
   return by_name;
