@@ -16,14 +16,9 @@ constexpr int64_t host_constant_count = 1024;
 /// Whether it is safe to compute a node of constants at load. Most operators can make a result of any size from a few
 /// numbers, so only those of shape arithmetic are folded, whose results are bounded by their inputs.
 bool is_foldable(const Node& node, const std::vector<Tensor>& inputs) {
-  static const std::unordered_set<std::string_view> bounded = {
-      "Abs",   "Add",     "And",   "Cast",    "CastLike",   "Ceil",       "Concat",    "Div",
-      "Equal", "Flatten", "Floor", "Gather",  "Greater",    "Less",       "Mod",       "Mul",
-      "Neg",   "Not",     "Or",    "Pow",     "Reciprocal", "ReduceProd", "Reshape",   "Shape",
-      "Size",  "Slice",   "Sqrt",  "Squeeze", "Sub",        "Transpose",  "Unsqueeze", "Where"};
   const auto is_small = [](const Tensor& input) { return !input.defined() || input.numel() <= small_count; };
   if (!node.domain.empty() || !std::ranges::all_of(inputs, is_small)) return false;
-  if (node.op != "ConstantOfShape") return bounded.contains(node.op);
+  if (node.op != "ConstantOfShape") return is_shape_arithmetic(node);
   double count = 1;
   for (const double size : inputs[0].to_vector<double>()) count *= std::max(size, 1.0);
   return count <= small_count;
@@ -55,7 +50,7 @@ class Compiler {
       if (usage_.used.contains(initializer.name)) add_initializer(initializer);
     }
     for (const ValueInfo& input : graph_.inputs) {
-      program_.inputs.push_back({source_of(input.name), usage_.on_host.contains(input.name)});
+      program_.inputs.push_back({source_of(input.name), usage_.sizes.contains(input.name)});
     }
     std::vector<int> none;
     program_.main = compile_block(graph_, none);
@@ -170,9 +165,7 @@ class Compiler {
     step.compute = row.prepare(setup);
     setup.check_all_read();
 
-    // An operator may return a view of its first input.
-    if (row.nature == Nature::controls ||
-        (!node.inputs.empty() && is_view_op(node) && may_be_shared_.contains(node.inputs[0]))) {
+    if (row.nature == Nature::controls || may_return_shared(node)) {
       may_be_shared_.insert(node.outputs.begin(), node.outputs.end());
     }
     if (step.op == "Identity") {
@@ -185,11 +178,16 @@ class Compiler {
     return step;
   }
 
-  static bool is_view_op(const Node& node) {
+  /// Whether the node may pass on a weight or a constant, or a view of one.
+  bool may_return_shared(const Node& node) const {
     static const std::unordered_set<std::string_view> views = {
-        "Cast",    "CastLike", "Expand", "Flatten", "Gather", "Identity",  "Pad",
-        "Reshape", "Slice",    "Split",  "Squeeze", "Tile",   "Transpose", "Unsqueeze"};
-    return views.contains(node.op);
+        "Cast",   "CastLike",        "CenterCropPad", "Dropout", "Expand",    "Flatten",
+        "Gather", "Identity",        "Pad",           "Reshape", "Resize",    "Slice",
+        "Split",  "SplitToSequence", "Squeeze",       "Tile",    "Transpose", "Unsqueeze"};
+    const auto is_shared = [&](const std::string& input) { return may_be_shared_.contains(input); };
+    if (node.op.starts_with("Sequence") || node.op.starts_with("Optional"))
+      return std::ranges::any_of(node.inputs, is_shared);
+    return (views.contains(node.op) || node.op.starts_with("Reduce")) && is_shared(node.inputs[0]);
   }
 
   Placing placing_of(const Node& node, const Operator& row, bool is_constant) const {

@@ -139,14 +139,15 @@ class Normalizer {
   }
 
  private:
-  void charge(const FunctionCall* call, uint64_t bytes) {
-    if (call != nullptr) inlined_bytes_ += bytes;
+  /// Counts the memory of what is copied for a function. All else is copied only once.
+  void charge(uint64_t bytes) {
+    if (open_calls_ > 0) inlined_bytes_ += bytes;
     require(inlined_bytes_ <= max_inlined_bytes, ErrorKind::io,
             "its functions expand to more than 256 MiB of nodes, which is wick's limit");
   }
 
-  const std::string& define(Scope& scope, const std::string& name, const FunctionCall* call) {
-    charge(call, 2 * (sizeof(std::string) + name.size()));
+  const std::string& define(Scope& scope, const std::string& name) {
+    charge(2 * (sizeof(std::string) + name.size()));
     require(!name.empty(), ErrorKind::io, "an input or initializer has no name");
     std::string unique = name;
     while (!taken_.insert(unique).second) unique = message(name, "#", ++renamings_);
@@ -159,15 +160,15 @@ class Normalizer {
     Graph graph;
     Scope scope{outer};
     for (StoredTensor initializer : source.initializers) {
-      charge(call, sizeof initializer + initializer.count * 4 + initializer.location.size());
-      initializer.name = define(scope, initializer.name, call);
+      charge(sizeof initializer + initializer.count * 4 + initializer.location.size());
+      initializer.name = define(scope, initializer.name);
       initializers_.push_back(std::move(initializer));
     }
     std::vector<ValueInfo> with_default;
     const Scope initialized = scope;
     for (const ValueInfo& input : source.inputs) {
       if (!initialized.names.contains(input.name)) {
-        copy_info(input, define(scope, input.name, call), call, graph.inputs);
+        copy_info(input, define(scope, input.name), graph.inputs);
       } else if (depth == 0 && model_.ir_version >= 4) {  // Older files have to list every initializer as an input.
         with_default.emplace_back(input).is_optional = true;
       }
@@ -177,16 +178,16 @@ class Normalizer {
     for (const ValueInfo& output : source.outputs) {
       const std::string* name = scope.find(output.name);
       require(name != nullptr, ErrorKind::io, "no node computes the output ", Quoted{output.name});
-      copy_info(output, *name, call, graph.outputs);
+      copy_info(output, *name, graph.outputs);
     }
     sort_nodes(graph.nodes);
     return graph;
   }
 
-  void copy_info(const ValueInfo& info, const std::string& name, const FunctionCall* call, std::vector<ValueInfo>& to) {
-    charge(call, sizeof info + name.size() + info.type.size());
+  void copy_info(const ValueInfo& info, const std::string& name, std::vector<ValueInfo>& to) {
+    charge(sizeof info + name.size() + info.type.size());
     if (info.shape) {
-      for (const Dimension& dimension : *info.shape) charge(call, sizeof dimension + dimension.name.size());
+      for (const Dimension& dimension : *info.shape) charge(sizeof dimension + dimension.name.size());
     }
     to.emplace_back(info).name = name;
   }
@@ -200,7 +201,7 @@ class Normalizer {
     for (const Node& node : nodes) {
       for (const std::string& output : node.outputs) {
         if (output.empty()) continue;
-        define(scope, output, call);
+        define(scope, output);
         if (results == nullptr) continue;
         if (auto result = results->extract(output)) scope.names[output] = result.mapped();
       }
@@ -210,12 +211,12 @@ class Normalizer {
 
   void copy_node(const Node& source, const Site& site, std::vector<Node>& to) {
     Node node{.op = source.op, .domain = source.domain, .name = name_at(source, site)};
-    charge(site.call, sizeof node + node.op.size() + node.domain.size() + node.name.size() + source.overload.size());
+    charge(sizeof node + node.op.size() + node.domain.size() + node.name.size() + source.overload.size());
     const auto renamed = [&](const std::string& name) {
       const std::string* unique = name.empty() ? &name : site.scope.find(name);
       require(unique != nullptr, ErrorKind::io, "the node ", Quoted{node.name}, " reads ", Quoted{name},
               ", which nothing defines");
-      charge(site.call, sizeof(std::string) + name.size() + unique->size());
+      charge(sizeof(std::string) + name.size() + unique->size());
       return *unique;
     };
     for (const std::string& input : source.inputs) node.inputs.push_back(renamed(input));
@@ -243,12 +244,10 @@ class Normalizer {
   void copy_attribute(const Attribute& source, const std::string& name, const Site& site, Node& to) {
     if (!source.reference.empty() && site.call != nullptr) {
       const FunctionCall& call = *site.call;
-      charge(&call, name.size() + call.node.attributes.size() + call.function.defaults.size());
+      charge(name.size() + call.node.attributes.size() + call.function.defaults.size());
       const size_t before = to.attributes.size();
       if (const Attribute* given = call.node.attribute(source.reference)) {
-        charge(&call, bytes_of_copy(*given));
-        require(given->graphs.empty(), ErrorKind::io, "the call ", Quoted{call.name},
-                " gives its function a subgraph, which wick does not support");
+        // A subgraph that the caller gives reads the caller's names.
         copy_attribute(*given, name, {call.scope, call.outer, site.depth}, to);
       }
       const auto fallback = std::ranges::find(call.function.defaults, source.reference, &Attribute::name);
@@ -257,7 +256,7 @@ class Normalizer {
       }
       return;
     }
-    charge(site.call, name.size() + bytes_of_copy(source));
+    charge(name.size() + bytes_of_copy(source));
     Attribute attribute{name,
                         source.reference.empty() ? source.kind : AttributeKind::unknown,
                         source.integers,
@@ -275,14 +274,15 @@ class Normalizer {
     const Graph& body = call.function.body;
     require(renamed.inputs.size() <= body.inputs.size() && renamed.outputs.size() <= body.outputs.size(), ErrorKind::io,
             "the node ", Quoted{call.name}, " has more inputs or outputs than its function ", Quoted{renamed.op});
+    ++open_calls_;
     Scope scope;
     for (size_t i = 0; i < body.inputs.size(); ++i) {
-      charge(&call, 2 * sizeof(std::string) + body.inputs[i].name.size());
+      charge(2 * sizeof(std::string) + body.inputs[i].name.size());
       scope.names[body.inputs[i].name] = i < renamed.inputs.size() ? renamed.inputs[i] : "";
     }
     std::unordered_multimap<std::string, std::string> results;
     for (size_t i = 0; i < renamed.outputs.size(); ++i) {
-      charge(&call, body.outputs[i].name.size());
+      charge(body.outputs[i].name.size());
       if (!renamed.outputs[i].empty()) results.emplace(body.outputs[i].name, renamed.outputs[i]);
     }
     copy_nodes(body.nodes, scope, &call, depth, to, &results);
@@ -290,9 +290,10 @@ class Normalizer {
     for (const auto& [inner, outer] : results) {
       const std::string* name = scope.find(inner);
       require(name != nullptr, ErrorKind::io, "the function ", Quoted{renamed.op}, " does not compute ", Quoted{inner});
-      charge(&call, sizeof(Node) + call.name.size() + name->size());
+      charge(sizeof(Node) + call.name.size() + name->size());
       to.push_back({.op = "Identity", .name = call.name, .inputs = {*name}, .outputs = {outer}, .opset = 1});
     }
+    --open_calls_;
   }
 
   const ModelFile& model_;
@@ -300,6 +301,7 @@ class Normalizer {
   std::unordered_set<std::string> taken_;
   std::vector<StoredTensor> initializers_;
   int64_t renamings_ = 0;
+  int open_calls_ = 0;
   uint64_t inlined_bytes_ = 0;
 };
 

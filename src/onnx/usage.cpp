@@ -51,8 +51,13 @@ void follow_backward(const Graph& graph, Usage& usage) {
     bool is_for_host = false;
     for (size_t i = 0; i < node.outputs.size(); ++i) is_for_host = is_for_host || is_host_output(i);
     const bool passes_on = is_for_host && row.nature != Nature::measures && row.nature != Nature::controls;
+    const bool makes_size = row.nature == Nature::plain && !node.outputs.empty() &&
+                            usage.sizes.contains(node.outputs[0]) &&
+                            (is_shape_arithmetic(node) || node.op == "Identity");
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.inputs[i].empty() && (passes_on || row.host_inputs.contains(i))) usage.on_host.insert(node.inputs[i]);
+      if (node.inputs[i].empty()) continue;
+      if (passes_on || row.host_inputs.contains(i)) usage.on_host.insert(node.inputs[i]);
+      if (makes_size || row.host_inputs.contains(i)) usage.sizes.insert(node.inputs[i]);
     }
     for (const Attribute& attribute : node.attributes) {
       for (const Graph& body : attribute.graphs) {
@@ -67,6 +72,15 @@ void follow_backward(const Graph& graph, Usage& usage) {
 }
 
 }  // namespace
+
+bool is_shape_arithmetic(const Node& node) {
+  static const std::unordered_set<std::string_view> operators = {
+      "Abs",   "Add",     "And",   "Cast",    "CastLike",   "Ceil",       "Concat",    "Div",
+      "Equal", "Flatten", "Floor", "Gather",  "Greater",    "Less",       "Mod",       "Mul",
+      "Neg",   "Not",     "Or",    "Pow",     "Reciprocal", "ReduceProd", "Reshape",   "Shape",
+      "Size",  "Slice",   "Sqrt",  "Squeeze", "Sub",        "Transpose",  "Unsqueeze", "Where"};
+  return node.domain.empty() && operators.contains(node.op);
+}
 
 Usage::Usage(const Graph& graph) {
   for (const ValueInfo& input : graph.inputs) varying.insert(input.name);

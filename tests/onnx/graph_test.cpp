@@ -166,6 +166,20 @@ TEST_P(OnnxGraphs, AFunctionMayLackInputsAndReturnAnyValue) {
   EXPECT_HOLDS(outputs.at("d"), 2);
 }
 
+TEST_P(OnnxGraphs, ASubgraphThatIsGivenToAFunctionReadsTheCallersValues) {
+  OnnxGraph body, graph;
+  body.input("flag").input("x").output("y");
+  body.node("If", {"flag"}, {"y"},
+            {OnnxAttribute::reference("then_branch", "action"), {"else_branch", branch("Neg", {"x"})}});
+  graph.function("local.When", body).input("flag").input("x").input("other").output("y");
+  const onnx::Model model =
+      graph.node("local.When", {"flag", "other"}, {"y"}, {{"action", branch("Neg", {"x"})}}).load(here());
+  for (const bool flag : {true, false}) {
+    EXPECT_HOLDS(model({{"flag", tensor(flag)}, {"x", values({1})}, {"other", values({2})}}).at("y"),
+                 flag ? -1.0 : -2.0);
+  }
+}
+
 TEST(OnnxGraphsOnTheCpu, EveryUnsupportedPartIsNamedAtOnce) {
   OnnxGraph body, graph;
   graph.function("local.Layer", body.input("x").node("Hidden", {"x"}, {"y"}).output("y")).input("x").output("e");

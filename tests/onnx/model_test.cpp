@@ -321,10 +321,14 @@ TEST_F(OnnxModelOnGpu, ShapeArithmeticNeverWaitsAndConstantsAreUploadedOnce) {
 
 TEST_F(OnnxModelOnGpu, ASizeThatIsGivenOnTheCpuNeedsNoWait) {
   OnnxGraph graph;
-  const onnx::Model model = graph.input("x").input("to").node("Reshape", {"x", "to"}, {"y"}).output("y").load(cuda);
-  const Tensor x = ones({6}, cuda), sizes = tensor({int64_t{2}, int64_t{3}});
+  graph.input("x")
+      .input("rows")
+      .constant("rest", tensor({int64_t{-1}}))
+      .node("Concat", {"rows", "rest"}, {"to"}, {{"axis", 0}});
+  const onnx::Model model = graph.node("Reshape", {"x", "to"}, {"y"}).output("y").load(cuda);
+  const Tensor x = ones({6}, cuda), rows = tensor({int64_t{2}});
   const NoHostWait no_wait;
-  EXPECT_EQ(model({{"x", x}, {"to", sizes}}).at("y").shape(), Shape(2, 3));
+  EXPECT_EQ(model({{"x", x}, {"rows", rows}}).at("y").shape(), Shape(2, 3));
 }
 
 OnnxGraph chain_of(const std::string& op, int length) {
