@@ -143,7 +143,7 @@ Compute prepare_attention(Setup& node) {
     if (run.has_input(6)) {
       const Tensor& lengths = run.input(6);
       require_shape(lengths, query.size(0), "nonpad_kv_seqlen");
-      mask = restricted(mask, positions_up_to(keys, query) < laid_along(lengths, 0, 4));
+      mask = restricted(mask, positions_up_to(keys, query) < along_axis(lengths, 0, 4));
       result = attend(query, key, value, mask, lengths - query.size(2));
     } else {
       result = attend(query, key, value, mask, keys - new_keys);

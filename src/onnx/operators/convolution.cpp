@@ -141,7 +141,7 @@ struct TransposedConvolution {
     result = with_padding(result, whole);
     for (size_t i = 0; i < sides.size(); ++i) result = result.narrow(i + 2, sides[i].before, sides[i].size);
     require_shape(bias, result.size(1), "the bias");
-    run.set(0, bias.defined() ? result + laid_along(bias.to(result.dtype()), 1, result.dim()) : result);
+    run.set(0, bias.defined() ? result + along_axis(bias.to(result.dtype()), 1, result.dim()) : result);
   }
 
   Sliding sliding;

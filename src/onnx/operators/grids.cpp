@@ -107,7 +107,7 @@ Compute prepare_affine_grid(Setup& node) {
       const int64_t count = size[dim + 1];
       const double last = count <= 1 ? 0 : align_corners ? 1 : 1 - 1 / static_cast<double>(count);
       const Tensor centres = linspace(-last, last, count, {.dtype = maps.dtype(), .device = maps.device()});
-      grid = grid + maps.select(5, 3 - dim) * laid_along(centres, dim, 5);
+      grid = grid + maps.select(5, 3 - dim) * along_axis(centres, dim, 5);
     }
     run.set(0, grid.to(theta.dtype()));
   };
@@ -147,7 +147,7 @@ Compute prepare_deform_conv(Setup& node) {
     const Tensor result =
         matmul(weight.reshape({groups, filters / groups, length}), columns.reshape({batch, groups, length, windows}))
             .reshape(followed_by({batch, filters}, sides, &Side::count));
-    run.set(0, bias.defined() ? result + laid_along(bias.to(result.dtype()), 1, result.dim()) : result);
+    run.set(0, bias.defined() ? result + along_axis(bias.to(result.dtype()), 1, result.dim()) : result);
   };
 }
 

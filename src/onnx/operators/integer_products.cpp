@@ -60,7 +60,7 @@ Tensor integer_product(const Tensor& a, const Tensor& a_zero, const Tensor& b, c
 Tensor per_filter(const Tensor& parameter, const Tensor& weight, int dim, int rank) {
   if (!parameter.defined() || parameter.numel() == 1) return single_value(parameter);
   require_shape(parameter, weight.size(0), "the weight's scale or zero point");
-  return laid_along(parameter, dim, rank);
+  return along_axis(parameter, dim, rank);
 }
 
 struct IntegerConvolution {
@@ -146,7 +146,7 @@ Compute prepare_qlinear_conv(Setup& node) {
     const Tensor &input = run.input(0), &weight = run.input(3);
     Tensor sums = convolve(input, run.input(2), weight, run.input(5));
     require_shape(run.optional_input(8), weight.size(0), "the bias");
-    if (run.has_input(8)) sums = sums + laid_along(run.input(8), 1, sums.dim());
+    if (run.has_input(8)) sums = sums + along_axis(run.input(8), 1, sums.dim());
     const Tensor scale = single_value(run.input(1)).to(float32) *
                          per_filter(run.input(4), weight, 1, sums.dim()).to(float32) /
                          single_value(run.input(6)).to(float32);

@@ -2,12 +2,6 @@
 
 namespace wick::onnx::network {
 
-int dim_for(int64_t axis, const Tensor& tensor) {
-  const int rank = tensor.dim();
-  require(axis >= -rank && axis < rank, ErrorKind::dim, "an input of shape ", tensor.sizes(), " has no axis ", axis);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
 void require_rank(const Tensor& tensor, int rank, const char* name, const char* layout) {
   require(tensor.dim() == rank, ErrorKind::shape, name, " has the shape ", tensor.sizes(), ", but it must be ", layout);
 }
@@ -39,12 +33,6 @@ Tensor saturated(const Tensor& values, DType dtype) {
   }
   const int highest = dtype == uint8 ? UINT8_MAX : dtype == int8 ? INT8_MAX : INT16_MAX;
   return clamp(round(values), dtype == uint8 ? 0 : -highest - 1, highest).to(dtype);
-}
-
-Tensor laid_along(const Tensor& list, int dim, int rank) {
-  Shape shape;
-  for (int i = 0; i < rank; ++i) shape.push_back(i == dim ? list.numel() : 1);
-  return list.reshape(shape);
 }
 
 bool has_channels_last(const Tensor& tensor) {

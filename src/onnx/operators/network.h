@@ -2,10 +2,7 @@
 
 // What the operators of networks share. Each family has a file, and adds its rows to the table.
 
-#include <wick/create.h>
-#include <wick/ops.h>
-
-#include "src/onnx/operator.h"
+#include "src/onnx/operators/tensor_operators.h"
 
 namespace wick::onnx::network {
 
@@ -24,10 +21,12 @@ void add_signal_operators(std::vector<Operator>& table);
 void add_microsoft_operators(std::vector<Operator>& table);
 void add_microsoft_attention(std::vector<Operator>& table);
 
+using tensor_operators::along_axis;
+
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The position of `axis`, which counts from the end if it is negative. It throws if `tensor` has no such dimension.
-int dim_for(int64_t axis, const Tensor& tensor);
+inline int dim_for(int64_t axis, const Tensor& tensor) { return tensor_operators::axis_in(axis, tensor.dim()); }
 
 /// Throws unless `tensor` has `rank` dimensions. `layout` names them, as "[batch, length]" does.
 void require_rank(const Tensor& tensor, int rank, const char* name, const char* layout);
@@ -47,9 +46,6 @@ Tensor suited_to(const Tensor& input, const Tensor& parameter);
 
 /// Rounds floats to the nearest values of `dtype`, and clamps them to its range if it is an integer type.
 Tensor saturated(const Tensor& values, DType dtype);
-
-/// A list of values as a tensor of `rank` dimensions, in which they run along `dim`.
-Tensor laid_along(const Tensor& list, int dim, int rank);
 
 /// 0 to `count - 1` as int64, on the device of `neighbour`.
 inline Tensor positions_up_to(int64_t count, const Tensor& neighbour) { return arange(count, neighbour.device()); }

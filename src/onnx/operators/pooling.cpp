@@ -52,9 +52,9 @@ ValuesAndIndices maxima_by_sides(const Tensor& input, const Sides& sides, bool w
       return unflatten(index_select(values, dim, sources), dim, {side.taps, side.count});
     };
     const auto [values, winners] = max(taps_of(result.values), dim);
-    result.values = masked_fill(values, laid_along(~any(is_inside, 0), dim, input.dim()), -infinity);
+    result.values = masked_fill(values, along_axis(~any(is_inside, 0), dim, input.dim()), -infinity);
     if (!wants_indices) continue;
-    Tensor places = laid_along(positions_up_to(side.size, input) * pitch, dim, input.dim());
+    Tensor places = along_axis(positions_up_to(side.size, input) * pitch, dim, input.dim());
     if (result.indices.defined()) places = places + result.indices;
     result.indices = take_along_dim(taps_of(places), winners.unsqueeze(dim), dim).squeeze(dim);
     pitch *= side.size;
@@ -177,7 +177,7 @@ Tensor AveragePooling::operator()(const Tensor& input) const {
     const Tensor positions = side.positions(input.device());
     const Tensor counts =
         counts_padding ? positions < side.size + side.after : (positions >= 0) & (positions < side.size);
-    result = result / laid_along(sum(counts, 0), static_cast<int>(i) + 2, input.dim());
+    result = result / along_axis(sum(counts, 0), static_cast<int>(i) + 2, input.dim());
   }
   return in_layout_of(input, result.to(input.dtype()));
 }

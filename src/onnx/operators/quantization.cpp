@@ -52,7 +52,7 @@ struct Granularity {
     const int64_t size = input.size(dim);
     if (block_size == 0) {
       require_shape(parameter, size, "a scale or zero point");
-      return laid_along(parameter, dim, input.dim());
+      return along_axis(parameter, dim, input.dim());
     }
     Shape blocks = input.shape();
     blocks[dim] = (size + block_size - 1) / block_size;

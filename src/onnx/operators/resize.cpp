@@ -276,7 +276,7 @@ Tensor Resizer::extrapolated_along(const Tensor& result, int dim, const Resized&
     is_outside[i] = position < 0 || position > static_cast<float>(side.in - 1);
   }
   const Tensor filler = saturated(full({}, extrapolation_, result.device()), result.dtype());
-  return where(laid_along(tensor(is_outside, result.device()), dim, result.dim()), filler, result);
+  return where(along_axis(tensor(is_outside, result.device()), dim, result.dim()), filler, result);
 }
 
 void Resizer::operator()(Run& run) const {
