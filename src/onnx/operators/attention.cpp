@@ -36,9 +36,8 @@ Attending::Result attention_by_stages(const Attending& settings, const Tensor& q
   };
   const double scale = settings.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
   Tensor scores = widened(product(widened(query) * scale, key.mT()));
-  // The format's reference caps the scores before it gives them as the product.
-  if (settings.softcap > 0) scores = tanh(scores / settings.softcap) * settings.softcap;
   offer(Attending::Stage::product, scores);
+  if (settings.softcap > 0) scores = tanh(scores / settings.softcap) * settings.softcap;
   offer(Attending::Stage::capped, scores);
   if (mask.defined()) {
     const Tensor whole = mask.expand_as(scores);

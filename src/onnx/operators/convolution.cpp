@@ -79,10 +79,10 @@ Tensor spread_over_images(const Tensor& input, const Tensor& weight, const Tenso
 /// no padding.
 Tensor spread_over_volumes(const Tensor& input, const Tensor& weight, const Sides& sides, int64_t groups) {
   const Side& depth = sides[0];
-  const int64_t batch = input.size(0), channels = weight.size(1) * groups;
   const Tensor images =
       spread_over_images(input.transpose(1, 2).flatten(0, 1), weight.flatten(1, 2), {}, {sides[1], sides[2]}, groups);
-  const int64_t height = images.size(2), width = images.size(3);
+  const int64_t batch = input.size(0), channels = images.size(1) / depth.taps, height = images.size(2),
+                width = images.size(3);
   const Tensor slices =
       widened(images).reshape({batch, depth.count, channels, depth.taps, height, width}).permute({0, 2, 3, 1, 4, 5});
   const Tensor blank = zeros({batch, channels, covered_length(depth), height, width},

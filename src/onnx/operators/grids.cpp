@@ -1,6 +1,6 @@
 // The operators that read an input between its elements, at the points of a grid.
 
-#include <algorithm>
+#include <bit>
 
 #include "src/onnx/operators/sliding.h"
 
@@ -132,15 +132,24 @@ Compute prepare_deform_conv(Setup& node) {
     const Tensor offsets = run.input(2).to(computing_dtype(input)).flatten(2);
     const int64_t windows = offsets.size(2), images = batch * offset_groups;
     const Shape all_places = followed_by(followed_by({}, sides, &Side::taps), sides, &Side::count);
+    // Each side is padded to a power of two, so that a whole position stays exact as a coordinate from -1 to 1.
+    Sides padded = sides;
+    for (Side& side : padded) {
+      const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(side.size)));
+      side.before = 0;
+      side.after = size - side.size;
+      side.size = size;
+    }
     std::vector<Tensor> coordinates(count);
     for (int i = 0; i < count; ++i) {
       Shape own = all_places;
       for (int dim = 0; dim < own.size(); ++dim) own[dim] = dim % count == i ? own[dim] : 1;
       const Tensor places = sides[i].positions(input.device()).view(own).expand(all_places).reshape({taps, windows});
       const Tensor moved = offsets.reshape({images, taps, count, windows}).select(2, i) + places;
-      coordinates[count - 1 - i] = (moved * 2 + 1) / sides[i].size - 1;
+      coordinates[count - 1 - i] = (moved * 2 + 1) / padded[i].size - 1;
     }
-    const Tensor planes = input.reshape(followed_by({images, channels / offset_groups}, sides, &Side::size));
+    const Tensor planes =
+        with_padding(input, padded).reshape(followed_by({images, channels / offset_groups}, padded, &Side::size));
     Tensor columns = sampled_at(planes, stack(coordinates, 3).flatten(1, 2), {});
     if (run.has_input(4)) columns = columns * run.input(4).reshape({images, 1, taps * windows}).to(columns.dtype());
     const int64_t length = channels / groups * taps;

@@ -29,12 +29,16 @@ struct BatchNormalization {
     if (trains) {
       mean = mean.detach().to(computing_dtype(input)).clone();
       variance = variance.detach().to(computing_dtype(input)).clone();
-    } else if (mean.requires_grad() || variance.requires_grad()) {
-      mean = mean.detach();
-      variance = variance.detach();
     }
-    const Tensor result = batch_norm(input, mean, variance, suited_to(input, run.input(1)),
-                                     suited_to(input, run.input(2)), trains, /*momentum=*/1, epsilon);
+    const Tensor weight = suited_to(input, run.input(1)), bias = suited_to(input, run.input(2));
+    Tensor result;
+    if (is_grad_enabled() && (mean.requires_grad() || variance.requires_grad())) {
+      // `batch_norm` has no gradient for the statistics.
+      const auto each = [&](const Tensor& list) { return along_axis(widened(list), 1, input.dim()); };
+      result = ((input - each(mean)) * (each(weight) * rsqrt(each(variance) + epsilon)) + each(bias)).to(input.dtype());
+    } else {
+      result = batch_norm(input, mean, variance, weight, bias, trains, /*momentum=*/1, epsilon);
+    }
     run.set(0, is_list ? result.squeeze(1) : result);
     if (!is_training) return;
     if (trains && input.numel() != 0) {

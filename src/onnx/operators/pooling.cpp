@@ -172,11 +172,15 @@ Tensor AveragePooling::operator()(const Tensor& input) const {
                       {pair_of(sides, &Side::stride), pair_of(sides, &Side::before), *rounds_up, counts_padding});
   }
   Tensor result = sums_of_windows(widened(input), sides);
+  // With `ceil_mode`, a window may reach beyond the padding. The format leaves open whether those taps count as
+  // padding. PyTorch, whose exported pools are never dilated, does not count them. The format's case of a dilated pool
+  // does.
+  const bool is_dilated = std::ranges::any_of(sides, [](const Side& side) { return side.dilation > 1; });
   for (size_t i = 0; i < sides.size(); ++i) {
     const Side& side = sides[i];
     const Tensor positions = side.positions(input.device());
-    const Tensor counts =
-        counts_padding ? positions < side.size + side.after : (positions >= 0) & (positions < side.size);
+    const int64_t end = side.size + (is_dilated ? side.overhang() : side.after);
+    const Tensor counts = counts_padding ? positions < end : (positions >= 0) & (positions < side.size);
     result = result / along_axis(sum(counts, 0), static_cast<int>(i) + 2, input.dim());
   }
   return in_layout_of(input, result.to(input.dtype()));

@@ -5,6 +5,7 @@
 // would choose another pixel now and then.
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "src/onnx/operators/network.h"
@@ -13,7 +14,7 @@ namespace wick::onnx::network {
 namespace {
 
 /// The most entries that the table of one dimension may have.
-constexpr int64_t most_table_entries = int64_t{1} << 27;
+constexpr int64_t most_table_entries = int64_t{1} << 26;
 
 /// One dimension of the input.
 struct Resized {
@@ -147,9 +148,9 @@ std::vector<Resized> Resizer::read_dimensions(const Run& run) const {
   }
   if (coordinates_ == Coordinates::crop && is_given(1)) {
     const std::vector<double> region = run.reals(1);
-    require(
-        std::ssize(region) == 2 * dims.size() && std::ranges::all_of(region, [](double x) { return std::isfinite(x); }),
-        ErrorKind::value, "roi must hold ", 2 * dims.size(), " finite numbers");
+    require(std::ssize(region) == 2 * dims.size() &&
+                std::ranges::all_of(region, [](double x) { return std::abs(x) <= FLT_MAX; }),
+            ErrorKind::value, "roi must hold ", 2 * dims.size(), " finite numbers");
     for (int i = 0; i < dims.size(); ++i) {
       all[dims[i]].start = region[i];
       all[dims[i]].end = region[dims.size() + i];

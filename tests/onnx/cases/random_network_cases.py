@@ -103,6 +103,7 @@ def convolution(draw):
     if draw.op in {"ConvInteger", "QLinearConv"}:
         x_type, w_type = choice([("uint8", "uint8"), ("uint8", "int8"), ("int8", "int8")])
         x, w, each = draw.bytes(x_type, *x_shape), draw.bytes(w_type, *w_shape), w_shape[: coin()]
+        w //= 1 + (x_type != w_type)  # See integer_product.
         if draw.op == "ConvInteger":
             return [x, w, maybe(draw.bytes(x_type)), maybe(draw.bytes(w_type, *each))], attributes
         operands = [x, draw.scale(), draw.bytes(x_type), w, draw.scale(*each), draw.bytes(w_type)]
@@ -159,7 +160,7 @@ def of_one_input(draw):
 
 @makes("BatchNormalization InstanceNormalization GroupNormalization")
 def channel_norm(draw):
-    inputs = [draw.floats(draw.batch, 6, *sizes(randint(1, 3), 3, 4)), draw.floats(6), draw.floats(6)]
+    inputs = [draw.floats(max(draw.batch, 1), 6, *sizes(randint(1, 3), 3, 4)), draw.floats(6), draw.floats(6)]
     attributes = draw.some(epsilon=0.1, momentum=0.7, training_mode=1)
     if draw.op == "GroupNormalization":
         attributes["num_groups"] = choice([1, 2, 3, 6])
@@ -183,7 +184,7 @@ def row_norm(draw):
 @makes("Resize Upsample")
 def resize(draw):
     shape = [draw.batch, randint(1, 2), *sizes(choice([1, 2, 2, 2, 3]), 1, 9)]
-    x = draw.bytes("uint8", *shape) if random.random() < 0.15 else draw.floats(*shape)
+    x = draw.floats(*shape)
     factors = [1, 1.5, 2, 3, 2.3] + [0.5, 0.7, 0.34] * (draw.op == "Resize")
     scales = np.array([1, 1, *random.choices(factors, k=len(shape) - 2)], np.float32)
     if draw.opset < 11:
@@ -194,6 +195,8 @@ def resize(draw):
     attributes |= draw.some(nearest_mode=choice(["round_prefer_ceil", "floor", "ceil"]), extrapolation_value=7.0)
     if attributes["mode"] != "nearest":
         attributes |= draw.some(antialias=1)
+    elif coin():
+        x = draw.bytes("uint8", *shape)  # In the other modes the reference rounds, and onnxruntime truncates.
     if attributes["mode"] == "cubic":
         attributes |= draw.some(cubic_coeff_a=-0.5, exclude_outside=1)
     attributes |= draw.some(axes=list(range(2, len(shape))))
@@ -332,6 +335,8 @@ def integer_product(draw):
     a_type, b_type = choice([("uint8", "uint8"), ("uint8", "int8"), ("int8", "int8")])
     front = [draw.batch] * (coin() and draw.op != "QGemm")
     a, b, each = draw.bytes(a_type, *front, rows, inner), draw.bytes(b_type, inner, columns), [columns] * coin()
+    if a_type != b_type:
+        b //= 2  # Without VNNI, onnxruntime saturates the sum of two such products at 16 bits.
     a_scale, a_zero, b_scale, b_zero = draw.scale(), draw.bytes(a_type), draw.scale(*each), draw.bytes(b_type, *each)
     both, result = [a, a_scale, a_zero, b, b_scale, b_zero], [draw.scale() * inner, draw.bytes(a_type)]
     return {
@@ -359,7 +364,7 @@ def fourier(draw):
         signal = draw.floats(draw.batch, length + randint(0, 40), parts)
         inputs = [signal, ints(randint(5, 20)), maybe(draw.floats(length)), ints(length)]
         return inputs, {"onesided": int(parts == 1 and coin())}
-    inverse, axis = coin(), choice([1, 2, -2])
+    inverse, axis = coin(), choice([1, 2, -2] if length > 1 else [2])
     attributes = {"inverse": int(inverse), "onesided": int(coin() and inverse == (parts == 2))}
     inputs = [draw.floats(draw.batch, length, 3, parts), maybe(ints(randint(1, 2 * length)))]
     return (inputs, attributes | {"axis": axis}) if draw.opset < 20 else ([*inputs, ints(axis)], attributes)

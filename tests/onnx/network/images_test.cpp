@@ -1,5 +1,6 @@
 // Convolutions, pools, norms, resizing and grids.
 
+#include "src/onnx/operators/sliding.h"
 #include "tests/onnx/builder.h"
 #include "tests/support/tensors.h"
 
@@ -53,7 +54,7 @@ TEST_P(OnnxImages, ConvTransposeOfVolumesIsTheGradientOfConv) {
   EXPECT_TRUE(matches(spread, grad({sum(square(y)) / 2}, {x})[0], {.relative = 1e-4, .absolute = 1e-4}));
 }
 
-TEST_P(OnnxImages, ChannelsStayLastAndTheHostNeverWaits) {
+TEST_P(OnnxImages, TheHostNeverWaits) {
   OnnxGraph graph;
   graph.input("x").initializer("w", ones({4, 4, 2, 2})).constant("scales", tensor({1.F, 1.F, 1.5F, 1.5F}));
   graph.node("Conv", {"x", "w"}, {"a"}, {{"auto_pad", "SAME_UPPER"}});
@@ -67,6 +68,13 @@ TEST_P(OnnxImages, ChannelsStayLastAndTheHostNeverWaits) {
   const Tensor y = model({{"x", x}}).at("y");
   no_wait.reset();
   EXPECT_EQ(y.shape(), Shape(1, 4, 6, 7));
+}
+
+// A model's outputs are always contiguous, so this looks inside.
+TEST_P(OnnxImages, UnevenPaddingKeepsTheChannelsLast) {
+  const onnx::network::Side side{.size = 2, .taps = 2, .stride = 1, .dilation = 1, .before = 0, .after = 1};
+  const Tensor x = to_channels_last(counting({1, 3, 2, 2})), y = onnx::network::with_padding(x, {side, side});
+  EXPECT_TRUE(matches(y, pad(x, {0, 1, 0, 1})));
   EXPECT_EQ(y.stride(1), 1);
 }
 
@@ -104,6 +112,13 @@ TEST_P(OnnxImages, BatchNormTrainsItsStatisticsUntilEval) {
   EXPECT_TRUE(holds(model({{"x", x}}).at("y") * std::sqrt(2.5), {-0.5, 3.5}, rounding));
   EXPECT_HOLDS(model.state_dict().at("mean"), 1.5);
   EXPECT_HOLDS(model.state_dict().at("var"), 2.5);
+}
+
+TEST_P(OnnxImages, BatchNormPassesAGradientToStatisticsThatNeedOne) {
+  const Tensor mean = leaf({1}), variance = leaf({4});
+  const Tensor y =
+      run_node("BatchNormalization", {line({5}), values({3}), values({0}), mean, variance}, {{"epsilon", 0.0}})[0];
+  EXPECT_TRUE(holds(cat(grad({sum(y)}, {mean, variance})), {-1.5, -0.75}, rounding));
 }
 
 TEST_P(OnnxImages, GroupNormHasAScaleForEachGroupBeforeOpset21) {
@@ -151,6 +166,9 @@ TEST_P(OnnxImages, DeformConvWithWholeOffsetsIsAShiftedConv) {
   const Tensor x = randn({2, 4, 5, 5}, here()), w = randn({2, 2, 2, 2}, here());
   const Tensor y = run_node("DeformConv", {x, w, ones({2, 16, 4, 4}, here())}, {{"group", 2}, {"offset_group", 2}})[0];
   EXPECT_TRUE(matches(y, conv2d(pad(x, {-1, 1, -1, 1}), w, {}, {.groups = 2}), rounding));
+  const Tensor copy =
+      run_node("DeformConv", {x[{range(), range(0, 1)}], ones({1, 1, 1, 1}, here()), zeros({2, 2, 5, 5}, here())})[0];
+  EXPECT_TRUE(matches(copy, x[{range(), range(0, 1)}]));
 }
 
 TEST_P(OnnxImages, BadAttributesAndShapesAreRefused) {

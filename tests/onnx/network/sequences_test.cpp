@@ -59,6 +59,11 @@ TEST_P(OnnxSequences, AQuerysPositionCountsFromTheCache) {
   check({two, four, all, {}, {}, {}, integers({1})}, {"is_causal", 1}, {0, 2});
 }
 
+TEST_P(OnnxSequences, TheProductIsGivenBeforeItIsCapped) {
+  const Tensor three = values({3}).view({1, 1, 1, 1});
+  EXPECT_HOLDS(run_node("Attention", {three, three, three}, {{"softcap", 2.0}}, {.opset = 23, .outputs = 4})[3], 9);
+}
+
 TEST_P(OnnxSequences, DecodingWithACacheGivesWhatTheWholePromptDoes) {
   const Tensor packed = randn({1, 3, 32}, here()), angles = randn({3, 4}, here());
   const auto attend = [&](int first, int total, const Tensor& keys, const Tensor& cached_values) {
