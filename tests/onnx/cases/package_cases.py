@@ -31,6 +31,8 @@ ROUNDED = {
     r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": 1e-7,
     # It expects a softmax that rounds to float16 after each step, where wick's rounds once.
     r"test_attention_4d_causal_fp16_expanded": 1e-4,
+    # Where the exact result is 0, they expect the 1.9e-7 that NumPy's transform leaves in float32.
+    r"test_dft_inverse(_opset19)?": 1e-6,
 }
 
 

@@ -74,7 +74,9 @@ class Draw:
 
     def some(self, **candidates):
         """Some of the attributes that the operator has in this opset."""
-        return {name: value for name, value in candidates.items() if (self.known is None or name in self.known) and coin()}
+        return {
+            name: value for name, value in candidates.items() if (self.known is None or name in self.known) and coin()
+        }
 
     def windows(self, kernel):
         count = len(kernel)
