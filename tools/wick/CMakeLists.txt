@@ -23,3 +23,8 @@ if(TARGET wick::onnx)
     target_compile_definitions(wick_cli PRIVATE WICK_CLI_HAS_IMAGE)
   endif()
 endif()
+if(TARGET wick::text)
+  target_link_libraries(wick_cli PRIVATE wick::text)
+  # This file reads and writes millions of numbers.
+  set_source_files_properties(tokenize_command.cpp PROPERTIES COMPILE_DEFINITIONS WICK_HAS_TEXT COMPILE_OPTIONS -O2)
+endif()

@@ -8,6 +8,7 @@
 #include "tools/wick/file_names.h"
 #include "tools/wick/gpu_commands.h"
 #include "tools/wick/model_commands.h"
+#include "tools/wick/tokenize_command.h"
 
 namespace {
 
@@ -84,6 +85,13 @@ int run(int argc, char** argv) {
   RunOptions run_options;
   CLI::App* run_command = add_run_command(app, run_options);
 
+  TokenizeOptions tokenize_options;
+  CLI::App* tokenize = app.add_subcommand("tokenize", "Print the token ids of the text on standard input");
+  tokenize->add_option("TOKENIZER", tokenize_options.tokenizer, "A tokenizer.json, its folder, or a GGUF file")
+      ->required();
+  tokenize->add_flag("--decode", tokenize_options.decode, "Read ids, and print their text");
+  tokenize->add_flag("--no-special", tokenize_options.no_special, "Add no special tokens; with --decode, print none");
+
   BenchOptions bench_options;
   ModelBenchOptions model_options;
   CLI::App* bench = app.add_subcommand("bench", "Measure this machine's transfers and launches, or an ONNX model");
@@ -117,6 +125,7 @@ int run(int argc, char** argv) {
   if (*inspect) return run_inspect(inspect_options);
   if (*convert) return run_convert(convert_options);
   if (*run_command) return run_model(run_options);
+  if (*tokenize) return run_tokenize(tokenize_options);
   if (*bench) {
     model_options.json = bench_options.json;
     bench_options.device = model_options.device.value_or(bench_options.device);
