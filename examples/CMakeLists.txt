@@ -37,16 +37,11 @@ if(WICK_HAS_CUDA)
   target_link_libraries(custom_op PRIVATE wick::wick)
 endif()
 
-find_path(WICK_PCRE2_INCLUDE_DIR pcre2.h)
-find_library(WICK_PCRE2_LIBRARY pcre2-8)
-if(WICK_PCRE2_INCLUDE_DIR AND WICK_PCRE2_LIBRARY)
-  add_executable(gpt2 gpt2/folder.cpp gpt2/generate.cpp gpt2/main.cpp gpt2/tokenizer.cpp gpt2/train.cpp)
+if(TARGET wick::text)
+  add_executable(gpt2 gpt2/folder.cpp gpt2/generate.cpp gpt2/main.cpp gpt2/train.cpp)
   wick_set_options(gpt2)
-  target_include_directories(gpt2 SYSTEM PRIVATE ${WICK_PCRE2_INCLUDE_DIR})
-  target_link_libraries(gpt2 PRIVATE wick_example_support wick_gpt2_model wick::distributed nlohmann_json::nlohmann_json
-                                     ${WICK_PCRE2_LIBRARY})
-else()
-  message(STATUS "wick: leaving out the gpt2 example, whose tokenizer needs PCRE2 (libpcre2-dev)")
+  target_link_libraries(gpt2 PRIVATE wick_example_support wick_gpt2_model wick::distributed wick::text
+                                     nlohmann_json::nlohmann_json)
 endif()
 
 if(TARGET wick::image)

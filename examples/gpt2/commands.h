@@ -1,8 +1,9 @@
 #pragma once
 
+#include <wick/text.h>
+
 #include "examples/command_line.h"
 #include "examples/gpt2/model.h"
-#include "examples/gpt2/tokenizer.h"
 
 namespace gpt2 {
 
@@ -18,7 +19,7 @@ struct Source {
 
   std::string folder;
   Config config;
-  Tokenizer tokenizer;
+  wick::text::Tokenizer tokenizer;
 };
 
 /// The dtype that `--dtype` names.

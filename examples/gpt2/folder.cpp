@@ -1,10 +1,80 @@
 #include "examples/gpt2/folder.h"
 
 #include <filesystem>
+#include <sstream>
+#include <unordered_set>
 
 #include "examples/json_file.h"
 
 namespace gpt2 {
+namespace {
+
+/// Puts vocab.json and merges.txt, which older folders have, into the form of a tokenizer.json.
+nlohmann::json read_older_tokenizer(const std::string& folder) {
+  nlohmann::json json = nlohmann::json::parse(R"({
+    "added_tokens": [{"content": "<|endoftext|>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "model": {"type": "BPE", "merges": []},
+    "decoder": {"type": "ByteLevel"}})");
+  example::read_json(folder + "/vocab.json",
+                     [&](nlohmann::json vocabulary) { json["model"]["vocab"] = std::move(vocabulary); });
+  std::istringstream lines(example::read_text(folder + "/merges.txt"));
+  for (std::string line; std::getline(lines, line);) {
+    line.erase(line.find_last_not_of(" \t") + 1);
+    if (!line.empty() && !line.starts_with("#version")) json["model"]["merges"].push_back(line);
+  }
+  return json;
+}
+
+/// A list of merges that was cut off or sorted still works, but gives other tokens than the model has learned.
+void check_merges(const nlohmann::json& model) {
+  std::unordered_set<std::string> made;
+  for (const auto& entry : model.at("vocab").items()) {
+    const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
+    if (std::ranges::count_if(entry.key(), starts_character) == 1) made.insert(entry.key());
+  }
+  if (made.size() < 256) throw std::runtime_error("it lacks a token for some of the 256 bytes");
+
+  for (const nlohmann::json& merge : model.at("merges")) {
+    const std::string pair = merge.is_string() ? merge.get<std::string>()
+                                               : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>();
+    const std::string left = pair.substr(0, pair.find(' ')), right = pair.substr(pair.find(' ') + 1);
+    if (!made.contains(left) || !made.contains(right)) {
+      throw std::runtime_error("the merge " + example::quoted(pair) + " joins a token that no earlier merge makes");
+    }
+    made.insert(left + right);
+  }
+  // A token that no merge makes is a special one, such as "<pad>", unless it is two others joined.
+  for (const auto& entry : model.at("vocab").items()) {
+    const std::string& token = entry.key();
+    if (made.contains(token)) continue;
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      if (!made.contains(token.substr(0, cut)) || !made.contains(token.substr(cut))) continue;
+      throw std::runtime_error("none of its " + std::to_string(model.at("merges").size()) + " merges makes the token " +
+                               example::quoted(token));
+    }
+  }
+}
+
+}  // namespace
+
+wick::text::Tokenizer read_tokenizer(const std::string& folder) {
+  nlohmann::json json;
+  if (!std::filesystem::exists(folder + "/vocab.json") && std::filesystem::exists(folder + "/tokenizer.json")) {
+    example::read_json(folder + "/tokenizer.json", [&](nlohmann::json content) { json = std::move(content); });
+  } else {
+    json = read_older_tokenizer(folder);
+  }
+  try {
+    auto tokenizer = wick::text::Tokenizer::from_json(json.dump());
+    check_merges(json.at("model"));
+    if (!tokenizer.token_to_id(end_of_text)) throw std::runtime_error(std::string("it lacks ") + end_of_text);
+    return tokenizer;
+  } catch (const std::exception& error) {
+    throw std::runtime_error("the tokenizer in \"" + folder + "\" is damaged or is not GPT-2's kind (" + error.what() +
+                             "); get it again.");
+  }
+}
 
 Config read_config(const std::string& folder) {
   const std::string path = folder + "/config.json";

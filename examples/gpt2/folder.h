@@ -4,12 +4,19 @@
 
 #include <string>
 
+#include <wick/text.h>
+
 #include "examples/gpt2/model.h"
 
 namespace gpt2 {
 
+inline constexpr const char* end_of_text = "<|endoftext|>";
+
 /// Throws for a model that is not GPT-2's kind.
 Config read_config(const std::string& folder);
+
+/// From the folder's vocab.json and merges.txt, or else its tokenizer.json.
+wick::text::Tokenizer read_tokenizer(const std::string& folder);
 
 void load_weights(const Model& model, const std::string& folder);
 

@@ -44,8 +44,9 @@ void generate(const example::Flags& flags) {
   const Device device = example::choose_device(flags);
   const Source source(flags);
 
+  const int64_t last_token = *source.tokenizer.token_to_id(end_of_text);
   std::vector<int64_t> prompt = source.tokenizer.encode(text);
-  if (prompt.empty()) prompt = {source.tokenizer.end_of_text()};
+  if (prompt.empty()) prompt = {last_token};
   const auto length = static_cast<int64_t>(prompt.size());
   const int64_t count = std::min(wanted, source.config.positions - length);
   const std::string limit = "the model has " + std::to_string(source.config.positions) + " positions";
@@ -68,14 +69,16 @@ void generate(const example::Flags& flags) {
   const example::Stopwatch clock;
   int64_t made = 0;
   print(text, is_terminal);
+  wick::text::DecodeStream stream(source.tokenizer);
   Generator(model, length + count, sampling).run(prompt, count, [&](int64_t token) {
     ++made;
     bar.advance();
-    if (token == source.tokenizer.end_of_text()) return false;
-    print(source.tokenizer.decode(token), is_terminal);
+    if (token == last_token) return false;
+    // A model may have more outputs than there are tokens.
+    if (source.tokenizer.id_to_token(token)) print(stream.step(token), is_terminal);
     return true;
   });
-  print("\n", is_terminal);
+  print(stream.finish() + "\n", is_terminal);
   bar.clear();
   std::fprintf(stderr, "%s tokens in %.2f s on %s\n", std::to_string(made).c_str(), clock.seconds(),
                to_string(device).c_str());

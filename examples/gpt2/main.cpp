@@ -16,7 +16,7 @@ std::string find_folder(const example::Flags& flags) {
 
 void tokenize(const example::Flags& flags) {
   if (flags.words().size() != 1) throw example::UsageError("give one text file.");
-  const Tokenizer tokenizer(find_folder(flags));
+  const wick::text::Tokenizer tokenizer = read_tokenizer(find_folder(flags));
   for (const int64_t token : tokenizer.encode(example::read_text(flags.words()[0]))) {
     std::puts(std::to_string(token).c_str());
   }
@@ -25,9 +25,9 @@ void tokenize(const example::Flags& flags) {
 }  // namespace
 
 Source::Source(const example::Flags& flags)
-    : folder(find_folder(flags)), config(read_config(folder)), tokenizer(folder) {
-  if (tokenizer.size() > config.vocabulary) {
-    throw std::runtime_error("in \"" + folder + "\" the tokenizer has " + std::to_string(tokenizer.size()) +
+    : folder(find_folder(flags)), config(read_config(folder)), tokenizer(read_tokenizer(folder)) {
+  if (tokenizer.vocab_size() > config.vocabulary) {
+    throw std::runtime_error("in \"" + folder + "\" the tokenizer has " + std::to_string(tokenizer.vocab_size()) +
                              " tokens and the model only " + std::to_string(config.vocabulary) + "; get both again.");
   }
 }

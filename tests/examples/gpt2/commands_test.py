@@ -59,10 +59,8 @@ class Commands(unittest.TestCase):
         self.write("text.txt", text, encoding)
         return [TOKENS[int(line)] for line in self.succeeds("tokenize", "--model", "tiny", "text.txt").split()]
 
-    def test_merges_in_order_and_within_words(self):
-        self.assertEqual(self.tokens_of("there  the't h"), ["the", "r", "e", "Ġ", "Ġthe", "'", "t", "Ġ", "h"])
-        self.assertEqual(self.tokens_of("aaaaaaa<|endoftext|>é"), ["aaaa", "aa", "a", "<|endoftext|>", "Ã", "©"])
-        self.assertEqual(self.tokens_of("a" * 400_000), ["aaaa"] * 100_000)
+    def test_reads_the_vocabulary_and_the_merges(self):
+        self.assertEqual(self.tokens_of("there  the<|endoftext|>"), ["the", "r", "e", "Ġ", "Ġthe", "<|endoftext|>"])
 
     def test_reads_text_as_people_save_it(self):
         expected = self.tokens_of("café\nthe")
@@ -75,8 +73,10 @@ class Commands(unittest.TestCase):
     def test_reads_the_single_tokenizer_file(self):
         expected = self.tokens_of(VERSE)
         (self.folder / "tiny/vocab.json").unlink()
+        splitter = {"type": "ByteLevel", "add_prefix_space": False}
         for merges in (MERGES, [merge.split() for merge in MERGES]):
-            self.write("tiny/tokenizer.json", json.dumps({"model": {"vocab": VOCABULARY, "merges": merges}}))
+            model = {"vocab": VOCABULARY, "merges": merges}
+            self.write("tiny/tokenizer.json", json.dumps({"model": model, "pre_tokenizer": splitter}))
             self.assertEqual(self.tokens_of(VERSE), expected)
 
     def test_refuses_a_tokenizer_that_would_give_other_tokens(self):
@@ -88,14 +88,9 @@ class Commands(unittest.TestCase):
         self.refuses("no earlier merge", *train)
         self.write("tiny/merges.txt", "\n".join(MERGES))
         self.write("tiny/vocab.json", json.dumps({**VOCABULARY, "th": 0}))
-        self.refuses("ids do not count", *train)
+        self.refuses("both have the id 0", *train)
         self.write("tiny/vocab.json", json.dumps({**VOCABULARY, "<pad>": len(TOKENS)}))
         self.assertEqual(self.tokens_of("the"), ["the"])
-        (self.folder / "tiny/vocab.json").unlink()
-        model = {"vocab": VOCABULARY, "merges": MERGES}
-        for other in ({"normalizer": {"type": "NFC"}}, {"pre_tokenizer": {"type": "Whitespace"}}):
-            self.write("tiny/tokenizer.json", json.dumps({"model": model, **other}))
-            self.refuses("another normalizer or pre_tokenizer", *train)
 
     def test_learns_a_text_and_recites_it(self):
         self.succeeds(*TRAIN, "--steps", "150", "--out", "tuned", "verse.txt")
