@@ -153,7 +153,7 @@ Table activation_rows() {
       {.name = "HardSwish", .prepare = prepare_activation<hardswish>},
       {.name = "Mish", .prepare = prepare_activation<mish>},
       {.name = "LeakyRelu", .prepare = prepare_leaky_relu},
-      {.name = "PRelu", .prepare = prepare_prelu, .inputs = {2}},
+      {.name = "PRelu", .prepare = prepare_prelu, .inputs = {2}, .since = 7},
       {.name = "ThresholdedRelu", .prepare = prepare_thresholded_relu},
       {.name = "Elu", .prepare = prepare_elu},
       {.name = "Selu", .prepare = prepare_selu},

@@ -114,8 +114,9 @@ Compute prepare_clip(Setup& node) {
     std::optional<Operand> low, high;
     if (run.has_input(1)) low = min.beside(x, run);
     if (run.has_input(2)) high = max.beside(x, run);
+    const Tensor clipped = low || high ? clamp(x, low, high) : x;
     // Some exporters write a bound as a list of one number, which must not give a scalar input a dimension.
-    run.set(0, low || high ? clamp(x, low, high).reshape_as(x) : x);
+    run.set(0, clipped.dim() == x.dim() ? clipped : clipped.reshape_as(x));
   };
 }
 

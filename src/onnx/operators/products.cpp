@@ -42,23 +42,48 @@ Compute prepare_einsum(Setup& node) {
   return [equation](Run& run) { run.set(0, keeping_integers(einsum(equation, run.inputs()), run.input(0))); };
 }
 
-/// Multiplies each row by the matrices that it chooses, as a mixture of experts does. Sorting the rows by their choices
-/// would wait for the GPU. So a few rows gather their matrices, and many rows are multiplied by all of them.
+/// Deals a list of choices out to tiles of one length, each of which holds choices of a single group. There is room for
+/// the worst case, which is at most twice the choices, so no size depends on their values.
+struct GroupTiles {
+  GroupTiles(const Tensor& choices, int64_t group_count) {
+    const Device device = choices.device();
+    const int64_t count = choices.numel();
+    length = (count + group_count - 1) / group_count;
+    const ValuesAndIndices sorted = sort(choices.to(int64));
+    const Tensor all_groups = arange(group_count, device), starts = searchsorted(sorted.values, all_groups);
+    const Tensor needed = floor_divide(searchsorted(sorted.values, all_groups, true) - starts + (length - 1), length);
+    const Tensor ends = cumsum(needed, 0);
+    const Tensor shifts = index_select((ends - needed) * length - starts, 0, sorted.values);
+    places = index_copy(zeros_like(shifts), 0, sorted.indices, shifts + arange(count, device));
+    const int64_t tile_count = std::min(count, count / length + group_count);
+    groups = minimum(searchsorted(ends, arange(tile_count, device), true), group_count - 1);
+  }
+
+  int64_t length;
+  Tensor groups;  ///< The group of each tile.
+  Tensor places;  ///< Where each choice is, counted through all the tiles.
+};
+
+/// Multiplies each row by the matrices that it chooses, as a mixture of experts does.
 Compute prepare_grouped_mat_mul(Setup& node) {
   return [is_transposed = node.flag("transB")](Run& run) {
-    const Tensor &x = run.input(0), &stored = run.input(1), &choices = run.input(2);
-    require(x.dim() == 2 && stored.dim() == 3 && choices.dim() == 2 && choices.size(0) == x.size(0), ErrorKind::shape,
-            "the inputs have the shapes ", x.sizes(), ", ", stored.sizes(), " and ", choices.sizes(),
+    const Tensor &x = run.input(0), &weights = run.input(1), &choices = run.input(2);
+    require_indices(choices);
+    require(x.dim() == 2 && weights.dim() == 3 && choices.dim() == 2 && choices.size(0) == x.size(0), ErrorKind::shape,
+            "the inputs have the shapes ", x.sizes(), ", ", weights.sizes(), " and ", choices.sizes(),
             ", but they need [rows, inner], three axes and [rows, choices]");
-    const Tensor weights = is_transposed ? stored.mT() : stored;
-    const Shape shape{choices.size(0), choices.size(1), weights.size(2)};
-    Tensor result;
-    if (choices.numel() <= weights.size(0)) {
-      const Tensor chosen = unflatten(index_select(weights, 0, choices.flatten()), 0, choices.sizes());
-      result = matmul(x.unsqueeze(1).unsqueeze(1), chosen).squeeze(2);
-    } else {
-      result = gather(matmul(x, weights).transpose(0, 1), 1, choices.unsqueeze(2).expand(shape));
-    }
+    const Shape shape{choices.size(0), choices.size(1), weights.size(is_transposed ? 1 : 2)};
+    if (count_of(shape) == 0) return run.set(0, zeros(shape, {.dtype = x.dtype(), .device = x.device()}));
+    require(weights.size(0) > 0, ErrorKind::shape, "there is no matrix to choose");
+
+    const GroupTiles tiles(choices.flatten(), weights.size(0));
+    const Tensor row_of_choice = floor_divide(arange(choices.numel(), x.device()), choices.size(1));
+    const Tensor first_rows = zeros(tiles.groups.numel() * tiles.length, {.dtype = int64, .device = x.device()});
+    const Tensor rows = index_select(x, 0, index_copy(first_rows, 0, tiles.places, row_of_choice));
+    const Tensor matrices = index_select(weights, 0, tiles.groups);
+    const Tensor products =
+        matmul(unflatten(rows, 0, {tiles.groups.numel(), tiles.length}), is_transposed ? matrices.mT() : matrices);
+    const Tensor result = index_select(products.flatten(0, 1), 0, tiles.places).view(shape);
     run.set(0, run.has_input(3) ? result + embedding(choices, run.input(3)) : result);
   };
 }

@@ -21,7 +21,7 @@ void add_tensor_operators(std::vector<Operator>& table) {
 namespace tensor_operators {
 namespace {
 
-constexpr double largest_float16 = 65504, largest_bfloat16 = 0x1.fep127;
+constexpr double smallest_float16 = 0x1p-24, largest_float16 = 65504, largest_bfloat16 = 0x1.fep127;
 
 }  // namespace
 
@@ -127,9 +127,11 @@ std::vector<int64_t> ListArgument::required(const Run& run) const {
 NumberOrTensor::NumberOrTensor(const Setup& node, int input) : input_(input) {
   const Tensor constant = node.constant(input);
   if (!constant.defined() || constant.numel() != 1 || constant.dtype() == boolean) return;
-  // A constant that float16 cannot hold stays a tensor, which the executor fits to the model's dtype.
   const Scalar number = number_in(constant);
-  if (!constant.is_floating_point() || std::abs(number.as<double>()) <= largest_float16) number_ = number;
+  // A constant that float16 would make infinite or 0 stays a tensor, which the executor fits to the model's dtype.
+  const double size = std::abs(number.as<double>());
+  if (!constant.is_floating_point() || size == 0 || (size >= smallest_float16 && size <= largest_float16))
+    number_ = number;
 }
 
 Operand NumberOrTensor::beside(const Tensor& partner, const Run& run) const {

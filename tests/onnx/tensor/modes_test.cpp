@@ -45,13 +45,14 @@ std::vector<Use> uses() {
       {"MatMul", {"x", "x"}},
       {"Gemm", {"rows", "rows", "mean"}, {{"transA", 1}, {"alpha", 2.0}}},
       {"Einsum", {"x", "rows"}, {{"equation", "bij,bj->i"}}},
+      {"GroupedMatMul", {"rows", "x", "choices"}},
       {"Det", {"x"}},
   };
 }
 
 onnx::Model model_of(const Use& use, DType dtype) {
   OnnxGraph graph;
-  graph.input("x").input("tuples").input("lengths").output("y");
+  graph.input("x").input("tuples").input("lengths").input("choices").output("y");
   graph.constant("half", tensor(0.5, dtype)).constant("last", tensor<int64_t>({-1}));
   graph.constant("two", tensor<int64_t>({2})).constant("before all", tensor<int64_t>({INT64_MIN}));
   graph.constant("pads", tensor<int64_t>({4, 1}));
@@ -61,7 +62,10 @@ onnx::Model model_of(const Use& use, DType dtype) {
 }
 
 std::map<std::string, Tensor> inputs_with(const Tensor& x) {
-  return {{"x", x}, {"tuples", integers({0, -1, 1, 1}).view({2, 2})}, {"lengths", integers({2, 3})}};
+  return {{"x", x},
+          {"tuples", integers({0, -1, 1, 1}).view({2, 2})},
+          {"lengths", integers({2, 3})},
+          {"choices", integers({1, 0, 1, 1}).view({2, 2})}};
 }
 
 Tensor sample(uint64_t seed, DType dtype) { return values(Dice(seed).several(18, 0.1, 1), dtype).view({2, 3, 3}); }
@@ -108,6 +112,15 @@ TEST_P(OnnxTensorModes, LowestFloatStaysFiniteInAFloat16Model) {
   EXPECT_HOLDS(outputs.at("filled"), -65504, -65504);
   EXPECT_HOLDS(outputs.at("scaled"), 0, -65504);
   EXPECT_HOLDS(outputs.at("padded"), -65504, 0, 1);
+}
+
+TEST_P(OnnxTensorModes, TinyDivisorStaysAboveZeroInAFloat16Model) {
+  OnnxGraph graph;
+  graph.input("x").constant("least", tensor(1e-12f)).output("y");
+  graph.node("Clip", {"x", "least"}, {"divisor"}).node("Div", {"x", "divisor"}, {"y"});
+  onnx::Model model = graph.load(here());
+  model.to(float16);
+  EXPECT_HOLDS(model({{"x", values({0, 3}, float16)}}).at("y"), 0, 1);
 }
 
 }  // namespace

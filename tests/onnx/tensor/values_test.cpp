@@ -151,6 +151,19 @@ TEST_P(OnnxTensorValues, DetSwapsRowsAndTakesSingularMatrices) {
   EXPECT_HOLDS(result_of("Det", {matrices}), -6, 0, 0);
 }
 
+TEST_P(OnnxTensorValues, GroupedMatMulTakesAnySpreadOfChoices) {
+  const Tensor x = counting({7, 3}), weights = counting({4, 3, 2});
+  Dice dice(1);
+  for (int round = 0; round < 12; ++round) {
+    const int64_t per_row = 1 + round % 3;
+    const Tensor choices = values(dice.several(7 * per_row, round % 4, 4), int64).view({7, per_row});
+    const Tensor expected = matmul(x.view({7, 1, 1, 3}), weights[choices]).squeeze(2);
+    EXPECT_TRUE(matches(result_of("GroupedMatMul", {x, weights, choices}, {}, 29), expected));
+  }
+  const Tensor beyond = full({7, 1}, 4, here());
+  EXPECT_REFUSED(result_of("GroupedMatMul", {x, weights, beyond}, {}, 29).to_vector<float>(), index, "4");
+}
+
 TEST_P(OnnxTensorValues, SequencesTakeNegativePositions) {
   OnnxGraph graph;
   graph.input("x").input("at").constant("last", tensor<int64_t>(-1)).output("y");
