@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstdio>
 
+#include <wick/detail/quantized.h>
+
+#include "kernels/quantized.h"
 #include "src/io/catalog.h"
 #include "src/io/gguf.h"
 #include "src/io/npy.h"
@@ -10,6 +13,17 @@
 #include "src/io/shards.h"
 #include "src/io/torch.h"
 #include "tests/fuzz/input.h"
+
+// The real kernels would need the whole CPU back end. This reads and writes the same ranges, for the sanitizer to
+// check.
+void wick::detail::unpack_blocks(float* to, const std::byte* blocks, Quantization format, size_t count) {
+  kernels::with_layout(format, [&]<class Layout>() {
+    for (size_t i = 0; i < count; ++i, to += Layout::elements, blocks += Layout::bytes) {
+      std::fill_n(to, Layout::elements, 0.f);
+      std::copy_n(blocks, Layout::bytes, reinterpret_cast<std::byte*>(to));
+    }
+  });
+}
 
 namespace wick::io {
 namespace {
