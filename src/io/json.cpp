@@ -17,9 +17,9 @@ struct Walker {
   std::vector<std::string> keys = {};
 
   bool null() const { return tell({JsonEvent::null, keys}); }
-  bool boolean(bool) const { return other(); }
-  bool number_integer(int64_t) const { return other(); }  // Only negative ones come here.
-  bool number_float(double, const std::string&) const { return other(); }
+  bool boolean(bool value) const { return other(value ? "true" : "false"); }
+  bool number_integer(int64_t number) const { return other(std::to_string(number)); }  // Only negative ones come here.
+  bool number_float(double, const std::string& text) const { return other(text); }
   bool binary(nlohmann::json::binary_t&) const { return other(); }
   bool string(const std::string& text) const { return tell({JsonEvent::string, keys, text}); }
   bool start_object(size_t) { return enter(JsonEvent::object); }
@@ -27,7 +27,8 @@ struct Walker {
   bool end_array() { return end_object(); }
 
   bool number_unsigned(uint64_t number) const {
-    return number > INT64_MAX ? other() : tell({JsonEvent::size, keys, {}, static_cast<int64_t>(number)});
+    return number > INT64_MAX ? other(std::to_string(number))
+                              : tell({JsonEvent::size, keys, {}, static_cast<int64_t>(number)});
   }
 
   bool key(const std::string& text) {
@@ -53,7 +54,7 @@ struct Walker {
     return true;
   }
 
-  bool other() const { return tell({JsonEvent::other, keys}); }
+  bool other(std::string_view text = {}) const { return tell({JsonEvent::other, keys, text}); }
 
   bool tell(const JsonEvent& event) const {
     visit(event);

@@ -16,7 +16,7 @@ struct JsonEvent {
 
   Kind kind;
   std::span<const std::string> keys;  ///< The way to it from the top, with an empty key for each array.
-  std::string_view text = {};
+  std::string_view text = {};         ///< A string's content, or how an `other` value is spelled.
   int64_t number = 0;
 };
 

@@ -172,6 +172,7 @@ std::shared_ptr<ModuleNode> Cloner::twin_of(ModuleNode& node) {
   made_.insert(twin.get());
   twin->placement = node.placement;
   twin->description = node.description;
+  twin->adapter = node.adapter;
   twin->training = node.training.load();
   twin->names = node.names;
   for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {

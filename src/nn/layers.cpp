@@ -3,6 +3,7 @@
 #include <wick/nn.h>
 #include <wick/recompute.h>
 
+#include "src/nn/adapters.h"
 #include "src/nn/checks.h"
 #include "src/nn/initial.h"
 
@@ -124,7 +125,11 @@ Linear::Linear(const Module& module, const Tensor& weight, const Tensor& bias) :
 }
 
 Tensor Linear::operator()(const Tensor& input, Activation activation) const {
-  return linear(input, weight, bias, activation);
+  if (!has_adapter(*this)) return linear(input, weight, bias, activation);
+  Tensor sum = adapted(*this, input, linear(input, weight, bias));
+  if (activation == Activation::none) return sum;
+  if (activation == Activation::relu) return relu(sum);
+  return gelu(sum, activation == Activation::gelu ? Approximate::none : Approximate::tanh);
 }
 
 Embedding::Embedding(const Module& module, Integer num_embeddings, Integer embedding_dim, const Options& options)

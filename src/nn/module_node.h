@@ -174,11 +174,17 @@ struct PartialCopy {
   bool is_over = false;  ///< Whether that thread has gone on to something else.
 };
 
+/// Those of a layer's low-rank adapter; see adapters.h.
+struct AdapterSettings {
+  double alpha, dropout;
+};
+
 struct ModuleNode : std::enable_shared_from_this<ModuleNode> {
   nn::Placement placement;
   std::string description;
   std::string built_as;  ///< Such as "blocks.0.", if it was built unloaded. An error names its parameters so.
   std::atomic<bool> training = true;
+  std::optional<AdapterSettings> adapter;
   std::vector<std::shared_ptr<TreeLeaf>> leaves;
   std::vector<std::shared_ptr<Branch>> branches;
   std::unordered_set<std::string> names;           ///< Of all leaves and branches, so that a new name needs no search.

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include <wick/adapters.h>
 #include <wick/distributed.h>
 #include <wick/watch.h>
 
@@ -36,6 +37,8 @@ inline int count_changed_defaults() {
   expect([](const GradOptions& o) {
     return o.grad_outputs.empty() && !o.retain_graph && !o.create_graph && !o.allow_unused;
   });
+  expect(
+      [](const nn::AdapterOptions& o) { return o.rank == 8 && o.alpha == 8 && o.dropout == 0 && o.targets.empty(); });
   expect([](const CaptureOptions& o) { return o.max_graphs == 8; });
   expect([](const ProfileOptions& o) { return o.print && o.trace.empty(); });
   expect([](const OffloadOptions& o) { return !o.gpu_bytes && !o.from_file; });

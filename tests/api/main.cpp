@@ -6,6 +6,7 @@
 //
 // The uses are compiled and linked, but not run. Only the options' default values are checked at run time.
 
+#include "adapters.h"
 #include "arrays.h"
 #include "core.h"
 #include "defaults.h"
