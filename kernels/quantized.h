@@ -7,6 +7,7 @@
 // instruction serves several weights. Each kernel has its own `Block` type, which loads those words as suits it:
 //
 // - `half(offset)` and `byte(offset)` are one float16 and one byte.
+// - `real(integer)` converts an integer in [-128, 127] to the type that `half` gives.
 // - `bytes(offset)` are the 32 bytes there.
 // - `nibbles(offset)` are the low halves of 16 bytes, followed by their high halves.
 // - `bits(offset)` are the bits of four bytes, the lowest first.
@@ -160,8 +161,8 @@ struct SuperblockLayout : UsualLayout {
   template <class Block>
   WICK_HD static auto scales(const Block& block, int span) {
     const int steps = block.byte(4 + span % 4), drops = block.byte(8 + span % 4), both = block.byte(12 + span % 4);
-    const auto scale = block.half(0) * static_cast<float>(span < 4 ? steps & 63 : (both & 15) | steps >> 6 << 4);
-    const auto drop = block.half(2) * static_cast<float>(span < 4 ? drops & 63 : both >> 4 | drops >> 6 << 4);
+    const auto scale = block.half(0) * block.real(span < 4 ? steps & 63 : (both & 15) | steps >> 6 << 4);
+    const auto drop = block.half(2) * block.real(span < 4 ? drops & 63 : both >> 4 | drops >> 6 << 4);
     return SpanScales<decltype(block.half(0))>{scale, scale, -drop};
   }
 };
@@ -182,8 +183,7 @@ struct Q6Layout : UsualLayout {
     const auto first = static_cast<int8_t>(block.byte(192 + 2 * span));
     const auto second = static_cast<int8_t>(block.byte(193 + 2 * span));
     const auto scale = block.half(208);
-    return SpanScales<decltype(block.half(0))>{
-        scale * static_cast<float>(first), scale * static_cast<float>(second), {}};
+    return SpanScales<decltype(block.half(0))>{scale * block.real(first), scale * block.real(second), {}};
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include "kernels/cpu/quantized.h"
 
+#include <array>
+
 #include "kernels/cpu/vector.h"
 
 namespace wick::kernels::simd {
@@ -68,10 +70,18 @@ WICK_HD void add_now(Sums& sums, Sums terms) {
 
 #endif
 
+/// The numbers from -128 to 127. Loading one into every lane leaves the vector units free, unlike converting it.
+constexpr std::array<float, 256> small_reals = [] {
+  std::array<float, 256> reals{};
+  for (int i = 0; i < 256; ++i) reals[i] = static_cast<float>(i - 128);
+  return reals;
+}();
+
 /// The `Block` of kernels/quantized.h. A scale comes in every lane.
 struct VectorBlock {
   const uint8_t* start;
 
+  WICK_HD static SpanFloats real(int integer) { return in_all_lanes(small_reals[integer + 128]); }
   WICK_HD int byte(int offset) const { return start[offset]; }
   WICK_HD SpanWords bytes(int offset) const { return read_as<SpanWords>(start + offset); }
 
@@ -174,34 +184,38 @@ WICK_HD SpanFloats add_span_product(const WeightSpan<Layout>& weights, const Rou
   return add_product(scales.first, terms, sums);
 }
 
-/// Reads the weights once, as they lie. A few of their rows go side by side, so that they share the input's loads.
+/// Reads the weights once, as they lie. It goes through several parts of the tile side by side, which share the input's
+/// loads. One core also gets more of the memory's bandwidth from several streams than from one.
 template <class Layout>
 void multiply_few(const QuantizedTile& tile) {
   using Span = WeightSpan<Layout>;
-  constexpr int together = vector_bytes > 16 && Span::per_block == 1 ? 4 : 2;
-  // The processor's own prefetcher takes several rows in one page for no pattern.
-  constexpr int64_t least_lead = 4096;
-  constexpr int step_bytes = together * Layout::bytes / Span::per_block + 1;
+  constexpr int parts = vector_bytes == 16 ? 1 : Span::per_block == 1 ? 4 : 2;
   const int64_t row_bytes = Span::bytes_of(tile.spans), columns = tile.extent.columns;
-  for (int64_t column = 0; column < columns; column += together) {
-    const uint8_t* weights[together];
-    for (int i = 0; i < together; ++i) weights[i] = tile.weight + std::min(column + i, columns - 1) * row_bytes;
+  const int64_t part_columns = (columns + parts - 1) / parts;
+  for (int64_t column = 0; column < part_columns; ++column) {
+    const uint8_t* weights[parts];
+    for (int i = 0; i < parts; ++i)
+      weights[i] = tile.weight + std::min(column + i * part_columns, columns - 1) * row_bytes;
     for (int64_t row = 0; row < tile.extent.rows; ++row) {
       const RoundedSpan* input = tile.input + row * tile.spans;
-      uintptr_t ahead = reinterpret_cast<uintptr_t>(weights[0]) + std::max(least_lead, together * row_bytes);
-      SpanFloats sums[together] = {};
-      for (int64_t span = 0; span < tile.spans; ++span, ahead += step_bytes) {
+      SpanFloats sums[parts] = {};
+      for (int64_t block = 0; block < tile.spans / Span::per_block; ++block, input += Span::per_block) {
+#ifdef __AVX2__
+#pragma GCC unroll 8
+#endif
+        for (int span = 0; span < Span::per_block; ++span) {
 #pragma GCC unroll 4
-        for (int line = 0; line < step_bytes; line += line_bytes)
-          __builtin_prefetch(reinterpret_cast<void*>(ahead + line));
-#pragma GCC unroll 4
-        for (int i = 0; i < together; ++i) sums[i] = add_span_product(Span(weights[i], span), input[span], sums[i]);
+          for (int i = 0; i < parts; ++i) {
+            sums[i] = add_span_product(Span(weights[i] + block * Layout::bytes, span), input[span], sums[i]);
+          }
+        }
       }
 #pragma GCC unroll 4
-      for (int i = 0; i < together; ++i) {
-        if (column + i >= columns) break;
+      for (int i = 0; i < parts; ++i) {
+        const int64_t own = column + i * part_columns;
+        if (own >= columns) break;
         const float sum = fold_lanes<float, 8>(sums[i], [](auto a, auto b) { return a + b; });
-        tile.out[row * tile.out_stride + column + i] = tile.bias != nullptr ? sum + tile.bias[column + i] : sum;
+        tile.out[row * tile.out_stride + own] = tile.bias != nullptr ? sum + tile.bias[own] : sum;
       }
     }
   }
@@ -271,7 +285,9 @@ void multiply_panel(PanelSums& sums, const Panel& panel, const RoundedSpan* cons
     SpanInts totals[patch] = {};
     for (int first = 0; first < words; first += Steps) {
       SpanShorts pairs[patch] = {};
+#ifdef __AVX2__
 #pragma GCC unroll 8
+#endif
       for (int step = 0; step < Steps; ++step) {
         const int64_t word = half * words + first + step;
 #pragma GCC unroll 8

@@ -55,6 +55,7 @@ struct BlockPart {
   }
 
   WICK_HD float half(int offset) const { return Float16{static_cast<uint16_t>(two_bytes(offset))}.widen(); }
+  WICK_HD static float real(int integer) { return static_cast<float>(integer); }
   WICK_HD int byte(int offset) const { return start[offset]; }
   WICK_HD Words<2> bytes(int offset) const { return eight_bytes(offset + first); }
   WICK_HD Words<2> nibbles(int offset) const { return eight_bytes(offset + first % 16) >> first / 16 * 4 & 0x0f0f0f0f; }
@@ -86,6 +87,7 @@ struct SharedBlock {
   }
 
   WICK_HD float half(int offset) const { return reinterpret_cast<const Float16*>(memory + (start + offset))->widen(); }
+  WICK_HD static float real(int integer) { return static_cast<float>(integer); }
   WICK_HD int byte(int offset) const { return memory[start + offset]; }
   WICK_HD Words<8> bytes(int offset) const { return words<8>(offset); }
   WICK_HD Words<8> nibbles(int offset) const {

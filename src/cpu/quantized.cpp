@@ -17,8 +17,9 @@ const simd::QuantizedKernels::OfFormat& kernels_for(Quantization format) {
   return table().quantized.formats[static_cast<int>(format)];
 }
 
-/// The size of a task in a product of few rows, which takes about a microsecond for every 16 KiB.
-constexpr int64_t weight_bytes_per_task = 16 << 10;
+/// In a product of few rows, a task needs long runs of weights to reach the memory's speed. No result depends on where
+/// the tasks end, so they may follow the number of threads.
+constexpr int64_t least_task_bytes = 32 << 10, most_task_bytes = 512 << 10;
 /// In a product of many rows, a task's inputs stay in the second cache, and they repay the cost of its panels.
 constexpr int64_t most_rows_per_task = 256, multiplications_per_task = 1 << 21;
 
@@ -69,9 +70,10 @@ bool CpuBackend::multiply_quantized(const QuantizedProduct& product) {
   const auto multiply =
       is_few ? kernels_for(product.weight.format).multiply_few : kernels_for(product.weight.format).multiply_many;
   const int64_t rows = divide_up(m, divide_up(m, most_rows_per_task));
-  const int64_t columns = round_up(
-      is_few ? items_per_task(weight_bytes_per_task, row_bytes) : items_per_task(multiplications_per_task, rows * k),
-      simd::panel_columns);
+  const int64_t task_bytes = std::clamp(n * row_bytes / get_num_threads(), least_task_bytes, most_task_bytes);
+  const int64_t columns =
+      round_up(is_few ? divide_up(task_bytes, row_bytes) : items_per_task(multiplications_per_task, rows * k),
+               simd::panel_columns);
   const int64_t across = divide_up(n, columns);
   parallel_for(divide_up(m, rows) * across, 1, [&](int64_t task, int64_t /*end*/) {
     const int64_t row = task / across * rows, column = task % across * columns;

@@ -58,11 +58,10 @@ class ReadyMatrix {
 };
 
 /// Calls `body(first_row, tile)` for each run of a matrix's rows, which `tile` holds unpacked as [1, rows, columns].
-/// A GPU needs long runs to be busy. The CPU's should stay in its cache.
 void for_each_unpacked_tile(const ReadyMatrix& matrix, int64_t columns, DType dtype,
                             FunctionRef<void(int64_t, const View&)> body) {
   const Device device = matrix.whole().blocks.device();
-  const int64_t most_bytes = device.is_cpu() ? 4 << 20 : 32 << 20, all = matrix.whole().rows();
+  const int64_t most_bytes = unpacked_tile_bytes / (device.is_cpu() ? 8 : 1), all = matrix.whole().rows();
   const int64_t fitting = most_bytes / (columns * static_cast<int64_t>(element_size(dtype)));
   constexpr int64_t row_unit = 64;  // Products are fastest on operands whose parts are aligned.
   const int64_t step =

@@ -8,6 +8,10 @@
 
 namespace wick::detail {
 
+/// The most bytes of a matrix that a product on a GPU unpacks at a time. The CPU takes an eighth of that, which stays
+/// in its cache. Tests lower it.
+inline constinit std::atomic<int64_t> unpacked_tile_bytes{32 << 20};
+
 /// It has no bytes of its own, so every op that does not know of it asks it for memory, and gets an error.
 class QuantizedStorage final : public Storage {
  public:

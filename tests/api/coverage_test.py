@@ -124,14 +124,14 @@ def unused(source):
 
 # The ops that take a tensor first, but are no methods in libtorch. A new op goes either here or into methods.inc.
 NO_METHOD = """
-    adaptive_avg_pool2d adaptive_max_pool2d add_layer_norm affine_grid avg_pool1d avg_pool2d batch_norm batched_nms
-    binary_cross_entropy binary_cross_entropy_with_logits bucketize cdist col2im conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d cosine_similarity cross_entropy ctc_loss dropout dropout2d elu embedding gelu glu grid_sample
-    group_norm gru hardsigmoid hardswish hardtanh huber_loss im2col instance_norm interpolate kl_div l1_loss
-    layer_norm leaky_relu linear logsigmoid lstm max_pool1d max_pool2d max_pool2d_with_indices max_pool3d max_unpool2d
-    mish mse_loss nll_loss nms normalize one_hot pad pixel_shuffle pixel_unshuffle reduce_max reduce_mean reduce_min
-    reduce_sum relu6 rms_norm roi_align scaled_dot_product_attention searchsorted selu silu smooth_l1_loss softplus
-    to_channels_last unique
+    adaptive_avg_pool2d adaptive_max_pool2d add_layer_norm affine_grid as_quantized avg_pool1d avg_pool2d batch_norm
+    batched_nms binary_cross_entropy binary_cross_entropy_with_logits bucketize cdist col2im conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d cosine_similarity cross_entropy ctc_loss dequantize_ dropout dropout2d elu
+    embedding gelu glu grid_sample group_norm gru hardsigmoid hardswish hardtanh huber_loss im2col instance_norm
+    interpolate kl_div l1_loss layer_norm leaky_relu linear logsigmoid lstm max_pool1d max_pool2d
+    max_pool2d_with_indices max_pool3d max_unpool2d mish mse_loss nll_loss nms normalize one_hot pad pixel_shuffle
+    pixel_unshuffle quantize quantize_ reduce_max reduce_mean reduce_min reduce_sum relu6 rms_norm roi_align
+    scaled_dot_product_attention searchsorted selu silu smooth_l1_loss softplus to_channels_last unique
 """
 METHOD_NAMES = {"stddev": "std", "vector_norm": "norm"}
 

@@ -2,6 +2,7 @@
 // tests tie everything else to those two.
 
 #include "src/cpu/instruction_set.h"
+#include "src/ops/quantized_storage.h"
 #include "tests/ops/quantized/blocks.h"
 
 namespace wick::test {
@@ -214,17 +215,17 @@ TEST_P(Quantized, PassesFirstAndSecondDerivativesToTheInput) {
 }
 
 TEST_P(Quantized, UnpacksALargeMatrixInTiles) {
-  if (is_emulated()) GTEST_SKIP() << "a matrix of several tiles takes the emulator minutes";
-  const int64_t n = here().is_cpu() ? 4200 : 33'000;
-  const QuantizedTensor weight = random_blocks(q4_0, n, 512).to(here());
+  const int64_t usual = detail::unpacked_tile_bytes.exchange(64 * 64 * sizeof(float)), n = 150;
+  const QuantizedTensor weight = random_blocks(q4_0, n, 64).to(here());
   for (const DType dtype : {float32, bfloat16}) {
-    const Tensor input = whole_inputs(9, 512).to(here(), dtype).requires_grad_(), bias = randn({n}).to(here(), dtype);
+    const Tensor input = whole_inputs(9, 64).to(here(), dtype).requires_grad_(), bias = randn({n}).to(here(), dtype);
     const Tensor result = linear(input, weight, bias), gradient = randn({9, n}).to(here(), dtype);
     result.backward(gradient);
     const double bound = dtype == float32 ? 1e-4 : 1e-2;
     EXPECT_LT(relative_error(result, reference_product(input.detach(), weight) + bias.to(cpu)), bound);
     EXPECT_LT(relative_error(input.grad(), matmul(gradient.to(float32), dequantize(weight))), bound);
   }
+  detail::unpacked_tile_bytes = usual;
 }
 
 TEST_P(Quantized, FollowsAutocast) {
