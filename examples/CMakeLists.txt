@@ -1,6 +1,6 @@
 find_package(CLI11 2 REQUIRED)
 
-add_library(wick_example_support STATIC command_line.cpp common_flags.cpp text_file.cpp)
+add_library(wick_example_support STATIC command_line.cpp common_flags.cpp generation.cpp text_file.cpp)
 wick_set_options(wick_example_support)
 target_link_libraries(wick_example_support PUBLIC wick::wick PRIVATE CLI11::CLI11)
 # Optimising CLI11 would take longer than all the parsing that it ever does.
@@ -42,6 +42,12 @@ if(TARGET wick::text)
   wick_set_options(gpt2)
   target_link_libraries(gpt2 PRIVATE wick_example_support wick_gpt2_model wick::distributed wick::text
                                      nlohmann_json::nlohmann_json)
+
+  include(llama/model.cmake)
+  add_executable(llama llama/chat_template.cpp llama/finetune.cpp llama/folder.cpp llama/generate.cpp llama/gguf.cpp
+                       llama/main.cpp llama/measure.cpp)
+  wick_set_options(llama)
+  target_link_libraries(llama PRIVATE wick_example_support wick_llama_model wick::text nlohmann_json::nlohmann_json)
 endif()
 
 if(TARGET wick::image)

@@ -60,7 +60,7 @@ Converted to_utf8(std::string bytes, const char* encoding) {
 
 }  // namespace
 
-std::string read_text(const std::string& path) {
+std::string read_text(const std::string& path, Encodings encodings) {
   const std::string bytes = read_bytes(path);
   const bool is_wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   Converted decoded = to_utf8(bytes, is_wide ? "UTF-16" : "UTF-8");
@@ -70,6 +70,7 @@ std::string read_text(const std::string& path) {
     refuse(path, "it is UTF-8 only up to its line " + std::to_string(std::ranges::count(decoded.text, '\n') + 1) +
                      ", where it is cut off or changes its encoding; mend that line");
   }
+  if (is_guessed && encodings == Encodings::unicode) refuse(path, "it is not UTF-8; save it as that");
   if (is_guessed) decoded = to_utf8(bytes, "WINDOWS-1252");
   if (!decoded.is_whole || decoded.text.find('\0') != std::string::npos)
     refuse(path, "it is not text; save it as UTF-8");

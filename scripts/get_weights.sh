@@ -20,6 +20,9 @@ fetch() {
   mv "$3.part" "$3"
 }
 
+# fetch_if_published MODEL FILE DESTINATION: for a file that only some models have.
+fetch_if_published() { (fetch "$@") 2>/dev/null || say "Going on without $2"; }
+
 if [[ $# == 0 || $1 == -* ]]; then
   echo "Usage: scripts/get_weights.sh OWNER/NAME..., such as openai-community/gpt2 or timm/resnet50.a1_in1k"
   [[ ${1:-} == --help || ${1:-} == -h ]] && exit
@@ -33,6 +36,9 @@ for model; do
   fetch "$model" config.json "$folder/config.json"
   if grep --quiet '"model_type": *"gpt2"' "$folder/config.json"; then
     for file in vocab.json merges.txt; do fetch "$model" "$file" "$folder/$file"; done
+  elif grep --quiet --extended-regexp '"model_type": *"(llama|qwen2)"' "$folder/config.json"; then
+    for file in tokenizer.json tokenizer_config.json; do fetch "$model" "$file" "$folder/$file"; done
+    for file in generation_config.json chat_template.jinja; do fetch_if_published "$model" "$file" "$folder/$file"; done
   elif [[ $model == timm/*in1k ]]; then
     # timm's folders do not name ImageNet's classes.
     fetch microsoft/resnet-50 config.json "$folder/imagenet_classes.json"

@@ -97,6 +97,7 @@ wick_add_tests(tools/conformance FAKE_GPU)
 wick_add_tests(tools/wick)
 include(tools/gdb/gdb.cmake)
 wick_add_tests(examples/gpt2 FAKE_GPU)
+wick_add_tests(examples/llama FAKE_GPU)
 include(examples/examples.cmake)
 
 # These test no one layer.

@@ -22,7 +22,4 @@ struct Source {
   wick::text::Tokenizer tokenizer;
 };
 
-/// The dtype that `--dtype` names.
-wick::DType choose_dtype(const example::Flags& flags, wick::DType fallback);
-
 }  // namespace gpt2

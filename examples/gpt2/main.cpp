@@ -32,12 +32,6 @@ Source::Source(const example::Flags& flags)
   }
 }
 
-wick::DType choose_dtype(const example::Flags& flags, wick::DType fallback) {
-  if (!flags.has("dtype")) return fallback;
-  const std::string name = flags.choice("dtype", {"float32", "bfloat16", "float16"});
-  return name == "float32" ? wick::float32 : name == "bfloat16" ? wick::bfloat16 : wick::float16;
-}
-
 }  // namespace gpt2
 
 int main(int argc, char** argv) {

@@ -1,27 +1,10 @@
 #include "examples/gpt2/sampling.h"
 
-#include <algorithm>
-
 using namespace wick;
 
 namespace gpt2 {
 
-Tensor sample(const Tensor& logits, const Sampling& sampling) {
-  if (sampling.temperature == 0) return argmax(logits, 1, /*keepdim=*/true);
-  const auto probabilities_of = [&](const Tensor& scores) {
-    constexpr double coldest = 1e-20;  // Below it, the quotient could overflow.
-    return softmax(scores.to(float32) / std::max(sampling.temperature, coldest), 1);
-  };
-  if (sampling.top_k == 0 && sampling.top_p == 1) return multinomial(probabilities_of(logits), 1);
-
-  const auto [scores, tokens] = sampling.top_k > 0 ? topk(logits, std::min(sampling.top_k, logits.size(1)))
-                                                   : sort(logits, 1, /*descending=*/true);
-  const Tensor probabilities = probabilities_of(scores);
-  if (sampling.top_p < 1) probabilities.masked_fill_(cumsum(probabilities, 1) - probabilities >= sampling.top_p, 0);
-  return gather(tokens, 1, multinomial(probabilities, 1));
-}
-
-Generator::Generator(const Model& model, int64_t capacity, const Sampling& sampling)
+Generator::Generator(const Model& model, int64_t capacity, const example::Sampling& sampling)
     : model_(model),
       sampling_(sampling),
       cache_(model.make_cache(1, capacity)),

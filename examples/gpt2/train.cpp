@@ -5,6 +5,7 @@
 
 #include <wick/watch.h>
 
+#include "examples/generation.h"
 #include "examples/gpt2/commands.h"
 #include "examples/gpt2/folder.h"
 #include "examples/interrupt.h"
@@ -123,7 +124,7 @@ void train(const example::Flags& flags) {
   const distributed::ProcessGroup group = example::join_group(flags);
   const Device device = group.device();
   Settings settings(flags, group.size());
-  const DType dtype = choose_dtype(flags, device.is_cuda() ? bfloat16 : float32);
+  const DType dtype = example::choose_dtype(flags, device.is_cuda() ? bfloat16 : float32);
   Source source(flags);
   source.config.dropout = settings.dropout;
   if (!flags.has("context")) settings.context = std::min(settings.context, source.config.positions);

@@ -321,7 +321,7 @@ void FakeDriver::launch(const Kernel& kernel, const Grid& grid, const void* argu
                         StreamHandle stream) {
   const auto lock = enter("launch");
   ++counts_.launches;
-  enqueue(stream, {{}, emulated(kernel, grid, arguments, bytes)});
+  enqueue(stream, {{}, options_.runs_kernels ? emulated(kernel, grid, arguments, bytes) : [] {}});
 }
 
 void FakeDriver::enqueue_call(StreamHandle stream, std::function<void()> work) {

@@ -25,6 +25,7 @@ struct FakeOptions {
   size_t kernel_bytes = 0;            ///< The free device memory that loading a kernel needs.
   bool maps_memory = true;            ///< Whether it has growable segments.
   bool poisons = true;                ///< Whether new memory is filled with ones, which touches it.
+  bool runs_kernels = true;           ///< If not, results are meaningless, but work of any size is quick.
 };
 
 class FakeDriver final : public detail::Driver {

@@ -81,9 +81,9 @@ TEST_P(Gpt2, GreedyGenerationTakesEachLikeliestToken) {
 TEST_P(Gpt2, SamplingKeepsToItsBounds) {
   const int64_t draws = gpu_is_fake() && device().is_cuda() ? 200 : 4000;
   const Tensor logits = log(tensor({0.1F, 0.5F, 0.15F, 0.25F}, device())).expand({draws, 4});
-  const auto shares = [&](const gpt2::Sampling& sampling) {
+  const auto shares = [&](const example::Sampling& sampling) {
     manual_seed(1);
-    return mean(one_hot(gpt2::sample(logits, sampling).flatten(), 4).to(float32), 0);
+    return mean(one_hot(example::sample(logits, sampling).flatten(), 4).to(float32), 0);
   };
   const Tolerance noise{.relative = 12 / std::sqrt(draws)};
   EXPECT_TRUE(holds(shares({}), {0, 1, 0, 0}));
