@@ -1,4 +1,4 @@
-// Finds the ops that exporters write out as several nodes: linear layers, attention, GELU and the norms of rows.
+// Finds the ops that exporters write out as several nodes: linear layers, attention, GELU, log-softmax and norms.
 
 #include <algorithm>
 #include <cmath>
@@ -36,6 +36,8 @@ bool is_ordinary(const Node& node) {
                                    {"ReduceMean", "keepdims"},
                                    {"ReduceMean", "noop_with_empty_axes"},
                                    {"ReduceMean", "axes", AttributeKind::integers},
+                                   {"ReduceSum", "keepdims"},
+                                   {"ReduceSum", "noop_with_empty_axes"},
                                    {"Transpose", "perm", AttributeKind::integers}};
   const auto is_expected = [&](const Attribute& attribute) {
     return std::ranges::any_of(expected, [&](const Expected& each) {
@@ -52,8 +54,9 @@ class PatternFinder {
 
   /// To call for each node in order.
   void visit(Node& node) {
-    for (const auto find : {&PatternFinder::attention, &PatternFinder::linear, &PatternFinder::gelu,
-                            &PatternFinder::row_norm, &PatternFinder::with_weight, &PatternFinder::swapped_matrices}) {
+    for (const auto find :
+         {&PatternFinder::attention, &PatternFinder::linear, &PatternFinder::gelu, &PatternFinder::row_norm,
+          &PatternFinder::log_softmax, &PatternFinder::with_weight, &PatternFinder::swapped_matrices}) {
       std::optional<Node> found = is_ordinary(node) ? (this->*find)(node) : std::nullopt;
       if (!found) continue;
       found->name = std::move(node.name);
@@ -236,6 +239,19 @@ class PatternFinder {
     if (!is(node, "Mul", 2)) return {};
     const std::optional<Node> found = norm_of(node.inputs[0], inverted(node.inputs[1]));
     return found ? found : norm_of(node.inputs[1], inverted(node.inputs[0]));
+  }
+
+  /// `x - log(sum(exp(x)))`, which is how the format defines `LogSoftmax`. The one op keeps the digits of a result near
+  /// 0.
+  std::optional<Node> log_softmax(const Node& node) const {
+    const Node* log = is(node, "Sub", 2) ? only_from(node.inputs[1], "Log", 1) : nullptr;
+    const Node* sum = log != nullptr ? only_from(log->inputs[0], "ReduceSum", 2) : nullptr;
+    const Node* exp = sum != nullptr ? only_from(sum->inputs[0], "Exp", 1) : nullptr;
+    if (exp == nullptr || exp->inputs[0] != node.inputs[0] || integer_or(*sum, "keepdims", 1) != 1) return {};
+    const std::vector<double> axes = constant(sum->inputs[1]);
+    if (axes.empty() || !(std::abs(axes[0]) <= max_rank)) return {};
+    const Attribute axis = integer_attribute("axis", static_cast<int64_t>(axes[0]));
+    return Node{.op = "LogSoftmax", .inputs = {node.inputs[0]}, .attributes = {axis}, .opset = 13};
   }
 
   /// One exporter transposes the keys as a batch of one dimension, and that reshape would copy them.

@@ -26,9 +26,6 @@ RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
 # These expect what rounding decides, more closely than it allows. They get this absolute tolerance, and are counted
 # apart from those that pass.
 ROUNDED = {
-    # They expect the exact result of a graph that rounds 1 + 3e-8 to 1. The package's own evaluator fails them.
-    r"test_logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": 1e-4,
-    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": 1e-7,
     # It expects a softmax that rounds to float16 after each step, where wick's rounds once.
     r"test_attention_4d_causal_fp16_expanded": 1e-4,
     # Where the exact result is 0, they expect the 1.9e-7 that NumPy's transform leaves in float32.

@@ -40,6 +40,18 @@ TEST_P(OnnxTensorValues, SmallResultsKeepTheirDigits) {
   EXPECT_TRUE(holds(result_of("Gelu", {values({-5})}, {{"approximate", "tanh"}}), {-2.2917962e-7}, {1e-5}));
 }
 
+TEST_P(OnnxTensorValues, LogSoftmaxThatIsWrittenOutKeepsItsDigits) {
+  const auto written_out = [](int keepdims) {
+    OnnxGraph graph;
+    graph.input("x").constant("axes", tensor<int64_t>({1})).output("y").node("Exp", {"x"}, {"terms"});
+    graph.node("ReduceSum", {"terms", "axes"}, {"total"}, {{"keepdims", keepdims}}).node("Log", {"total"}, {"log"});
+    return graph.node("Sub", {"x", "log"}, {"y"}).load(here())({{"x", values({0, -20, 1, -200}).view({2, 2})}}).at("y");
+  };
+  EXPECT_TRUE(holds(written_out(1), {-std::exp(-20), -20, 0, -201}, {1e-5, 1e-30}));
+  // Here the sums broadcast along the other axis, so it is no softmax.
+  EXPECT_TRUE(holds(written_out(0), {0, -21, 1, -201}, {1e-5, 1e-6}));
+}
+
 TEST_P(OnnxTensorValues, ReshapeCopiesSizesUnlessZeroIsAllowed) {
   EXPECT_EQ(result_of("Reshape", {counting({2, 3, 4}), integers({0, -1})}).shape(), Shape(2, 12));
   EXPECT_EQ(result_of("Reshape", {counting({0, 3, 4}), integers({0, -1})}).shape(), Shape(0, 12));
