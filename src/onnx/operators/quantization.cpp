@@ -92,9 +92,29 @@ Compute prepare_dynamic_quantize(Setup& /*node*/) {
   };
 }
 
+/// Its input is the blocks of a tensor as a GGUF file has them.
+Compute prepare_dequantize_packed(Setup& node) {
+  const std::string name = node.text("format");
+  // These are in the order of `Quantization`.
+  constexpr std::string_view names[] = {"gguf:q8_0", "gguf:q4_0", "gguf:q4_1", "gguf:q5_0",
+                                        "gguf:q5_1", "gguf:q4_k", "gguf:q5_k", "gguf:q6_k"};
+  const auto* found = std::ranges::find(names, name);
+  require(found != std::end(names), ErrorKind::value, "wick does not support the format ", Quoted{name});
+  const auto format = static_cast<Quantization>(found - std::begin(names));
+  const Shape shape = node.integers("shape");
+  require(!shape.empty() && std::ranges::min(shape) >= 0 && shape.back() % block_elements(format) == 0,
+          ErrorKind::value, "shape is ", shape, ", but its rows must be whole blocks of ", block_elements(format));
+  const int64_t blocks = tensor_operators::count_of(shape) / block_elements(format);
+  return [format, shape, blocks, dtype = node.dtype("output_dtype").value_or(float32)](Run& run) {
+    const Tensor bytes = run.input(0).reshape({blocks, 1, block_bytes(format)});
+    run.set(0, dequantize({bytes, format}).reshape(shape).to(run.dtype(dtype)));
+  };
+}
+
 }  // namespace
 
 void add_quantization(std::vector<Operator>& table) {
+  table.push_back({.name = "DequantizePacked", .prepare = prepare_dequantize_packed});
   for (const char* name : {"QuantizeLinear", "com.microsoft.QuantizeLinear"}) {
     table.push_back({.name = name, .prepare = prepare_quantize, .inputs = {2, 3}, .untrained_inputs = {0, 1}});
   }

@@ -118,6 +118,8 @@ def convolution(draw):
     x, bias = draw.floats(*x_shape), maybe(draw.floats(groups * outer))
     if draw.op == "ConvTranspose":
         strides = attributes.get("strides", [1] * count)
+        if "auto_pad" in attributes:  # With gaps between the windows, onnxruntime's result is shorter than specified.
+            strides = attributes["strides"] = list(map(min, strides, kernel))
         attributes |= draw.some(output_padding=[randint(0, stride - 1) for stride in strides])
         if random.random() < 0.3:
             attributes.pop("pads", None)
@@ -218,7 +220,9 @@ def grid_sample(draw):
     count = randint(1, 3) if draw.opset >= 20 else 2
     mode = choice(["nearest", "linear", "cubic"] if draw.opset >= 20 else ["nearest", "bilinear", "bicubic"])
     attributes = {"mode": mode} | draw.some(padding_mode=choice(["border", "reflection"]), align_corners=1)
-    grid = draw.floats(draw.batch, *sizes(count, 1, 3), count, low=-1.6, high=1.6)
+    # Beyond the border, the reference's cubic filter differs from onnxruntime's and PyTorch's.
+    reach = 1 if "cubic" in mode and attributes.get("padding_mode") == "border" else 1.6
+    grid = draw.floats(draw.batch, *sizes(count, 1, 3), count, low=-reach, high=reach)
     return [draw.floats(draw.batch, 2, *sizes(count, 2, 5)), grid], attributes
 
 
@@ -337,7 +341,7 @@ def integer_product(draw):
     a_type, b_type = choice([("uint8", "uint8"), ("uint8", "int8"), ("int8", "int8")])
     front = [draw.batch] * (coin() and draw.op != "QGemm")
     a, b, each = draw.bytes(a_type, *front, rows, inner), draw.bytes(b_type, inner, columns), [columns] * coin()
-    if a_type != b_type:
+    if a_type != b_type or draw.op == "DynamicQuantizeMatMul":
         b //= 2  # Without VNNI, onnxruntime saturates the sum of two such products at 16 bits.
     a_scale, a_zero, b_scale, b_zero = draw.scale(), draw.bytes(a_type), draw.scale(*each), draw.bytes(b_type, *each)
     both, result = [a, a_scale, a_zero, b, b_scale, b_zero], [draw.scale() * inner, draw.bytes(a_type)]

@@ -61,6 +61,16 @@ TEST_P(OnnxQuantization, PackedWeightsHaveTheirLowBitsFirst) {
   EXPECT_HOLDS(run_node("com.microsoft.MatMulNBits", {x, bytes, values({0.5})}, attributes)[0], 51);
 }
 
+TEST_P(OnnxQuantization, GgufBlocksAreUnpackedOrRefusedByName) {
+  const QuantizedTensor packed = quantize(randn({2, 64}, here()), Quantization::q5_0);
+  const auto unpacked = [&](const char* format) {
+    return run_node("DequantizePacked", {packed.blocks.flatten()}, {{"format", format}, {"shape", Ints{2, 64}}},
+                    {.opset = 29})[0];
+  };
+  EXPECT_TRUE(matches(unpacked("gguf:q5_0"), dequantize(packed)));
+  EXPECT_REFUSED((void)unpacked("gguf:mxfp4"), value, "DequantizePacked", "gguf:mxfp4");
+}
+
 TEST_P(OnnxQuantization, WiderIntegersAreRefused) {
   const Tensor wide = values({1}, int32).view({1, 1});
   EXPECT_TRUE(throws(ErrorKind::dtype, {"MatMulInteger", "int32"}, [&] { run_node("MatMulInteger", {wide, wide}); }));
