@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # scripts/fuzz.sh [SECONDS [TARGET...]]: runs the parsers' libFuzzer targets under ASan and UBSan, all or those named.
 # With no SECONDS, each makes a short run from a fixed seed. An input that fails is left in build/fuzz.
-# WICK_PRESET chooses the build of wick that the target onnx links.
+# WICK_PRESET chooses the build of wick that the targets onnx and tokenizer link.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-all_targets=(safetensors index npy npz torch gguf idx onnx exif binary)
+all_targets=(safetensors index npy npz torch gguf idx onnx tokenizer exif binary)
 length=(-seed=1 -runs=10000)
 if (($# > 0)); then
   [[ $1 =~ ^[1-9][0-9]*$ ]] || die "the first argument is the seconds per target, such as 600"
@@ -19,9 +19,10 @@ for target; do
 done
 
 require_build_tools clang libclang-rt-dev python3
-# Loading an ONNX model makes tensors, so that target takes the rest of wick from an ordinary build.
+# ONNX models and tokenizers make tensors, so their targets take the rest of wick from an ordinary build.
 wick_build=""
-if [[ " $* " == *" onnx "* ]]; then
+if [[ " $* " == *" onnx "* || " $* " == *" tokenizer "* ]]; then
+  require libpcre2-dev libutf8proc-dev
   configure
   build_targets wick wick_onnx
   wick_build=$PWD/$build

@@ -77,7 +77,8 @@ class Tokenizer {
   bool is_special(int64_t id) const;
 
   /// The tokens that begin a text, end it and pad it. They are empty unless the GGUF file names them, or a
-  /// tokenizer_config.json or special_tokens_map.json beside the tokenizer.json does.
+  /// tokenizer_config.json or special_tokens_map.json beside the tokenizer.json does. Saved padding names its token
+  /// too.
   std::optional<int64_t> bos_id() const;
   std::optional<int64_t> eos_id() const;
   std::optional<int64_t> pad_id() const;

@@ -1,5 +1,6 @@
 """seeds.py FOLDER: writes a few good files for each fuzz target to start from, into FOLDER/TARGET."""
 
+import base64
 import gzip
 import importlib
 import io
@@ -98,6 +99,78 @@ def gguf() -> Iterator[bytes]:
         yield header + bytes(-len(header) % 16) + bytes(number % 251 for number in range(16 + size))
 
 
+TOKENS = ["<s>", "a", "b", "▁", "Ġ", "ab", "aa", "▁a", "##b", "<0xC3>", "<0xA9>"]
+# SentencePiece's character map, with "A" as its only key.
+CHARACTER_MAP = struct.pack("<I260xI760x", 1024, 0x41 | 0x100 | 0x40 << 10) + b"a\0"
+
+
+def tokenizer_json() -> Iterator[bytes]:
+    def steps(key: str, *parts: str | dict) -> dict:
+        return {"type": "Sequence", key: [{"type": part} if isinstance(part, str) else part for part in parts]}
+
+    ids = {token: id for id, token in enumerate(TOKENS)}
+    replace = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": "▁"}
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    split = {"type": "Split", "pattern": {"Regex": r"(?i:'s)|[^\s\p{L}]+|\w\b|\u0041*"}, "behavior": "MergedWithNext"}
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 1}
+    precompiled = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(CHARACTER_MAP).decode()}
+    slots = [{"SpecialToken": {"id": "s", "type_id": 1}}, {"Sequence": {"id": "A"}}]
+    template = {"type": "TemplateProcessing", "single": slots, "pair": slots, "special_tokens": {"s": {"ids": [0]}}}
+    shared = {
+        "added_tokens": [{"content": "<s>", "special": True}, {"content": "b'", "lstrip": True, "single_word": True}],
+        "truncation": {"max_length": 9, "strategy": "OnlySecond", "direction": "Left"},
+        "padding": {"strategy": {"Fixed": 9}, "direction": "Left", "pad_id": 0},
+    }
+    for parts in [
+        {
+            "model": {"vocab": ids, "merges": ["a b", ["a", "a"]], "unk_token": "<s>", "byte_fallback": True},
+            "normalizer": steps("normalizers", "NFKC", replace, "Strip"),
+            "decoder": steps("decoders", replace, "ByteFallback", "Fuse", strip),
+            "post_processor": template,
+        },
+        {
+            "model": {"vocab": ids, "merges": ["a ##b"], "continuing_subword_prefix": "##", "ignore_merges": True},
+            "pre_tokenizer": steps("pretokenizers", split, "Digits", "ByteLevel"),
+            "decoder": {"type": "ByteLevel"},
+        },
+        {
+            "model": {"type": "WordPiece", "vocab": ids, "unk_token": "<s>"},
+            "normalizer": {"type": "BertNormalizer"},
+            "pre_tokenizer": {"type": "BertPreTokenizer"},
+            "post_processor": {"type": "BertProcessing", "cls": ["<s>", 0], "sep": ["<s>", 0]},
+            "decoder": {"type": "WordPiece"},
+        },
+        {
+            "model": {"vocab": [[token, -1.25] for token in TOKENS], "unk_id": 0},
+            "normalizer": precompiled,
+            "pre_tokenizer": metaspace,
+            "decoder": metaspace,
+        },
+    ]:
+        yield json.dumps(shared | parts, ensure_ascii=False).encode()
+
+
+def gguf_vocabularies() -> Iterator[bytes]:
+    def text(content: str) -> bytes:
+        return struct.pack("<Q", len(content.encode())) + content.encode()
+
+    count = len(TOKENS)
+    for model in "gpt2", "llama", "bert", "t5":
+        fields = {
+            "model": struct.pack("<I", 8) + text(model),
+            "pre": struct.pack("<I", 8) + text("qwen2"),
+            "tokens": struct.pack("<IIQ", 9, 8, count) + b"".join(map(text, TOKENS)),
+            "merges": struct.pack("<IIQ", 9, 8, 1) + text("a b"),
+            "scores": struct.pack(f"<IIQ{count}f", 9, 6, count, *range(count)),
+            "token_type": struct.pack("<IIQ", 9, 0, count) + bytes([3] + [1] * (count - 1)),
+            "precompiled_charsmap": struct.pack("<IIQ", 9, 0, len(CHARACTER_MAP)) + CHARACTER_MAP,
+            **{f"{role}_token_id": struct.pack("<II", 4, 0) for role in ("bos", "eos", "seperator", "unknown")},
+        }
+        header = b"GGUF" + struct.pack("<IQQ", 3, 0, len(fields))
+        header += b"".join(text(f"tokenizer.ggml.{key}") + value for key, value in fields.items())
+        yield header + bytes(-len(header) % 32)
+
+
 def idx() -> Iterator[bytes]:
     for code, size in [(8, 1), (9, 1), (11, 2), (12, 4), (13, 4), (14, 8)]:
         yield struct.pack(">xxBBII", code, 2, 2, 3) + bytes(range(6 * size))
@@ -121,6 +194,7 @@ SEEDS = {
     "gguf": list(gguf()),
     "idx": plain_and_gzipped(idx()) + OTHER_FILES,
     "onnx": list(onnx()),
+    "tokenizer": [*tokenizer_json(), *gguf_vocabularies()],
     "index": [INDEX.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")],
     "exif": [exif("<", b"II"), exif(">", b"MM")],
     "binary": [],
