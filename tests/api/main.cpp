@@ -33,5 +33,8 @@
 #ifdef HAS_ONNX
 #include "onnx.h"
 #endif
+#ifdef HAS_TEXT
+#include "text.h"
+#endif
 
 int main() { return api::count_changed_defaults() == 0 ? 0 : 1; }
