@@ -250,10 +250,11 @@ struct InputSpan {
 /// Blocks have odd sizes, so no thread could load its own with vectors. But the rows that a thread block takes are one
 /// run of memory. It copies that run to shared memory as aligned vectors, all in flight at once, and works from there.
 /// A multiprocessor holds several thread blocks, so some compute while the others wait.
+template <int MaxThreads>
 struct QuantizedGemv {
   using Arguments = QuantizedProductArguments;
   static constexpr const char* name = "gemv_quantized";
-  static constexpr int max_threads = block_size, min_blocks = 3, at_once = quantized_rows_at_once;
+  static constexpr int max_threads = MaxThreads, min_blocks = 3, at_once = quantized_rows_at_once;
 
   /// This thread block's rows of weights.
   struct Tile {
@@ -270,7 +271,6 @@ struct QuantizedGemv {
     uint32_t head, bytes, tail;  ///< The bytes from `head` up to `tail` are whole vectors.
   };
 
-  template <class = void>  // Or nvcc warns that code for older GPUs never calls it.
   WICK_DEVICE static void prepare(const Arguments& args) {
     const Tile tile(args);
     if (args.prefetches && thread_index() == 0 && tile.tail > tile.head)
@@ -378,7 +378,7 @@ struct QuantizedGemv {
 
 const QuantizedKernels& quantized_kernels() {
   static constexpr QuantizedKernels lookups{
-      .pack = kernel<PackBlocks>, .unpack = kernel<UnpackBlocks>, .product = kernel<QuantizedGemv>};
+      .pack = kernel<PackBlocks>, .unpack = kernel<UnpackBlocks>, .product = kernel<QuantizedGemv<block_size>>};
   return lookups;
 }
 

@@ -117,7 +117,7 @@ TEST_P(Quantized, RefusesOperandsThatDoNotFit) {
 
 TEST_P(Quantized, MultipliesFewRowsAndMany) {
   expect_right_products(here(), {1, 3, 9}, 13, 512);
-  expect_right_products(here(), {1, 2}, 1, 32);
+  expect_right_products(here(), {1, 2}, 6, 32);
   expect_right_products(here(), {1, 8}, 7, 96);
   expect_right_products(here(), {2}, 5, 8192 + 256);
 }
