@@ -62,6 +62,13 @@ if(TARGET wick::image)
   add_dependencies(benchmarks image_benchmarks)
 endif()
 
+if(TARGET wick::onnx)
+  wick_add_benchmark(imported_benchmarks imported.cpp plain/vision.cpp)
+  target_compile_options(imported_benchmarks PRIVATE -Og)
+  target_link_libraries(imported_benchmarks PRIVATE wick::onnx)
+  add_dependencies(benchmarks imported_benchmarks)
+endif()
+
 if(WICK_HAS_CUDA)
   include(${PROJECT_SOURCE_DIR}/tools/measure/bare_cuda.cmake)
   wick_add_benchmark(bare_benchmarks peers/bare_benchmarks.cpp)

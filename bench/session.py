@@ -16,6 +16,7 @@ from pathlib import Path
 import distributed_targets
 import file_targets
 import image_targets
+import imported_targets
 import offload_targets
 import plain_targets
 import weight_files
@@ -34,6 +35,7 @@ PEERS = (
     "image_folder.py",
     plain_targets.PEER,
     offload_targets.PEER,
+    imported_targets.PEER,
     *MODEL_PEERS,
 )
 CORES_FOR_BACKGROUND_WORK = 8
@@ -91,6 +93,8 @@ class Session:
             "weights": self._weights,
             "gpt2_train": self._models,
             "resnet": self._models,
+            "onnx": self._imported,
+            "onnx_cpu": lambda: self._imported("--cpu"),
         }
         if group != "start":
             self._wait_for_compilers()
@@ -196,6 +200,24 @@ class Session:
                 with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
                     list(pool.map(run, ([name] for name in firsts)))
             run([name for name in names if name not in firsts])
+
+    def _imported(self, *flags: str) -> None:
+        """Each of wick's cases has a process of its own, and the peer's case of that name comes right after it."""
+        program, peer = imported_targets.PROGRAM, imported_targets.PEER
+        names = self._cases_of(program, self._group)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = self.options.onnx_models or Path(scratch)
+            folder.mkdir(parents=True, exist_ok=True)
+            run = functools.partial(self._run, timeout=SECONDS_TO_COMPILE)
+            files = f"--files={folder}"
+            missing = [
+                name for name in imported_targets.files_for(names) if not (folder / f"{name}.safetensors").exists()
+            ]
+            run(peer, [f"export/{name}" for name in missing], files)
+            for name in names:
+                run(program, [name], files, *flags)
+                if self._wanted(peer) and name in self._cases_of(peer, self._group):
+                    run(peer, [name], files, *flags)
 
     def _images(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -10,6 +10,7 @@ import further_targets
 import gpt2_generate_targets
 import gpt2_train_targets
 import image_targets
+import imported_targets
 import offload_targets
 import op_targets
 import plain_targets
@@ -199,6 +200,8 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "distributed": distributed_targets.distributed(),
     "scaling": op_targets.scaling(),
     "resnet": resnet_targets.resnet(),
+    "onnx": imported_targets.gpu(),
+    "onnx_cpu": imported_targets.cpu(),
     "files": file_targets.files(),
     "images": image_targets.rows(),
     "offload": offload_targets.rows(),
