@@ -7,7 +7,7 @@ target_link_libraries(onnx_cases PRIVATE wick_test_onnx wick_emulator GTest::gte
 
 block()
 set(replay ${python_on_path} ${CMAKE_CURRENT_LIST_DIR}/package_cases.py ${CMAKE_CURRENT_BINARY_DIR}/onnx_package_cases
-           $<TARGET_FILE:onnx_cases> --at-least plain=1837 --at-least other=84)
+           $<TARGET_FILE:onnx_cases> --at-least plain=1839 --at-least other=84)
 add_test(NAME onnx_cases COMMAND ${replay})
 add_test(NAME onnx_cases_on_fake_gpu COMMAND ${replay} --device cuda)
 add_test(NAME onnx_cases_on_gpu COMMAND ${replay} --device cuda)
