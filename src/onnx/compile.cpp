@@ -229,8 +229,8 @@ class Compiler {
       return slot >= progress.first_slot;
     };
     const auto mark = [&](std::vector<Source>& sources) {
-      for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
-        source->is_last = source->kind == Source::Kind::slot && is_last_use(source->index);
+      for (size_t i = sources.size(); i-- > 0;) {
+        sources[i].is_last = sources[i].kind == Source::Kind::slot && is_last_use(sources[i].index);
       }
     };
     const auto drop_unread = [&](std::vector<int>& slots) {

@@ -61,7 +61,7 @@ std::vector<StoredTensor> read_program(const char* op, const std::string& path, 
 
 /// Gives a line to each operator and reason, with the first few nodes that it goes for.
 [[noreturn]] void refuse_unsupported(const std::string& path, const std::vector<Unsupported>& all) {
-  constexpr size_t shown = 5;
+  constexpr size_t shown = 10;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string_view>> groups;
   for (const Unsupported& part : all) groups[{part.op, part.reason}].push_back(part.node);
   std::string text = message("onnx::load: ", io::quoted_path(path), " has parts that wick does not support:");

@@ -154,6 +154,16 @@ class Arguments {
   std::set<const std::string*> taken_;
 };
 
+/// These operators give sums of many 8-bit products, which the graph then casts to floating point and scales down.
+void check_dtype(const Description& description, const Conditions& conditions) {
+  if (conditions.dtype != float16) return;
+  for (const char* op : {"MatMulInteger", "ConvInteger"}) {
+    require(!description.operators.contains(op), ErrorKind::dtype,
+            "the model has been converted to float16, in which the sums of its ", op,
+            " nodes would overflow; load it again, and leave a quantised model in its own dtypes");
+  }
+}
+
 std::vector<Value> values_of_inputs(const Program& program, Arguments& arguments, Frame& frame) {
   const std::vector<ValueInfo>& declared = program.description.inputs;
   std::vector<Value> values;
@@ -220,6 +230,7 @@ NamedTensors Model::operator()(const NamedTensors& inputs) const {
   Frame frame(*program_, weights_, conditions);
   bool has_started = false;
   try {
+    check_dtype(program_->description, conditions);
     std::vector<Value> values = values_of_inputs(*program_, arguments, frame);
     has_started = true;
     return named_outputs(*program_, frame.run(program_->main, std::move(values)), frame);

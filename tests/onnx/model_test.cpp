@@ -247,6 +247,14 @@ TEST_P(OnnxModel, ShapeArithmeticKeepsItsPrecisionInFloat16) {
   EXPECT_TRUE(matches(output_of(model, ones({2051})), zeros({4102}, float16)));
 }
 
+TEST_P(OnnxModel, IntegerSumsAreNotLeftToOverflowInFloat16) {
+  OnnxGraph graph;
+  graph.input("x").node("MatMulInteger", {"x", "x"}, {"sums"}).node("Cast", {"sums"}, {"y"}, {{"to", float32}});
+  const onnx::Model model = graph.output("y").load(here());
+  model.to(float16);
+  EXPECT_REFUSED(output_of(model, full({2, 2}, 255, uint8)), dtype, "MatMulInteger", "overflow");
+}
+
 TEST_P(OnnxModel, RunsUnderAutocast) {
   const Perceptron written;
   const Autocast autocast(bfloat16);
