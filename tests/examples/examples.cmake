@@ -21,3 +21,8 @@ if(TARGET classify AND Python3_FOUND)
     set_tests_properties(classify_${name} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endif()
+
+if(TARGET detect)
+  include(${PROJECT_SOURCE_DIR}/tests/support/programs/programs.cmake)
+  wick_add_program_test(detect detect ${CMAKE_CURRENT_LIST_DIR}/detect/commands_test.py)
+endif()

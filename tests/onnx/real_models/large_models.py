@@ -108,12 +108,14 @@ def whisper_decoder(path: Path, dynamo: bool):
 
 def download_minilm(path: Path, file: str):
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), path)
-    cases = []
-    for count, length in ((1, 128), (3, 17)):
-        ids, mask = torch.randint(1000, 30000, (count, length)), torch.ones(count, length, dtype=torch.int64)
-        mask[1:, 11:] = 0
-        cases.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": torch.zeros_like(ids)})
-    return cases
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    sentences = [
+        "The ferry leaves at dawn unless the fog is too thick.",
+        "Who fed the cat?",
+        "Bread needs time to rise.",
+    ]
+    batches = [" ".join(sentences * 8)], sentences
+    return [tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt") for batch in batches]
 
 
 @recipe

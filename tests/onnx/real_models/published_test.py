@@ -37,6 +37,15 @@ def prepared(names: list[str], folder: Path) -> list[str]:
     return names or list(exporting.RECIPES)
 
 
+def in_their_order(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A detector lists its boxes by score, so two whose scores are almost equal may change places."""
+    assert (np.diff(ours["scores"]) <= 0).all(), "the scores are out of order"
+    rows = [np.column_stack([each["boxes"], each["labels"], each["scores"]]) for each in (theirs, ours)]
+    nearest = np.abs(rows[0][:, None] - rows[1]).sum(2).argmin(1)
+    assert len(set(nearest)) == len(nearest), "the boxes are not the same ones"
+    return {key: values[nearest] for key, values in ours.items()}
+
+
 def output_pairs(wick: str, device: str, folder: Path, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """wick's and onnxruntime's values for each output of each case. Their names, dtypes and shapes must be the same."""
     pairs = []
@@ -50,6 +59,8 @@ def output_pairs(wick: str, device: str, folder: Path, name: str) -> list[tuple[
         forms = [{key: (str(value.dtype), value.shape) for key, value in each.items()} for each in (ours, theirs)]
         assert forms[0] == forms[1], f"for {inputs.name}, wick gives {forms[0]} and onnxruntime {forms[1]}"
         assert all(value.any() for value in theirs.values()), "an output that is empty or all 0 proves nothing"
+        if "boxes" in theirs:
+            ours = in_their_order(ours, theirs)
         pairs += [(ours[key].astype(np.float64).ravel(), theirs[key].astype(np.float64).ravel()) for key in theirs]
     assert pairs, "it has no cases"
     return pairs
