@@ -10,16 +10,19 @@ using namespace wick;
 namespace llama {
 namespace {
 
+double bytes_per_weight(Quantization format) {
+  return static_cast<double>(block_bytes(format)) / static_cast<double>(block_elements(format));
+}
+
 double weight_bytes(const Source& source, const LoadSettings& settings) {
   using enum Quantization;
   double total = 0;
   for (const TensorInfo& info : source.weights.tensors()) {
-    std::optional<Quantization> format = info.shape.size() == 2 ? settings.quantization : std::nullopt;
+    auto bytes = static_cast<double>(element_size(settings.dtype));
+    if (settings.quantization && info.shape.size() == 2) bytes = bytes_per_weight(*settings.quantization);
     for (const Quantization stored : {q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k}) {
-      if (info.stored_dtype == to_string(stored)) format = stored;
+      if (info.stored_dtype == to_string(stored)) bytes = bytes_per_weight(stored);
     }
-    double bytes = format ? static_cast<double>(block_bytes(*format)) / static_cast<double>(block_elements(*format))
-                          : static_cast<double>(element_size(settings.dtype));
     for (const int64_t size : info.shape) bytes *= static_cast<double>(size);
     total += bytes;
   }
