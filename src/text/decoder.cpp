@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view replacement_character = "\uFFFD";
 
 template <class Step, class... Settings>
-Decoder::MakeStep making(Settings... settings) {
+Decoder::MakeStep making(const Settings&... settings) {
   return [=] { return std::make_unique<Step>(settings...); };
 }
 
@@ -32,7 +32,7 @@ class RewritingStep final : public DecodingStep {
   bool is_first_ = true;
 };
 
-Decoder::MakeStep rewriting(RewriteToken rewrite) { return making<RewritingStep>(std::move(rewrite)); }
+Decoder::MakeStep rewriting(const RewriteToken& rewrite) { return making<RewritingStep>(rewrite); }
 
 std::string replace_all(std::string_view text, std::string_view old, std::string_view replacement) {
   return old.empty() ? std::string(text) : Pattern::literal(old).replace(text, replacement);

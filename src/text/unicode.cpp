@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <vector>
 
 #include "src/io/text.h"
@@ -29,7 +30,11 @@ void order_marks(std::vector<int32_t>& codes) {
   for (auto start = codes.begin(); start != codes.end();) {
     start = std::find_if_not(start, codes.end(), is_starter);
     const auto end = std::find_if(start, codes.end(), is_starter);
-    if (end - start > 1) std::ranges::stable_sort(start, end, {}, combining_class);
+    if (!std::ranges::is_sorted(start, end, {}, combining_class)) {
+      std::multimap<int, int32_t> by_class;  // Marks of one class keep their order in it.
+      for (auto mark = start; mark != end; ++mark) by_class.emplace(combining_class(*mark), *mark);
+      for (const auto& entry : by_class) *start++ = entry.second;
+    }
     start = end;
   }
 }
@@ -126,6 +131,7 @@ size_t end_of_grapheme(std::string_view text, size_t position) {
 
 // Nothing reorders or composes across the start of an ASCII character, so the text is converted in short runs.
 std::string to_normal_form(std::string_view text, NormalForm form) {
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are bits.
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | (form.is_compatible ? UTF8PROC_COMPAT : 0) |
                                                       (form.is_composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE));
   std::string result;
