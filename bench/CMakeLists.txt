@@ -62,6 +62,12 @@ if(TARGET wick::image)
   add_dependencies(benchmarks image_benchmarks)
 endif()
 
+if(TARGET wick::text)
+  wick_add_benchmark(text_benchmarks text.cpp)
+  target_link_libraries(text_benchmarks PRIVATE wick::text)
+  add_dependencies(benchmarks text_benchmarks)
+endif()
+
 if(TARGET wick::onnx)
   wick_add_benchmark(imported_benchmarks imported.cpp plain/vision.cpp)
   target_compile_options(imported_benchmarks PRIVATE -Og)

@@ -19,6 +19,7 @@ import image_targets
 import imported_targets
 import offload_targets
 import plain_targets
+import text_targets
 import weight_files
 from libtorch_build import PROGRAMS, Libtorch
 from processes import COMPILE, ROOT, BenchmarkError, Figures, checked, on_cores, run_cases, seconds_to_run
@@ -36,6 +37,7 @@ PEERS = (
     plain_targets.PEER,
     offload_targets.PEER,
     imported_targets.PEER,
+    text_targets.PEER,
     *MODEL_PEERS,
 )
 CORES_FOR_BACKGROUND_WORK = 8
@@ -89,6 +91,7 @@ class Session:
             "scaling": self._scaling,
             "files": self._files,
             "distributed": self._distributed,
+            "text": self._text,
             "images": self._images,
             "weights": self._weights,
             "gpt2_train": self._models,
@@ -223,6 +226,13 @@ class Session:
         with tempfile.TemporaryDirectory() as folder:
             image_targets.write_folder(Path(folder), self.options.quick)
             self._cases(f"--files={folder}")
+
+    def _text(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            text_targets.write_files(Path(folder), self.options.quick)
+            for name in self._cases_of(text_targets.PROGRAM, self._group):
+                for program in filter(self._wanted, (text_targets.PROGRAM, text_targets.PEER)):
+                    self._run(program, [name], f"--files={folder}")
 
     def _distributed(self) -> None:
         program = self.options.bin / "distributed_benchmarks"

@@ -15,6 +15,7 @@ import offload_targets
 import op_targets
 import plain_targets
 import resnet_targets
+import text_targets
 from rows import (
     SPEED,
     Mean,
@@ -203,6 +204,7 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "onnx": imported_targets.gpu(),
     "onnx_cpu": imported_targets.cpu(),
     "files": file_targets.files(),
+    "text": text_targets.rows(),
     "images": image_targets.rows(),
     "offload": offload_targets.rows(),
     # Last, since the system goes on writing the large file out afterwards.
