@@ -41,8 +41,8 @@ def graph(nodes: list[bytes], inputs: str, outputs: str, initializers: tuple[byt
     return message(*fields, *((12, message((1, name))) for name in outputs.split()))
 
 
-def model(main: bytes, extra: bytes = b"") -> bytes:
-    return message((1, 10), (2, "pytorch"), (7, main), (8, message((2, 21)))) + extra
+def model(main: bytes, extra: bytes = b"", opset: int = 21) -> bytes:
+    return message((1, 10), (2, "pytorch"), (7, main), (8, message((2, opset)))) + extra
 
 
 def onnx() -> Iterator[bytes]:
@@ -73,6 +73,25 @@ def onnx() -> Iterator[bytes]:
         node("Reshape", "d c", "y"),
     ]
     yield model(graph(folded, "", "y", (sizes,)))
+
+    matrix = message((1, 2), (1, 2), (2, 1), (8, "m"), (9, bytes(16)))
+    patterns = [
+        node("Constant", "", "two", value_float=2.0),
+        node("ReduceMean", "x", "mean", axes=[-1], keepdims=1),
+        node("Sub", "x mean", "centred"),
+        node("Pow", "centred two", "squares"),
+        node("ReduceMean", "squares", "variance", axes=[-1]),
+        node("Add", "variance two", "guarded"),
+        node("Sqrt", "guarded", "root"),
+        node("Div", "centred root", "norm"),
+        node("MatMul", "norm m", "product"),
+        node("Add", "product f", "q"),
+        node("MatMul", "q x", "scores"),
+        node("Div", "scores two", "scaled"),
+        node("Softmax", "scaled", "weights", axis=-1),
+        node("MatMul", "weights x", "y"),
+    ]
+    yield model(graph(patterns, "x", "y", (matrix, floats)), opset=17)
 
     branch = graph([node("Add", "v x", "r")], "", "r")
     body = graph([node("If", "c", "n", then_branch=branch, else_branch=graph([], "", "v"))], "i c v", "c n i")

@@ -77,7 +77,8 @@ TEST_P(OnnxFiles, ConstantNodesOfEveryForm) {
   const auto outputs = graph.output("a").output("b").load(here())({});
   EXPECT_TRUE(matches(outputs.at("a"), tensor(1.5F)));
   EXPECT_TRUE(matches(outputs.at("b"), arange(1, 3)));
-  EXPECT_REFUSED(graph.node("Constant", {}, {"c"}, {{"value_string", "x"}}).load(), value, "\"Constant of c\"");
+  EXPECT_REFUSED(graph.node("Constant", {}, {"c"}, {{"value_string", "x"}}).output("c").load(), value,
+                 "\"Constant of c\"");
 }
 
 TEST_P(OnnxFiles, ExternalDataInAFileForEachWeight) {

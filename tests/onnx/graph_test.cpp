@@ -188,6 +188,7 @@ TEST(OnnxGraphsOnTheCpu, EveryUnsupportedPartIsNamedAtOnce) {
       .node("Add", {"d"}, {"lonely"})
       .node("Cast", {"d"}, {"text"}, {{"to", 8}});
   graph.node("If", {"x"}, {"e"}, {{"then_branch", branch("Buried", {"d"})}, {"else_branch", branch("Neg", {"d"})}});
+  graph.output("lonely").output("text");
   EXPECT_REFUSED(graph.load(), value, "Unheard \"Unheard of a\"", "vendor.Special \"Special of b\"",
                  "Hidden \"Layer of c/Hidden of y\"", "attribute \"novel\"", "1 inputs, but must have 2",
                  "names string", "Buried");
