@@ -58,14 +58,15 @@ Attending::Result Attending::operator()(const Tensor& query, const Tensor& key, 
                                         const Operand& offset) const {
   const bool is_native = softcap <= 0 && !wanted_scores;
   const int64_t keys = key.size(2);
-  const std::optional<int64_t> start = offset.tensor() ? std::nullopt : std::optional(offset.scalar().as<int64_t>());
-  const bool hides_earlier = reach_back >= 0 && (!start || *start + query.size(2) - 1 > reach_back);
-  const bool hides_later = reach_ahead >= 0 && (!start || *start + reach_ahead < keys - 1);
+  const bool is_known = offset.tensor() == nullptr;
+  const int64_t start = is_known ? offset.scalar().as<int64_t>() : 0;
+  const bool hides_earlier = reach_back >= 0 && (!is_known || start + query.size(2) - 1 > reach_back);
+  const bool hides_later = reach_ahead >= 0 && (!is_known || start + reach_ahead < keys - 1);
   const bool is_causal =
-      is_native && !mask.defined() && !hides_earlier && hides_later && reach_ahead == 0 && start == 0;
+      is_native && !mask.defined() && !hides_earlier && hides_later && reach_ahead == 0 && is_known && start == 0;
   if (!is_causal && (hides_earlier || hides_later)) {
     Tensor own = positions_up_to(query.size(2), query).unsqueeze(1);
-    own = start ? own + *start : own + offset.tensor()->reshape({-1, 1, 1, 1});
+    own = is_known ? own + start : own + offset.tensor()->reshape({-1, 1, 1, 1});
     const Tensor ahead = positions_up_to(keys, query) - own;
     if (hides_earlier) mask = restricted(mask, ahead >= -reach_back);
     if (hides_later) mask = restricted(mask, ahead <= reach_ahead);
