@@ -292,8 +292,8 @@ void transform_filters(float* matrices, const float* packed, int64_t strips, int
 }
 
 void transform_input(const WinogradTiles& tiles, const FilteredImages& image) {
-  const auto [data, channels, rows, columns] = image;
-  const int64_t across = (columns.out + 1) / 2, matrix_pitch = tiles.matrix_pitch;
+  const ConvAxis rows = image.rows, columns = image.columns;
+  const int64_t channels = image.channels, across = (columns.out + 1) / 2, matrix_pitch = tiles.matrix_pitch;
   const auto mix = [](Floats(&out)[4], Floats d0, Floats d1, Floats d2, Floats d3) WICK_INLINE_LAMBDA {
     out[0] = d0 - d2;
     out[1] = d1 + d2;
@@ -306,7 +306,7 @@ void transform_input(const WinogradTiles& tiles, const FilteredImages& image) {
     const float* pixels[4][4];
     for_each_in_patch<4, 4>([&](int y, int x) {
       const bool is_inside = top + y >= 0 && top + y < rows.in && left + x >= 0 && left + x < columns.in;
-      pixels[y][x] = is_inside ? data + ((top + y) * columns.in + left + x) * channels : nullptr;
+      pixels[y][x] = is_inside ? image.data + ((top + y) * columns.in + left + x) * channels : nullptr;
     });
     float* out = tiles.matrices + tile * tiles.pitch;
     for (int64_t channel = 0; channel < channels; channel += float_lanes) {

@@ -21,7 +21,10 @@ Extent packed_task(int64_t rows, const Strips& weight) {
   const Extent patch = table().gemm[float32].patch;
   int64_t blocks = divide_up(rows, is_small(weight) ? 8 * patch.rows : most_packed_rows);
   const bool is_shared = static_cast<double>(rows) * static_cast<double>(weight.size()) > product_grain;
-  if (is_shared && rows > weight.columns) blocks = round_up(blocks, get_num_threads());
+  // Threads that share out the rows each read the whole weight, but keep their rows from one op to the next.
+  if (is_shared && rows * (weight.columns + weight.depth) > weight.size()) {
+    blocks = std::max(blocks, std::min(round_up(blocks, get_num_threads()), rows / (4 * patch.rows)));
+  }
   const int64_t height = round_up(divide_up(rows, blocks), 2);
   return {height, round_up(divide_up(weight.columns, is_shared ? column_parts(blocks) : 1), patch.columns)};
 }

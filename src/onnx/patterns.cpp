@@ -96,7 +96,10 @@ class PatternFinder {
     const StoredTensor* tensor = wiring_.stored_as(value);
     if (tensor == nullptr || tensor->count != 1 || !tensor->location.empty() || wiring_.inputs.contains(value))
       return {};
-    const bool may_train = !tensor->is_literal && !tensor->shape.empty() && is_floating_point(tensor->dtype());
+    // PyTorch's newer exporter writes its own constants as initializers too, with names such as "val_12".
+    const bool is_exporters = value.starts_with("val_") && value.find_first_not_of("0123456789", 4) == value.npos;
+    const bool may_train =
+        !tensor->is_literal && !is_exporters && !tensor->shape.empty() && is_floating_point(tensor->dtype());
     return may_train ? std::vector<double>() : tensor->read().to_vector<double>();
   }
 

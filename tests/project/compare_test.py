@@ -163,6 +163,20 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(timed_again, timed)
         self.assertEqual({cache for _, cache in runs}, {f"{self.folder}/cache/inductor"})
 
+    def test_imported_models_are_exported_once_and_timed_in_turns(self):
+        ran = []
+
+        def run_cases(command, _environment, names, _timeout):
+            ran.extend((command[1].endswith("imported.py"), name) for name in names)
+            yield from ((name, {"seconds": 1}) for name in names)
+
+        (self.folder / "vit.safetensors").touch()
+        options = argparse.Namespace(bin=self.folder, no_peers=False, quick=False, onnx_models=self.folder)
+        with mock.patch.object(session, "run_cases", run_cases):
+            session.Session(options).measure("onnx")
+        self.assertEqual(ran[:3], [(True, "export/resnet50"), (True, "export/retinanet"), (False, "load")])
+        self.assertEqual(ran[-2:], [(False, "retinanet/float16"), (True, "retinanet/float16")])
+
     @unittest.skipUnless("PLAIN_BENCHMARKS" in os.environ, "the benchmarks are not built")
     def test_each_plain_workload_runs_and_has_a_row(self):
         output = subprocess.check_output([os.environ["PLAIN_BENCHMARKS"], "--cpu", "--quick"], text=True)

@@ -172,6 +172,10 @@ TEST_P(Rewrites, KeepATrainedScaleAndWeightsThatOthersRead) {
   const std::string trained = f.blended(f("MatMul", {f("Mul", {f.query, f.weight(full({1}, 0.3))}), f.key}));
   check(f, {result, weights}, "MatMul Div Softmax MatMul");
   check(f, {trained}, "Mul Attention");
+
+  f.graph.initializer("val_7", full({1}, 0.3));
+  const std::string fixed = f.blended(f("MatMul", {f("Mul", {f.query, "val_7"}), f.key}));
+  check(f, {fixed}, "Attention", /*trains=*/false);
 }
 
 TEST_P(Rewrites, KeepWhatAMaskedRowGives) {
