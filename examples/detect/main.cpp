@@ -25,11 +25,14 @@ using ClassNames = std::map<std::string, std::string>;
 /// Reads the "id2label" of a config.json, or a text file with a line for each class.
 ClassNames read_class_names(const std::string& path) {
   ClassNames names;
-  if (path.ends_with(".json")) {
+  const std::string text = example::read_text(path);
+  const size_t first = text.find_first_not_of(" \t\n");
+  if (first == std::string::npos) throw std::runtime_error(example::quoted(path) + " names no classes.");
+  if (path.ends_with(".json") || text[first] == '{' || text[first] == '[') {
     example::read_json(path, [&](const nlohmann::json& config) { config.at("id2label").get_to(names); });
     return names;
   }
-  std::istringstream lines(example::read_text(path));
+  std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     line.erase(line.find_last_not_of(" \t") + 1);
     names.emplace(std::to_string(names.size()), line);

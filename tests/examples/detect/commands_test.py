@@ -52,7 +52,7 @@ class Commands(ProgramCase):
         write_model(self.folder / "m.onnx", {"image": ("f4", shape)}, outputs, nodes, weights)
 
     def test_detr(self):
-        (self.folder / "config.json").write_text(json.dumps({"id2label": {"0": "gnu", "1": "emu"}}))
+        (self.folder / "config.JSON").write_text(json.dumps({"id2label": {"0": "gnu", "1": "emu"}}))
         expected = [
             "a.png: 2 found, drawn in detected/a.boxes.png",
             "   90.0%  (  20,   30) to (  80,   70)  emu",
@@ -60,7 +60,7 @@ class Commands(ProgramCase):
         ]
         for shape, mask in (([1, 3, "h", "w"], None), (["n", 3, 8, 8], {"pixel_mask": ("i8", ["n", 64, 64])})):
             self.write_detr(shape, mask)
-            printed = self.detect("a.png", "--size", "32", "--labels", "config.json").stdout
+            printed = self.detect("a.png", "--size", "32", "--labels", "config.JSON").stdout
             self.assertEqual(printed.splitlines(), expected)
         self.assertIn("1 found", self.detect("a.png", "--threshold", "0.7").stdout)
 
@@ -95,6 +95,8 @@ class Commands(ProgramCase):
         self.assertIn("--model", self.wick("a.png", status=2).stderr)
         self.assertIn("at least one", self.detect(status=2).stderr)
         self.assertIn("m.onnx", self.detect("a.png", status=1).stderr)
+        (self.folder / "names.txt").write_text("\n")
+        self.assertIn("names no classes", self.detect("a.png", "--labels", "names.txt", status=1).stderr)
         write_model(self.folder / "m.onnx", {"x": ("f4", [3, 8, 8])}, {"y": ("f4", None)}, [node("Relu", ["x"], ["y"])])
         self.assertIn("neither DETR's", self.detect("a.png", status=1).stderr)
         self.write_detr([1, 3, 8, 8], {"words": ("i8", [1, 5])})
