@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "src/onnx/operators/network.h"
+#include "src/onnx/operators/quantization.h"
 
 namespace wick::onnx::network {
 namespace {
@@ -53,6 +53,27 @@ std::vector<GateFunction> read_gate_functions(Setup& node, const std::vector<std
   return functions;
 }
 
+// onnxruntime's quantiser turns each LSTM into a `DynamicQuantizeLSTM`. Its weights are bytes, and it rounds the input
+// and each step's state to bytes before they meet the weights.
+
+Tensor rounded_to_bytes(const Tensor& values) {
+  const auto [integers, scale, zero_point] = quantized_by_range(values);
+  return dequantized(integers, scale, zero_point).to(values.dtype());
+}
+
+/// The bytes at `position` as `LSTM` would take them. Their scale is at `scale_position`, and then their zero point.
+Tensor dequantized_gate_weights(const Run& run, int position, int scale_position) {
+  const Tensor& bytes = run.input(position);
+  require_rank(bytes, 3, "a weight", "[directions, inputs, 4 * hidden]");
+  const auto per_gate_row = [&](const Tensor& parameter) {
+    const Shape expected = parameter.dim() == 1 ? Shape{bytes.size(0)} : Shape{bytes.size(0), bytes.size(2)};
+    require_shape(parameter, expected, "a weight's scale or zero point");
+    return parameter.dim() == 1 ? parameter.unsqueeze(1).unsqueeze(2) : parameter.unsqueeze(2);
+  };
+  return dequantized(bytes.mT(), per_gate_row(run.input(scale_position)), per_gate_row(run.input(scale_position + 1)))
+      .to(run.input(0).dtype());
+}
+
 class RecurrentLayer {
  public:
   explicit RecurrentLayer(Setup& node);
@@ -75,6 +96,7 @@ class RecurrentLayer {
   /// Replaces `hidden` and `cell` by their next values. `projected` is the input's share of the gates.
   void take_step(const Direction& direction, const Tensor& projected, Tensor& hidden, Tensor& cell) const;
 
+  bool is_quantized_;
   Cell cell_;
   int64_t gates_, hidden_size_;
   int directions_ = 1;
@@ -85,9 +107,10 @@ class RecurrentLayer {
 };
 
 RecurrentLayer::RecurrentLayer(Setup& node)
-    : cell_(node.op() == "LSTM"  ? Cell::lstm
-            : node.op() == "GRU" ? Cell::gru
-                                 : Cell::rnn),
+    : is_quantized_(node.op().ends_with("DynamicQuantizeLSTM")),
+      cell_(node.op().ends_with("LSTM") ? Cell::lstm
+            : node.op() == "GRU"        ? Cell::gru
+                                        : Cell::rnn),
       gates_(cell_ == Cell::lstm  ? 4
              : cell_ == Cell::gru ? 3
                                   : 1),
@@ -145,7 +168,8 @@ void RecurrentLayer::take_step(const Direction& direction, const Tensor& project
     const auto rows = [&](const Tensor& all) {
       return all.defined() ? all.narrow(0, first * size, count * size) : all;
     };
-    return linear(state, rows(direction.weights.weight_hh), rows(direction.weights.bias_hh));
+    return linear(is_quantized_ ? rounded_to_bytes(state) : state, rows(direction.weights.weight_hh),
+                  rows(direction.weights.bias_hh));
   };
   if (cell_ == Cell::rnn) {
     hidden = activate(0, projected + recurrent(hidden, 0, 1));
@@ -206,13 +230,16 @@ LSTMResult RecurrentLayer::step_by_step(const Direction& given) const {
 
 void RecurrentLayer::operator()(Run& run) const {
   require_rank(run.input(0), 3, "X", is_batch_first_ ? "[batch, steps, features]" : "[steps, batch, features]");
-  require_rank(run.input(2), 3, "R", "[directions, gates * hidden, hidden]");
-  const Tensor input = is_batch_first_ ? run.input(0).transpose(0, 1) : run.input(0);
-  const int64_t batch = input.size(1), size = hidden_size_ != 0 ? hidden_size_ : run.input(2).size(2);
+  const Tensor weight_ih = is_quantized_ ? dequantized_gate_weights(run, 1, 8) : run.input(1);
+  const Tensor weight_hh = is_quantized_ ? dequantized_gate_weights(run, 2, 10) : run.input(2);
+  require_rank(weight_hh, 3, "R", "[directions, gates * hidden, hidden]");
+  Tensor input = is_batch_first_ ? run.input(0).transpose(0, 1) : run.input(0);
+  if (is_quantized_) input = rounded_to_bytes(input);
+  const int64_t batch = input.size(1), size = hidden_size_ != 0 ? hidden_size_ : weight_hh.size(2);
   require(size <= INT32_MAX, ErrorKind::shape, "the hidden size is ", size, ", but the limit is ", INT32_MAX);
   const int64_t rows = gates_ * size;
-  require_shape(run.input(1), {directions_, rows, input.size(2)}, "W");
-  require_shape(run.input(2), {directions_, rows, size}, "R");
+  require_shape(weight_ih, {directions_, rows, input.size(2)}, "W");
+  require_shape(weight_hh, {directions_, rows, size}, "R");
   require_shape(run.optional_input(3), {directions_, 2 * rows}, "B");
   require_shape(run.optional_input(4), batch, "sequence_lens");
   const Shape state = is_batch_first_ ? Shape{batch, directions_, size} : Shape{directions_, batch, size};
@@ -228,14 +255,14 @@ void RecurrentLayer::operator()(Run& run) const {
     };
     const auto bias = [&](int half) { return run.has_input(3) ? own(3).narrow(0, half * rows, rows) : Tensor(); };
     const Direction direction{.input = input,
-                              .weights = {own(1), own(2), bias(0), bias(1)},
+                              .weights = {weight_ih.select(0, i), weight_hh.select(0, i), bias(0), bias(1)},
                               .lengths = run.optional_input(4),
                               .hidden = own(5, state_dim),
                               .cell = own(6, state_dim),
                               .peepholes = own(7),
                               .reverse = is_reversed_ || i == 1,
                               .functions = &functions_[i * functions_per_direction_]};
-    const bool is_native = is_pytorchs_ && input.numel() != 0 && size != 0;
+    const bool is_native = is_pytorchs_ && !is_quantized_ && input.numel() != 0 && size != 0;
     const auto [output, hidden, cell] = is_native ? in_one_call(direction) : step_by_step(direction);
     outputs.push_back(is_batch_first_ ? output.transpose(0, 1) : output);
     hiddens.push_back(hidden);
@@ -257,6 +284,11 @@ void add_recurrent_layers(std::vector<Operator>& table) {
                                 {.name = "RNN", .prepare = prepare, .inputs = {3, 6}, .outputs = {0, 2}},
                                 {.name = "GRU", .prepare = prepare, .inputs = {3, 6}, .outputs = {0, 2}},
                                 {.name = "LSTM", .prepare = prepare, .inputs = {3, 8}, .outputs = {0, 3}},
+                                {.name = "com.microsoft.DynamicQuantizeLSTM",
+                                 .prepare = prepare,
+                                 .inputs = {3, 12},
+                                 .outputs = {0, 3},
+                                 .untrained_inputs = {8, 10}},
                             });
 }
 

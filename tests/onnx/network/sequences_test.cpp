@@ -13,6 +13,23 @@ WICK_SUITE_ON_EACH_DEVICE(OnnxSequences);
 constexpr Tolerance a_few_roundings{.relative = 1e-4, .absolute = 1e-5};
 
 // A clip that is never reached makes a layer go step by step, where it would otherwise be one call.
+TEST_P(OnnxSequences, AQuantizedLstmIsCloseToThatOfTheWeightsThatItsBytesStandFor) {
+  manual_seed(0);
+  const Tensor x = randn({3, 2, 5}, here()), bias = randn({2, 16}, here()), none;
+  const Tensor w = randint(256, {2, 5, 8}, here()).to(uint8), r = randint(256, {2, 2, 8}, here()).to(uint8);
+  const Tensor w_scale = values({0.002, 0.004}), w_zero = values({100, 140}, uint8);
+  const Tensor r_scale = rand({2, 8}, here()) / 200, r_zero = randint(256, {2, 8}, here()).to(uint8);
+  const Tensor real_w = (w.to(float32) - w_zero.view({2, 1, 1})) * w_scale.view({2, 1, 1});
+  const Tensor real_r = (r.to(float32) - r_zero.unsqueeze(1)) * r_scale.unsqueeze(1);
+  const std::vector<OnnxAttribute> both_ways{{"direction", "bidirectional"}};
+  std::vector<Tensor> inputs{x, w, r, bias, none, none, none, none, w_scale, w_zero, r_scale, r_zero};
+  const Tensor found = run_node("com.microsoft.DynamicQuantizeLSTM", inputs, both_ways)[0];
+  const Tensor exact = run_node("LSTM", {x, real_w.mT(), real_r.mT(), bias}, both_ways)[0];
+  EXPECT_LT(abs(found - exact).max().item<double>(), 0.01);
+  inputs.pop_back();
+  EXPECT_THROW(run_node("com.microsoft.DynamicQuantizeLSTM", inputs, both_ways), Error);
+}
+
 TEST_P(OnnxSequences, ARecurrentLayerGivesTheSameStepByStep) {
   for (const auto& [op, gates] : {std::pair{"GRU", 3}, {"LSTM", 4}}) {
     const std::vector<Tensor> inputs{randn({3, 2, 2}, here()),

@@ -42,7 +42,8 @@ def lstm(path: Path):
 @recipe
 def lstm_int8(path: Path):
     cases = lstm(path)
-    onnxruntime.quantization.quantize_dynamic(path, path)
+    # With the full range, onnxruntime's own sums saturate on a processor without VNNI.
+    onnxruntime.quantization.quantize_dynamic(path, path, reduce_range=True)
     return cases
 
 
