@@ -123,7 +123,7 @@ std::vector<Detection> Detector::operator()(const Tensor& image) const {
     if (scores[i] < options_.threshold) continue;
     found.push_back({box[0] * width, box[1] * height, box[2] * width, box[3] * height, scores[i], labels[i]});
   }
-  std::ranges::stable_sort(found, std::greater(), &Detection::score);
+  std::ranges::sort(found, std::greater(), &Detection::score);
   return found;
 }
 

@@ -59,8 +59,9 @@ void show(const Tensor& image, const std::vector<example::Detection>& detections
                 found.right, found.bottom, printable(name_of(found.label, names)).c_str());
   }
   // The likeliest is drawn last, so that nothing hides it.
-  for (auto found = detections.rbegin(); found != detections.rend(); ++found) {
-    draw(image, *found, name_of(found->label, names) + " " + std::to_string(std::lround(100 * found->score)) + "%");
+  for (size_t i = detections.size(); i-- > 0;) {
+    const example::Detection& found = detections[i];
+    draw(image, found, name_of(found.label, names) + " " + std::to_string(std::lround(100 * found.score)) + "%");
   }
 }
 

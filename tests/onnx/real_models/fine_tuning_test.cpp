@@ -126,7 +126,7 @@ TEST_P(FineTuning, PyTorchsExportGivesTheLossesOfTheWrittenModelAndOfPyTorch) {
   const std::vector<double> expected = run.load("losses").to_vector<double>();
   for (int step = 0; step < step_count; ++step) {
     std::printf("step %d: %.6f, and %.6f in PyTorch\n", step, losses[step], expected[step]);
-    EXPECT_NEAR(losses[step], expected[step], 1e-2);
+    EXPECT_NEAR(losses[step], expected[step], 1e-3);
   }
 }
 

@@ -14,7 +14,8 @@ import torch
 from exporting import photographs
 from safetensors.torch import save_file
 
-LEARNING_RATE = 1e-4
+# Rounding decides on which side of a ReLU a value near 0 falls. Larger steps would blow such differences up.
+LEARNING_RATE = 2e-5
 
 
 class FineTuning(unittest.TestCase):
