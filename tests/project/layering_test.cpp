@@ -76,7 +76,7 @@ std::string_view broken_rule_for_dependencies(std::string_view file, std::string
   }
   if (header == "wick/eigen.h") return "a built wick needs no Eigen";
   if (takes({"jpeglib.h", "png.h", "gif_lib.h", "webp/", "stb_image.h", "wick/image.h", "src/image/"}) &&
-      !is_in({"src/image/", "examples/"})) {
+      !is_in({"src/image/", "examples/", "tools/wick/"})) {
     return "the core library does not need the image component";
   }
   if (takes({"wick/linalg.h", "src/linalg/"}) && !is_in({"src/linalg/", "examples/", "tools/conformance/"})) {
