@@ -348,7 +348,8 @@ bool transform_output(const Destination& to, const WinogradTiles& tiles, Extent 
       spoilt = multiply_add((sums[0][0] + sums[1][0]) + (sums[2][0] + sums[3][0]), Floats(0), spoilt);
       deliver(sums, to, places, channel, float_lanes);
     }
-    if ((left += 2) >= image.columns) left = 0, top += 2;
+    left += 2;
+    if (left >= image.columns) left = 0, top += 2;
   }
   return !(spoilt != spoilt).any();
 }

@@ -2,6 +2,7 @@
 
 #include "src/onnx/rewrites.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "src/onnx/normalize.h"
