@@ -41,13 +41,6 @@ WICK_HD SpanInts pair_sums(SpanShorts values) {
   return bits_as<SpanInts>(_mm256_madd_epi16(bits_as<__m256i>(values), _mm256_set1_epi16(1)));
 }
 
-/// Keeps the compiler from putting off an addition, whose terms would then not fit in the registers.
-template <class Sums>
-WICK_HD void add_now(Sums& sums, Sums terms) {
-  sums += terms;
-  asm("" : "+x"(sums));
-}
-
 #else
 
 WICK_HD SpanFloats add_product(SpanFloats a, SpanFloats b, SpanFloats sum) { return a * b + sum; }
@@ -61,11 +54,6 @@ WICK_HD SpanShorts pair_products(SpanWords weights, SpanWords inputs) {
 WICK_HD SpanInts pair_sums(SpanShorts values) {
   const auto pairs = bits_as<SpanInts>(values);
   return (pairs << 16 >> 16) + (pairs >> 16);
-}
-
-template <class Sums>
-WICK_HD void add_now(Sums& sums, Sums terms) {
-  sums += terms;
 }
 
 #endif
@@ -221,6 +209,15 @@ void multiply_few(const QuantizedTile& tile) {
   }
 }
 
+#ifdef __AVX2__
+
+/// Keeps the compiler from putting off an addition, whose terms would then not fit in the registers.
+template <class Sums>
+WICK_HD void add_now(Sums& sums, Sums terms) {
+  sums += terms;
+  asm("" : "+x"(sums));
+}
+
 /// One span of eight rows of weights, with a lane for each row. A product then needs no sum across lanes.
 struct PanelSpan {
   SpanWords integers[8];  ///< Each has four weights of each row.
@@ -233,7 +230,6 @@ constexpr int64_t panel_spans = 24;  ///< So a panel takes half of the first cac
 using Panel = PanelSpan[panel_spans][panel_vectors];
 
 WICK_HD void transpose_words(SpanWords* out, const SpanWords* in) {
-#ifdef __AVX2__
   SpanWords twos[8], fours[8];
 #pragma GCC unroll 4
   for (int i = 0; i < 8; i += 2) {
@@ -251,9 +247,6 @@ WICK_HD void transpose_words(SpanWords* out, const SpanWords* in) {
     out[i] = __builtin_shufflevector(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
     out[i + 4] = __builtin_shufflevector(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
   }
-#else
-  for (int i = 0; i < 64; ++i) out[i / 8][i % 8] = in[i % 8][i / 8];
-#endif
 }
 
 /// Columns past the tile's end repeat its last one.
@@ -285,9 +278,7 @@ void multiply_panel(PanelSums& sums, const Panel& panel, const RoundedSpan* cons
     SpanInts totals[patch] = {};
     for (int first = 0; first < words; first += Steps) {
       SpanShorts pairs[patch] = {};
-#ifdef __AVX2__
 #pragma GCC unroll 8
-#endif
       for (int step = 0; step < Steps; ++step) {
         const int64_t word = half * words + first + step;
 #pragma GCC unroll 8
@@ -355,6 +346,14 @@ void multiply_many(const QuantizedTile& tile) {
   multiply_by_panels(tile, fill_panel<Layout>, multiply_panel < Layout::is_signed, steps,
                      Layout::has_two_scales ? 2 : 1 >);
 }
+
+#else
+
+// In narrower registers, the product of floats is faster for many rows.
+template <class Layout>
+constexpr std::nullptr_t multiply_many = nullptr;
+
+#endif
 
 constexpr QuantizedKernels make_quantized_kernels() {
   QuantizedKernels kernels{.round = round_spans, .formats = {}};

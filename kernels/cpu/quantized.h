@@ -34,7 +34,7 @@ struct QuantizedKernels {
     void (*pack)(uint8_t* blocks, const float* weights, int64_t count);  ///< Null unless `can_pack`.
     void (*unpack)(float* weights, const uint8_t* blocks, int64_t count);
     void (*multiply_few)(const QuantizedTile& tile);
-    void (*multiply_many)(const QuantizedTile& tile);
+    void (*multiply_many)(const QuantizedTile& tile);  ///< Null in the baseline build.
   };
 
   /// A span with a number that is not finite gets the scale NaN.

@@ -362,6 +362,7 @@ struct QuantizedGemv {
       }
       barrier();
       if (!finishes) continue;
+      // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a thread has at least one row
       const uint32_t warps = lanes / warp_size, group = thread_index() / args.thread_rows;
       const float* parts = of_warps + group * warps * quantized_most_thread_rows + thread_index() % args.thread_rows;
       float total = 0;

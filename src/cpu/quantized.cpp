@@ -20,6 +20,8 @@ const simd::QuantizedKernels::OfFormat& kernels_for(Quantization format) {
 /// In a product of few rows, a task needs long runs of weights to reach the memory's speed. No result depends on where
 /// the tasks end, so they may follow the number of threads.
 constexpr int64_t least_task_bytes = 32 << 10, most_task_bytes = 512 << 10;
+/// Where there are no panels, up to this many rows are faster than unpacking the weights.
+constexpr int64_t most_rows_without_panels = 8;
 /// In a product of many rows, a task's inputs stay in the second cache, and they repay the cost of its panels.
 constexpr int64_t most_rows_per_task = 256, multiplications_per_task = 1 << 21;
 
@@ -54,6 +56,12 @@ void CpuBackend::dequantize(const View& out, const QuantizedMatrix& in) {
 }
 
 bool CpuBackend::multiply_quantized(const QuantizedProduct& product) {
+  const simd::QuantizedKernels::OfFormat& own = kernels_for(product.weight.format);
+  const bool is_few =
+      product.out.shape[0] <= (own.multiply_many ? simd::most_rows_from_blocks : most_rows_without_panels);
+  const auto multiply = is_few ? own.multiply_few : own.multiply_many;
+  if (multiply == nullptr) return false;
+
   wait_for(product.out, {&product.input, &product.weight.blocks, &product.bias});
   const Widened out(product.out, Access::write), input(product.input, Access::read), bias(product.bias, Access::read);
   const int64_t m = product.out.shape[0], n = product.out.shape[1], k = product.input.shape[1];
@@ -66,9 +74,6 @@ bool CpuBackend::multiply_quantized(const QuantizedProduct& product) {
                             end - begin);
   });
 
-  const bool is_few = m <= simd::most_rows_from_blocks;
-  const auto multiply =
-      is_few ? kernels_for(product.weight.format).multiply_few : kernels_for(product.weight.format).multiply_many;
   const int64_t rows = divide_up(m, divide_up(m, most_rows_per_task));
   const int64_t task_bytes = std::clamp(n * row_bytes / get_num_threads(), least_task_bytes, most_task_bytes);
   const int64_t columns =

@@ -99,6 +99,7 @@ TEST_P(Quantized, RefusesWhatItCannotPack) {
   EXPECT_REFUSED(quantize(ones({32}, here()), q4_0), shape, "[32]", "matrix");
   EXPECT_REFUSED(quantize(counting({1, 32}, int32), q4_0), dtype, "int32");
   EXPECT_REFUSED(quantize(ones({1, 256}, here()), q4_k), value, "Q4_K", "does not make", "Q4_0");
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
   EXPECT_REFUSED(quantize(ones({1, 256}, here()), static_cast<Quantization>(9)), value, "9");
 }
 
