@@ -74,7 +74,7 @@ list(JOIN apart | apart)
 wick_join_sources(wick_objects APART "^src/(${apart})\\.cpp$")
 
 # These files share the templates of Eigen, nlohmann::json, CLI11 or wick's modules.
-foreach(target IN ITEMS wick_cpu_baseline wick_cpu_avx2 wick_cpu_avx512 wick_linalg_eigen wick_linalg_objects wick_text_objects wick_zip wick_cli wick_bench_command wick_conformance_command gpt2 llama wick_llama_model seq2seq plain_benchmarks)
+foreach(target IN ITEMS wick_cpu_baseline wick_cpu_avx2 wick_cpu_avx512 wick_linalg_eigen wick_linalg_objects wick_onnx_objects wick_text_objects wick_zip wick_cli wick_bench_command wick_conformance_command gpt2 llama wick_llama_model seq2seq plain_benchmarks)
   if(TARGET ${target})
     wick_join_sources(${target})
   endif()
