@@ -79,7 +79,7 @@ void set_quantized(Run& run, const Tensor& values, int scale_at, DType dtype) {
 }
 
 template <class Function>
-Compute on_real_values(Function function) {
+Compute on_real_values(const Function& function) {
   return [function](Run& run) { set_quantized(run, function(real_input(run, 0)), 3, run.input(0).dtype()); };
 }
 

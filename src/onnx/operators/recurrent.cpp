@@ -92,7 +92,7 @@ class RecurrentLayer {
   };
 
   LSTMResult in_one_call(const Direction& direction) const;
-  LSTMResult step_by_step(const Direction& direction) const;
+  LSTMResult step_by_step(const Direction& given) const;
   /// Replaces `hidden` and `cell` by their next values. `projected` is the input's share of the gates.
   void take_step(const Direction& direction, const Tensor& projected, Tensor& hidden, Tensor& cell) const;
 

@@ -88,8 +88,8 @@ void require_length(int64_t length, const char* name, int64_t least = 1) {
 /// costs little, computes in that.
 Tensor spectrum_of(const Tensor& signal, int64_t length, bool is_inverse) {
   const Autocast in_full(std::nullopt);
-  const Tensor values = pad(signal.is_cpu() ? signal.to(float64) : widened(signal),
-                            {0, 2 - signal.size(-1), 0, length - signal.size(-2)});
+  Tensor values = pad(signal.is_cpu() ? signal.to(float64) : widened(signal),
+                      {0, 2 - signal.size(-1), 0, length - signal.size(-2)});
   if (values.numel() == 0) return values;
   const Tensor lines = values.reshape({-1, length, 2});
   const Tensor result =
