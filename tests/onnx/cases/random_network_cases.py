@@ -107,6 +107,7 @@ def convolution(draw):
         x, w, each = draw.bytes(x_type, *x_shape), draw.bytes(w_type, *w_shape), w_shape[: coin()]
         w //= 1 + (x_type != w_type)  # See integer_product.
         if draw.op == "ConvInteger":
+            each = each if count == 2 else []  # The reference broadcasts these zero points rightly only for images.
             return [x, w, maybe(draw.bytes(x_type)), maybe(draw.bytes(w_type, *each))], attributes
         operands = [x, draw.scale(), draw.bytes(x_type), w, draw.scale(*each), draw.bytes(w_type)]
         return [
@@ -151,8 +152,10 @@ def pool(draw):
     if draw.op == "MaxPool":
         draw.outputs = [True] * randint(1, 2)
         x = draw.bytes(choice(["int8", "uint8"]), *x.shape) if coin() and draw.opset >= 12 else np.round(x * 2)
-    attributes = draw.some(count_include_pad=1, storage_order=1, p=randint(1, 3))
-    return [x], draw.windows(kernel) | {"kernel_shape": kernel} | attributes
+    attributes = draw.windows(kernel) | draw.some(count_include_pad=1, storage_order=1, p=randint(1, 3))
+    if draw.dtype == np.float64 and draw.op != "MaxPool":
+        attributes.pop("ceil_mode", None)  # Only the reference has float64, and its ceil_mode shifts the windows.
+    return [x], attributes | {"kernel_shape": kernel}
 
 
 @makes("GlobalAveragePool GlobalMaxPool GlobalLpPool LpNormalization MeanVarianceNormalization LRN")
