@@ -68,6 +68,10 @@ if(TARGET wick::text)
   add_dependencies(benchmarks text_benchmarks)
 endif()
 
+if(TARGET llama)
+  add_dependencies(benchmarks llama)
+endif()
+
 if(TARGET wick::onnx)
   wick_add_benchmark(imported_benchmarks imported.cpp plain/vision.cpp)
   target_compile_options(imported_benchmarks PRIVATE -Og)

@@ -83,7 +83,8 @@ def write_seeded(folder: Path, config: Config, chat_template: str | None = None)
 
 
 def read_weights(folder: Path) -> Iterator[tuple[str, Array]]:
-    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
+    deserialize: Any = safetensors.deserialize  # It also reads bfloat16, which NumPy lacks.
+    for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):
         values = np.frombuffer(tensor["data"], {"BF16": "u2", "F16": "f2", "F32": "f4"}[tensor["dtype"]])
         if tensor["dtype"] == "BF16":
             values = (values.astype("u4") << 16).view("f4")

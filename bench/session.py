@@ -17,6 +17,7 @@ import distributed_targets
 import file_targets
 import image_targets
 import imported_targets
+import llama_targets
 import offload_targets
 import plain_targets
 import text_targets
@@ -92,6 +93,8 @@ class Session:
             "files": self._files,
             "distributed": self._distributed,
             "text": self._text,
+            "llama": self._llama,
+            "llama_cpu": self._llama,
             "images": self._images,
             "weights": self._weights,
             "gpt2_train": self._models,
@@ -226,6 +229,16 @@ class Session:
         with tempfile.TemporaryDirectory() as folder:
             image_targets.write_folder(Path(folder), self.options.quick)
             self._cases(f"--files={folder}")
+
+    def _llama(self) -> None:
+        """The peer's case of a name comes right after wick's."""
+        program, peer = llama_targets.PROGRAM, llama_targets.PEER
+        peer_cases = [] if self.options.no_peers else self._cases_of(peer, self._group)
+        with tempfile.TemporaryDirectory() as folder:
+            measure = functools.partial(llama_targets.measure, self.options.bin, Path(folder), self.options.quick)
+            for name in self._cases_of(program, self._group):
+                for runner in (program, peer) if name in peer_cases else (program,):
+                    self._attempt((runner, name), functools.partial(measure, runner, name))
 
     def _text(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -11,6 +11,7 @@ import gpt2_generate_targets
 import gpt2_train_targets
 import image_targets
 import imported_targets
+import llama_targets
 import offload_targets
 import op_targets
 import plain_targets
@@ -205,6 +206,8 @@ GROUPS: dict[str, Sequence[Row | Mean]] = {
     "onnx_cpu": imported_targets.cpu(),
     "files": file_targets.files(),
     "text": text_targets.rows(),
+    "llama": llama_targets.gpu(),
+    "llama_cpu": llama_targets.cpu(),
     "images": image_targets.rows(),
     "offload": offload_targets.rows(),
     # Last, since the system goes on writing the large file out afterwards.
