@@ -9,13 +9,12 @@
 #include <set>
 
 #include <wick/adapters.h>
+#include <wick/detail/adapters.h>
 #include <wick/io.h>
 
 #include "src/io/file_limits.h"
 #include "src/io/json.h"
 #include "src/io/save.h"
-#include "src/nn/adapters.h"
-#include "src/nn/checks.h"
 
 namespace wick {
 namespace io {
@@ -28,6 +27,11 @@ constexpr std::string_view peft_down = "lora_A.weight", peft_up = "lora_B.weight
 
 std::string peft_name(const std::string& layer, std::string_view matrix) {
   return std::string(peft_prefix).append(layer).append(layer.empty() ? "" : ".").append(matrix);
+}
+
+std::string peft_number(double number) {
+  char digits[32];
+  return {digits, std::to_chars(digits, std::end(digits), number).ptr};
 }
 
 /// A regular expression for exactly this text.
@@ -65,15 +69,15 @@ std::string peft_config_text(const nn::Module& module, const std::vector<Adapter
   for (const Adapter& adapter : adapters) {
     const double alpha = adapter.settings.alpha;
     if (adapter.down.size(0) != first.down.size(0)) add_exception(ranks, adapter, std::to_string(adapter.down.size(0)));
-    if (alpha != first.settings.alpha) add_exception(alphas, adapter, detail::number_text(alpha));
+    if (alpha != first.settings.alpha) add_exception(alphas, adapter, peft_number(alpha));
   }
   const std::pair<const char*, std::string> settings[] = {
       {"peft_type", "\"LORA\""},
       {"base_model_name_or_path", base.empty() ? "null" : json_string(base)},
       {"target_modules", peft_targets(module, adapters)},
       {"r", std::to_string(first.down.size(0))},
-      {"lora_alpha", detail::number_text(first.settings.alpha)},
-      {"lora_dropout", detail::number_text(first.settings.dropout)},
+      {"lora_alpha", peft_number(first.settings.alpha)},
+      {"lora_dropout", peft_number(first.settings.dropout)},
       {"rank_pattern", "{" + ranks + "}"},
       {"alpha_pattern", "{" + alphas + "}"},
       {"bias", "\"none\""}};

@@ -1,7 +1,6 @@
 #include "src/io/gguf.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "src/io/file_limits.h"
 
@@ -93,7 +92,7 @@ uint64_t gguf_alignment(const InputFile& file, const Fields& fields) {
 
 /// Makes the entries' offsets count from the start of the file, and puts the entries in that order.
 void place_gguf_tensors(const InputFile& file, std::vector<Entry>& entries, uint64_t header_end, uint64_t alignment) {
-  std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return entry.extent.offset; });
+  std::ranges::sort(entries, {}, [](const Entry& entry) { return entry.extent.offset; });
   const uint64_t start = (header_end + alignment - 1) / alignment * alignment;
   const uint64_t room = file.size() - std::min(start, file.size());
   const Entry* previous = nullptr;
@@ -178,7 +177,7 @@ class detail::GgufHeader {
   template <class T>
   T number() {
     T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -253,7 +252,7 @@ class detail::GgufHeader {
 
   void add_integer(MetadataField& to, const ValueType& type) {
     uint64_t bits = 0;
-    std::memcpy(&bits, take(type.least_bytes).data(), type.least_bytes);
+    take(type.least_bytes).copy(reinterpret_cast<char*>(&bits), sizeof bits);
     const bool is_signed = type.name[0] == 'i';
     const uint64_t unused = is_signed ? 64 - 8 * type.least_bytes : 0;
     const int64_t value = static_cast<int64_t>(bits << unused) >> unused;  // This extends the sign.

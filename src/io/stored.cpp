@@ -7,7 +7,6 @@
 
 #include <wick/detail/quantized.h>
 
-#include "kernels/quantized.h"
 #include "src/io/file_limits.h"
 #include "src/io/gather.h"
 
@@ -66,15 +65,13 @@ bool widen_floats(const std::byte* from, std::byte* to, size_t count) {
   return true;
 }
 
-template <Quantization format>
+template <Quantization format, size_t elements, size_t bytes>
 constexpr StoredType block_type(std::string_view name) {
-  return kernels::with_layout(format, [name]<class Layout>() {
-    const auto unpack = [](const std::byte* from, std::byte* to, size_t count) {
-      detail::unpack_blocks(reinterpret_cast<float*>(to), from, format, count / Layout::elements);
-      return true;
-    };
-    return StoredType{name, "", "", 8 * Layout::bytes, float32, unpack, Layout::elements, format};
-  });
+  const auto unpack = [](const std::byte* from, std::byte* to, size_t count) {
+    detail::unpack_blocks(reinterpret_cast<float*>(to), from, format, count / elements);
+    return true;
+  };
+  return {name, "", "", 8 * bytes, float32, unpack, elements, format};
 }
 
 /// wick's dtypes come first, in their order. Kernels rely on a boolean being 0 or 1, which a file's need not be.
@@ -98,14 +95,14 @@ constexpr StoredType types[] = {
     {"float8_e5m2fnuz", "F8_E5M2FNUZ", "", 8, bfloat16, widen_floats<e5m2_fnuz>},
     {"float8_e8m0fnu", "F8_E8M0", "", 8, bfloat16, widen_floats<e8m0>},
     {"float4_e2m1fn", "F4", "", 4, bfloat16, widen_floats<e2m1, 4>},
-    block_type<Quantization::q8_0>("Q8_0"),
-    block_type<Quantization::q4_0>("Q4_0"),
-    block_type<Quantization::q4_1>("Q4_1"),
-    block_type<Quantization::q5_0>("Q5_0"),
-    block_type<Quantization::q5_1>("Q5_1"),
-    block_type<Quantization::q4_k>("Q4_K"),
-    block_type<Quantization::q5_k>("Q5_K"),
-    block_type<Quantization::q6_k>("Q6_K"),
+    block_type<Quantization::q8_0, 32, 34>("Q8_0"),
+    block_type<Quantization::q4_0, 32, 18>("Q4_0"),
+    block_type<Quantization::q4_1, 32, 20>("Q4_1"),
+    block_type<Quantization::q5_0, 32, 22>("Q5_0"),
+    block_type<Quantization::q5_1, 32, 24>("Q5_1"),
+    block_type<Quantization::q4_k, 256, 144>("Q4_K"),
+    block_type<Quantization::q5_k, 256, 176>("Q5_K"),
+    block_type<Quantization::q6_k, 256, 210>("Q6_K"),
 };
 
 uint64_t bytes_for(uint64_t count, const StoredType& type) {

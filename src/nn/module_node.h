@@ -28,6 +28,7 @@
 #include <utility>
 #include <vector>
 
+#include <wick/detail/adapters.h>
 #include <wick/detail/member.h>
 #include <wick/nn/module.h>
 
@@ -172,11 +173,6 @@ struct PartialCopy {
   std::unordered_set<const void*> missing;
   std::thread::id thread = std::this_thread::get_id();
   bool is_over = false;  ///< Whether that thread has gone on to something else.
-};
-
-/// Those of a layer's low-rank adapter; see adapters.h.
-struct AdapterSettings {
-  double alpha, dropout;
 };
 
 struct ModuleNode : std::enable_shared_from_this<ModuleNode> {

@@ -359,7 +359,7 @@ void FakeDriver::patch(GraphHandle handle, NodeHandle node, const Kernel& kernel
   auto& graph = *static_cast<std::shared_ptr<Graph>*>(handle.native);
   if (graph.use_count() > 1) graph = std::make_shared<Graph>(*graph);  // Replays that are queued keep the old one.
   graph->nodes.at(reinterpret_cast<size_t>(node.native) - 1).run =
-      emulated(kernel, grid, arguments.data(), arguments.size());
+      options_.runs_kernels ? emulated(kernel, grid, arguments.data(), arguments.size()) : [] {};
 }
 
 GraphHandle FakeDriver::end_capture(StreamHandle stream) {

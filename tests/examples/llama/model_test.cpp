@@ -105,6 +105,18 @@ TEST(LlamaOnSmallGpu, OffloadsByItselfAndGivesTheSameResults) {
   }
 }
 
+TEST(LlamaOnSmallGpu, TokensAreReplayedThoughTheCacheGrows) {
+  const ScopedFake fake({.poisons = false, .runs_kernels = false});
+  llama::Config config = tiny_config();
+  config.head_width = 64;
+  const llama::Model model{nn::root({.dtype = bfloat16, .device = cuda}), config};
+  llama::Generator generator(model, 300);
+  continuation(generator, {1}, 299);
+  const FakeDriver::Counts counts = fake->counts();
+  EXPECT_GT(counts.replays, 290);
+  EXPECT_LT(counts.captures, 10);
+}
+
 // No kernel runs, but every tensor is allocated as it would be.
 TEST(LlamaOnSmallGpu, ABillionWeightsInFourBitsAreFineTunedInOneAndAHalfGibibytes) {
   const ScopedFake fake({.poisons = false, .runs_kernels = false});
