@@ -1,5 +1,7 @@
 #include "src/tensor/transfer.h"
 
+#include <wick/detail/spoiled.h>
+
 #include "src/backend/backend.h"
 #include "src/core/layout.h"
 #include "src/fusion/sweep.h"
@@ -83,5 +85,7 @@ Tensor allocate_pinned(const Shape& shape, DType dtype) {
   return make_tensor(cuda_backend().allocate_pinned(checked_bytes(shape, dtype), {shape, dtype}), dtype, shape,
                      contiguous_strides(shape));
 }
+
+bool is_spoiled(const Tensor& tensor) { return impl(tensor).storage->is_spoiled(); }
 
 }  // namespace wick::detail

@@ -5,6 +5,8 @@
 
 #include <wick/tensor.h>
 
+#include "src/core/storage.h"
+
 namespace wick::detail {
 
 struct Region;

@@ -7,11 +7,11 @@
 #include <string>
 #include <string_view>
 
+#include <wick/detail/spoiled.h>
 #include <wick/tensor.h>
 
 #include "src/core/check.h"
 #include "src/io/text.h"
-#include "src/tensor/tensor_impl.h"
 
 namespace wick::watch {
 
@@ -39,7 +39,7 @@ inline Tensor start_download(const Tensor& value) { return value.detach().clone(
 /// Waits for the value. It is NaN if it was computed from bad input to a kernel, for which the CPU would give no value.
 inline double downloaded_value(const Tensor& download) {
   const auto value = download.item<double>();
-  return detail::impl(download).storage->is_spoiled() ? std::numeric_limits<double>::quiet_NaN() : value;
+  return detail::is_spoiled(download) ? std::numeric_limits<double>::quiet_NaN() : value;
 }
 
 }  // namespace wick::watch
