@@ -51,6 +51,11 @@ target_compile_options(offload_benchmarks PRIVATE -Og)
 target_link_libraries(offload_benchmarks PRIVATE wick::wick wick_gpt2_model)
 add_dependencies(benchmarks offload_benchmarks)
 
+wick_add_benchmark(quantized_benchmarks quantized.cpp)
+target_compile_options(quantized_benchmarks PRIVATE -Og)
+target_link_libraries(quantized_benchmarks PRIVATE wick::wick)
+add_dependencies(benchmarks quantized_benchmarks)
+
 wick_add_benchmark(distributed_benchmarks distributed.cpp)
 target_compile_options(distributed_benchmarks PRIVATE -Og)
 target_link_libraries(distributed_benchmarks PRIVATE wick::distributed wick_gpt2_model)
