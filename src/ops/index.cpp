@@ -234,7 +234,8 @@ Tensor embedding(const Tensor& input, const Tensor& weight, std::optional<Intege
   WICK_CHECK(!padding_idx || (*padding_idx >= -table[0] && *padding_idx < table[0]), index, "padding_idx ",
              *padding_idx, " is out of range for a weight of shape ", table, "; it must be in [", -table[0], ", ",
              table[0], ")");
-  if (const QuantizedTensor* quantized = quantized_operand("embedding", weight)) return embedding(input, *quantized, weight.dtype());
+  if (const QuantizedTensor* quantized = quantized_operand("embedding", weight))
+    return embedding(input, *quantized, weight.dtype());
   check_same_device(impl(weight), impl(input));
   const Shape shape = concatenated(input.shape(), table[1]);
   checked_bytes(shape, weight.dtype());

@@ -308,7 +308,8 @@ Tensor bmm(const Tensor& input, const Tensor& other) {
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Activation activation) {
-  if (const QuantizedTensor* quantized = quantized_operand("linear", weight)) return linear(input, *quantized, bias, activation);
+  if (const QuantizedTensor* quantized = quantized_operand("linear", weight))
+    return linear(input, *quantized, bias, activation);
   const Call call("linear");
   const Shape &x = impl(input).shape, &w = impl(weight).shape;
   WICK_CHECK(!x.empty() && (w.size() == 1 || w.size() == 2) && x.back() == w.back(), shape, "input ", x,
