@@ -7,6 +7,7 @@ import json
 import os
 import re
 import statistics
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def fine_tune(command: list[str], folder: Path) -> Figures:
         "--gpu-memory",
         "1536",
         "--out",
-        f"{folder}/out",
+        tempfile.mkdtemp(dir=folder),
     ]
     output = checked([*command, *flags, f"{folder}/text.txt"], timeout=SECONDS_TO_RUN).output
     return {

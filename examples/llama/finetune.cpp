@@ -42,9 +42,16 @@ Tensor cut_windows(const Tensor& tokens, int64_t context, int64_t batch) {
   return tokens[arange(windows).unsqueeze(1) * context + arange(context + 1)];
 }
 
-/// A folder that cannot be written shows now, and not after hours.
-void prepare_folder(const std::string& folder) {
+/// A folder that cannot be written shows now, and not after hours. Of the adapters in it, only those that this run
+/// continues may be replaced.
+void prepare_folder(const std::string& folder, const std::string& continued) {
   std::error_code error;
+  if (std::filesystem::exists(folder + "/adapter_config.json", error) &&
+      !std::filesystem::equivalent(folder, continued, error)) {
+    throw std::runtime_error("\"" + folder +
+                             "\" has adapters already; choose another --out, delete them, or train them further by "
+                             "naming the folder with --adapters too.");
+  }
   std::filesystem::create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK) == 0) return;
   throw std::runtime_error("cannot write to \"" + folder + "\"; choose another --out.");
@@ -68,7 +75,7 @@ void finetune(const example::Flags& flags) {
   const int64_t context = setup.context(flags, 512);
   DataLoader loader({cut_windows(tensor(setup.read_tokens(flags)), context, batch)},
                     {.batch_size = batch, .shuffle = !flags.has("in-order"), .drop_last = true, .device = device});
-  prepare_folder(out);
+  prepare_folder(out, setup.adapters);
 
   const Model model = setup.load_model(0, batch * context);
   if (setup.adapters.empty()) nn::add_adapters(model, adapters);
@@ -109,7 +116,7 @@ example::Program finetune_command() {
   return {"finetune", "Trains low-rank adapters on a text file, and saves them at the end or on Ctrl-C.",
           with_model_flags(
               {{"data", "FILE", "The text, which may also follow the flags."},
-               {"out", "DIR", "The folder for the adapters. Default: llama-adapters."},
+               {"out", "DIR", "A new folder for the adapters, or that of --adapters. Default: llama-adapters."},
                {"steps", "N", "Default: 100."},
                {"batch", "N", "Windows of text in a step. Default: 1."},
                {"context", "N", "Tokens in a window. Default: 512."},

@@ -93,6 +93,19 @@ class Commands(LlamaCase):
             text = self.llama("generate", "a grey", "--tokens", 20, "--adapters", "new/tuned", *more, model=model)
             self.assertEqual(text, VERSE + "\n")
 
+    def test_fine_tuning_replaces_only_the_adapters_that_it_continues(self):
+        self.write_model(QWEN2)
+        flags = ["finetune", "verse.txt", "--context", 8, "--steps", 1]
+        saved = self.folder / "llama-adapters/adapter_model.safetensors"
+        self.llama(*flags)
+        first = saved.read_bytes()
+        self.llama(*flags, "--adapters", "llama-adapters", "--out", "other")
+        for more in (["--seed", 1], ["--adapters", "other"]):
+            self.assertIn("has adapters already", self.llama(*flags, *more, status=1))
+        self.assertEqual(saved.read_bytes(), first)
+        self.llama(*flags, "--adapters", "./llama-adapters/")
+        self.assertNotEqual(saved.read_bytes(), first)
+
     def test_a_chat_is_written_as_its_template_says(self):
         opening = "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
         for template, flags, system in [

@@ -65,6 +65,7 @@ class Seeded(LlamaCase):
             tuned = peft.PeftModel.from_pretrained(load(self.folder / "tiny"), self.folder / "tuned")
             self.assertLess(self.perplexity("--adapters", "tuned"), 0.9 * self.perplexity())
             self.assert_agrees(tuned, "--adapters", "tuned")
+            shutil.rmtree(self.folder / "tuned")
 
     def test_it_reads_the_adapters_of_peft(self):
         self.write_model(QWEN2)
