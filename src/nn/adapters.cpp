@@ -6,6 +6,8 @@
 #include <wick/adapters.h>
 #include <wick/autocast.h>
 #include <wick/autograd.h>
+#include <wick/detail/loading.h>
+#include <wick/detail/quantized.h>
 #include <wick/nn.h>
 
 #include "src/nn/checks.h"
@@ -65,6 +67,13 @@ void check_adapter(const char* op, const Adapter& adapter) {
                                     to_string(down) + " and " + to_string(up) + "; it belongs to another model.");
 }
 
+/// A write to an unloaded weight does nothing, so merging would lose the adapter.
+void check_loaded(const nn::NamedModule& layer) {
+  if (!is_unloaded(stored_form(weight_leaf(ModuleAccess::node(layer.module)).tensor()))) return;
+  throw Error(ErrorKind::value, "merge_adapters: the weight of " + quoted_layer(layer.name) +
+                                    " has no elements yet; call load_state_dict() first.");
+}
+
 std::vector<nn::NamedModule> targeted_layers(const nn::Module& module, const std::vector<std::string>& targets) {
   std::vector<nn::NamedModule> chosen;
   std::string example;
@@ -87,6 +96,11 @@ std::vector<nn::NamedModule> targeted_layers(const nn::Module& module, const std
 
 bool is_adapter_target(std::string_view name, std::string_view target) {
   return name.ends_with(target) && (name.size() == target.size() || name[name.size() - target.size() - 1] == '.');
+}
+
+bool is_adapter_matrix(std::string_view name) {
+  return is_adapter_target(name, std::string(down_branch) + ".weight") ||
+         is_adapter_target(name, std::string(up_branch) + ".weight");
 }
 
 Tensor adapted(const nn::Module& layer, const Tensor& input, const Tensor& output) {
@@ -118,6 +132,7 @@ void attach_adapters(const char* op, const nn::Module& module, const std::vector
     for (const Adapter& adapter : adapters) detach_adapter(adapter.layer.module);
     throw;
   }
+  ++replacement_count;  // An optimizer that was made earlier must notice them.
   module.requires_grad_(false);
   for (const Adapter& adapter : adapters_of(module)) {
     adapter.down.requires_grad_();
@@ -148,13 +163,12 @@ void nn::add_adapters(const Module& module, const AdapterOptions& options) {
 void nn::merge_adapters(const Module& module) {
   const NoGrad no_grad;
   const Autocast full_precision(std::nullopt);
-  for (const auto& [layer, down, up, settings] : detail::adapters_of(module)) {
+  const std::vector<detail::Adapter> adapters = detail::adapters_of(module);
+  for (const detail::Adapter& adapter : adapters) detail::check_loaded(adapter.layer);
+  for (const auto& [layer, down, up, settings] : adapters) {
     detail::TreeLeaf& leaf = detail::weight_leaf(detail::ModuleAccess::node(layer.module));
     const Tensor& weight = leaf.tensor();
-    if (detail::owners_of(weight).size() > 1) {
-      const std::optional<QuantizedTensor> packed = as_quantized(weight);
-      leaf.replace(packed ? dequantize(*packed, weight.dtype()) : weight.clone());
-    }
+    if (detail::owners_of(weight).size() > 1) leaf.replace(detail::copy_in_floats(weight));
     dequantize_(weight);
     const DType exact = weight.dtype() == float64 ? float64 : float32;
     weight.add_(matmul(up.to(exact), down.to(exact)) * (settings.alpha / static_cast<double>(down.size(0))));

@@ -9,6 +9,9 @@ namespace wick::detail {
 
 inline bool has_adapter(const nn::Module& layer) { return ModuleAccess::node(layer).adapter.has_value(); }
 
+/// Whether a parameter of that name in a tree is one of an adapter's two.
+bool is_adapter_matrix(std::string_view name);
+
 /// `output`, which is the layer's own result for `input`, with what its adapter adds.
 Tensor adapted(const nn::Module& layer, const Tensor& input, const Tensor& output);
 

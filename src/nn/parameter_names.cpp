@@ -4,6 +4,7 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "src/nn/adapters.h"
 #include "src/nn/lost_members.h"
 #include "src/nn/optimizer_state.h"
 
@@ -21,6 +22,8 @@ void for_each_leaf(ModuleNode& top, const Visit& visit) {
     for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) visit(prefix + leaf->name, leaf->tensor());
   });
 }
+
+bool is_trained(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
 bool has_members(ModuleNode& top) {
   bool found = false;
@@ -97,6 +100,8 @@ void ParameterNames::add(const std::vector<ParameterRecord>& records) {
     top->walk([&](ModuleNode& node, const std::string& prefix) {
       settle(node, /*waits_for_copies=*/false);
       const auto is_given = [&](const auto& leaf) { return positions.contains(leaf->tensor().id()); };
+      const auto is_left_out = [&](const auto& leaf) { return is_trained(leaf->tensor()) && !is_given(leaf); };
+      if (std::ranges::any_of(node.leaves, is_left_out)) tree.is_whole = false;
       if (std::none_of(node.leaves.begin(), node.leaves.end(), is_given)) return;
       for (const std::shared_ptr<TreeLeaf>& leaf : node.leaves) {
         const bool is_absent = leaf->is_parameter && !leaf->tensor().defined();  // Such as a bias that may come later.
@@ -121,6 +126,11 @@ void ParameterNames::check(const char* op, const std::vector<ParameterRecord>& r
       for_each_leaf(*top, [&](const std::string& name, const Tensor& tensor) {
         if (tensor.defined() || !now.contains(name)) now[name] = tensor.id();
         in_use.insert(tensor.id());
+        if (!tree.is_whole || positions.contains(tensor.id()) || !is_trained(tensor) || !is_adapter_matrix(name))
+          return;
+        throw Error(ErrorKind::value, std::string(op) + ": the adapter \"" + name +
+                                          "\" was added after this optimizer was made, and would not be trained. Make "
+                                          "the optimizer after add_adapters() or load_adapters().");
       });
     }
     for (const auto& [name, id] : tree.parameters) {

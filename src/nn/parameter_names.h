@@ -18,7 +18,8 @@ class ParameterNames {
  public:
   /// Remembers the names that these parameters have now.
   void add(const std::vector<ParameterRecord>& records);
-  /// Throws if one of those names now stands for a tensor that is not among `records`.
+  /// Throws if one of those names now stands for a tensor that is not among `records`, or if a model that was given
+  /// whole has since got adapters that are not.
   void check(const char* op, const std::vector<ParameterRecord>& records);
   /// Throws if the backward pass has missed a suspect parameter (see lost_members.h), which shows that another
   /// tensor runs in its place. A gradient for any suspect of a module clears them all, since a vector that grows
@@ -34,6 +35,7 @@ class ParameterNames {
     std::weak_ptr<ModuleNode> top;
     std::shared_ptr<std::atomic<bool>> is_overwritten;
     std::vector<std::pair<std::string, const void*>> parameters;  ///< Each name, with the `id` that it had, or null.
+    bool is_whole = true;  ///< Whether the optimizer was given every trained parameter of the tree.
   };
 
   std::vector<Tree> trees_;

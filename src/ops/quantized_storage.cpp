@@ -115,6 +115,17 @@ void detail::give_blocks(const Tensor& weight, const Tensor& blocks) {
   take_storage(weight, stand_in);
 }
 
+Tensor detail::copy_in_floats(const Tensor& weight) {
+  const Call call("dequantize_");
+  const QuantizedTensor* matrix = QuantizedStorage::matrix_of(weight);
+  const Tensor stored = stored_form(weight);
+  Tensor floats = is_unloaded(stored) ? unloaded_in_place_of(stored, weight.shape(), weight.dtype())
+                  : matrix != nullptr ? dequantize(*matrix, weight.dtype())
+                                      : weight.detach().clone();
+  page_like(floats, stored, std::nullopt);
+  return floats;
+}
+
 void quantize_(const Tensor& weight, Quantization format, Place place) {
   const Call call("quantize_", place);
   give_blocks(weight, blocks_for(weight, format, "the weight", place));
@@ -122,13 +133,7 @@ void quantize_(const Tensor& weight, Quantization format, Place place) {
 
 void dequantize_(const Tensor& weight) {
   const Call call("dequantize_");
-  const QuantizedTensor* matrix = QuantizedStorage::matrix_of(weight);
-  if (matrix == nullptr) return;
-  const Tensor floats = is_unloaded(matrix->blocks)
-                            ? unloaded_in_place_of(matrix->blocks, weight.shape(), weight.dtype())
-                            : dequantize(*matrix, weight.dtype());
-  page_like(floats, matrix->blocks, std::nullopt);
-  take_storage(weight, floats);
+  if (is_quantized(weight)) take_storage(weight, copy_in_floats(weight));
 }
 
 std::optional<QuantizedTensor> as_quantized(const Tensor& weight) {

@@ -24,6 +24,8 @@ Tensor blocks_for(const Tensor& weight, Quantization format, const std::string& 
 Tensor unloaded_blocks(const Tensor& weight, Quantization format);
 /// Makes `weight` stand for `blocks`, which are contiguous and on its device, and freezes it.
 void give_blocks(const Tensor& weight, const Tensor& blocks);
+/// A new tensor with the values of `weight`, unpacked if it is quantised. It is unloaded or paged if `weight` is.
+Tensor copy_in_floats(const Tensor& weight);
 
 /// Unpacks `count` blocks in host memory, on the calling thread.
 void unpack_blocks(float* to, const std::byte* blocks, Quantization format, size_t count);

@@ -139,6 +139,48 @@ TEST_P(Adapters, ComeBackFromTheirFolder) {
   EXPECT_EQ(trained_names(other).size(), 4);
 }
 
+class OffloadedAdapters : public OnGpu {};
+
+TEST_F(OffloadedAdapters, MergingKeepsATiedWeightPaged) {
+  for (const bool is_quantized : {false, true}) {
+    const nn::Module net = nn::root(cuda);
+    const nn::Embedding embed{net.child("embed"), 5, 32};
+    const nn::Linear head{net.child("head"), embed.weight};
+    if (is_quantized) net.quantize(Quantization::q8_0);
+    net.offload(cuda);
+    nn::add_adapters(net);
+    disturb_adapters(net);
+    const Tensor x = randn({2, 32}, cuda), logits = head(x);
+    nn::merge_adapters(net);
+    EXPECT_TRUE(is_offloaded(head.weight));
+    EXPECT_TRUE(matches(head(x), logits, {1e-3, 1e-2}));
+  }
+}
+
+TEST(AdapterMistakes, MergingBeforeLoadingKeepsTheAdapters) {
+  for (const bool is_quantized : {false, true}) {
+    const Net net{nn::root({.unloaded = true})};
+    if (is_quantized) net.quantize(Quantization::q8_0);
+    nn::add_adapters(net);
+    EXPECT_REFUSED(nn::merge_adapters(net), value, "\"up\"", "load_state_dict()");
+    EXPECT_EQ(trained_names(net).size(), 4);
+  }
+}
+
+TEST(AdapterMistakes, AnEarlierOptimizerOfTheWholeModelRefusesToStep) {
+  for (const bool is_quantized : {false, true}) {
+    const Net net{nn::root()};
+    if (is_quantized) net.quantize(Quantization::q8_0);
+    optim::SGD of_all(net.parameters(), {.lr = 0.1}), of_norm(net.norm.parameters(), {.lr = 0.1});
+    nn::add_adapters(net, {.targets = {"down"}});
+    net.norm.requires_grad_();
+    net(ones({32})).sum().backward();
+    EXPECT_REFUSED(of_all.step(), value, "\"down.lora_A.weight\"", "after add_adapters()");
+    of_norm.step();
+    EXPECT_TRUE(matches(net.norm.bias, full({8}, -0.1), close));
+  }
+}
+
 TEST(AdapterMistakes, ChangeNothing) {
   const Net net{nn::root()};
   EXPECT_REFUSED(nn::add_adapters(net, {.targets = {"up", "own"}}), value, "\"own\"", "the first Linear is \"up\"");
