@@ -104,7 +104,7 @@ TEST_P(QuantizedModule, AnyOtherUseOfAWeightThrows) {
 
 TEST_P(QuantizedModule, TrainsWhatIsLeft) {
   const TiedNet net{nn::root(here())};
-  optim::SGD optimizer(net.parameters(), {.lr = 1e-3, .momentum = 0.5});
+  optim::SGD optimizer(net.parameters(), {.lr = 1e-6, .momentum = 0.5});
   const Tensor ids = integers({1, 2, 3}), labels = integers({4, 5, 6});
   auto step = capture([&] {
     optimizer.zero_grad();
@@ -116,6 +116,7 @@ TEST_P(QuantizedModule, TrainsWhatIsLeft) {
   step();
   net.quantize(q8_0);
   net.requires_grad_();
+  optimizer.set_lr(2e-3);  // At this rate the first step, which had the weights too, would have left nothing to learn.
   const Tensor blocks = as_quantized(net.up.weight)->blocks.clone();
   const auto first = step().item<float>();
   for (int i = 0; i < 3; ++i) step();
