@@ -23,7 +23,8 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
-  /// Passes up to `count` new tokens to `take`, until that returns false. `prompt` is not empty.
+  /// Passes up to `count` new tokens to `take`, until that returns false. `prompt` is not empty. At the end it
+  /// throws if the model's results were not finite.
   Work run(const std::vector<int64_t>& prompt, int64_t count, const std::function<bool(int64_t)>& take);
 
  private:
@@ -36,6 +37,7 @@ class Generator {
   std::vector<int64_t> cached_;  ///< The tokens that the cache is known to start with.
   int64_t position_ = 0;         ///< Where the next token goes in the cache.
   Tensor token_;                 ///< The newest token, on the model's device.
+  Tensor chosen_logits_;         ///< Their sum in this run. A logit that is NaN or infinite counts as the likeliest.
   std::function<void()> advance_ = wick::capture([this] { read(token_); });
 };
 

@@ -148,6 +148,16 @@ class Commands(LlamaCase):
             (self.folder / "tiny.gguf").write_bytes(content)
             self.assertIn(reason, self.llama("generate", "a", model="tiny.gguf", status=1))
 
+    def test_results_that_are_not_finite_are_an_error(self):
+        self.write_model(QWEN2, "Q4_0", CHATML)
+        weights = {it.name: it for it in gguf.GGUFReader(self.folder / "tiny.gguf").tensors}
+        whole = (self.folder / "tiny.gguf").read_bytes()
+        for name in ("blk.0.ffn_up.weight", "output.weight"):
+            start, nan_scale = weights[name].data_offset, np.float16("nan").tobytes()
+            (self.folder / "bad.gguf").write_bytes(whole[:start] + nan_scale + whole[start + 2 :])
+            for command in (["generate", "a"], ["chat"]):
+                self.assertIn("not finite", self.llama(*command, "--tokens", 3, model="bad.gguf", typed=b"a", status=1))
+
     def test_bad_text_is_refused(self):
         self.write_model(QWEN2, template=CHATML)
         (self.folder / "latin.txt").write_bytes("naïve ".encode("latin-1") * 9)
