@@ -14,7 +14,8 @@ import torch
 from exporting import photographs
 from safetensors.torch import save_file
 
-# Rounding decides on which side of a ReLU a value near 0 falls. Larger steps would blow such differences up.
+# Rounding decides on which side of a ReLU a value near 0 falls. Larger steps would blow such differences up: at
+# 1e-4, PyTorch's own losses move by 0.02 to 0.05 if its model is made channels-last, as an imported one is.
 LEARNING_RATE = 2e-5
 
 
