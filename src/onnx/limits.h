@@ -14,6 +14,10 @@ inline constexpr int64_t max_parts = 4'000'000;
 inline constexpr int max_nesting = 32;
 /// Of the memory that the nodes of functions take, once each call has its own copy.
 inline constexpr uint64_t max_inlined_bytes = uint64_t{256} << 20;
+/// Of the longest name of a value, times the inputs of all nodes. A graph past this runs as it is, with no rewrite.
+inline constexpr uint64_t max_rewritten_name_bytes = uint64_t{256} << 20;
+/// Of the path of an external file, which each repeat of its weight has a copy of.
+inline constexpr uint64_t max_location_bytes = 4096;
 /// By how much the weights may be larger than their files, as they are if several share the same bytes.
 inline constexpr uint64_t max_repeated_bytes = uint64_t{1} << 30;
 /// Of one tensor's elements. Its size in bytes then cannot overflow.

@@ -471,6 +471,10 @@ class Parser {
       if (tensor.location.empty()) {
         file_->refuse_as_corrupt(message("the external tensor ", Quoted{tensor.name}, " names no file"));
       }
+      if (tensor.location.size() > max_location_bytes) {
+        file_->refuse(message("keeps the tensor ", Quoted{tensor.name}, " in a file whose path is longer than ",
+                              max_location_bytes, " bytes, which is wick's limit"));
+      }
       tensor.offset = external_number(tensor, elements.external["offset"]);
       if (const uint64_t length = external_number(tensor, elements.external["length"])) check_bytes(length);
     } else if (elements.raw && !elements.raw->empty()) {

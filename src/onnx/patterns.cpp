@@ -66,6 +66,7 @@ class PatternFinder {
       break;
     }
     for (const std::string& output : node.outputs) producers_[output] = &node;
+    if (computes_host_factor(node)) host_factors_.insert(node.outputs[0]);
   }
 
  private:
@@ -91,16 +92,20 @@ class PatternFinder {
     return has_readers(value, 1) ? from(value, op, inputs) : nullptr;
   }
 
-  /// The elements of a small initializer that is never trained. Empty for any other value.
-  std::vector<double> constant(Name value) const {
+  /// Whether it is an initializer of one element that is never trained.
+  bool is_constant(Name value) const {
     const StoredTensor* tensor = wiring_.stored_as(value);
-    if (tensor == nullptr || tensor->count != 1 || !tensor->location.empty() || wiring_.inputs.contains(value))
-      return {};
+    if (tensor == nullptr || tensor->count != 1 || !tensor->location.empty() || wiring_.inputs.contains(value)) {
+      return false;
+    }
     // PyTorch's newer exporter writes its own constants as initializers too, with names such as "val_12".
     const bool is_exporters = value.starts_with("val_") && value.find_first_not_of("0123456789", 4) == value.npos;
-    const bool may_train =
-        !tensor->is_literal && !is_exporters && !tensor->shape.empty() && is_floating_point(tensor->dtype());
-    return may_train ? std::vector<double>() : tensor->read().to_vector<double>();
+    return tensor->is_literal || is_exporters || tensor->shape.empty() || !is_floating_point(tensor->dtype());
+  }
+
+  /// The elements of such an initializer. Empty for any other value.
+  std::vector<double> constant(Name value) const {
+    return is_constant(value) ? wiring_.stored_as(value)->read().to_vector<double>() : std::vector<double>();
   }
 
   /// The value of a constant that has no dimension, and so changes no shape.
@@ -268,15 +273,13 @@ class PatternFinder {
   }
 
   /// Whether the host knows the value with no help from the device, as it does the root of a size.
-  bool is_host_factor(Name value, int depth = 8) const {
-    if (!constant(value).empty()) return true;
-    const auto found = producers_.find(value);
-    if (found == producers_.end() || depth == 0 || !found->second->domain.empty()) return false;
-    const Node& node = *found->second;
+  bool is_host_factor(Name value) const { return is_constant(value) || host_factors_.contains(value); }
+
+  bool computes_host_factor(const Node& node) const {
+    if (!node.domain.empty() || node.outputs.size() != 1 || node.outputs[0].empty()) return false;
     constexpr std::string_view steps[] = {"Sqrt", "Div", "Reciprocal", "Pow", "Cast", "Gather", "Slice", "Squeeze"};
-    return node.op == "Shape" ||
-           (std::ranges::count(steps, node.op) != 0 && node.inputs.size() <= 5 &&
-            std::ranges::all_of(node.inputs, [&](Name input) { return is_host_factor(input, depth - 1); }));
+    return node.op == "Shape" || (std::ranges::count(steps, node.op) != 0 &&
+                                  std::ranges::all_of(node.inputs, [&](Name input) { return is_host_factor(input); }));
   }
 
   /// A value as something that is multiplied or divided by a factor. The factor is empty if there is none.
@@ -347,6 +350,7 @@ class PatternFinder {
   const Wiring& wiring_;
   std::unordered_map<std::string, const Node*> producers_;
   std::unordered_map<std::string, const Node*> made_;  ///< The producers that stand for a pattern.
+  std::unordered_set<std::string> host_factors_;
 };
 
 }  // namespace

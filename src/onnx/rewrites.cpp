@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "src/onnx/limits.h"
+
 namespace wick::onnx {
 namespace {
 
@@ -150,6 +152,16 @@ void collect_names(Graph& graph, NameSet& names) {
   }
 }
 
+/// A rewrite may put any value's name in the place of any other. So one very long name could be copied without end.
+bool names_are_short_enough(Graph& graph) {
+  NameSet names;
+  collect_names(graph, names);
+  uint64_t longest = 0, reads = 0;
+  for (const std::string& name : names) longest = std::max<uint64_t>(longest, name.size());
+  for (const Node& node : graph.nodes) for_each_read(node, [&](const std::string& /*name*/) { ++reads; });
+  return longest * reads <= max_rewritten_name_bytes;
+}
+
 /// Convolutions are fastest on channels-last images, and the ops between two of them keep that layout. So most of the
 /// nodes that this adds find nothing to do.
 class ChannelsLast {
@@ -208,6 +220,7 @@ Node rewritten_node(const char* op, std::vector<std::string> inputs, std::vector
 }
 
 void rewrite(Graph& graph) {
+  if (!names_are_short_enough(graph)) return;
   NameMap firsts;
   merge_repeats(graph, firsts);
   replace_all_patterns(graph, pruned_wiring(graph));

@@ -135,6 +135,8 @@ TEST(OnnxFilesOnTheCpu, MissingExternalDataIsNamed) {
   EXPECT_REFUSED(weight_in(file.path()), io, "data");
   write(file.path(), model_with(1, 2, external("data", "-1")));
   EXPECT_REFUSED(weight_in(file.path()), io, "corrupt", "\"-1\"");
+  write(file.path(), model_with(1, 2, external(std::string(5000, 'x'))));
+  EXPECT_REFUSED(onnx::describe(file.path()), io, "\"w\"", "4096 bytes", "limit");
 }
 
 TEST(OnnxFilesOnTheCpu, WeightsCannotTakeFarMoreMemoryThanTheirFiles) {

@@ -167,6 +167,17 @@ TEST_P(Rewrites, FindAttentionWithAScaleFromItsShape) {
   check(f, {result}, "Shape Slice Cast Sqrt Div Sqrt Attention");
 }
 
+TEST_P(Rewrites, LookAtEachStepOfAScaleOnlyOnce) {
+  Attending f;
+  std::string scale = f.number(1), steps;
+  for (int i = 0; i < 60; ++i) {
+    scale = f("Div", {scale, scale});
+    steps += "Div ";
+  }
+  const std::string result = f.blended(f("Mul", {f("MatMul", {f.query, f.key}), scale}));
+  check(f, {result}, steps + "Attention");
+}
+
 TEST_P(Rewrites, KeepATrainedScaleAndWeightsThatOthersRead) {
   Attending f;
   const std::string weights = f("Softmax", {f.scores()}), result = f("MatMul", {weights, f.value});
@@ -236,6 +247,16 @@ TEST_P(Rewrites, MergeOnlyNodesThatGiveTheSame) {
 
   f.graph.output(f("Sub", {f("RandomNormalLike", {x}), f("RandomNormalLike", {x})}));
   EXPECT_GT(sum(abs(results_of(f, true, GetParam(), false)[0])).item<float>(), 0);
+}
+
+TEST(RewritesOnTheCpu, DoNotCopyAVeryLongNameToEachReader) {
+  const auto first_operand = [](const std::string& name) {
+    Formula f;
+    f.graph.input(name).node("Identity", {name}, {"x"}).output(f("Sum", Strings(3000, "x")));
+    return graph_of(f, true).nodes.back().inputs[0];
+  };
+  EXPECT_EQ(first_operand("short"), "short");
+  EXPECT_EQ(first_operand(std::string(100'000, 'n')).size(), 1U);
 }
 
 TEST_P(Rewrites, KeepWhatOnlyASubgraphReads) {
