@@ -153,13 +153,15 @@ class RewrittenAttention {
     const auto scaled = [&](const Tensor& x, int i) {
       if (!run.has_input(first_factor + i)) return x;
       const Tensor factor = run.input(first_factor + i).to(x.dtype()).to(x.device());
-      return divides_[i] != 0 ? x / factor : x * factor;
+      if (divides_[i] == 0) return x * factor;
+      return x.is_floating_point() ? x / factor : floor_divide(x - fmod(x, factor), factor);
     };
     Tensor scores = scaled(matmul(scaled(run.input(0), 0), scaled(run.input(1), 1)), 2);
     if (const Tensor mask = run.optional_input(mask_input); mask.defined()) {
       scores = mask.dtype() == boolean ? where(mask, -INFINITY, scores) : scores + mask;
     }
-    Tensor weights = softmax_({{scores}});
+    // The pattern has left out the file's casts around the softmax, which integers need.
+    Tensor weights = softmax_({{scores.is_floating_point() ? scores : scores.to(float32)}});
     if (guards_) weights = where(isnan(weights), 0, weights);
     return matmul(weights.to(run.input(2).dtype()), run.input(2));
   }

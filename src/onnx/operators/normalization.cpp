@@ -54,7 +54,8 @@ struct BatchNormalization {
   void set_statistic(Run& run, int which, const Tensor& of_batch, bool trains) const {
     const NoGrad no_grad;
     const Tensor& running = run.input(3 + which);
-    const Tensor moved = trains ? (running * momentum + of_batch * (1 - momentum)).to(running.dtype()) : running;
+    const Tensor moved =
+        trains ? (running * momentum + of_batch * (1 - momentum)).to(running.dtype()) : running.clone();
     if (trains && keeps_statistics) running.copy_(moved);
     run.set(1 + which, moved);
     run.set(3 + which, of_batch.to(running.dtype()));

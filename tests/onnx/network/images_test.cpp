@@ -105,11 +105,12 @@ TEST_P(OnnxImages, BatchNormTrainsItsStatisticsUntilEval) {
   graph.initializer("mean", zeros({1})).initializer("var", ones({1}));
   graph.node("BatchNormalization", {"x", "w", "b", "mean", "var"}, {"y", "next_mean", "next_var"},
              {{"training_mode", 1}, {"momentum", 0.5}, {"epsilon", 0.0}});
-  onnx::Model model = graph.output("y").load(here());
+  onnx::Model model = graph.output("y").output("next_mean").load(here());
   const Tensor x = line({1, 5});
   EXPECT_TRUE(holds(model({{"x", x}}).at("y"), {-1, 1}, rounding));
   model.eval();
   EXPECT_TRUE(holds(model({{"x", x}}).at("y") * std::sqrt(2.5), {-0.5, 3.5}, rounding));
+  model({{"x", x}}).at("next_mean").zero_();  // An output never is the module's own buffer.
   EXPECT_HOLDS(model.state_dict().at("mean"), 1.5);
   EXPECT_HOLDS(model.state_dict().at("var"), 2.5);
 }

@@ -224,6 +224,15 @@ TEST_P(Rewrites, KeepAttentionThatOneOpCannotCompute) {
   }
 }
 
+TEST_P(Rewrites, KeepTheCastAndTheDivisionOfIntegerScores) {
+  Formula f;
+  const auto integers = [&](const Shape& shape) { return f.input((randn(shape) * 2).to(int32)); };
+  const std::string product = f("MatMul", {integers({6, 4}), integers({4, 5})});
+  const std::string scores = f("Cast", {f("Div", {product, f.constant(full({}, 3, int32))})}, {{"to", float32}});
+  const std::string result = f("MatMul", {f("Softmax", {scores}), f.input(randn({5, 2}))});
+  check(f, {result}, "Attention", /*trains=*/false);
+}
+
 TEST_P(Rewrites, TransposeABatchWhereItLies) {
   for (const Ints& batch : {Ints{-1, 4, 5}, Ints{0, 12, 5}}) {
     Formula f;
