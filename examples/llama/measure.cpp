@@ -23,7 +23,7 @@ void perplexity(const example::Flags& flags) {
   if (context < 4) throw std::runtime_error("the text has " + std::to_string(context) + " tokens; give at least 4.");
   const Tensor windows = tokens.narrow(0, 0, tokens.numel() / context * context).view({-1, 1, context});
   const std::optional<int64_t> begin = setup.tokenizer.bos_id();
-  if (begin && setup.tokenizer.encode("").size() > 0 && tokens[0].item<int64_t>() == *begin)
+  if (begin && !setup.tokenizer.encode("").empty() && tokens[0].item<int64_t>() == *begin)
     windows.select(2, 0).fill_(*begin);
 
   const Model model = setup.load_model(0, context);

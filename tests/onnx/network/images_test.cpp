@@ -1,5 +1,7 @@
 // Convolutions, pools, norms, resizing and grids.
 
+#include <cmath>
+
 #include "src/onnx/operators/sliding.h"
 #include "tests/onnx/builder.h"
 #include "tests/support/tensors.h"
