@@ -153,8 +153,7 @@ class RewrittenAttention {
     const auto scaled = [&](const Tensor& x, int i) {
       if (!run.has_input(first_factor + i)) return x;
       const Tensor factor = run.input(first_factor + i).to(x.dtype()).to(x.device());
-      if (divides_[i] == 0) return x * factor;
-      return x.is_floating_point() ? x / factor : floor_divide(x - fmod(x, factor), factor);
+      return divides_[i] != 0 ? divide_({{x}, {factor}}) : x * factor;
     };
     Tensor scores = scaled(matmul(scaled(run.input(0), 0), scaled(run.input(1), 1)), 2);
     if (const Tensor mask = run.optional_input(mask_input); mask.defined()) {
@@ -170,6 +169,7 @@ class RewrittenAttention {
   int64_t axis_;
   bool guards_;
   InnerOperator softmax_;
+  InnerOperator divide_{{.op = "Div", .inputs = {"x", "factor"}, .outputs = {"y"}, .opset = 14}};
 };
 
 Compute prepare_channels_last(Setup& /*node*/) {
