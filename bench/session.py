@@ -1,6 +1,7 @@
 """Measures the groups of targets.py."""
 
 import argparse
+import contextlib
 import functools
 import json
 import os
@@ -9,7 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -207,13 +208,18 @@ class Session:
                     list(pool.map(run, ([name] for name in firsts)))
             run([name for name in names if name not in firsts])
 
+    @contextlib.contextmanager
+    def _folder_of_models(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = self.options.models or Path(scratch)
+            folder.mkdir(parents=True, exist_ok=True)
+            yield folder
+
     def _imported(self, *flags: str) -> None:
         """Each of wick's cases has a process of its own, and the peer's case of that name comes right after it."""
         program, peer = imported_targets.PROGRAM, imported_targets.PEER
         names = self._cases_of(program, self._group)
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = self.options.onnx_models or Path(scratch)
-            folder.mkdir(parents=True, exist_ok=True)
+        with self._folder_of_models() as folder:
             run = functools.partial(self._run, timeout=SECONDS_TO_COMPILE)
             files = f"--files={folder}"
             missing = [
@@ -234,8 +240,8 @@ class Session:
         """The peer's case of a name comes right after wick's."""
         program, peer = llama_targets.PROGRAM, llama_targets.PEER
         peer_cases = [] if self.options.no_peers else self._cases_of(peer, self._group)
-        with tempfile.TemporaryDirectory() as folder:
-            measure = functools.partial(llama_targets.measure, self.options.bin, Path(folder), self.options.quick)
+        with self._folder_of_models() as folder:
+            measure = functools.partial(llama_targets.measure, self.options.bin, folder, self.options.quick)
             for name in self._cases_of(program, self._group):
                 for runner in (program, peer) if name in peer_cases else (program,):
                     self._attempt((runner, name), functools.partial(measure, runner, name))

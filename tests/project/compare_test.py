@@ -171,7 +171,7 @@ class CompareTest(unittest.TestCase):
             yield from ((name, {"seconds": 1}) for name in names)
 
         (self.folder / "vit.safetensors").touch()
-        options = argparse.Namespace(bin=self.folder, no_peers=False, quick=False, onnx_models=self.folder)
+        options = argparse.Namespace(bin=self.folder, no_peers=False, quick=False, models=self.folder)
         with mock.patch.object(session, "run_cases", run_cases):
             session.Session(options).measure("onnx")
         self.assertEqual(ran[:3], [(True, "export/resnet50"), (True, "export/retinanet"), (False, "load")])
