@@ -333,6 +333,8 @@ struct QuantizedGemv {
         of_warps + thread_index() / warp_size * quantized_most_thread_rows + thread_index() % warp_size / 8;
     WICK_NO_UNROLL
     for (uint32_t row = 0; row < args.m; ++row) {
+      const uint64_t place = uint64_t{row} * args.n + column;
+      const float addend = finishes && args.addend != nullptr ? float_at(args.addend, args.dtype, place) : -0.0f;
       WICK_NO_UNROLL
       for (uint32_t first_span = 0; first_span < args.spans; first_span += lanes) {
         // Spans and rows past the end repeat the last, and are dropped later.
@@ -369,7 +371,7 @@ struct QuantizedGemv {
       WICK_NO_UNROLL
       for (uint32_t i = 0; i < warps; ++i) total += parts[i * quantized_most_thread_rows];
       with_narrow_float(args.dtype, [&]<class T>() {
-        static_cast<T*>(args.out)[uint64_t{row} * args.n + column] = convert<T>(total + bias);
+        static_cast<T*>(args.out)[place] = convert<T>(widen(convert<T>(total + bias)) + addend);
       });
     }
   }

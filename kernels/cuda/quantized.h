@@ -27,11 +27,11 @@ inline constexpr int quantized_rows_at_once = 4;
 inline constexpr int quantized_tile_padding = 2 * vector_bytes;
 inline constexpr int quantized_most_thread_rows = 16;
 
-/// `out = input weightᵀ + bias`. The warps of a block form groups of `lanes`, each of which takes `thread_rows` rows of
-/// `weight`. A lane takes every so many spans of those rows.
+/// `out = input weightᵀ + bias + addend`. The warps of a block form groups of `lanes`, each of which takes
+/// `thread_rows` rows of `weight`. A lane takes every so many spans of those rows.
 struct QuantizedProductArguments {
   void* out;
-  const void *input, *bias;
+  const void *input, *bias, *addend;
   const uint8_t* weight;
   uint32_t m, n, spans, row_bytes;
   uint32_t thread_rows, block_rows;

@@ -76,6 +76,8 @@ enum class Kind : uint8_t {
 
 struct Expression final : Recycled<Expression> {
   static constexpr int most_terms = 4;
+  /// A cheap value is stored all the same once this many kernels have computed it.
+  static constexpr int most_recomputations = 4;
 
   explicit Expression(Kind what) : kind(what) {}
 

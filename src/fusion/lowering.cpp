@@ -163,14 +163,17 @@ int16_t Lowering::visit(Expression& expression, const Walk& walk) {
     ++earlier_visits;
   }
   const bool is_root = &expression == &root_;
-  if (!is_root && (earlier_visits >= most_visits_of(expression) || product_chain(expression)))
+  // No kernel can store a value that it broadcasts, so one that keeps coming back gets a kernel of its own.
+  const bool repeats = product(size_of(walk.box)) > product(expression.result.shape);
+  if (!is_root && (earlier_visits >= most_visits_of(expression) || product_chain(expression) ||
+                   (repeats && expression.recomputations >= Expression::most_recomputations))) {
     return give_up(expression);
+  }
 
   const size_t first = program_.steps.size();
   const int16_t step = lower(expression, walk);
   if (step == failed) return failed;
   // A table of sines that is broadcast over a batch is computed once, and not once for each use.
-  const bool repeats = product(size_of(walk.box)) > product(expression.result.shape);
   if (!is_root && repeats && facts_[step].is_costly && !facts_[step].reduces) return give_up(expression);
   visits_.push_back({&expression, walk, step, static_cast<int>(program_.steps.size() - first)});
   return step;

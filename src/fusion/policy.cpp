@@ -12,8 +12,6 @@ using Visit = Lowering::Visit;
 
 /// How many of the newest expressions are looked at as siblings.
 constexpr int sibling_window = 48;
-/// A cheap value is stored all the same once this many kernels have computed it.
-constexpr int most_recomputations = 4;
 
 /// An expression that the kernel computes, however many visits it has.
 struct Value {
@@ -108,7 +106,7 @@ class Chooser {
     constexpr double one_array = 1.25, two_arrays = 2.25;
     if (kept_alive > own) return false;
     if (read <= one_array * own || (kept_alive == 0 && read <= two_arrays * std::max(own, as_floats))) {
-      return expression.recomputations < most_recomputations;
+      return expression.recomputations < Expression::most_recomputations;
     }
     // The temporaries of a statement are held until it ends, so a first use does not show that a value is needed.
     const bool is_sibling = value.inner_readers == 0;

@@ -5,6 +5,7 @@
 #include <wick/detail/quantized.h>
 #include <wick/ops.h>
 
+#include "kernels/ops.h"
 #include "src/autograd/node.h"
 #include "src/backend/problems/quantized.h"
 #include "src/backend/temporary.h"
@@ -13,6 +14,7 @@
 #include "src/ops/long_product.h"
 #include "src/ops/matmul.h"
 #include "src/ops/quantized_storage.h"
+#include "src/tensor/deferred.h"
 #include "src/tensor/write.h"
 
 namespace wick {
@@ -40,11 +42,13 @@ Shape checked_matrix_shape(const QuantizedTensor& weight) {
 /// `weight` as a back end takes it, for which it may have to be copied.
 class ReadyMatrix {
  public:
-  explicit ReadyMatrix(const QuantizedTensor& weight)
-      : blocks_(packed(weight.blocks)), matrix_{reading(blocks_), weight.format} {
-    if (reinterpret_cast<uintptr_t>(matrix_.blocks.data) % kernels::block_alignment(blocks_.size(2)) == 0) return;
-    blocks_ = copied(blocks_, uint8);
-    matrix_.blocks = reading(blocks_);
+  explicit ReadyMatrix(const QuantizedTensor& weight) : ReadyMatrix(reading(weight.blocks), weight.format) {}
+  ReadyMatrix(const View& blocks, Quantization format) : matrix_{blocks, format} {
+    const bool is_aligned = reinterpret_cast<uintptr_t>(blocks.data) % kernels::block_alignment(blocks.shape[2]) == 0;
+    if (is_aligned && is_contiguous(blocks.shape, blocks.strides)) return;
+    copy_ = Temporary(blocks.shape, uint8, blocks.device());
+    matrix_.blocks = copy_.view();
+    backend(blocks.device()).copy(matrix_.blocks, blocks);
   }
 
   const QuantizedMatrix& whole() const { return matrix_; }
@@ -53,7 +57,7 @@ class ReadyMatrix {
   }
 
  private:
-  Tensor blocks_;
+  Temporary copy_;
   QuantizedMatrix matrix_;
 };
 
@@ -85,7 +89,34 @@ void multiply_unpacked(const QuantizedProduct& product, const ReadyMatrix& matri
     run_product({.out = columns.view(), .a = input, .b = transposed(tile), .bias = bias});
     backend(out.device()).copy(narrowed(out, 2, first, count), columns.view());
   });
+  if (!product.addend) return;
+  const Input terms[] = {{product.out}, {product.addend}};
+  backend(out.device()).map(kernels::map_op<kernels::Add>, product.out, terms);
 }
+
+/// Contiguous rows times the transpose of a matrix of blocks, plus a bias. Those are its operands.
+class BlocksProduct final : public fusion::Product, public Recycled<BlocksProduct> {
+ public:
+  BlocksProduct(int rank, Quantization format) : rank_(rank), format_(format) {}
+
+  int channel_dim() const override { return rank_ - 1; }
+
+  bool takes(const fusion::EpilogueOutline& epilogue) const override {
+    return !epilogue.scales && !epilogue.shifts && !epilogue.activation;
+  }
+
+  void run(const View& out, std::span<const View> operands, const fusion::Epilogue& epilogue) const override {
+    const ReadyMatrix matrix(operands[1], format_);
+    const int64_t n = out.shape.back(), k = operands[0].shape.back(), m = out.numel() / n;
+    const QuantizedProduct product{reshaped(out, {m, n}), reshaped(operands[0], {m, k}), matrix.whole(), operands[2],
+                                   reshaped(epilogue.residual, {m, n})};
+    if (!backend(out.device()).multiply_quantized(product)) multiply_unpacked(product, matrix);
+  }
+
+ private:
+  int rank_;
+  Quantization format_;
+};
 
 Shape with_last(Shape shape, int64_t size) {
   shape[shape.size() - 1] = size;
@@ -128,16 +159,15 @@ Tensor times_matrix(const Tensor& input, const QuantizedTensor& weight) {
 Tensor times_transpose(const Tensor& source, const Tensor& values, const QuantizedTensor& weight,
                        const Tensor& bias_source, const Tensor& bias) {
   const int64_t n = weight.blocks.size(0), k = values.size(-1);
-  Tensor result = allocate(with_last(values.shape(), n), values.dtype(), values.device());
+  const Shape shape = with_last(values.shape(), n);
+  const bool waits = values.device().is_cuda() && k != 0 && values.numel() <= QuantizedProduct::most_rows_on_gpu * k;
+  Tensor result =
+      waits ? allocate_later(shape, values.dtype(), values.device()) : allocate(shape, values.dtype(), values.device());
   if (k == 0) {
     bias.defined() ? write_elements(result, bias) : fill_elements(result, 0);
   } else if (result.numel() != 0) {
-    const int64_t m = result.numel() / n;
-    const Tensor rows = packed(values), shift = packed_if_defined(bias);
-    const View input = reshaped(reading(rows), {m, k});
-    const ReadyMatrix matrix(weight);
-    const QuantizedProduct product{reshaped(view_of(result), {m, n}), input, matrix.whole(), read_if_defined(shift)};
-    if (!backend(values.device()).multiply_quantized(product)) multiply_unpacked(product, matrix);
+    compute_product(std::make_unique<BlocksProduct>(shape.size(), weight.format), result,
+                    {packed(values), weight.blocks, packed_if_defined(bias)});
   }
   if (!tracks(source, bias_source)) return result;
   attach_differentiable(result, {&source, &bias_source},

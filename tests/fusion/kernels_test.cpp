@@ -243,6 +243,30 @@ TEST_F(FusedKernels, AProductTakesOnTheOpsAfterIt) {
   EXPECT_TRUE(fuses_into(1, [&]() -> Results { return {relu(linear(x, weight, bias))}; }));
 }
 
+TEST_F(FusedKernels, AQuantisedProductTakesOnItsResidual) {
+  const QuantizedTensor weight = quantize(on_gpu({40, 64}), Quantization::q4_0);
+  for (const DType dtype : {float32, bfloat16}) {
+    const Tensor x = on_gpu({3, 64}, 2).to(dtype), bias = on_gpu({40}, 3).to(dtype);
+    const Tensor residual = on_gpu({3, 40}, 4).to(dtype),
+                 misaligned = on_gpu({193}).to(dtype).slice(0, 1).view({3, 64});
+    evaluate({x, bias, residual, misaligned});
+    EXPECT_TRUE(fuses_into(1, [&]() -> Results { return {residual + linear(x, weight, bias)}; }));
+    // This input needs the weight unpacked, and the sum apart.
+    EXPECT_TRUE(fuses_into(3, [&]() -> Results { return {residual + linear(misaligned, weight)}; }));
+  }
+}
+
+TEST_F(FusedKernels, ATableThatEveryLayerBroadcastsIsSoonStored) {
+  const Tensor x = on_gpu({16, 64}), half = on_gpu({32}, 2);
+  const auto layers = [&]() -> Results {
+    const Tensor table = cat({-half, half});
+    Tensor state = x;
+    for (int layer = 0; layer < 10; ++layer) evaluate({state = state * table});
+    return {state};
+  };
+  EXPECT_TRUE(fuses_into(11, layers));
+}
+
 TEST_F(FusedKernels, AreNamedByTheirOpsAndByWhatEndedThem) {
   const Tensor x = on_gpu({64});
   const int line = __LINE__ + 1;

@@ -15,13 +15,18 @@ struct QuantizedMatrix {
   int64_t block_count() const { return blocks.shape[0] * blocks.shape[1]; }
 };
 
-/// `out = input weightᵀ + bias`. The three views are contiguous and have one floating-point dtype, other than float64.
+/// `out = input weightᵀ + bias`. The views are contiguous and have one floating-point dtype, other than float64.
 /// A back end may round each span of `input` to integers of 8 bits or more.
 struct QuantizedProduct {
   View out;                ///< [m, n]
   View input;              ///< [m, k]
   QuantizedMatrix weight;  ///< [n, k]
   View bias = {};          ///< [n]
+  View addend = {};        ///< [m, n], which is added to the rounded product. Only a GPU is given one.
+
+  /// Each row of the input costs a GPU's kernel its arithmetic again, so beyond this many it pays to unpack the
+  /// weights.
+  static constexpr int64_t most_rows_on_gpu = 8;
 };
 
 }  // namespace wick::detail

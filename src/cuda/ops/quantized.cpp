@@ -12,8 +12,6 @@
 namespace wick::detail {
 namespace {
 
-/// Each row of the input costs the kernel its arithmetic again. Unpacking moves about eight times the weights' bytes.
-constexpr int64_t most_quantized_rows = 8;
 /// What every GPU gives a thread block, less the kernel's own arrays.
 constexpr int64_t most_tile_bytes = (48 << 10) - 1024;
 /// Tiles of this size let a multiprocessor hold several, which is more bytes in flight than the fastest memory needs.
@@ -72,13 +70,13 @@ void CudaBackend::dequantize(const View& out, const QuantizedMatrix& in) {
 
 bool CudaBackend::multiply_quantized(const QuantizedProduct& product) {
   const int64_t m = product.out.shape[0], n = product.out.shape[1], row_bytes = product.weight.row_bytes();
-  if (m > most_quantized_rows || row_bytes > most_tile_bytes || n > INT32_MAX ||
+  if (m > QuantizedProduct::most_rows_on_gpu || row_bytes > most_tile_bytes || n > INT32_MAX ||
       reinterpret_cast<uintptr_t>(product.input.data) % kernels::vector_bytes != 0) {
     return false;
   }
   Launch launch(product.out.device());
   launch.writes(product.out);
-  for (const View* view : {&product.input, &product.weight.blocks, &product.bias}) launch.reads(*view);
+  for (const View* view : {&product.input, &product.weight.blocks, &product.bias, &product.addend}) launch.reads(*view);
   const int64_t spans = product.input.shape[1] / kernels::span_elements;
   const QuantizedPlan plan = plan_quantized(n, spans, row_bytes, launch.limits().multiprocessors);
   launch.run(launch.kernels().quantized().product(),
@@ -88,6 +86,7 @@ bool CudaBackend::multiply_quantized(const QuantizedProduct& product) {
              kernels::QuantizedProductArguments{.out = product.out.data,
                                                 .input = product.input.data,
                                                 .bias = product.bias.data,
+                                                .addend = product.addend.data,
                                                 .weight = static_cast<const uint8_t*>(product.weight.blocks.data),
                                                 .m = static_cast<uint32_t>(m),
                                                 .n = static_cast<uint32_t>(n),

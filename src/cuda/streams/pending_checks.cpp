@@ -39,4 +39,17 @@ void PendingChecks::add(Run added) {
   if (spare != nullptr) *spare = added;
 }
 
+// All values of a model follow from one embedding, so nearly every list is either empty or the same as the other.
+void PendingChecks::add(const PendingChecks& others) {
+  if (std::ranges::equal(*this, others)) return;
+  const bool was_empty = empty();
+  for (const Run& run : others) {
+    if (!was_empty) {
+      add(run);
+    } else if (!run.log->have_passed(run.first, run.last)) {
+      runs_.push_back(run);
+    }
+  }
+}
+
 }  // namespace wick::detail

@@ -22,6 +22,8 @@ class PendingChecks {
     CheckLog* log = nullptr;
     uint64_t first = 0;
     uint64_t last = 0;
+
+    bool operator==(const Run&) const = default;
   };
 
   const Run* begin() const { return runs_.begin(); }
@@ -29,9 +31,7 @@ class PendingChecks {
   bool empty() const { return runs_.empty(); }
 
   void add(Run added);
-  void add(const PendingChecks& others) {
-    for (const Run& run : others) add(run);
-  }
+  void add(const PendingChecks& others);
 
  private:
   /// Past this many runs of one log, the two oldest become one. That keeps the list short and off the heap.
