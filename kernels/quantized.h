@@ -59,11 +59,8 @@ struct BlockRange {
   float least, greatest, farthest;
 };
 
-WICK_HD void store_half(uint8_t* to, float value) {
-  const uint16_t bits = Float16::from(value).bits;
-  to[0] = static_cast<uint8_t>(bits);
-  to[1] = static_cast<uint8_t>(bits >> 8);
-}
+/// `to` is even. The bytes must not be stored one by one: for the low one, CUDA 13.0's assembler converts the number.
+WICK_HD void store_half(uint8_t* to, float value) { *reinterpret_cast<Float16*>(to) = Float16::from(value); }
 
 /// The whole part of `value`, brought into [0, most]. NaN gives 0.
 WICK_HD uint32_t whole_part(float value, float most) {
