@@ -74,6 +74,13 @@ Compute prepare_bit_shift(Setup& node) {
   return binary_node(node, is_left ? Binary(bitwise_left_shift) : Binary(bitwise_right_shift));
 }
 
+/// A GPU's power may be a few bits short of a whole number, which cutting off the fraction would turn into the one
+/// below. Only an exponent that is a multiple of 1/64 can give a whole power of a 64-bit integer.
+Tensor power_of_integer(const Tensor& base, const Tensor& exponent) {
+  const Tensor power = pow(base, exponent), whole = round(power);
+  return where((remainder(exponent, 0x1p-6) == 0) & (abs(power - whole) <= abs(whole) * 0x1p-50), whole, power);
+}
+
 /// The result has the dtype of the base, whatever that of the exponent is.
 Compute prepare_pow(Setup& node) {
   const Tensor constant = node.constant(1);
@@ -83,9 +90,10 @@ Compute prepare_pow(Setup& node) {
     const Tensor &base = run.input(0), &exponent = run.input(1);
     if (number && base.is_floating_point() && exponent.dim() <= base.dim()) return run.set(0, pow(base, *number));
     if (base.dtype() == exponent.dtype()) return run.set(0, pow(base, exponent));
-    const DType common = base.is_floating_point()       ? promote_types(widened(base).dtype(), exponent.dtype())
-                         : exponent.is_floating_point() ? float64
-                                                        : int64;
+    if (!base.is_floating_point() && exponent.is_floating_point()) {
+      return run.set(0, narrowed_like(power_of_integer(base.to(float64), exponent.to(float64)), base));
+    }
+    const DType common = base.is_floating_point() ? promote_types(widened(base).dtype(), exponent.dtype()) : int64;
     run.set(0, narrowed_like(pow(base.to(common), exponent.to(common)), base));
   };
 }

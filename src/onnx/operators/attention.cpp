@@ -35,7 +35,7 @@ Attending::Result attention_by_stages(const Attending& settings, const Tensor& q
     if (settings.wanted_scores == stage) result.scores = scores.to(query.dtype());
   };
   const double scale = settings.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
-  Tensor scores = widened(product(widened(query) * scale, key.mT()));
+  Tensor scores = in_computing_dtype(product(in_computing_dtype(query) * scale, key.mT()));
   offer(Attending::Stage::product, scores);
   if (settings.softcap > 0) scores = tanh(scores / settings.softcap) * settings.softcap;
   offer(Attending::Stage::capped, scores);
@@ -83,7 +83,7 @@ Tensor rotated(const Tensor& heads, const Tensor& cosines, const Tensor& sines, 
   const int64_t pairs = cosines.size(2), width = heads.size(3);
   require(pairs <= width / 2, ErrorKind::shape, "the tables have ", pairs, " pairs, but a head has only ", width,
           " elements");
-  const Tensor values = widened(heads);
+  const Tensor values = in_computing_dtype(heads);
   const Tensor first = is_interleaved ? values.slice(3, 0, 2 * pairs, 2) : values.narrow(3, 0, pairs);
   const Tensor second = is_interleaved ? values.slice(3, 1, 2 * pairs, 2) : values.narrow(3, pairs, pairs);
   const Tensor cosine = cosines.unsqueeze(1).expand_as(first), sine = sines.unsqueeze(1).expand_as(first);
@@ -201,7 +201,7 @@ struct LinearAttention {
   }
 
   void operator()(Run& run) const {
-    const auto heads_of = [&](int i, int64_t count) { return split_heads(widened(run.input(i)), count); };
+    const auto heads_of = [&](int i, int64_t count) { return split_heads(in_computing_dtype(run.input(i)), count); };
     Tensor query = heads_of(0, query_heads), key = heads_of(1, key_heads);
     const Tensor value = heads_of(2, state_heads);
     const int64_t batch = query.size(0), length = query.size(2), width = query.size(3), value_width = value.size(3);
@@ -222,7 +222,7 @@ struct LinearAttention {
     const Shape shape{batch, state_heads, width, value_width};
     require_shape(run.optional_input(3), shape, "past_state");
     const Options options{.dtype = query.dtype(), .device = query.device()};
-    Tensor state = run.has_input(3) ? widened(run.input(3)) : zeros(shape, options);
+    Tensor state = run.has_input(3) ? in_computing_dtype(run.input(3)) : zeros(shape, options);
     std::vector<Tensor> outputs{empty({batch, 0, state_heads, readers, value_width}, options)};
     std::vector<Tensor> states{empty({batch, 0, state_heads, width, value_width}, options)};
     for (int64_t token = 0; token < length && batch > 0; ++token) {

@@ -51,7 +51,7 @@ Tensor best_of_each_group(const Tensor& boxes, const Tensor& scores, const Tenso
 Compute prepare_non_max_suppression(Setup& node) {
   return [is_centred = node.flag("center_point_box")](Run& run) {
     require_rank(run.input(1), 3, "scores", "[batch, classes, boxes]");
-    const Tensor scores = widened(run.input(1).detach());
+    const Tensor scores = in_computing_dtype(run.input(1).detach());
     const int64_t batch = scores.size(0), classes = scores.size(1), count = scores.size(2);
     require_shape(run.input(0), {batch, count, 4}, "boxes");
     const auto is_given = [&](int i) { return run.has_input(i) && run.input(i).numel() != 0; };
@@ -61,7 +61,7 @@ Compute prepare_non_max_suppression(Setup& node) {
             ", but it must be from 0 to 1");
     if (limit <= 0 || scores.numel() == 0) return run.set(0, empty({0, 3}, {.dtype = int64, .device = run.device()}));
 
-    const Tensor boxes = corners_of(widened(run.input(0).detach()), is_centred).flatten(0, 1);
+    const Tensor boxes = corners_of(in_computing_dtype(run.input(0).detach()), is_centred).flatten(0, 1);
     Tensor chosen;  // Positions among all the scores.
     if (batch * classes == 1 && !is_given(4)) {
       chosen = best_boxes(boxes, scores.flatten(), overlap, limit);
@@ -106,7 +106,7 @@ struct RoiAlign {
     require_shape(run.input(1), {owners.numel(), 4}, "rois");
     const Tensor boxes = run.input(1).detach().to(computing_dtype(input));
     if (takes_maximum && owners.numel() != 0)
-      return run.set(0, maxima(widened(input), boxes, owners).to(input.dtype()));
+      return run.set(0, maxima(in_computing_dtype(input), boxes, owners).to(input.dtype()));
     run.set(0, roi_align(input, cat({owners.to(boxes.dtype()).unsqueeze(1), boxes}, 1), {height, width},
                          {.spatial_scale = scale, .sampling_ratio = ratio, .aligned = is_aligned}));
   }
@@ -170,7 +170,7 @@ Compute prepare_max_roi_pool(Setup& node) {
     const Tensor& input = run.input(0);
     require_rank(input, 4, "the input", "[batch, channels, height, width]");
     require_rank(run.input(1), 2, "rois", "[boxes, 5]");
-    const Tensor boxes = widened(run.input(1).detach());
+    const Tensor boxes = in_computing_dtype(run.input(1).detach());
     require_shape(boxes, {boxes.size(0), 5}, "rois");
     const double cost = static_cast<double>(input.slice(0, 0, 1).numel()) * static_cast<double>(bins[0]);
     run.set(0, a_few_boxes_at_a_time(boxes.size(0), cost, [&](int64_t first, int64_t count) {

@@ -83,8 +83,9 @@ Tensor spread_over_volumes(const Tensor& input, const Tensor& weight, const Side
       spread_over_images(input.transpose(1, 2).flatten(0, 1), weight.flatten(1, 2), {}, {sides[1], sides[2]}, groups);
   const int64_t batch = input.size(0), channels = images.size(1) / depth.taps, height = images.size(2),
                 width = images.size(3);
-  const Tensor slices =
-      widened(images).reshape({batch, depth.count, channels, depth.taps, height, width}).permute({0, 2, 3, 1, 4, 5});
+  const Tensor slices = in_computing_dtype(images)
+                            .reshape({batch, depth.count, channels, depth.taps, height, width})
+                            .permute({0, 2, 3, 1, 4, 5});
   const Tensor blank = zeros({batch, channels, covered_length(depth), height, width},
                              {.dtype = slices.dtype(), .device = input.device()});
   return index_add(blank, 2, depth.positions(input.device()).flatten(), slices.flatten(2, 3)).to(images.dtype());
@@ -179,7 +180,7 @@ Compute prepare_col2im(Setup& node) {
     auto taps = static_cast<int64_t>(all_taps), blocks = columns.size(2);
     image[1] = columns.size(1) / taps;
     int64_t lines = image[0] * image[1];
-    Tensor sums = columns.is_floating_point() ? widened(columns) : columns;
+    Tensor sums = columns.is_floating_point() ? in_computing_dtype(columns) : columns;
     for (const Side& side : sides) {
       taps /= side.taps;
       blocks /= side.count;

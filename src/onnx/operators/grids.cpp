@@ -61,7 +61,7 @@ Tensor sampled_at(const Tensor& input, const Tensor& points, const GridSampleOpt
     }
     corners = std::move(more);
   }
-  const Tensor elements = widened(input).flatten(2);
+  const Tensor elements = in_computing_dtype(input).flatten(2);
   Tensor result;
   for (const auto& [weight, index] : corners) {
     const Tensor term = take_along_dim(elements, index, 2) * weight;
@@ -101,7 +101,7 @@ Compute prepare_affine_grid(Setup& node) {
     const Shape size = run.integers(1);
     if (size.size() != 5) return run.set(0, affine_grid(theta, size, align_corners));
     require_shape(theta, {size[0], 3, 4}, "theta");
-    const Tensor maps = widened(theta).reshape({size[0], 1, 1, 1, 3, 4});
+    const Tensor maps = in_computing_dtype(theta).reshape({size[0], 1, 1, 1, 3, 4});
     Tensor grid = maps.select(5, 3);
     for (int dim = 1; dim <= 3; ++dim) {
       const int64_t count = size[dim + 1];

@@ -39,7 +39,7 @@ int64_t read_count(Setup& node, const char* name, std::optional<int64_t> fallbac
 
 /// The dtype that ops compute in: float64 for float64, and float32 for all others.
 inline DType computing_dtype(const Tensor& tensor) { return tensor.dtype() == float64 ? float64 : float32; }
-inline Tensor widened(const Tensor& tensor) { return tensor.to(computing_dtype(tensor)); }
+inline Tensor in_computing_dtype(const Tensor& tensor) { return tensor.to(computing_dtype(tensor)); }
 
 /// A weight or a statistic, which may be undefined, in a dtype that wick's norms take beside `input`.
 Tensor suited_to(const Tensor& input, const Tensor& parameter);

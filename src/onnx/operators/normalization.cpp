@@ -34,7 +34,7 @@ struct BatchNormalization {
     Tensor result;
     if (is_grad_enabled() && (mean.requires_grad() || variance.requires_grad())) {
       // `batch_norm` has no gradient for the statistics.
-      const auto each = [&](const Tensor& list) { return along_axis(widened(list), 1, input.dim()); };
+      const auto each = [&](const Tensor& list) { return along_axis(in_computing_dtype(list), 1, input.dim()); };
       result = ((input - each(mean)) * (each(weight) * rsqrt(each(variance) + epsilon)) + each(bias)).to(input.dtype());
     } else {
       result = batch_norm(input, mean, variance, weight, bias, trains, /*momentum=*/1, epsilon);
@@ -114,12 +114,14 @@ Compute prepare_layer_norm(Setup& node) {
     if (rows.takes(weight) && rows.takes(bias)) {
       run.set(0, layer_norm(input, rows.shape, weight, bias, epsilon));
     } else {
-      const Tensor scaled = layer_norm(widened(input), rows.shape, {}, {}, epsilon) * weight.expand_as(input);
+      const Tensor scaled =
+          layer_norm(in_computing_dtype(input), rows.shape, {}, {}, epsilon) * weight.expand_as(input);
       run.set(0, (bias.defined() ? scaled + bias.expand_as(input) : scaled).to(input.dtype()));
     }
     if (!wants_statistics) return;
-    run.set(1, mean(widened(input), rows.dims, /*keepdim=*/true).to(stash));
-    run.set(2, rsqrt(var(widened(input), rows.dims, /*correction=*/0, /*keepdim=*/true) + epsilon).to(stash));
+    run.set(1, mean(in_computing_dtype(input), rows.dims, /*keepdim=*/true).to(stash));
+    run.set(2,
+            rsqrt(var(in_computing_dtype(input), rows.dims, /*correction=*/0, /*keepdim=*/true) + epsilon).to(stash));
   };
 }
 
@@ -133,9 +135,12 @@ Compute prepare_rms_norm(Setup& node) {
     if (rows.takes(weight) && weight.dtype() == input.dtype()) {
       run.set(0, rms_norm(input, rows.shape, weight, epsilon));
     } else {
-      run.set(0, (rms_norm(widened(input), rows.shape, {}, epsilon) * weight.expand_as(input)).to(weight.dtype()));
+      run.set(
+          0,
+          (rms_norm(in_computing_dtype(input), rows.shape, {}, epsilon) * weight.expand_as(input)).to(weight.dtype()));
     }
-    if (wants_statistics) run.set(1, rsqrt(mean(square(widened(input)), rows.dims, true) + epsilon).to(stash));
+    if (wants_statistics)
+      run.set(1, rsqrt(mean(square(in_computing_dtype(input)), rows.dims, true) + epsilon).to(stash));
   };
 }
 
@@ -145,7 +150,7 @@ Compute prepare_lp_normalization(Setup& node) {
     const int dim = dim_for(axis, input);
     if (input.numel() == 0) return run.set(0, input);
     // Dividing by the largest element first keeps the powers in range.
-    const Tensor values = widened(input), largest = amax(abs(values.detach()), dim, /*keepdim=*/true);
+    const Tensor values = in_computing_dtype(input), largest = amax(abs(values.detach()), dim, /*keepdim=*/true);
     const Tensor scaled = values / where((largest > 0) & isfinite(largest), largest, 1);
     const Tensor norm = vector_norm(scaled, power, dim, /*keepdim=*/true);
     run.set(0, (scaled / where(norm == 0, 1, norm)).to(input.dtype()));
@@ -155,7 +160,7 @@ Compute prepare_lp_normalization(Setup& node) {
 Compute prepare_mean_variance_normalization(Setup& node) {
   const Dims dims = node.has("axes") ? Dims(node.integers("axes")) : Dims{0, 2, 3};
   return [dims, epsilon = node.real("epsilon", 1e-9)](Run& run) {
-    const Tensor values = widened(run.input(0));
+    const Tensor values = in_computing_dtype(run.input(0));
     const Tensor centred = values - mean(values, dims, /*keepdim=*/true);
     run.set(0, (centred / (sqrt(mean(square(centred), dims, /*keepdim=*/true)) + epsilon)).to(run.input(0).dtype()));
   };
@@ -171,7 +176,7 @@ Compute prepare_local_response_norm(Setup& node) {
     const int64_t before = std::min((size - 1) / 2, channels), after = std::min(size / 2, channels);
     std::vector<int64_t> amounts(2 * static_cast<size_t>(input.dim() - 2), 0);
     amounts.insert(amounts.end(), {before, after});
-    const Tensor values = widened(input);
+    const Tensor values = in_computing_dtype(input);
     const Tensor sums = sum(unfold(pad(square(values), amounts), 1, before + after + 1, 1), -1);
     run.set(0, (values * pow(sums * factor + bias, -beta)).to(input.dtype()));
   };

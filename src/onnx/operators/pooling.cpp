@@ -106,7 +106,8 @@ Compute prepare_max_pool(Setup& node) {
     const Sides sides = sliding.over(input.sizes(), sliding.kernel_shape, ceil_mode);
     require(input.is_floating_point() || input.element_size() == 1, ErrorKind::dtype, "the input is ", input.dtype(),
             ", but it must be a float, int8 or uint8");
-    const auto [values, indices] = maxima(input.is_floating_point() ? input : widened(input), sides, wants_indices);
+    const auto [values, indices] =
+        maxima(input.is_floating_point() ? input : in_computing_dtype(input), sides, wants_indices);
     run.set(0, saturated(values, input.dtype()));
     if (wants_indices) run.set(1, positions_in_whole(indices, input, sides, is_column_major));
   };
@@ -133,7 +134,7 @@ Compute prepare_lp_pool(Setup& node) {
   return [sliding = read_pool_windows(node), ceil_mode = node.flag("ceil_mode"), power](Run& run) {
     const Tensor& input = run.input(0);
     const Sides sides = sliding.over(input.sizes(), sliding.kernel_shape, ceil_mode);
-    const Tensor sums = sums_of_windows(pow(abs(widened(input)), power), sides);
+    const Tensor sums = sums_of_windows(pow(abs(in_computing_dtype(input)), power), sides);
     run.set(0, in_layout_of(input, pow(sums, 1 / power).to(input.dtype())));
   };
 }
@@ -171,7 +172,7 @@ Tensor AveragePooling::operator()(const Tensor& input) const {
     return avg_pool2d(input, pair_of(sides, &Side::taps),
                       {pair_of(sides, &Side::stride), pair_of(sides, &Side::before), *rounds_up, counts_padding});
   }
-  Tensor result = sums_of_windows(widened(input), sides);
+  Tensor result = sums_of_windows(in_computing_dtype(input), sides);
   // With `ceil_mode`, a window may reach beyond the padding. The format leaves open whether those taps count as
   // padding. PyTorch, whose exported pools are never dilated, does not count them. The format's case of a dilated pool
   // does.

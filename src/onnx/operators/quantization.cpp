@@ -16,7 +16,7 @@ Tensor quantized(const Tensor& steps, const Tensor& zero_point, DType dtype) {
   if (zero_point.defined()) dtype = zero_point.dtype();
   require(dtype == uint8 || dtype == int8 || dtype == int16, ErrorKind::dtype,
           "wick quantises to uint8, int8 and int16, and not to ", dtype);
-  const Tensor rounded = round(widened(steps));
+  const Tensor rounded = round(in_computing_dtype(steps));
   return saturated(zero_point.defined() ? rounded + zero_point.to(float32) : rounded, dtype);
 }
 

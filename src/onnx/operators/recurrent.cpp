@@ -199,7 +199,7 @@ LSTMResult RecurrentLayer::step_by_step(const Direction& given) const {
   auto& [weight_ih, weight_hh, bias_ih, bias_hh] = direction.weights;
   for (Tensor* operand :
        {&direction.input, &weight_ih, &weight_hh, &bias_ih, &bias_hh, &direction.hidden, &direction.cell}) {
-    if (operand->defined()) *operand = widened(*operand);
+    if (operand->defined()) *operand = in_computing_dtype(*operand);
   }
   const int64_t steps = direction.input.size(0);
   const Tensor blank = zeros({direction.input.size(1), weight_hh.size(1)},

@@ -298,7 +298,7 @@ void Resizer::operator()(Run& run) const {
   // The dimension that shrinks most comes first, so that the tensors on the way are small.
   std::ranges::sort(changed, {}, [&](int64_t dim) { return std::pair(all[dim].scale, dim); });
   const bool is_wide_integer = input.dtype() == int32 || input.dtype() == int64;
-  Tensor result = mode_ == Mode::nearest ? input : is_wide_integer ? input.to(float64) : widened(input);
+  Tensor result = mode_ == Mode::nearest ? input : is_wide_integer ? input.to(float64) : in_computing_dtype(input);
   for (const int64_t dim : changed) {
     const int at = static_cast<int>(dim);
     result = mode_ == Mode::nearest ? nearest_along(result, at, all[dim]) : filtered_along(result, at, all[dim]);

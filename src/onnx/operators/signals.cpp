@@ -88,7 +88,7 @@ void require_length(int64_t length, const char* name, int64_t least = 1) {
 /// costs little, computes in that.
 Tensor spectrum_of(const Tensor& signal, int64_t length, bool is_inverse) {
   const Autocast in_full(std::nullopt);
-  Tensor values = pad(signal.is_cpu() ? signal.to(float64) : widened(signal),
+  Tensor values = pad(signal.is_cpu() ? signal.to(float64) : in_computing_dtype(signal),
                       {0, 2 - signal.size(-1), 0, length - signal.size(-2)});
   if (values.numel() == 0) return values;
   const Tensor lines = values.reshape({-1, length, 2});
@@ -111,7 +111,7 @@ Compute prepare_dft(Setup& node) {
     require_length(length, "dft_length");
     if (gives_reals) {
       // Each term that has a mirror image counts twice, and then only the real part is kept.
-      signal = widened(signal.slice(-2, 0, length / 2 + 1));
+      signal = in_computing_dtype(signal.slice(-2, 0, length / 2 + 1));
       const Tensor terms = positions_up_to(signal.size(-2), signal).unsqueeze(1);
       signal = where((terms == 0) | (terms * 2 == length), signal, signal * 2);
     }
@@ -136,7 +136,7 @@ Compute prepare_stft(Setup& node) {
     require(length <= signal.size(1), ErrorKind::shape, "the signal has ", signal.size(1),
             " samples, which are too few for a frame of ", length);
     Tensor frames = unfold(signal, 1, length, step).mT();
-    if (window.defined()) frames = widened(frames) * window.unsqueeze(1);
+    if (window.defined()) frames = in_computing_dtype(frames) * window.unsqueeze(1);
     const Tensor result = spectrum_of(frames, length, /*is_inverse=*/false);
     run.set(0, (is_onesided ? result.narrow(2, 0, length / 2 + 1) : result).to(signal.dtype()));
   };

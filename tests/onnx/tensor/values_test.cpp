@@ -83,6 +83,14 @@ TEST_P(OnnxTensorValues, IntegersDivideTowardZero) {
   EXPECT_HOLDS(result_of("Mod", {integers({-7, 7}), integers({2, -2})}, {{"fmod", 1}}), -1, 1);
 }
 
+TEST_P(OnnxTensorValues, WholePowersOfIntegersAreExact) {
+  const Tensor bases = arange(-200, 200, here()), squares = bases * bases;
+  EXPECT_TRUE(matches(result_of("Pow", {bases, values({1})}), bases));
+  EXPECT_TRUE(matches(result_of("Pow", {bases, values({3})}), squares * bases));
+  EXPECT_TRUE(matches(result_of("Pow", {squares, values({0.5})}), abs(bases)));
+  EXPECT_HOLDS(result_of("Pow", {integers({8, 2}), values({0.5, -1})}), 2, 0);
+}
+
 TEST_P(OnnxTensorValues, ConstantOfOneElementStillBroadcasts) {
   const Tensor two = full({1, 1}, 2.0);
   for (const char* op : {"Add", "Mul", "Pow"}) {
