@@ -57,11 +57,16 @@ inline constexpr int attention_tile = 64;
 inline constexpr int group_size = 4 * warp_size;
 inline constexpr int panel_bytes = attention_tile * attention_tile * 2;
 
-/// A block keeps one or two tiles of its own rows, and has two stages for the pairs of tiles that pass by. The most is
-/// within the 99 KiB that every GPU since Ampere gives a block.
+/// The tiles that pass by are held as two pairs. With one tile less, a third block of the wide forward pass fits on a
+/// multiprocessor, which gains more than its second barrier costs.
+constexpr int passing_tiles(TiledPass pass, int panels) { return pass == TiledPass::forward && panels == 2 ? 3 : 4; }
+
+/// A block also keeps one or two tiles of its own rows. The most is within the 99 KiB that every GPU since Ampere gives
+/// a block.
 constexpr uint32_t tiled_shared_bytes(TiledPass pass, int panels) {
   const int statistics = pass == TiledPass::key_gradients ? 4 * attention_tile : 0;
-  return (pass == TiledPass::forward ? 5 : 6) * panels * panel_bytes + statistics * sizeof(float);
+  return ((pass == TiledPass::forward ? 1 : 2) + passing_tiles(pass, panels)) * panels * panel_bytes +
+         statistics * sizeof(float);
 }
 
 inline constexpr int decode_parts = 16;  ///< The most warps in a block, and the most blocks for a query.

@@ -23,7 +23,8 @@ template <class T, int Panels, TiledPass Pass>
 struct Sweep {
   static constexpr bool owns_keys = Pass == TiledPass::key_gradients;
   static constexpr int tile_bytes = Panels * panel_bytes;
-  static constexpr int own_tiles = Pass == TiledPass::forward ? 1 : 2;
+  static constexpr int own_tiles = Pass == TiledPass::forward ? 1 : 2, slots = passing_tiles(Pass, Panels);
+  static constexpr bool fetches_pairs = slots == 4;
 
   const AttentionArguments& args;
   const uint32_t head_index, first_row;
@@ -39,7 +40,12 @@ struct Sweep {
     const uint32_t hidden = has_mask() ? hidden_rows(owns_keys, first_row) : 0;
     WICK_UNROLL
     for (int side = 0; side < own_tiles; ++side) copier_of(owns_keys, side).start(own(side), first_row, hidden);
-    fetch(begin);
+    if constexpr (fetches_pairs) {
+      fetch(begin, 0, 2);
+    } else {
+      fetch(begin, 0, 1);
+      fetch(begin, 1, 1);
+    }
   }
 
   WICK_DEVICE uint32_t last_query_tile() const { return (args.query.rows - 1) / attention_tile; }
@@ -61,10 +67,10 @@ struct Sweep {
   WICK_DEVICE static uint32_t stage_of(uint32_t column) { return column / attention_tile % 2; }
   WICK_DEVICE static std::byte* own(int side) { return panel_memory() + side * tile_bytes; }
   WICK_DEVICE static std::byte* passing(uint32_t column, int side) {
-    return own(own_tiles) + (2 * stage_of(column) + side) * tile_bytes;
+    return own(own_tiles) + (column / attention_tile * 2 + side) % slots * tile_bytes;
   }
   WICK_DEVICE static float* passing_statistic(uint32_t column, int which) {
-    return reinterpret_cast<float*>(own(own_tiles + 4)) + (2 * stage_of(column) + which) * attention_tile;
+    return reinterpret_cast<float*>(own(own_tiles + slots)) + (2 * stage_of(column) + which) * attention_tile;
   }
   WICK_DEVICE float* statistic(int which) const {
     return args.statistics +
@@ -73,11 +79,13 @@ struct Sweep {
 
   WICK_DEVICE uint32_t row(int half) const { return first_row + own_row() + 8 * half; }
 
-  WICK_DEVICE void fetch(uint32_t column) const {
+  WICK_DEVICE void fetch(uint32_t column, int first_side, int sides) const {
     if (column < end) {
       const auto start = [&](uint32_t hidden) {
         WICK_UNROLL
-        for (int side = 0; side < 2; ++side) passing_copiers[side].start(passing(column, side), column, hidden);
+        for (int side = first_side; side < first_side + sides; ++side) {
+          passing_copiers[side].start(passing(column, side), column, hidden);
+        }
       };
       // Two calls, so that the one with no mask tests no bits.
       has_mask() ? start(hidden_rows(!owns_keys, column)) : start(0);
@@ -93,6 +101,15 @@ struct Sweep {
   WICK_DEVICE static void arrive() {
     wait_for_copies<0>();
     barrier();
+  }
+
+  /// Waits for a passing tile, and fetches the same side of the next one into a slot that all warps are done with.
+  /// Where the sides are fetched as a pair, they arrive with the first.
+  WICK_DEVICE void reach(uint32_t column, int side) const {
+    if (fetches_pairs && side == 1) return;
+    wait_for_copies<fetches_pairs ? 0 : 1>();
+    barrier();
+    fetch(column + attention_tile, side, fetches_pairs ? 2 : 1);
   }
 
   /// Starts on the dot products of the block's rows with those of the passing tile.
@@ -190,8 +207,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
   float peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {};
   WICK_NO_UNROLL
   for (uint32_t column = 0; column < sweep.end; column += attention_tile) {
-    sweep.arrive();
-    sweep.fetch(column + attention_tile);
+    sweep.reach(column, 0);
     Tile scores;
     sweep.start_dots(scores, column, 0);
     finish_products<0>();
@@ -227,6 +243,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
       totals[half_of(i)] += scores.at[i];
     }
     Factor weights = sweep.weights_of(scores, sweep.kept(column));
+    sweep.reach(column, 1);
     sweep.start_blend(sums, weights, column, 1);
     finish_products<0>();
   }
@@ -283,8 +300,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
   Tile gradients[Panels] = {}, value_gradients[Panels] = {};
   WICK_NO_UNROLL
   for (uint32_t column = sweep.begin; column < sweep.end; column += attention_tile) {
-    sweep.arrive();
-    sweep.fetch(column + attention_tile);
+    sweep.reach(column, 0);
     const auto statistic = [&](Statistic which, int i) {
       if constexpr (!owns_keys) return own_statistics[which][half_of(i)];
       return load<2>(sweep.passing_statistic(column, which) + own_column() + column_step(i & ~1)).at[i % 2];
@@ -331,7 +347,9 @@ struct Tiled {
                                                                           : "attention_key_gradients";
   static constexpr int max_threads = group_size;
   /// One block's powers overlap another's products, so as many as there are registers and shared memory for.
-  static constexpr int min_blocks = Panels == 2 ? 2 : Pass == TiledPass::key_gradients ? 3 : 4;
+  static constexpr int min_blocks = Panels == 2                        ? (Pass == TiledPass::forward ? 3 : 2)
+                                    : Pass == TiledPass::key_gradients ? 3
+                                                                       : 4;
   static constexpr uint32_t shared_limit = tiled_shared_bytes(Pass, Panels);
 
   WICK_DEVICE static void run([[maybe_unused]] const Arguments& args) {
