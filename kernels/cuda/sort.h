@@ -23,13 +23,18 @@ struct SortBuffers {
   void* positions;  ///< uint32, or int64 in the last output. Null for the first input, and if they are not wanted.
 };
 
-/// For each digit of a radix pass, the elements that come before a tile's first with that digit, in three parts.
+/// For each digit of a radix pass, the elements that come before a tile's first with that digit, in four parts.
 struct DigitCounts {
-  uint32_t* in_row;    ///< [rows, digit_values]: those with lower digits.
-  uint32_t* in_spans;  ///< [rows, spans, digit_values]: those in earlier spans.
-  uint32_t* in_tiles;  ///< [rows, tiles, digit_values]: those in earlier tiles of the span.
-  uint32_t* are_same;  ///< One per row: whether all its elements have the same digit.
-  uint32_t* counters;  ///< One per row, if rows have several spans.
+  /// A thread loads this many counts at once, so adding up a group of spans takes it one wait for memory.
+  static constexpr uint32_t group_spans = 32;
+
+  uint32_t groups;      ///< Of spans, in a row.
+  uint32_t* in_row;     ///< [rows, digit_values]: those with lower digits.
+  uint32_t* in_groups;  ///< [rows, groups, digit_values]: those in earlier groups.
+  uint32_t* in_spans;   ///< [rows, spans, digit_values]: those in earlier spans of the group.
+  uint32_t* in_tiles;   ///< [rows, tiles, digit_values]: those in earlier tiles of the span.
+  uint32_t* are_same;   ///< One per row: whether all its elements have the same digit.
+  uint32_t* counters;   ///< One per group and then one per row, if rows have several spans.
 };
 
 /// Takes `rows` of `length` and gives `count` of each. A block takes several rows, a span of one, or a tile.

@@ -7,13 +7,14 @@ namespace {
 
 static_assert(block_size == digit_values);
 constexpr int warps = block_size / warp_size;
+constexpr uint32_t group_spans = DigitCounts::group_spans;
 
 template <class Key>
 WICK_DEVICE uint32_t digit_of(Key bits, const SortArguments& args) {
   return args.rule.key(bits) >> args.shift & (digit_values - 1);
 }
 
-/// A block counts a span, and the last of a row to finish adds up the spans.
+/// A block counts a span, and the last of a group to finish adds up its spans. The last of those adds up the groups.
 template <class Key>
 struct CountDigits {
   using Arguments = SortArguments;
@@ -42,17 +43,24 @@ struct CountDigits {
       total = counts[thread];
     }
 
-    args.before.in_spans[global_thread()] = total;
-    if (args.spans > 1 && !is_last_block(args.before.counters + row, args.spans)) return;
-    total = make_running(args.before.in_spans + uint64_t{row} * args.spans * digit_values + thread, args.spans);
+    const DigitCounts& before = args.before;
+    before.in_spans[global_thread()] = total;
+    const uint32_t own_group = block_x() % args.spans / group_spans, group = row * before.groups + own_group;
+    const uint32_t spans = lesser(group_spans, args.spans - own_group * group_spans);
+    if (spans > 1 && !is_last_block(before.counters + group, spans)) return;
+    const uint64_t first_span = uint64_t{row} * args.spans + own_group * group_spans;
+    before.in_groups[uint64_t{group} * digit_values + thread] =
+        make_running(before.in_spans + first_span * digit_values + thread, spans);
+    if (before.groups > 1 && !is_last_block(before.counters + args.rows * before.groups + row, before.groups)) return;
+    total = make_running(before.in_groups + uint64_t{row} * before.groups * digit_values + thread, before.groups);
     args.before.in_row[uint64_t{row} * digit_values + thread] = sum_before(total);
     const bool are_same = barrier_any(total == args.length);
     if (thread == 0) args.before.are_same[row] = are_same;
   }
 
-  /// Replaces each span's count by the sum of those before it, and returns the sum of all.
+  /// Replaces each count by the sum of those before it, and returns the sum of all.
   WICK_DEVICE static uint32_t make_running(uint32_t* counts, uint32_t spans) {
-    constexpr int batch = 32;
+    constexpr int batch = group_spans;
     uint32_t total = 0;
     WICK_NO_UNROLL
     for (uint32_t first = 0; first < spans * digit_values; first += batch * digit_values) {
@@ -105,7 +113,9 @@ struct PlaceDigits {
     const uint32_t thread = thread_index(), lane = thread % warp_size, row = block_x() / args.tiles;
     const uint32_t number = block_x() % args.tiles, span = row * args.spans + number / args.span_tiles;
     const uint32_t begin = number * tile, end = begin + lesser<uint32_t>(tile, args.length - begin);
+    const uint32_t group = row * args.before.groups + number / args.span_tiles / group_spans;
     const uint32_t first_place = args.before.in_row[uint64_t{row} * digit_values + thread] +
+                                 args.before.in_groups[uint64_t{group} * digit_values + thread] +
                                  args.before.in_spans[uint64_t{span} * digit_values + thread] +
                                  args.before.in_tiles[global_thread()];
     const bool are_same = args.before.are_same[row] != 0;

@@ -65,8 +65,14 @@ void run_radix(Launch& launch, const SortArguments& whole, int key_bits) {
   const auto counts = [&](uint32_t per_row) {
     return static_cast<uint32_t*>(launch.scratch(args.rows * per_row * kernels::digit_values * sizeof(uint32_t)));
   };
-  args.before = {counts(1), counts(args.spans), counts(args.tiles),
-                 static_cast<uint32_t*>(launch.scratch(args.rows * sizeof(uint32_t))), launch.counters()};
+  const uint32_t groups = divide_up(args.spans, kernels::DigitCounts::group_spans);
+  args.before = {groups,
+                 counts(1),
+                 counts(groups),
+                 counts(args.spans),
+                 counts(args.tiles),
+                 static_cast<uint32_t*>(launch.scratch(args.rows * sizeof(uint32_t))),
+                 launch.counters()};
 
   const int64_t passes = std::max<int64_t>(1, divide_up(key_bits, kernels::digit_bits));
   SortBuffers turns[2] = {whole.out, {}};
