@@ -37,6 +37,14 @@ struct RowNorm {
   static constexpr int max_threads = row_block_limit;
   using Value = Compute<T>;
 
+  /// Between two tokens, a model's other weights push these out of the cache.
+  WICK_DEVICE static void prepare(const Arguments& args) {
+    const uint32_t first = thread_index() * width_of(variant, sizeof(T));
+    if (block_x() != 0 || first >= args.length) return;
+    if (args.weight.data != nullptr) prefetch(static_cast<const T*>(args.weight.data) + first);
+    if (args.bias.data != nullptr) prefetch(static_cast<const T*>(args.bias.data) + first);
+  }
+
   WICK_DEVICE static void run(const Arguments& args) {
     const uint64_t job = own_job(args.lanes), start = job * args.length;
     const bool exists = job < args.rows;

@@ -232,12 +232,12 @@ RowPlan plan_rows(const Shape& shape, DType dtype, std::initializer_list<const v
   // row needs a lane for each element at an end, and pairs of lanes read whole sectors.
   const int64_t jobs = shape[0] * shape[2], loads = shape[1] / (vector ? width : 1);
   const bool small = jobs * loads < (1 << 17);
-  const int64_t cached = small ? kernels::row_cache / 2 : kernels::row_cache;
+  const bool tiny = vector && jobs * loads <= block_limit;
+  const int64_t cached = tiny ? 1 : (small ? kernels::row_cache / 2 : kernels::row_cache) / inputs;
   const int64_t fewest = !vector ? 1 : aligned ? (loads > 2 ? 2 : 1) : width;
   // Several blocks to a multiprocessor hide each other's barriers, which is worth reading single elements again.
   const int64_t most_threads = vector || small ? block_limit : adjacent ? block_size : 2 * block_size;
-  const auto [lanes, grid] =
-      share_jobs(jobs, std::max(divide_up(loads, cached / inputs), fewest), adjacent, most_threads);
+  const auto [lanes, grid] = share_jobs(jobs, std::max(divide_up(loads, cached), fewest), adjacent, most_threads);
   return {variant, lanes, grid};
 }
 
