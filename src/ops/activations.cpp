@@ -2,7 +2,9 @@
 
 #include <functional>
 
+#include <wick/fusion.h>
 #include <wick/ops/elementwise.h>
+#include <wick/ops/reduce.h>
 
 #include "kernels/element.h"
 #include "src/autograd/node.h"
@@ -137,12 +139,20 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
   const Tensor slopes = weight.dim() == 0 ? weight : weight.reshape(along_channels);
   Tensor result = map(kernel_of<kernels::LeakyRelu>, input, slopes);
   if (!tracks(input, slopes)) return result;
-  attach_differentiable(result, {&input, &slopes},
-                        [x = Saved(input), w = saved_if(tracks(input), slopes)](const Tensor& g, InputGradients in) {
-                          const Tensor is_positive = *x > 0;
-                          if (in[0].wanted) in[0].value = where(is_positive, g, g * *w);
-                          if (in[1].wanted) in[1].value = g * where(is_positive, 0, *x);
-                        });
+  attach_differentiable(
+      result, {&input, &slopes},
+      [saved = Saved(input), w = saved_if(tracks(input), slopes)](const Tensor& gradient, InputGradients in) {
+        // With each plane as a row that is summed here, one kernel makes both gradients. The engine adds up the rest.
+        const auto as_rows = [](const Tensor& images) { return images.dim() > 3 ? images.flatten(2) : images; };
+        const Tensor x = as_rows(*saved), g = as_rows(gradient), is_positive = x > 0;
+        if (in[0].wanted) in[0].value = where(is_positive, g, g * as_rows(*w)).reshape(gradient.shape());
+        if (!in[1].wanted) return;
+        const Tensor terms = wide(g) * where(is_positive, 0, x);
+        Shape planes = gradient.shape();
+        for (int dim = 2; dim < planes.size(); ++dim) planes[dim] = 1;
+        in[1].value = g.dim() == 3 ? sum(terms, 2).reshape(planes) : terms;
+        evaluate({in[0].value, in[1].value});
+      });
   return result;
 }
 

@@ -176,6 +176,12 @@ TEST_F(FusedKernels, BothGradientsOfAGateTakeOne) {
   }));
 }
 
+TEST_F(FusedKernels, BothGradientsOfPreluReadTheImagesOnce) {
+  const Tensor x = on_gpu({4, 8, 16, 16}).requires_grad_(), slopes = on_gpu({8}, 2).requires_grad_();
+  const Tensor gradient = on_gpu(x.shape(), 3);
+  EXPECT_TRUE(fuses_into(2, [&] { return grad({prelu(x, slopes)}, {x, slopes}, {.grad_outputs = {gradient}}); }));
+}
+
 TEST_F(FusedKernels, ARotaryEmbeddingTakesOneEachWay) {
   const Tensor q = on_gpu({2, 8, 4, 16}).requires_grad_(), gradient = on_gpu({2, 4, 8, 16}, 2);
   const Tensor cosines = on_gpu({8, 16}, 3), sines = on_gpu({8, 16}, 4);
