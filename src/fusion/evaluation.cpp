@@ -104,7 +104,18 @@ class Evaluation {
   Expression* attempt(Expression& root) {
     if (const std::optional<ProductChain> chain = product_chain(root)) return attempt_product(root, *chain);
     if (!std::ranges::any_of(root.operands(), expression_of) && !root.is_wanted) return attempt_alone(root);
+    if (Expression* chain = chain_below(root, list_.new_mark())) return chain;
     return attempt_program(root);
+  }
+
+  /// The end of a product's chain, which no program can take in. A lowering would find it too, but at far greater cost.
+  static Expression* chain_below(const Expression& expression, uint64_t mark) {
+    for (const Term& term : expression.operands()) {
+      Expression* source = expression_of(term);
+      if (source == nullptr || !source->follows_product || std::exchange(source->mark, mark) == mark) continue;
+      if (Expression* chain = product_chain(*source) ? source : chain_below(*source, mark)) return chain;
+    }
+    return nullptr;
   }
 
   /// A `Lowering` is large, so it must not become a part of each frame of the recursion in `run`.

@@ -28,7 +28,9 @@ Tensor cat(const std::vector<Tensor>& tensors, Integer dim) {
 
   Shape shape = model.shape;
   DType dtype = model.dtype;
-  std::vector<int64_t> starts{0};
+  std::vector<int64_t> starts;
+  starts.reserve(tensors.size() + 1);
+  starts.push_back(0);
   for (const Tensor& tensor : tensors) {
     const TensorImpl& part = impl(tensor);
     check_same_device(model, part);
@@ -47,6 +49,7 @@ Tensor cat(const std::vector<Tensor>& tensors, Integer dim) {
   checked_bytes(shape, dtype);
   const int64_t stride = contiguous_strides(shape)[along];
   std::vector<Part> parts;
+  parts.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].numel() != 0) parts.push_back({tensors[i], starts[i] * stride});
   }

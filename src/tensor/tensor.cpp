@@ -131,7 +131,8 @@ bool Tensor::is_contiguous() const {
 
 int64_t Tensor::size(Integer dim) const {
   // Ops ask this all the time, and only an error needs the call's name.
-  if (defined() && dim >= 0 && dim < impl(*this).shape.size()) return impl(*this).shape[static_cast<int>(dim)];
+  const int rank = defined() ? impl(*this).shape.size() : 0;
+  if (dim >= -rank && dim < rank) return impl(*this).shape[static_cast<int>(dim) + (dim < 0 ? rank : 0)];
   const Call call("size");
   const TensorImpl& self = impl(*this);
   return self.shape[existing_dim(dim, self.shape)];

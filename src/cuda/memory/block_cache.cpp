@@ -10,12 +10,21 @@ namespace {
 constexpr int tiers_above = 2;
 // Smaller blocks are parked with no event of their own: recording one would cost more than the memory held meanwhile.
 constexpr size_t worth_a_mark = size_t{64} << 10;
+// These bound `Pool::recent`.
+constexpr size_t most_recent = 16, largest_recent = size_t{64} << 10;
 // A loop has far fewer sizes than this.
 constexpr size_t remembered_sizes = size_t{1} << 14;
 
 int tier_of(size_t bytes) { return static_cast<int>(std::bit_width(bytes)); }
 
 }  // namespace
+
+size_t BlockCache::Pool::idle_bytes() const {
+  size_t bytes = 0;
+  for (const Block* block : free) bytes += block->size;
+  for (const Block* block : recent) bytes += block->size;
+  return bytes;
+}
 
 BlockCache::BlockCache(Settings settings) : settings_(std::move(settings)) {
   stats_.limit = settings_.limit;
@@ -62,7 +71,12 @@ void BlockCache::release(Block* block, const Uses& uses) noexcept {
   Lock lock(mutex_);
   note_release(*block);
   if (block->pool->lender != nullptr && (block->pool->is_closed || !elsewhere.empty())) hand_to_lender(block);
-  elsewhere.empty() ? put_back(block) : park(block, std::move(elsewhere));
+  if (Pool& pool = *block->pool;
+      pool.lender != nullptr && block->size <= largest_recent && pool.recent.size() < most_recent) {
+    pool.recent.push_back(block);
+  } else {
+    elsewhere.empty() ? put_back(block) : park(block, std::move(elsewhere));
+  }
   lock.unlock();
   if (idle_budget_) trim();
 }
@@ -97,12 +111,30 @@ BlockCache::Pool& BlockCache::open_pool(Queue& queue) {
   Pool& pool = closed != borrowers_.end() ? *closed : borrowers_.emplace_back(&queue, &nodes_);
   pool.lender = &pool_of(&queue);
   pool.is_closed = false;
+  pool.recent.reserve(most_recent);
   return pool;
 }
 
 BlockCache::Block* BlockCache::take_from(Pool& pool, size_t bytes) {
+  const size_t size = rounded(bytes);
   const Lock lock(mutex_);
-  return take_near_size(pool, rounded(bytes));
+  if (const auto alike = std::ranges::find(pool.recent, size, &Block::size); alike != pool.recent.end()) {
+    Block* block = std::exchange(*alike, pool.recent.back());
+    pool.recent.pop_back();
+    return mark_allocated(block, size, size);
+  }
+  put_back_recent(pool);
+  return take_near_size(pool, size);
+}
+
+void BlockCache::put_back_recent(Pool& pool) {
+  for (Block* block : pool.recent) put_back(block);
+  pool.recent.clear();
+}
+
+void BlockCache::merge_recent(Pool& pool) noexcept {
+  const Lock lock(mutex_);
+  put_back_recent(pool);
 }
 
 BlockCache::Block* BlockCache::borrow(Pool& pool, size_t bytes) {
@@ -131,6 +163,7 @@ void BlockCache::hand_to_lender(Block* block) {
 
 size_t BlockCache::return_free_blocks(Pool& pool) {
   const size_t before = pool.borrowed_bytes;
+  put_back_recent(pool);
   while (!pool.free.empty()) {
     Block* block = pool.free.extract(pool.free.begin()).value();
     hand_to_lender(block);
@@ -173,9 +206,7 @@ gpu::CacheStats BlockCache::stats() {
     unpark_finished(pool);
     stats.parked += pool.parked_bytes;
   }
-  for (const Pool& pool : borrowers_) {
-    for (const Block* block : pool.free) stats.captured += block->size;
-  }
+  for (const Pool& pool : borrowers_) stats.captured += pool.idle_bytes();
   stats.cached = reserved_ - stats.live - stats.parked - stats.captured;
   return stats;
 }

@@ -115,6 +115,8 @@ class BlockCache {
   Pool& open_pool(Queue& queue);
   /// From what the pool has; null if nothing fits.
   Block* take_from(Pool& pool, size_t bytes);
+  /// Makes the blocks that `take_from` gives next depend only on what is live, and not on the order of past releases.
+  void merge_recent(Pool& pool) noexcept;
   /// From its lender, as `allocate` would.
   Block* borrow(Pool& pool, size_t bytes);
   /// Whether `allocate` has a block at hand.
@@ -205,6 +207,7 @@ class BlockCache {
   void put_back(Block* block);
   static void park(Block* block, Uses uses);
   static void hand_to_lender(Block* block);
+  void put_back_recent(Pool& pool);
   size_t return_free_blocks(Pool& pool);
   void unpark_finished(Pool& pool);
   void note_release(Block& block);
@@ -254,10 +257,16 @@ class BlockCache {
 };
 
 struct BlockCache::Pool {
-  Pool(Queue* queue, std::pmr::memory_resource* nodes) : queue(queue), free(nodes), parked(nodes), freed_sizes(nodes) {}
+  Pool(Queue* queue, std::pmr::memory_resource* nodes)
+      : queue(queue), recent(nodes), free(nodes), parked(nodes), freed_sizes(nodes) {}
+
+  /// The bytes that a borrower has and does not use.
+  size_t idle_bytes() const;
 
   Queue* queue;
   Pool* lender = nullptr;
+  /// A borrower's newest small free blocks. A step soon asks for their sizes again, so they are not merged into `free`.
+  std::pmr::vector<Block*> recent;
   size_t borrowed_bytes = 0;
   bool is_closed = false;  ///< It stays for the sake of its live blocks, and is opened again for the next step.
   std::pmr::set<Block*, BestFit> free;

@@ -419,9 +419,7 @@ void BlockCache::release_unused(Lock& lock) {
 size_t BlockCache::bytes_set_aside() const {
   size_t bytes = 0;
   for (const Pool& pool : pools_) bytes += pool.parked_bytes;
-  for (const Pool& pool : borrowers_) {
-    for (const Block* block : pool.free) bytes += block->size;
-  }
+  for (const Pool& pool : borrowers_) bytes += pool.idle_bytes();
   return bytes;
 }
 

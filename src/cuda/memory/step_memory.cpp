@@ -38,6 +38,7 @@ bool StepMemory::is_likely_kept(size_t bytes, Ref<LifeSign>& life) {
 }
 
 BlockCache::Block* StepMemory::allocate(size_t bytes, Ref<LifeSign>& life) {
+  if (next_slot_ == 0) cache_.merge_recent(pool_);
   if (is_likely_kept(bytes, life)) return cache_.allocate(bytes, &queue_);
   if (BlockCache::Block* block = cache_.take_from(pool_, bytes)) return block;
 
