@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(wick VERSION 0.1.0 DESCRIPTION "A small tensor runtime for C++ and CUDA" LANGUAGES CXX)
+project(wick VERSION 0.2.0 DESCRIPTION "A small tensor runtime for C++ and CUDA" LANGUAGES CXX)
 
 set(WICK_CUDA AUTO CACHE STRING "Build the GPU back end: AUTO, ON or OFF")
 set_property(CACHE WICK_CUDA PROPERTY STRINGS AUTO ON OFF)
@@ -43,6 +43,8 @@ add_custom_target(wick_sealed DEPENDS ${wick_sealed_objects})
 # The tests link these objects directly, since a shared library hides the internals that they reach.
 add_library(wick_objects OBJECT ${sources})
 wick_set_options(wick_objects)
+# g++ would give each function's error paths a symbol and an unwinding table of their own, which gains no speed here.
+target_compile_options(wick_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-reorder-blocks-and-partition>)
 
 function(wick_add_library name)
   add_library(${name} ${ARGN} $<TARGET_OBJECTS:wick_objects> ${wick_sealed_objects})

@@ -117,7 +117,7 @@ def host_flags(build: Path) -> dict[Path, list[str]]:
     flags: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         # clang cannot read g++'s precompiled header, and each file must include what it uses.
-        command = re.sub(r"-include \S*cmake_pch\S*|-mstringop\S*", "", entry["command"])
+        command = re.sub(r"-include \S*cmake_pch\S*|-mstringop\S*|-fno-reorder\S*", "", entry["command"])
         words = shlex.split(command.replace("-isystem/", "-isystem /"))
         if "-forward-unknown-to-host-compiler" in words:
             continue
