@@ -166,7 +166,7 @@ def parse_options() -> argparse.Namespace:
     add("--torch", type=folder, help="the folder with libtorch's include and lib (default: this Python's torch)")
     add("--peer-dir", type=folder, default=ROOT / "build/libtorch", help="where libtorch's programs are built and kept")
     add("--compile-cache", type=folder, help="keep torch.compile's work for the group `plain` here, and use it again")
-    add("--models", type=folder, help="keep the files that the groups `onnx*` and `llama*` make here, to use them again")
+    add("--models", type=folder, help="keep the files of the groups `onnx*` and `llama*` here, and use them again")
     add("--runs", type=positive, default=30, help="rounds of cold starts (default: 30)")
     add("--queues", type=positive, default=2, help="hardware queues for the start with few of them (default: 2)")
     add("--json", type=Path, default=ROOT / "build/compare.json", help="the report (default: build/compare.json)")
