@@ -84,21 +84,13 @@ def number_in(output: str, pattern: str) -> float:
     return float(found[-1])
 
 
-def fine_tune(command: list[str], folder: Path) -> Figures:
-    (folder / "text.txt").write_text("Some words to learn. " * 200)
-    flags = [
-        "--context",
-        "512",
-        "--steps",
-        "6",
-        "--report-every",
-        "3",
-        "--gpu-memory",
-        "1536",
-        "--out",
-        tempfile.mkdtemp(dir=folder),
-    ]
-    output = checked([*command, *flags, f"{folder}/text.txt"], timeout=SECONDS_TO_RUN).output
+def fine_tune(command: list[str]) -> Figures:
+    flags = ["--context", "512", "--steps", "6", "--report-every", "3", "--gpu-memory", "1536"]
+    with tempfile.TemporaryDirectory() as scratch:
+        text = Path(scratch, "text.txt")
+        text.write_text("Some words to learn. " * 200)
+        adapters = tempfile.mkdtemp(dir=scratch)
+        output = checked([*command, *flags, "--out", adapters, str(text)], timeout=SECONDS_TO_RUN).output
     return {
         "peak": number_in(output, r"at most (\d+) MiB") * 2**20,
         "card": number_in(output, r"(\d+) MiB are in use") * 2**20,
@@ -123,7 +115,7 @@ def measure(programs: Path, folder: Path, quick: bool, program: str, case: str) 
     model, on_gpu = model_file(case, folder, quick), case.startswith("billion")
     llama, flags = str(programs / PROGRAM), ["--model", str(model), "--device", "cuda" if on_gpu else "cpu"]
     if case == FINE_TUNING:
-        return fine_tune([llama, "finetune", *flags], folder)
+        return fine_tune([llama, "finetune", *flags])
     prompt, tokens, runs = ("8", "4", "1") if quick else ("512", "512", "5") if on_gpu else ("256", "64", "3")
     if program == PEER:
         rates = peer_rates(model, on_gpu, prompt, tokens, runs)

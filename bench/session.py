@@ -211,7 +211,8 @@ class Session:
     @contextlib.contextmanager
     def _folder_of_models(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = self.options.models or Path(scratch)
+            # A quick run's models are tiny, and a full run must never take them for its own.
+            folder = (self.options.models or Path(scratch)) / ("quick" if self.options.quick else "")
             folder.mkdir(parents=True, exist_ok=True)
             yield folder
 

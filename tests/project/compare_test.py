@@ -177,6 +177,16 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(ran[:3], [(True, "export/resnet50"), (True, "export/retinanet"), (False, "load")])
         self.assertEqual(ran[-2:], [(False, "retinanet/float16"), (True, "retinanet/float16")])
 
+    def test_a_full_run_does_not_take_the_models_of_a_quick_one(self):
+        def folder_of(quick):
+            options = argparse.Namespace(bin=self.folder, no_peers=True, quick=quick, models=self.folder)
+            with mock.patch.object(session.llama_targets, "measure", return_value={}) as measure:
+                session.Session(options).measure("llama")
+            return measure.call_args.args[1]
+
+        self.assertEqual(folder_of(quick=False), self.folder)
+        self.assertEqual(folder_of(quick=True), self.folder / "quick")
+
     @unittest.skipUnless("PLAIN_BENCHMARKS" in os.environ, "the benchmarks are not built")
     def test_each_plain_workload_runs_and_has_a_row(self):
         output = subprocess.check_output([os.environ["PLAIN_BENCHMARKS"], "--cpu", "--quick"], text=True)
