@@ -84,12 +84,15 @@ void require_length(int64_t length, const char* name, int64_t least = 1) {
           ", but it must be from ", least, " to ", longest_transform);
 }
 
-/// The transform along the last dimension but one, which is first cut or padded to `length`. The CPU, where float64
-/// costs little, computes in that.
+/// The CPU, where float64 costs little, transforms in that.
+Tensor in_transform_dtype(const Tensor& signal) {
+  return signal.is_cpu() ? signal.to(float64) : in_computing_dtype(signal);
+}
+
+/// The transform along the last dimension but one, which is first cut or padded to `length`.
 Tensor spectrum_of(const Tensor& signal, int64_t length, bool is_inverse) {
   const Autocast in_full(std::nullopt);
-  Tensor values = pad(signal.is_cpu() ? signal.to(float64) : in_computing_dtype(signal),
-                      {0, 2 - signal.size(-1), 0, length - signal.size(-2)});
+  Tensor values = pad(in_transform_dtype(signal), {0, 2 - signal.size(-1), 0, length - signal.size(-2)});
   if (values.numel() == 0) return values;
   const Tensor lines = values.reshape({-1, length, 2});
   const Tensor result =
@@ -136,7 +139,7 @@ Compute prepare_stft(Setup& node) {
     require(length <= signal.size(1), ErrorKind::shape, "the signal has ", signal.size(1),
             " samples, which are too few for a frame of ", length);
     Tensor frames = unfold(signal, 1, length, step).mT();
-    if (window.defined()) frames = in_computing_dtype(frames) * window.unsqueeze(1);
+    if (window.defined()) frames = in_transform_dtype(frames) * window.unsqueeze(1);
     const Tensor result = spectrum_of(frames, length, /*is_inverse=*/false);
     run.set(0, (is_onesided ? result.narrow(2, 0, length / 2 + 1) : result).to(signal.dtype()));
   };
