@@ -15,8 +15,8 @@ struct QuantizedMatrix {
   int64_t block_count() const { return blocks.shape[0] * blocks.shape[1]; }
 };
 
-/// `out = input weightᵀ + bias`. The views are contiguous and have one floating-point dtype, other than float64.
-/// A back end may round each span of `input` to integers of 8 bits or more.
+/// `out = input weightᵀ + bias + addend`. The views are contiguous and have one floating-point dtype, other than
+/// float64. A back end may round each span of `input` to integers of 8 bits or more.
 struct QuantizedProduct {
   View out;                ///< [m, n]
   View input;              ///< [m, k]
