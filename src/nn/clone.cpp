@@ -1,14 +1,10 @@
 #include "src/nn/clone.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <memory>
 #include <numeric>
-#include <optional>
 
 #include <wick/autograd.h>
 #include <wick/detail/loading.h>
@@ -16,6 +12,7 @@
 #include <wick/nn/sequential.h>
 
 #include "src/nn/checks.h"
+#include "src/nn/containers.h"
 #include "src/nn/module_copies.h"
 
 namespace wick::detail {
@@ -35,9 +32,9 @@ class Unintercepted {
 
 [[noreturn]] void refuse_clone(const std::string& problem) { throw Error(ErrorKind::value, "clone: " + problem); }
 
-const void* word_at(const void* object, size_t offset) {
-  const void* word = nullptr;
-  std::memcpy(static_cast<void*>(&word), static_cast<const std::byte*>(object) + offset, sizeof word);
+uintptr_t word_at(const void* object, size_t offset) {
+  uintptr_t word = 0;
+  std::memcpy(&word, static_cast<const std::byte*>(object) + offset, sizeof word);
   return word;
 }
 
@@ -51,37 +48,6 @@ bool is_copied_word(const WholeModule& original, size_t offset, Cloning::CopyOnc
   size_t space = room.size();
   copy_once(original.address, std::align(alignment, original.bytes, place, space), bytes.data());
   return word_at(bytes.data(), offset) == word_at(original.address, offset);
-}
-
-bool is_mapped(const void* address) {
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  // With MS_ASYNC, msync does nothing but fail for an address that is not mapped.
-  return msync(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) / page * page), 1, MS_ASYNC) == 0;
-}
-
-/// A struct or the elements of a vector, and the same in the copy.
-struct CopiedBytes {
-  const void* original;
-  const void* copy;
-  size_t size;
-};
-
-/// The elements of the `std::vector` at `offset`, if there is one. A vector is the addresses of its first element, of
-/// its end and of the end of its room. Its copy lies elsewhere, is as long, and has no room to spare.
-std::optional<CopiedBytes> vector_at(const CopiedBytes& bytes, size_t offset) {
-  if (offset + 3 * sizeof(void*) > bytes.size) return {};
-  const auto length = [&](const void* object, size_t end_word) {
-    return reinterpret_cast<uintptr_t>(word_at(object, offset + end_word * sizeof(void*))) -
-           reinterpret_cast<uintptr_t>(word_at(object, offset));
-  };
-  const CopiedBytes elements{word_at(bytes.original, offset), word_at(bytes.copy, offset), length(bytes.copy, 1)};
-  const auto is_readable = [&](const void* first) {
-    return is_mapped(first) && is_mapped(static_cast<const std::byte*>(first) + elements.size - 1);
-  };
-  const bool is_vector = elements.original != elements.copy && static_cast<ptrdiff_t>(elements.size) > 0 &&
-                         elements.size == length(bytes.original, 1) && elements.size == length(bytes.copy, 2) &&
-                         is_readable(elements.original) && is_readable(elements.copy);
-  return is_vector ? std::optional(elements) : std::nullopt;
 }
 
 /// A leaf with the same values and the same order of dimensions in memory, which is trained if `tensor` is.
@@ -235,40 +201,43 @@ void Cloner::check_all_reached(const ModuleNode& node, const std::string& prefix
   }
 }
 
-// A pointer or a lambda that leads to a part of the original is copied as it is. It shows as a word that both structs
-// have, or both of two vectors in them, and that is the address of a handle which was copied. Built-in layers have
-// none, so their bytes are skipped.
+// A pointer or a lambda that leads to a part of the original is copied as it is. It shows as a word that is the same
+// in both structs, or in what their containers own, and that is the address of a handle or a container in the original.
+// Built-in layers have none, so their bytes are skipped.
 void Cloner::check_no_pointer_back(const WholeModule& original, const WholeModule& copy,
                                    Cloning::CopyOnce copy_once) const {
-  std::unordered_map<const void*, size_t> layer_sizes;
+  const auto number = [](const void* address) { return reinterpret_cast<uintptr_t>(address); };
+  std::unordered_map<uintptr_t, size_t> layer_sizes;
   for (const ModuleNode* node : made_) {
     for (const auto& [holder, role] : node->holders) {
       const LayerType* type = ModuleAccess::type_of(*holder);
-      if (type != nullptr && !node->description.empty()) layer_sizes[holder] = type->bytes;
+      if (type != nullptr && !node->description.empty()) layer_sizes[number(holder)] = type->bytes;
     }
   }
-  std::vector<CopiedBytes> unsearched{{original.address, copy.address, copy.bytes}};
-  std::unordered_set<const void*> found_vectors;
+  std::unordered_set<uintptr_t> parts{number(original.address)}, searched;
+  for (const void* source : sources_) parts.insert(number(source));
+  std::vector<Twins> unchanged;
+  std::vector<CopiedBytes> unsearched{{{number(original.address), number(copy.address)}, copy.bytes}};
   while (!unsearched.empty()) {
-    const CopiedBytes bytes = unsearched.back();
+    CopiedBytes rest = unsearched.back();
     unsearched.pop_back();
-    const bool is_struct = bytes.copy == copy.address;
-    for (size_t offset = 0; offset + sizeof(void*) <= bytes.size; offset += sizeof(void*)) {
-      const auto layer = layer_sizes.find(static_cast<const std::byte*>(bytes.copy) + offset);
-      if (layer != layer_sizes.end()) {
-        offset += layer->second - sizeof(void*);
-        continue;
-      }
-      const std::optional<CopiedBytes> elements = vector_at(bytes, offset);
-      if (elements && found_vectors.insert(elements->copy).second) unsearched.push_back(*elements);
-      const void* pointer = word_at(bytes.copy, offset);
-      if (pointer != word_at(bytes.original, offset) || !sources_.contains(pointer)) continue;
-      if (is_struct && !is_copied_word(original, offset, copy_once)) continue;
-      refuse_clone((is_struct ? "the field at byte " + std::to_string(offset) + " of" : "an element of a vector in") +
-                   " the module points to a part of it, as a reference or a lambda that captured `this` does. The "
-                   "copy's would still point to the original. Hold a copy of that layer instead, or write a member "
-                   "function.");
+    if (!searched.insert(rest.start.copy).second) continue;
+    while (rest.size >= sizeof(void*)) {
+      const auto layer = layer_sizes.find(rest.start.copy);
+      const size_t known = layer != layer_sizes.end() ? layer->second : find_container(rest, unsearched);
+      if (known != 0) parts.insert(rest.start.original);
+      if (known == 0 && rest.start.word(0).are_equal()) unchanged.push_back(rest.start);
+      const size_t step = std::clamp(known, sizeof(void*), rest.size);
+      rest = {rest.start + step, rest.size - step};
     }
+  }
+  for (const Twins& place : unchanged) {
+    const size_t offset = place.copy - number(copy.address);
+    const bool is_field = offset < copy.bytes;
+    if (!parts.contains(place.word(0).copy) || (is_field && !is_copied_word(original, offset, copy_once))) continue;
+    refuse_clone((is_field ? "the field at byte " + std::to_string(offset) + " of" : "a container or a function in") +
+                 " the module points to a part of it, as a reference or a lambda that captured `this` does. The copy's "
+                 "would still point to the original. Hold a copy of that layer instead, or write a member function.");
   }
 }
 

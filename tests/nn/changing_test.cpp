@@ -1,8 +1,13 @@
 // Cloning a module, visiting its layers, replacing one in a Sequential, and the options of buffers.
 
+#include <deque>
 #include <future>
+#include <list>
+#include <memory_resource>
 #include <optional>
+#include <set>
 #include <thread>
+#include <unordered_map>
 
 #include "tests/io/files.h"
 
@@ -175,6 +180,73 @@ TEST(Clone, RefusesWhatWouldStayShared) {
   EXPECT_TRUE(is_refused(Views{nn::root()}, "share memory"));
   EXPECT_TRUE(is_refused(Deep(), "\"gain\""));
   EXPECT_TRUE(holds(cat(layer.parameters()), {2})) << "a failure leaves the original working";
+}
+
+using Call = std::function<Tensor(const Tensor&)>;
+
+/// Its container has 40 elements, one of which may point to the layer.
+template <class Container>
+struct Holder : nn::Module {
+  explicit Holder(bool points_back) : Module(nn::root()) {
+    static const nn::Linear outside{nn::root(), 1, 1};
+    for (int i = 0; i < 40; ++i) {
+      const nn::Linear* target = points_back && i == 33 ? &layer : &outside;
+      const Call call = [target, label = std::to_string(i)](const Tensor& x) { return (*target)(x); };
+      if constexpr (requires { container.push_front(call); }) {
+        container.push_front(call);
+      } else {
+        container.emplace(std::to_string(i), call);
+      }
+    }
+  }
+  nn::Linear layer{child("layer"), 1, 1};
+  Container container;
+};
+
+template <class Container>
+void expect_search_of() {
+  const Holder<Container> sound(/*points_back=*/false), unsound(/*points_back=*/true);
+  EXPECT_FALSE(nn::clone(sound).layer.weight.is_same(sound.layer.weight));
+  EXPECT_TRUE(throws(ErrorKind::value, {"clone", "points to"}, [&] { nn::clone(unsound); }));
+}
+
+TEST(Clone, FindsAPointerBackInEachContainerAndInALargeCapture) {
+  expect_search_of<std::deque<Call>>();
+  expect_search_of<std::list<Call>>();
+  expect_search_of<std::map<std::string, Call>>();
+  expect_search_of<std::unordered_map<std::string, Call>>();
+  expect_search_of<std::pmr::map<std::string, Call>>();
+
+  struct Taps : nn::Module {
+    std::vector<nn::Dropout> layers = nn::repeat<nn::Dropout>(child("layers"), 2, 0.5);
+    std::set<const void*> taps{&layers};
+  };
+  EXPECT_TRUE(throws(ErrorKind::value, {"clone", "points to"}, [] { nn::clone(Taps{nn::root()}); }));
+}
+
+/// Gives out memory that `malloc` knows nothing of.
+template <class T>
+struct Pool {
+  using value_type = T;
+  Pool() = default;
+  template <class Other>
+  explicit Pool(const Pool<Other>& /*other*/) {}
+  T* allocate(size_t count) {
+    static std::vector<uint64_t> memory(4096, uint64_t{1} << 40);
+    static size_t used = 0;
+    return reinterpret_cast<T*>(&memory[2 + std::exchange(used, used + 2 * count * sizeof(T) / 8)]);
+  }
+  void deallocate(T* /*block*/, size_t /*count*/) {}
+  bool operator==(const Pool&) const = default;
+};
+
+TEST(Clone, CopiesAContainerWithAnAllocatorOfItsOwn) {
+  struct Pooled : nn::Module {
+    std::list<Tensor, Pool<Tensor>> tables{scalar_weight(2), scalar_weight(3)};
+  } net{nn::root()};
+  const Pooled copy = nn::clone(net);
+  net.tables.back().fill_(5);
+  EXPECT_TRUE(holds(copy.tables.back(), {3}));
 }
 
 TEST(Clone, LeavesOtherThreadsAlone) {
