@@ -124,6 +124,21 @@ Compute prepare_dft(Setup& node) {
   };
 }
 
+/// The transform of each frame times `window`.
+///
+/// A frame that is nearly constant has tiny terms, which float32 would round to 0, and speech models divide by them. So
+/// the level that all its samples reach is taken out, and its share comes from the window's own exact transform.
+Tensor windowed_spectrum(const Tensor& frames, const Tensor& window) {
+  const Tensor samples = in_transform_dtype(frames), column = window.to(cpu).unsqueeze(1);
+  const auto beside_samples = [&](const Tensor& values) { return values.to(samples.dtype()).to(samples.device()); };
+  const Tensor level =
+      (clamp(amin(samples, -2, /*keepdim=*/true), 0) - clamp(-amax(samples, -2, /*keepdim=*/true), 0)).detach();
+  const int64_t length = window.numel();
+  return spectrum_of((samples - level) * beside_samples(column), length, /*is_inverse=*/false) +
+         complex_product(pad(level, {0, 2 - level.size(-1)}),
+                         beside_samples(spectrum_of(column, length, /*is_inverse=*/false)));
+}
+
 Compute prepare_stft(Setup& node) {
   return [is_onesided = node.flag("onesided", true)](Run& run) {
     // PyTorch's exporters leave out the last dimension of a real signal.
@@ -138,9 +153,9 @@ Compute prepare_stft(Setup& node) {
     require_shape(window, length, "the window");
     require(length <= signal.size(1), ErrorKind::shape, "the signal has ", signal.size(1),
             " samples, which are too few for a frame of ", length);
-    Tensor frames = unfold(signal, 1, length, step).mT();
-    if (window.defined()) frames = in_transform_dtype(frames) * window.unsqueeze(1);
-    const Tensor result = spectrum_of(frames, length, /*is_inverse=*/false);
+    const Tensor frames = unfold(signal, 1, length, step).mT();
+    const Tensor result =
+        window.defined() ? windowed_spectrum(frames, window) : spectrum_of(frames, length, /*is_inverse=*/false);
     run.set(0, (is_onesided ? result.narrow(2, 0, length / 2 + 1) : result).to(signal.dtype()));
   };
 }
@@ -195,17 +210,15 @@ void add_signal_operators(std::vector<Operator>& table) {
   for (const char* name : {"HannWindow", "HammingWindow", "BlackmanWindow"}) {
     table.push_back({.name = name, .prepare = prepare_window, .host_inputs = {0}, .nature = Nature::grows});
   }
-  table.insert(
-      table.end(),
-      {
-          {.name = "DFT", .prepare = prepare_dft, .inputs = {1, 3}, .host_inputs = {1, 2}},
-          {.name = "STFT", .prepare = prepare_stft, .inputs = {2, 4}, .host_inputs = {1, 3}, .untrained_inputs = {2}},
-          {.name = "MelWeightMatrix",
-           .prepare = prepare_mel_weights,
-           .inputs = {5},
-           .host_inputs = {0, 1, 2, 3, 4},
-           .nature = Nature::grows},
-      });
+  table.insert(table.end(), {
+                                {.name = "DFT", .prepare = prepare_dft, .inputs = {1, 3}, .host_inputs = {1, 2}},
+                                {.name = "STFT", .prepare = prepare_stft, .inputs = {2, 4}, .host_inputs = {1, 2, 3}},
+                                {.name = "MelWeightMatrix",
+                                 .prepare = prepare_mel_weights,
+                                 .inputs = {5},
+                                 .host_inputs = {0, 1, 2, 3, 4},
+                                 .nature = Nature::grows},
+                            });
 }
 
 }  // namespace wick::onnx::network

@@ -102,12 +102,11 @@ TEST_P(OnnxSequences, DecodingWithACacheGivesWhatTheWholePromptDoes) {
   EXPECT_TRUE(matches(next[1], whole[1], a_few_roundings));
 }
 
-// The lengths are a direct one, a composite one and a prime one.
 // Speech models divide one part of a term by the other, so rounding must not turn a tiny term into 0.
-TEST(OnnxSequencesOnTheCpu, AWindowedFrameKeepsItsTinyTerms) {
+TEST_P(OnnxSequences, AWindowedFrameKeepsItsTinyTerms) {
   const Tensor window = (0.5 - 0.5 * cos(arange(20, float64) * (std::numbers::pi / 10))).to(float32);
-  const Tensor levels = linspace(0.01, 0.1, 2000).view({-1, 1, 1});
-  const Tensor spectra = run_node("STFT", {levels.expand({2000, 20, 1}), tensor<int64_t>(5), window})[0];
+  const Tensor levels = linspace(-0.1, 0.1, 2000).view({-1, 1, 1});
+  const Tensor spectra = run_node("STFT", {levels.to(here()).expand({2000, 20, 1}), tensor<int64_t>(5), window})[0];
   // A quarter of a turn for each sample takes every other one, with alternating signs.
   const Tensor exact_window = window.to(float64);
   const Tensor term = sum(exact_window.slice(0, 0, 20, 4)) - sum(exact_window.slice(0, 2, 20, 4));
@@ -115,6 +114,7 @@ TEST(OnnxSequencesOnTheCpu, AWindowedFrameKeepsItsTinyTerms) {
   EXPECT_TRUE(matches(spectra[{ellipsis, 5, 0}].flatten(), (levels.flatten() * term).to(float32), {.relative = 1e-5}));
 }
 
+// The lengths are a direct one, a composite one and a prime one.
 TEST_P(OnnxSequences, TheTransformOfAWaveIsOneTerm) {
   for (const int64_t length : {12, 200, 67}) {
     const Tensor angles = arange(length, float64) * (6 * std::numbers::pi / static_cast<double>(length));
