@@ -59,7 +59,8 @@ struct CrossEntropy {
     using Totals = LossTotals<T>;
     Totals totals{};
     if (example.exists && args.lanes.lane_of(thread_index()) == 0) {
-      saved[example.index] = largest + log_sum;
+      saved[example.index] = largest;
+      saved[args.rows + 1 + example.index] = log_sum;
       if (example.counts(args)) {
         const auto chosen = widen(static_cast<const T*>(args.logits)[example.start + example.label]);
         const auto weight = example.weight(args);
@@ -92,13 +93,13 @@ struct CrossEntropyBackward {
     Example<T, variant> example(args);
     if (!example.exists) return;
     const auto* saved = static_cast<const Compute<T>*>(args.saved);
-    const auto log_sum_exp = saved[example.index];
+    const auto largest = saved[example.index], log_sum = saved[args.rows + 1 + example.index];
     const Compute<T> incoming = get<T>(args, args.gradient, args.reduce ? 0 : example.index);
     const Compute<T> weight = example.counts(args) ? example.weight(args) : 0;
     const auto scale = incoming / saved[args.rows] * weight;
     const bool counts = weight != 0 && incoming != 0;
     example.row.write(static_cast<T*>(args.out) + example.start, [&](auto x, uint64_t position) {
-      const auto probability = exp_for<T>(x.at[0] - log_sum_exp);
+      const auto probability = exp_for<T>(x.at[0] - largest - log_sum);
       return counts ? scale * (position == static_cast<uint64_t>(example.label) ? probability - 1 : probability) : 0;
     });
   }

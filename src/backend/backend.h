@@ -68,8 +68,9 @@ struct CrossEntropy {
   View logits;  ///< [rows, classes], floating point.
   View labels;  ///< [rows], int64.
   View weight;  ///< [classes], of the loss's dtype; may be left out.
-  /// [rows + 1], float64 for float64 logits and else float32. Forward writes each row's log-sum-exp, then the divisor
-  /// of the loss: for a mean the total weight of the rows not ignored, and else 1.
+  /// [2 * rows + 1], float64 for float64 logits and else float32. In its middle, forward writes the divisor of the
+  /// loss: for a mean the total weight of the rows not ignored, and else 1. A GPU writes each row's largest logit
+  /// before that, and the rest of its log-sum-exp after it. Their sum would lose that rest beside a huge logit.
   View saved;
   int64_t ignore_index;
   bool reduce;  ///< The loss is one number, not one per row.

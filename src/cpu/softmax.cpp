@@ -116,7 +116,6 @@ void CpuBackend::cross_entropy(const View& loss, const CrossEntropy& problem) {
     for (int64_t row = begin; row < end; ++row) {
       double largest = 0, rest = 0;
       log_sum_exp(&largest, &rest, logits[row], logits.length());
-      numbers_of(problem.saved).set(row, largest + rest);
       losses[row] = 0;
       if (labels.weight(row) == 0) continue;
       losses[row] =

@@ -65,7 +65,8 @@ Tensor widened_logits_gradient(const Tensor& gradient, const SavedProblem& probl
   const Tensor scale = where(labels != problem.ignore_index, incoming / problem.statistics[rows], 0);
   const Tensor places = labels.to(float32), classes = arange(x.size(1), {.dtype = float32, .device = x.device()});
   evaluate({scale, places});
-  const Tensor probabilities = exp(x - problem.statistics.narrow(0, 0, rows).unsqueeze(1));
+  const Tensor statistics = problem.statistics.unsqueeze(1);
+  const Tensor probabilities = exp(x - statistics.narrow(0, 0, rows) - statistics.narrow(0, rows + 1, rows));
   return where(scale != 0, scale * where(places == classes, probabilities - 1, probabilities), 0);
 }
 
@@ -91,7 +92,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels, const C
   SavedProblem problem{.logits = Saved(narrow ? copied(logits, *narrow) : packed(logits)),
                        .labels = Saved(packed_as(labels, int64)),
                        .weight = options.weight.defined() ? Saved(packed_as(options.weight, dtype)) : Saved(),
-                       .statistics = allocate(rows + 1, wide_dtype(self.dtype), self.device()),
+                       .statistics = allocate(2 * rows + 1, wide_dtype(self.dtype), self.device()),
                        .ignore_index = options.ignore_index,
                        .reduction = options.reduction};
   Tensor loss = allocate(options.reduction == Reduction::none ? Shape(rows) : Shape(), dtype, self.device());

@@ -66,6 +66,15 @@ TEST_P(LossTerms, ARowThatIsLeftOutAfterwardsGetsNoGradient) {
   EXPECT_TRUE(holds(logits.grad(), {-0.5, 0.5, 0, 0}, close));
 }
 
+TEST_P(LossTerms, ARowOfHugeEqualLogitsHasEvenProbabilities) {
+  for (const DType dtype : {float32, bfloat16}) {
+    const Tensor logits =
+        values({-1e9, -1e9, -1e9, -1e9, 1e6, 1e6, 1e6, 1e6}, dtype).view({2, 4}).detach().requires_grad_();
+    cross_entropy(logits.to(float32), integers({0, 3}), {.reduction = Reduction::sum}).backward();
+    EXPECT_TRUE(holds(logits.grad(), {-0.75, 0.25, 0.25, 0.25, 0.25, 0.25, 0.25, -0.75}, {.relative = 1e-5}));
+  }
+}
+
 TEST_P(LossTerms, ACertainAndRightBinaryLogitCostsNothing) {
   const Tensor logits = leaf({inf, -inf, inf, -inf, 0}), target = leaf({1, 0, 0, 1, 1});
   const Tensor losses = binary_cross_entropy_with_logits(

@@ -171,7 +171,7 @@ void expect_cross_entropy(DType dtype, const Layout& layout, bool reduce, bool m
   const auto label = [&](int64_t row) { return row % 5 == 3 ? ignored : int64_t(scattered(3, 0, classes)(row)); };
   const auto weight = [&](int64_t row) { return label(row) == ignored ? 0 : mean ? class_weight(label(row)) : 1; };
   const Array logits(dtype, layout, x), labels(int64, {{rows}}, label), weights(dtype, {{classes}}, class_weight);
-  const Array saved(dtype == float64 ? float64 : float32, {{rows + 1}}), loss(dtype, {{losses}});
+  const Array saved(dtype == float64 ? float64 : float32, {{2 * rows + 1}}), loss(dtype, {{losses}});
   const Array gradient(dtype, {{losses}}, g), logits_gradient(dtype, {layout.shape});
   const detail::CrossEntropy problem{logits, labels, mean ? View(weights) : View{}, saved, ignored, reduce, mean};
 
@@ -203,7 +203,7 @@ TEST_F(Rows, CrossEntropyAndItsGradient) {
 }
 
 TEST_F(Rows, ABadLabelIsReportedAndCountsAsIgnored) {
-  const Array logits(float32, {{2, 3}}, [](int64_t) { return 0; }), saved(float32, {{3}}), loss(float32, {{}});
+  const Array logits(float32, {{2, 3}}, [](int64_t) { return 0; }), saved(float32, {{5}}), loss(float32, {{}});
   const Array labels(int64, {{2}}, [](int64_t i) { return 17 * i; });
   cuda_backend().cross_entropy(loss, {logits, labels, {}, saved, -100, true, true});
   EXPECT_TRUE(throws(ErrorKind::index, {"cross_entropy", "17"}, [&] { loss.values(); }));
