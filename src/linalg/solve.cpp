@@ -52,8 +52,9 @@ class Decomposed {
   /// The determinant times the inverse. A singular matrix has one too, which is the limit of those near it.
   Tensor adjugate() const {
     if (lu_.factors.numel() == 0) return inverse();
-    const Tensor values = diagonals(lu_.factors), largest = amax(abs(values), -1, /*keepdim=*/true);
-    const Tensor nudged = where(values == 0, where(largest == 0, 1, largest) * epsilon(values.dtype()), values);
+    const Tensor values = diagonals(lu_.factors);
+    const Tensor least = amin(where(values == 0, INFINITY, abs(values)), -1, /*keepdim=*/true);
+    const Tensor nudged = where(values == 0, where(isinf(least), 1, least) * epsilon(values.dtype()), values);
     const LU near{packed_copy(lu_.factors), lu_.pivots};
     diagonals(near.factors).copy_(nudged);
     return as_result(product_of(nudged).unsqueeze(-1).unsqueeze(-1) * wide_inverse(near), dtype_);
@@ -94,6 +95,19 @@ Tensor solve_square(const Tensor& a, const Tensor& b) {
   };
   record_differentiable(x, {a, b}, gradients, "solve");
   return x;
+}
+
+/// It exists for a singular matrix too, so only its own gradient needs the inverse.
+Tensor recorded_adjugate(const Decomposed& lu, const Tensor& a) {
+  Tensor adjugate = lu.adjugate();
+  if (!needs_grad({a})) return adjugate;
+  const auto gradients = [a = Saved(a)](const Tensor& g) {
+    const Tensor inverse = inv(*a), turned = transposed(inverse);
+    const Tensor along = sum(g * inverse, {-2, -1}, /*keepdim=*/true);
+    return Tensors{det(*a).unsqueeze(-1).unsqueeze(-1) * (along * turned - matmul(turned, matmul(g, turned)))};
+  };
+  record_differentiable(adjugate, {a}, gradients, "det");
+  return adjugate;
 }
 
 Tensor substituted(const Tensor& a, const Tensor& b, Triangle triangle) {
@@ -153,7 +167,7 @@ Tensor det(const Tensor& input) {
   Tensor result = lu.determinant();
   if (!needs_grad({a})) return result;
   const auto gradients = [lu, a = Saved(a)](const Tensor& g) {
-    const Tensor adjugate = is_grad_enabled() ? det(*a).unsqueeze(-1).unsqueeze(-1) * inv(*a) : lu.adjugate();
+    const Tensor adjugate = is_grad_enabled() ? recorded_adjugate(lu, *a) : lu.adjugate();
     return Tensors{g.unsqueeze(-1).unsqueeze(-1) * transposed(adjugate)};
   };
   record_differentiable(result, {a}, gradients, "det");

@@ -267,6 +267,19 @@ TEST_P(Linalg, GradientsAtSingularAndDegenerateMatrices) {
   };
   EXPECT_TRUE(holds(gradient(matrix(2, {1, 2, 2, 4}), det), {4, -2, -2, 1}, {1e-5}));
   EXPECT_TRUE(holds(gradient(matrix(1, {0}), det), {1}, {1e-5}));
+  EXPECT_TRUE(holds(gradient(matrix(2, {0, 2, 0, 4}), det), {4, 0, -2, 0}, {1e-5, 1e-5}));
+  EXPECT_TRUE(holds(gradient(diag(values({1e6, 1, 0})), det), {0, 0, 0, 0, 0, 0, 0, 0, 1e6}, {1e-5, 0.5}));
+  for (const int64_t batch : {1, 9}) {
+    for (const int64_t size : {5, 40, 600}) {
+      const Tensor first = (arange(size, device()) == 0).to(float32), others = diag(1 - first).repeat({batch, 1, 1});
+      EXPECT_TRUE(matches(gradient(others, det), diag(first).expand(others.shape()), {1e-5, 1e-5}))
+          << batch << " of " << size;
+    }
+  }
+  const Tensor singular = matrix(2, {1, 2, 2, 4}).detach().requires_grad_();
+  const Tensor slopes = grad({det(singular)}, {singular}, {.create_graph = true})[0];
+  EXPECT_TRUE(holds(slopes, {4, -2, -2, 1}, {1e-5}));
+  EXPECT_REFUSED(grad({sum(slopes)}, {singular})[0].to_vector<float>(), value, "singular");
   const Tensor identity = eye(2, here());
   EXPECT_TRUE(matches(gradient(identity, svdvals), identity, {0, 1e-5}));
   EXPECT_TRUE(matches(gradient(identity, [](const Tensor& a) { return eigh(a).eigenvalues; }), identity, {0, 1e-5}));
