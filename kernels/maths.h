@@ -65,7 +65,6 @@ WICK_HD float acos(float x) { return ::acosf(x); }
 WICK_HD float atan(float x) { return ::atanf(x); }
 WICK_HD float sinh(float x) { return ::sinhf(x); }
 WICK_HD float cosh(float x) { return ::coshf(x); }
-WICK_HD float asinh(float x) { return ::asinhf(x); }
 WICK_HD float acosh(float x) { return ::acoshf(x); }
 WICK_HD float atanh(float x) { return ::atanhf(x); }
 WICK_HD float exp2(float x) { return ::exp2f(x); }
@@ -120,7 +119,21 @@ WICK_HD float lgamma(float x) { return ::lgammaf(x); }
 WICK_HD double lgamma(double x) { return ::lgamma(x); }
 WICK_HD float erfinv(float x) { return ::erfinvf(x); }
 WICK_HD double erfinv(double x) { return ::erfinv(x); }
+
+/// CUDA's is too long to keep up with the memory. The hardware's logarithm is accurate from 2 on, which is a size of
+/// 0.75, and a fitted polynomial serves below that.
+WICK_HD float asinh(float x) {
+  constexpr float terms[] = {-0.0153573966f, 0.0281610023f, -0.0442644395f, 0.074969478f, -0.166665837f};
+  const float size = abs(x), square = x * x, sum = square + 1;
+  float series = 0.00469239661f;
+  for (const float term : terms) series = ::fmaf(series, square, term);
+  const bool is_huge = size > 0x1p60f;
+  const float bits = __log2f(is_huge ? size : ::fmaf(sum, ::rsqrtf(sum), size)) + (is_huge ? 1.f : 0.f);
+  return copysign(size < 0.75f ? ::fmaf(series * square, size, size) : bits * static_cast<float>(M_LN2), x);
+}
 #else
+WICK_HD float asinh(float x) { return ::asinhf(x); }
+
 /// The C library's plain `lgamma` writes a global, which threads would race for.
 template <Number T>
 WICK_HD T lgamma(T x) {

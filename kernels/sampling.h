@@ -290,13 +290,18 @@ struct SpreadGrid {
     const GridPoint<T, Taps> at(task, job);
     T* __restrict plane = static_cast<T*>(task.out) + at.in_image;
     const T* __restrict gradients = static_cast<const T*>(task.gradient) + at.in_samples;
-    const int channels = channels_in(task, job.inner);
+    // The loads of a few channels come before their sums, so that a GPU has many in flight.
+    constexpr int together = Taps == 2 ? 4 : 1;
     WICK_ROLLED
-    for (int i = 0; i < channels; ++i, plane += at.plane_size, gradients += task.pixels()) {
-      const T gradient = *gradients;
-      for (int y = 0; y < Taps; ++y) {
-        for (int x = 0; x < Taps; ++x) {
-          if (at.reads(y, x)) add(plane + at.offset(y, x), gradient * at.down.weights[y] * at.across.weights[x]);
+    for (int left = channels_in(task, job.inner); left > 0; left -= together, gradients += together * task.pixels()) {
+      T values[together];
+      for (int i = 0; i < together; ++i) values[i] = i < left ? gradients[i * task.pixels()] : T(0);
+      for (int i = 0; i < together; ++i, plane += at.plane_size) {
+        for (int y = 0; y < Taps; ++y) {
+          for (int x = 0; x < Taps; ++x) {
+            if (i < left && at.reads(y, x))
+              add(plane + at.offset(y, x), values[i] * at.down.weights[y] * at.across.weights[x]);
+          }
         }
       }
     }

@@ -59,16 +59,16 @@ struct CountDigits {
   }
 
   /// Replaces each count by the sum of those before it, and returns the sum of all.
-  WICK_DEVICE static uint32_t make_running(uint32_t* counts, uint32_t spans) {
+  WICK_DEVICE static uint32_t make_running(uint32_t* counts, uint32_t length) {
     constexpr int batch = group_spans;
     uint32_t total = 0;
     WICK_NO_UNROLL
-    for (uint32_t first = 0; first < spans * digit_values; first += batch * digit_values) {
+    for (uint32_t first = 0; first < length * digit_values; first += batch * digit_values) {
       uint32_t held[batch];
-      load_every(held, counts, first, digit_values, spans * digit_values);
+      load_every(held, counts, first, digit_values, length * digit_values);
       WICK_UNROLL
       for (int i = 0; i < batch; ++i) {
-        if (i * digit_values < left_of(first, spans * digit_values)) (counts + first)[i * digit_values] = total;
+        if (i * digit_values < left_of(first, length * digit_values)) (counts + first)[i * digit_values] = total;
         total += held[i];
       }
     }

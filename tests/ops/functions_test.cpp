@@ -24,6 +24,13 @@ TEST_P(Functions, KeepTheirDigitsAtTheEndsOfTheirRanges) {
   EXPECT_HOLDS(exp2(values({-3, 10, 127})), 0.125, 1024, 0x1p127);
 }
 
+TEST_P(Functions, AsinhKeepsItsDigitsAtEverySize) {
+  const Tensor sizes = cat({linspace(0, 3, 30001), exp2(linspace(-120, 127.9, 30001))}), x = cat({sizes, -sizes});
+  EXPECT_TRUE(matches(asinh(x.to(device())), asinh(x.to(float64)).to(float32), {.relative = 4e-7}));
+  EXPECT_HOLDS(asinh(values({inf, -inf, nan})), inf, -inf, nan);
+  EXPECT_HOLDS(1 / asinh(values({0.0, -0.0})), inf, -inf);
+}
+
 TEST_P(Functions, HaveGradientsWhereTheirPartsHaveNone) {
   const auto slopes = [](const std::vector<double>& at, Tensor (*function)(const Tensor&)) {
     const Tensor x = leaf(at);
