@@ -14,7 +14,7 @@ enum class Filter : uint8_t {
   smooth_linear,
   smooth_cubic,
   cubic,    ///< PyTorch's four taps, which repeat the border.
-  nearest,  ///< The one position under the output's centre.
+  nearest,  ///< The one position under the output's centre or, with no `shift`, under its start.
 };
 
 /// Bytes are weighted in Pillow's fixed point, which gives its results exactly and the same on every device.
@@ -81,7 +81,8 @@ struct ResampleAxis {
   WICK_HD Interval taps(int32_t output) const {
     if (filter == Filter::nearest) {
       // In float32, since PyTorch's choice between two pixels that are equally near depends on that rounding.
-      const int32_t source = clamped((static_cast<float>(output) + 0.5f) * static_cast<float>(scale), 0, in - 1);
+      const int32_t source =
+          clamped((static_cast<float>(output) + static_cast<float>(shift)) * static_cast<float>(scale), 0, in - 1);
       return {source, source + 1};
     }
     if (filter == Filter::cubic) {

@@ -113,31 +113,6 @@ struct SearchSorted {
   }
 };
 
-/// Finds the bins of floats with float32 arithmetic, except for the few that lie so near an edge that its rounding
-/// errors could matter. So it gives the answers of `EqualBins`, and hardly uses float64.
-class QuickBins {
- public:
-  WICK_DEVICE explicit QuickBins(const EqualBins& exact) : exact_(exact), low_(static_cast<float>(exact.low)) {
-    const auto bins = static_cast<double>(exact.count);
-    const double scale = bins / (exact.high - exact.low);
-    scale_ = static_cast<float>(scale);
-    count_ = static_cast<float>(bins);
-    const bool fits_floats = scale > 0x1p-100 && scale < 0x1p100;
-    doubt_ = fits_floats ? static_cast<float>(2 * ::fabs(exact.low - low_) * scale + bins * 0x1p-21) : 1;
-  }
-
-  WICK_DEVICE int64_t bin_of(float number) const {
-    const float place = (number - low_) * scale_;
-    if (!(::fabsf(place - ::rintf(place)) > doubt_)) return exact_.bin_of(number);
-    return place > 0 && place < count_ ? static_cast<int32_t>(place) : -1;
-  }
-  WICK_DEVICE int64_t bin_of(double number) const { return exact_.bin_of(number); }
-
- private:
-  EqualBins exact_;
-  float low_, scale_, count_, doubt_;
-};
-
 /// Three things keep threads from queueing at a crowded bin. A thread first adds up a run of its values that share one.
 /// If the bins fit in shared memory, each block has its own. And if they fit several times, so do the lanes of a warp.
 template <class Sum>
@@ -182,8 +157,9 @@ struct CountBins {
   template <class T, class Add>
   WICK_DEVICE static void tally_floats(const Arguments& args, const Add& add) {
     const auto* range = static_cast<const T*>(args.range);
-    const QuickBins bins(
-        EqualBins::of(range != nullptr ? range[0] : args.low, range != nullptr ? range[1] : args.high, args.bins));
+    const auto bins = range != nullptr
+                          ? EqualBins<T>::of(range[0], range[1], args.bins)
+                          : EqualBins<T>::of(static_cast<T>(args.low), static_cast<T>(args.high), args.bins);
     tally<T>(
         args, [&](T value) { return bins.bin_of(value); }, add);
   }

@@ -58,8 +58,9 @@ void find_bins(int64_t* found, const Histogram& problem, int64_t first, int64_t 
   const int64_t bins = problem.totals.numel();
   if constexpr (std::is_floating_point_v<T>) {
     const auto* range = static_cast<const T*>(problem.range.data);
-    const auto parts = problem.range ? kernels::EqualBins::of(range[0], range[1], bins)
-                                     : kernels::EqualBins::of(problem.low, problem.high, bins);
+    const auto parts = problem.range
+                           ? kernels::EqualBins<T>::of(range[0], range[1], bins)
+                           : kernels::EqualBins<T>::of(static_cast<T>(problem.low), static_cast<T>(problem.high), bins);
     for (int64_t i = 0; i < count; ++i) found[i] = parts.bin_of(values[i]);
   } else {
     for (int64_t i = 0; i < count; ++i) {

@@ -1,7 +1,7 @@
 // Counting values, and finding the bins that they fall into.
 
 #include <algorithm>
-#include <cmath>
+#include <cfloat>
 
 #include <wick/numerics.h>
 #include <wick/ops/arrange.h>
@@ -121,8 +121,9 @@ Tensor histc(const Tensor& input, Integer bins, Real min, Real max) {
   check_floating_point(impl(input));
   WICK_CHECK(bins > 0, value, "bins is ", bins, ", but it must be positive");
   const double low = min, high = max;
-  WICK_CHECK(low == high || (low < high && std::isfinite(low) && std::isfinite(high)), value, "the range is [", low,
-             ", ", high, "], but it must be finite, and min must not be above max");
+  const double most = input.dtype() == float64 ? DBL_MAX : FLT_MAX;
+  WICK_CHECK(low == high || (low < high && low >= -most && high <= most), value, "the range is [", low, ", ", high,
+             "], but it must be finite in ", wide_dtype(input.dtype()), ", and min must not be above max");
   const Tensor counts = filled(bins, 0, int64, input.device());
   if (input.numel() == 0) return counts.to(input.dtype());
 

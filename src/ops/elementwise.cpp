@@ -317,7 +317,9 @@ Tensor isclose(const Tensor& input, const Tensor& other, Real rtol, Real atol, F
   const Call call("isclose");
   check_same_dtype(impl(input), impl(other));
   WICK_CHECK(rtol >= 0 && atol >= 0, value, "rtol is ", rtol, " and atol is ", atol, ", but both must be 0 or more");
-  const Tensor close = map_promoted(kernel_of<kernels::IsClose>, {input, other, rtol, atol});
+  // The formula computes in floats, which cannot tell large integers apart.
+  const Tensor close =
+      rtol == 0 && atol == 0 ? input == other : map_promoted(kernel_of<kernels::IsClose>, {input, other, rtol, atol});
   return equal_nan ? logical_or(close, logical_and(isnan(input), isnan(other))) : close;
 }
 

@@ -23,7 +23,7 @@ bool takes_nearest(Interpolation mode) {
 Shape check_resizing(const Tensor& input, int sides, const InterpolateOptions& options) {
   const auto [mode, align_corners, antialias] = options;
   const Shape sizes = check_sides(input, sides, /*needs_channels=*/true,
-                                  /*takes_bytes=*/antialias || mode == Interpolation::nearest_exact);
+                                  /*takes_bytes=*/antialias || takes_nearest(mode));
   const int mode_sides = mode == Interpolation::linear ? 1 : mode == Interpolation::trilinear ? 3 : 2;
   constexpr const char* fitting[] = {"linear", "bilinear or bicubic", "trilinear"};
   WICK_CHECK(takes_nearest(mode) || mode_sides == sides, value, "the mode is for ", mode_sides, " dimension(s), but ",

@@ -88,8 +88,10 @@ Tensor quantiles_of_rows(const Tensor& rows, const Tensor& fractions, QuantileIn
     if (selects) return element_of_rank(rows, 1, whole_ranks.item<int64_t>(), true, /*nan_wins=*/true).values;
     return gathered(sorted, 1, where(isnan(sorted.slice(1, last)), last, whole_ranks.to(int64)));
   };
+  // As in PyTorch, a rank is rounded as the elements are, so that 0.7 of 10 is 7 and not just below it.
+  const bool rounds = interpolation != linear && rows.dtype() != float64 && last <= 1 << 24;
   // A GPU reports a bad fraction only later, and until then it must not lead to a bad index.
-  const Tensor ranks = clamp(fractions, 0, 1) * last;
+  const Tensor ranks = clamp(fractions, 0, 1).to(rounds ? float32 : float64) * last;
   if (interpolation == lower) return at(floor(ranks));
   if (interpolation == higher) return at(ceil(ranks));
   if (interpolation == nearest) return at(round(ranks));

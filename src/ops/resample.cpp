@@ -39,7 +39,7 @@ Tensor filtered(const Tensor& image, int dim, ResampleAxis axis, bool channels_l
 }
 
 Filter filter_for(const InterpolateOptions& options) {
-  if (options.mode == Interpolation::nearest_exact) return Filter::nearest;
+  if (options.mode == Interpolation::nearest || options.mode == Interpolation::nearest_exact) return Filter::nearest;
   if (!options.antialias) return Filter::cubic;
   return options.mode == Interpolation::bicubic ? Filter::smooth_cubic : Filter::smooth_linear;
 }
@@ -51,7 +51,7 @@ Tensor resample_along(const Tensor& image, int dim, const ResizedSide& side, con
                     .in = side.in,
                     .out = side.out,
                     .scale = side.scale,
-                    .shift = options.align_corners ? 0 : 0.5};
+                    .shift = options.align_corners || options.mode == Interpolation::nearest ? 0 : 0.5};
   return filtered(image, dim, axis, channels_last);
 }
 

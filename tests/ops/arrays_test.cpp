@@ -208,10 +208,20 @@ TEST_P(ArrayOps, BincountCountsWithAnyNumberOfBins) {
   EXPECT_REFUSED(bincount(values({1})), dtype, "bincount", "float32");
 }
 
-TEST_P(ArrayOps, HistcPutsFloatsAtAnEdgeIntoTheExactBin) {
+TEST_P(ArrayOps, AQuantileAtAWholeRankIsThatElement) {
+  EXPECT_HOLDS(quantile(counting(11), values({0.7, 0.1}), 0, false, QuantileInterpolation::lower), 7, 1);
+  EXPECT_HOLDS(quantile(counting(11), values({0.7, 0.1}), 0, false, QuantileInterpolation::higher), 7, 1);
+  EXPECT_HOLDS(quantile(counting(101), 0.29, 0, false, QuantileInterpolation::lower), 29);
+}
+
+TEST_P(ArrayOps, HistcRoundsItsEdgesAsItsElementsAre) {
   const Tensor x = (counting(2001, float64) / 100 - 10).to(float32);
   Numbers counts(200);
-  for (const double value : x.to_vector<double>()) ++counts[std::min(199, static_cast<int>((value + 10) * 200 / 20))];
+  for (const float value : x.to_vector<float>()) ++counts[std::min(199, static_cast<int>((value + 10) * 200 / 20))];
+  EXPECT_HOLDS(histc(values({0.7, 0.8, 1.1}), 2, 0.7, 1.1), 2, 1);
+  EXPECT_HOLDS(histc(values({0.7, 0.9}), 10, 0, 1), 0, 0, 0, 0, 0, 0, 0, 1, 0, 1);
+  EXPECT_HOLDS(histc(values({-3e38, 1e37, 3e38}), 2), 1, 2);
+  EXPECT_HOLDS(histc(values({1e30, 1e30}), 3), 0, 2, 0);
   EXPECT_TRUE(holds(histc(x, 200, -10, 10), counts));
   EXPECT_TRUE(holds(histc(x, 200), counts));
   EXPECT_HOLDS(histc(values({nan, inf, -1, 0, 1, 2}), 2, 0, 1), 1, 1);

@@ -100,6 +100,10 @@ TEST_P(ElementwiseOps, ClosenessKnowsInfinitiesAndNan) {
   EXPECT_REFUSED(isclose(a, b.to(float64)), dtype, "isclose", "float32", "float64");
 }
 
+TEST_P(ElementwiseOps, ClosenessWithNoToleranceTellsLargeIntegersApart) {
+  EXPECT_HOLDS(isclose(integers({(1 << 24) + 1, 1 << 24}), integers({1 << 24, 1 << 24}), 0, 0), 0, 1);
+}
+
 TEST_P(ElementwiseOps, LikeFactoriesTakeWhatTheOptionsLeaveOpen) {
   const Tensor model = counting({2, 3}, float16);
   EXPECT_TRUE(matches(ones_like(model), ones({2, 3}, {float16, device()})));

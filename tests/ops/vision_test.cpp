@@ -62,6 +62,7 @@ TEST_P(Vision, ResizesSequencesAndVolumes) {
   EXPECT_HOLDS(interpolate(line, {.size = 5}), 0, 0, 4, 4, 8);
   EXPECT_HOLDS(interpolate(line, {.size = 5, .mode = Interpolation::linear, .align_corners = true}), 0, 2, 4, 6, 8);
   EXPECT_HOLDS(interpolate(line.to(uint8), {.size = 5, .mode = Interpolation::nearest_exact}), 0, 0, 4, 8, 8);
+  EXPECT_HOLDS(interpolate(line.to(uint8), {.size = 5, .mode = Interpolation::nearest}), 0, 0, 4, 4, 8);
 
   const Tensor volume = counting({1, 1, 2, 2, 2}).requires_grad_();
   const Tensor grown =

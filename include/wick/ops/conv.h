@@ -206,7 +206,8 @@ enum class Interpolation {
   nearest,  ///< Takes the pixel under each new pixel's top left corner, as PyTorch's mode of that name does.
   bilinear,
   bicubic,
-  nearest_exact,  ///< Takes the pixel under each new pixel's centre, as Pillow does. The input may be uint8 too.
+  nearest_exact,  ///< Takes the pixel under each new pixel's centre, as Pillow does. Like `nearest`, it takes uint8
+                  ///< too.
   linear,         ///< What `bilinear` is for images, this is for sequences.
   trilinear,      ///< And this is for volumes.
 };

@@ -198,7 +198,7 @@ Rows conv_rows() {
                          average_sample({1, 2, 4, 5}, {4, 5}, 3, 1, 1, false, false)}),
       row("adaptive_avg_pool2d", {adaptive_sample({2, 3, 5, 7}, {3, 2}), adaptive_sample({2, 2, 3}, {5, 4}),
                                   adaptive_sample({2, 3, 4, 3}, 1), adaptive_sample({1, 2, 3, 3}, {0, 2})}),
-      row("interpolate", {resize_sample({2, 3, 3, 5}, {7, 2}, {}), resize_sample({1, 2, 3, 7}, {8, 3}, {bilinear}),
+      row("interpolate", {resize_sample({1, 2, 3, 7}, {8, 3}, {bilinear}), resize_sample({2, 3, 3, 5}, {7, 2}, {}),
                           resize_sample({2, 4, 3}, {1, 7}, {bilinear, true})})};
 }
 
