@@ -123,6 +123,7 @@ BlockCache::Block* BlockCache::take_from(Pool& pool, size_t bytes) {
     pool.recent.pop_back();
     return mark_allocated(block, size, size);
   }
+  if (Block* block = pool.recent.size() < most_recent ? take_near_size(pool, size) : nullptr) return block;
   put_back_recent(pool);
   return take_near_size(pool, size);
 }
