@@ -255,6 +255,9 @@ struct GridPoint {
   int64_t in_image, in_samples;  ///< The offsets of the job's first channel.
 };
 
+/// A linear filter loads from this many channels before it uses any, so that a GPU has many loads in flight.
+inline constexpr int channels_in_flight = 4;
+
 template <class T, int Taps>
 struct ReadGrid {
   static constexpr const char* name = "grid_sample";
@@ -266,11 +269,9 @@ struct ReadGrid {
     T* __restrict out = static_cast<T*>(task.out) + at.in_samples;
     int left = channels_in(task, job.inner);
     if constexpr (Taps == 2) {
-      // All loads of a few channels come before their stores, so that a GPU has many in flight.
-      constexpr int together = 4;
       WICK_ROLLED
-      for (; left >= together; left -= together) {
-        T values[together];
+      for (; left >= channels_in_flight; left -= channels_in_flight) {
+        T values[channels_in_flight];
         for (T& value : values) value = at.blend(plane, at.down.weights, at.across.weights), plane += at.plane_size;
         for (const T value : values) *out = value, out += task.pixels();
       }
@@ -290,8 +291,7 @@ struct SpreadGrid {
     const GridPoint<T, Taps> at(task, job);
     T* __restrict plane = static_cast<T*>(task.out) + at.in_image;
     const T* __restrict gradients = static_cast<const T*>(task.gradient) + at.in_samples;
-    // The loads of a few channels come before their sums, so that a GPU has many in flight.
-    constexpr int together = Taps == 2 ? 4 : 1;
+    constexpr int together = Taps == 2 ? channels_in_flight : 1;
     WICK_ROLLED
     for (int left = channels_in(task, job.inner); left > 0; left -= together, gradients += together * task.pixels()) {
       T values[together];
@@ -319,11 +319,20 @@ struct SlopeGrid {
     const T* plane = static_cast<const T*>(task.source) + at.in_image;
     const T* gradient = static_cast<const T*>(task.gradient) + at.in_samples;
     T by_x = 0, by_y = 0;
-    WICK_ROLLED
-    for (int64_t i = 0; i < task.channels; ++i, plane += at.plane_size, gradient += task.pixels()) {
+    const auto add_channel = [&] {
       by_x += *gradient * at.blend(plane, at.down.weights, at.across.slopes);
       by_y += *gradient * at.blend(plane, at.down.slopes, at.across.weights);
+      plane += at.plane_size, gradient += task.pixels();
+    };
+    int64_t left = task.channels;
+    if constexpr (Taps == 2) {
+      WICK_ROLLED
+      for (; left >= channels_in_flight; left -= channels_in_flight) {
+        for (int i = 0; i < channels_in_flight; ++i) add_channel();
+      }
     }
+    WICK_ROLLED
+    for (; left > 0; --left) add_channel();
     static_cast<T*>(task.out)[2 * at.point] = by_x;
     static_cast<T*>(task.out)[2 * at.point + 1] = by_y;
   }

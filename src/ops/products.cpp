@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include <wick/create.h>
 #include <wick/ops/arrange.h>
 #include <wick/ops/elementwise.h>
 #include <wick/ops/matmul.h>
 #include <wick/ops/reduce.h>
 
+#include "src/autograd/node.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
 #include "src/ops/composed.h"
@@ -99,10 +101,22 @@ Tensor cross(const Tensor& input, const Tensor& other, Integer dim) {
              input.shape(), " and ", other.shape(), " must have the same rank, and size 3 in dim ", along);
   broadcast_shapes(input.shape(), other.shape());
   check_factors(impl(input), impl(other));
-  const auto turned = [along](const Tensor& vectors, int by) {
-    return with_full_precision(cat({vectors.slice(along, by), vectors.slice(along, 0, by)}, along));
+  // Each element computes all three parts and keeps its own, since that costs a GPU less than finding its operands.
+  const Tensor a = with_full_precision(input.detach()), b = with_full_precision(other.detach());
+  const auto part = [&](int i, int j) {
+    return a.narrow(along, i, 1) * b.narrow(along, j, 1) - a.narrow(along, j, 1) * b.narrow(along, i, 1);
   };
-  return (turned(input, 1) * turned(other, 2) - turned(input, 2) * turned(other, 1)).to(input.dtype());
+  Tensor axes = arange(3, {.dtype = a.dtype(), .device = a.device()});
+  while (axes.dim() < a.dim() - along) axes = axes.unsqueeze(-1);
+  Tensor result = where(axes == 0, part(1, 2), where(axes == 1, part(2, 0), part(0, 1))).to(input.dtype());
+  if (!tracks(input, other)) return result;
+  attach_differentiable(result, {&input, &other},
+                        [along, x = saved_if(tracks(other), input), y = saved_if(tracks(input), other)](
+                            const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = cross(*y, g, along);
+                          if (in[1].wanted) in[1].value = cross(g, *x, along);
+                        });
+  return result;
 }
 
 }  // namespace wick
