@@ -46,7 +46,7 @@ struct AttentionArguments {
 enum Statistic : uint8_t {
   log_total,
   expected_gradient,  ///< The mean of the probabilities' gradients, weighted by them.
-  peak,               ///< 0 without a mask. A mask can make it so large that it would swallow `log_total`.
+  peak,               ///< The highest score before it is scaled, if that would swallow `log_total`, and else 0.
   statistic_count,
 };
 

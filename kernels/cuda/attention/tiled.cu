@@ -133,7 +133,7 @@ struct Sweep {
   /// What takes the result of `mask` to base 2. Where it can, the scale waits to share an instruction with the peak.
   WICK_DEVICE float unit() const { return has_mask() ? 1 : args.scale * log2_e; }
 
-  /// Adds the mask, and hides the keys that are in the future or past the end. Backward also takes off the peak.
+  /// Adds the mask, and hides the keys that are in the future or past the end.
   WICK_DEVICE void mask(Tile& scores, uint32_t first_column) const {
     const uint32_t column = first_column + own_column();
     if (has_mask()) {
@@ -145,9 +145,6 @@ struct Sweep {
         const float bias = mask[uint64_t{query} * args.mask.row_stride + uint64_t{key} * args.mask_key_stride];
         // The lowest float is a usual way to mask, and must stay finite.
         scores.at[i] = fmaf(bias, bias < -0x1p127f ? 1 : log2_e, scores.at[i] * (args.scale * log2_e));
-        if constexpr (Pass != TiledPass::forward) {
-          scores.at[i] -= statistic(peak)[owns_keys ? column + column_step(i) : query];
-        }
       }
     }
     const bool is_edge =
@@ -159,6 +156,24 @@ struct Sweep {
       const uint32_t keys_seen = args.is_causal ? lesser(own + 1, args.key.rows) : args.key.rows;
       const auto bound = static_cast<int32_t>((owns_keys ? own : keys_seen) - column);
       if (owns_keys ? column_step(i) < bound : column_step(i) >= bound) scores.at[i] = -INFINITY;
+    }
+  }
+
+  /// For backward: whether any query of this warp's scores has a `peak`.
+  WICK_DEVICE bool has_peaks() const {
+    const float* peaks = statistic(peak);
+    if constexpr (!owns_keys) return ballot(peaks[row(0)] != 0 || peaks[row(1)] != 0) != 0;
+    uint32_t bits = 0;
+    for (uint32_t query = begin + 4 * lane(); query < end; query += 4 * warp_size) {
+      for (const float each : load<4>(peaks + query).at) bits |= bits_as<uint32_t>(each);
+    }
+    return ballot(bits != 0) != 0;
+  }
+
+  WICK_DEVICE void take_off_peaks(Tile& scores, uint32_t first_column) const {
+    WICK_UNROLL
+    for (int i = 0; i < tile_share; ++i) {
+      scores.at[i] -= statistic(peak)[owns_keys ? first_column + own_column() + column_step(i) : row(half_of(i))];
     }
   }
 
@@ -205,6 +220,10 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
   const float unit = sweep.unit();
   Tile sums[Panels] = {};
   float peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {};
+  // A peak is taken off together with the scale, as a `shift`. A huge one goes first, since its product is rounded.
+  const auto huge_peak = [&](int half) { return fabsf(finite_peak(peaks[half])) * unit > 256 ? peaks[half] : 0; };
+  float shifts[2] = {};
+  bool has_huge_peak = false;
   WICK_NO_UNROLL
   for (uint32_t column = 0; column < sweep.end; column += attention_tile) {
     sweep.reach(column, 0);
@@ -230,16 +249,22 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
         fading[half] = fast_exp2((peaks[half] - finite_peak(peak)) * unit);
         totals[half] *= fading[half];
         peaks[half] = peak;
+        shifts[half] = (huge_peak(half) - finite_peak(peak)) * unit;
       }
+      has_huge_peak = ballot(huge_peak(0) != 0 || huge_peak(1) != 0) != 0;
       WICK_UNROLL
       for (Tile& tile : sums) {
         WICK_UNROLL
         for (int i = 0; i < tile_share; ++i) tile.at[i] *= fading[half_of(i)];
       }
     }
+    if (has_huge_peak) {
+      WICK_UNROLL
+      for (int i = 0; i < tile_share; ++i) scores.at[i] -= huge_peak(half_of(i));
+    }
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) {
-      scores.at[i] = fast_exp2(fmaf(scores.at[i], unit, -unit * finite_peak(peaks[half_of(i)])));
+      scores.at[i] = fast_exp2(fmaf(scores.at[i], unit, shifts[half_of(i)]));
       totals[half_of(i)] += scores.at[i];
     }
     Factor weights = sweep.weights_of(scores, sweep.kept(column));
@@ -252,12 +277,12 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, TiledPass::forward>& sweep) {
   float scales[2];
   WICK_UNROLL
   for (int half = 0; half < 2; ++half) {
-    const float total = across_row(totals[half], Plus{}), top = finite_peak(peaks[half]) * unit;
+    const float total = across_row(totals[half], Plus{});
     scales[half] = total == 0 ? 0 : args.kept_scale / total;
     if (args.statistics == nullptr || own_column() != 0) continue;
     const float logarithm = total == 0 ? 0 : fast_log(total) * log2_e;
-    sweep.statistic(log_total)[sweep.row(half)] = sweep.has_mask() ? logarithm : logarithm + top;
-    if (sweep.has_mask()) sweep.statistic(peak)[sweep.row(half)] = top;
+    sweep.statistic(log_total)[sweep.row(half)] = logarithm - shifts[half];
+    sweep.statistic(peak)[sweep.row(half)] = huge_peak(half);
   }
   sweep.write(sums, scales[0], scales[1], 0, args.out);
 }
@@ -297,6 +322,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
     }
   }
 
+  const bool has_peaks = sweep.has_peaks();
   Tile gradients[Panels] = {}, value_gradients[Panels] = {};
   WICK_NO_UNROLL
   for (uint32_t column = sweep.begin; column < sweep.end; column += attention_tile) {
@@ -311,6 +337,7 @@ WICK_DEVICE void run_pass(Sweep<T, Panels, Pass>& sweep) {
     finish_products<Panels>();
     settle(scores);
     sweep.mask(scores, column);
+    if (has_peaks) sweep.take_off_peaks(scores, column);
     WICK_UNROLL
     for (int i = 0; i < tile_share; ++i) scores.at[i] = fast_exp2(fmaf(scores.at[i], unit, -statistic(log_total, i)));
     settle(scores);

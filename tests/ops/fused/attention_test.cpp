@@ -87,6 +87,28 @@ TEST_P(FusedAttention, TakesLongSequencesAndManyHeads) {
   }
 }
 
+TEST_P(FusedAttention, SharesEvenlyAmongHugeEqualScores) {
+  manual_seed(11);
+  for (const DType dtype : {float16, bfloat16}) {
+    for (const double size : {300.0, -3e3, 3e4}) {
+      // Only some queries are huge, and their scores for all keys are the same.
+      const Tensors in = operands({{2}, 150, 70, 64}, dtype, false);
+      in[0].slice(1, 75, 140).fill_(size);
+      in[1].fill_(1024);
+      const Tensor values = in[2].requires_grad_();
+      const Tensor mixed = scaled_dot_product_attention(in[0], in[1], values);
+      EXPECT_TRUE(is_close(mixed, mean(exact(values), 1, true).expand(mixed.shape()))) << size;
+      EXPECT_TRUE(is_close(grad({sum(mixed)}, {values})[0], full(values.shape(), 150.0 / 70, float64))) << size;
+    }
+  }
+  const Tensors in = operands({{2}, 150, 70, 64}, float16);
+  in[1].detach().select(2, 0).fill_(256);
+  in[0].detach().select(2, 0).slice(1, 75, 140).fill_(16);
+  const Tensors exact_in = exact_leaves(in);
+  const Tensor mixed = scaled_dot_product_attention(in[0], in[1], in[2]);
+  expect_same_gradients(mixed, {in[1], in[2]}, reference(exact_in, {}), {exact_in[1], exact_in[2]});
+}
+
 TEST_P(FusedAttention, FollowsScoresThatRiseAndKeepsTheFutureOut) {
   manual_seed(10);
   const Tensors in = operands({{}, 140, 140, 8}, float16, false);
