@@ -191,13 +191,15 @@ Tensor pow(const Operand& input, const Operand& exponent) {
   }
   Tensor result = power(input, exponent);
   if (!tracks(input, exponent)) return result;
-  attach_differentiable(result, {input.tensor(), exponent.tensor()},
-                        [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](
-                            const Tensor& g, InputGradients in) {
-                          const Tensor base = a.like(g);
-                          if (in[0].wanted) in[0].value = gradient_of_base(g, base, b);
-                          if (in[1].wanted) in[1].value = g * where(logical_and(base == 0, *b >= 0), 0, *y * log(base));
-                        });
+  attach_differentiable(
+      result, {input.tensor(), exponent.tensor()},
+      [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](const Tensor& g,
+                                                                                                    InputGradients in) {
+        if (in[0].wanted) in[0].value = gradient_of_base(g, a.like(g), b);
+        if (!in[1].wanted) return;
+        const Tensor wide = g.to(wide_dtype(g.dtype())), base = a.like(wide);  // 16 bits would round 0.999 to 1.
+        in[1].value = wide * where(logical_and(base == 0, *b >= 0), 0, (*y).to(wide.dtype()) * log(base));
+      });
   return result;
 }
 

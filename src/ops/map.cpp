@@ -53,6 +53,15 @@ bool converts_on_the_way(Operands operands, const TensorImpl& out, DType dtype) 
   return common == dtype;
 }
 
+/// Whether a tensor with no dimensions, such as a loss scale of 65536, would be cast to a 16-bit float. A number is
+/// not.
+bool would_narrow_a_number(Operands operands, const TensorImpl& out, DType dtype) {
+  return (dtype == float16 || dtype == bfloat16) && std::ranges::any_of(operands, [&](const Operand& operand) {
+           const Tensor* tensor = viewed(operand, out, dtype);
+           return tensor != nullptr && impl(*tensor).shape.empty() && impl(*tensor).dtype != dtype;
+         });
+}
+
 /// `value` as the nearest element of `dtype`, so that a float16 tensor filled with 0.1 equals 0.1.
 Scalar rounded_to(Scalar value, DType dtype) {
   return kernels::with_element(dtype, [&]<class T>() { return Scalar(kernels::widen(kernels::scalar_as<T>(value))); });
@@ -242,9 +251,15 @@ void map_into(const Tensor& out, const ElementwiseOp& kernel, DType dtype, Opera
   const TensorImpl& self = impl(out);
   if (self.numel == 0) return;
   if (divides(kernel) && !is_floating_point(dtype)) check_integer_divisor(operands[1], dtype, out);
-  const bool needs_casts = !converts_on_the_way(operands, self, dtype);
   const bool is_comparison = kernel.traits.gives_boolean && kernel.traits.arity == 2;
-  const bool rounds_numbers = is_comparison || kernels::is_short_integer(dtype);
+  const bool rounds_numbers =
+      is_comparison || kernels::is_short_integer(dtype) || is_one_of<kernels::Remainder, kernels::Fmod>(kernel);
+  if (!rounds_numbers && !kernel.traits.gives_boolean && would_narrow_a_number(operands, self, dtype)) {
+    const Tensor wide = allocate_result(operands, float32);
+    map_into(wide, kernel, float32, operands);
+    return write_elements(out, wide);
+  }
+  const bool needs_casts = !converts_on_the_way(operands, self, dtype);
   const MapOp op = dtype == boolean ? on_booleans(kernel.op) : kernel.op;
   const size_t count = operands.size();
   Tensor casts[kernels::max_arity];

@@ -104,6 +104,20 @@ TEST_P(ElementwiseOps, ClosenessWithNoToleranceTellsLargeIntegersApart) {
   EXPECT_HOLDS(isclose(integers({(1 << 24) + 1, 1 << 24}), integers({1 << 24, 1 << 24}), 0, 0), 0, 1);
 }
 
+TEST_P(ElementwiseOps, ATensorOfOneNumberKeepsItsRangeBeside16Bits) {
+  const Tensor x = values({0x1p-10, 0, 0.75}, float16), scale = full({}, 65536.0, device());
+  EXPECT_EQ((x * scale).dtype(), float16);
+  EXPECT_HOLDS(x * scale, 64, 0, 49152);
+  EXPECT_HOLDS(x.mul_(scale).div_(full({}, 1 << 17, {.dtype = int64, .device = device()})), 0x1p-11, 0, 0.375);
+}
+
+TEST_P(ElementwiseOps, NumbersBeside16BitsAreRoundedOnlyWherePyTorchDoes) {
+  EXPECT_HOLDS(values({0.7}, bfloat16) % 0.7, 0);
+  EXPECT_HOLDS(fmod(values({0.1}, float16), 0.1), 0);
+  const Tensor steps = values({10}, bfloat16).requires_grad_();
+  EXPECT_TRUE(holds(grad({sum(pow(0.999, steps))}, {steps})[0], {-0.00099}, {.relative = 0.01}));
+}
+
 TEST_P(ElementwiseOps, LikeFactoriesTakeWhatTheOptionsLeaveOpen) {
   const Tensor model = counting({2, 3}, float16);
   EXPECT_TRUE(matches(ones_like(model), ones({2, 3}, {float16, device()})));
