@@ -319,20 +319,11 @@ struct SlopeGrid {
     const T* plane = static_cast<const T*>(task.source) + at.in_image;
     const T* gradient = static_cast<const T*>(task.gradient) + at.in_samples;
     T by_x = 0, by_y = 0;
-    const auto add_channel = [&] {
+    WICK_ROLLED
+    for (int64_t i = 0; i < task.channels; ++i, plane += at.plane_size, gradient += task.pixels()) {
       by_x += *gradient * at.blend(plane, at.down.weights, at.across.slopes);
       by_y += *gradient * at.blend(plane, at.down.slopes, at.across.weights);
-      plane += at.plane_size, gradient += task.pixels();
-    };
-    int64_t left = task.channels;
-    if constexpr (Taps == 2) {
-      WICK_ROLLED
-      for (; left >= channels_in_flight; left -= channels_in_flight) {
-        for (int i = 0; i < channels_in_flight; ++i) add_channel();
-      }
     }
-    WICK_ROLLED
-    for (; left > 0; --left) add_channel();
     static_cast<T*>(task.out)[2 * at.point] = by_x;
     static_cast<T*>(task.out)[2 * at.point + 1] = by_y;
   }
