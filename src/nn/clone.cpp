@@ -1,5 +1,8 @@
 #include "src/nn/clone.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -48,6 +51,12 @@ bool is_copied_word(const WholeModule& original, size_t offset, Cloning::CopyOnc
   size_t space = room.size();
   copy_once(original.address, std::align(alignment, original.bytes, place, space), bytes.data());
   return word_at(bytes.data(), offset) == word_at(original.address, offset);
+}
+
+bool is_mapped(uintptr_t address) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  // With MS_ASYNC, msync does nothing but fail for an address that is not mapped.
+  return msync(reinterpret_cast<void*>(address / page * page), 1, MS_ASYNC) == 0;
 }
 
 /// A leaf with the same values and the same order of dimensions in memory, which is trained if `tensor` is.

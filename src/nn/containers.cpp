@@ -1,12 +1,12 @@
 #include "src/nn/containers.h"
 
 #include <malloc.h>
-#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <unwind.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cerrno>
 #include <deque>
 #include <functional>
 #include <list>
@@ -25,17 +25,29 @@ constexpr size_t word_bytes = sizeof(uintptr_t);
   return *reinterpret_cast<const volatile uintptr_t*>(address);
 }
 
+/// An address may be mapped and still not readable, as a GPU's are. The kernel reads a new signal mask before it
+/// refuses the request, so its reason says whether it could.
+bool is_readable(uintptr_t address) {
+  return syscall(SYS_rt_sigprocmask, -1, address, nullptr, sizeof(uint64_t)) == -1 && errno == EINVAL;
+}
+
 bool are_readable(const Twins& start, size_t bytes) {
-  const auto is_readable = [&](uintptr_t first) { return is_mapped(first) && is_mapped(first + bytes - 1); };
-  return !start.are_equal() && (start.original | start.copy) % word_bytes == 0 && static_cast<ptrdiff_t>(bytes) > 0 &&
-         is_readable(start.original) && is_readable(start.copy);
+  constexpr size_t smallest_page = 4096;
+  if (start.are_equal() || (start.original | start.copy) % word_bytes != 0 || static_cast<ptrdiff_t>(bytes) <= 0)
+    return false;
+  const size_t last = (bytes - 1) / word_bytes * word_bytes;
+  for (size_t offset = 0; offset < last + smallest_page; offset += smallest_page) {
+    const Twins at = start + std::min(offset, last);
+    if (!is_readable(at.original) || !is_readable(at.copy)) return false;
+  }
+  return true;
 }
 
 /// glibc keeps a block's size in the word before it, and looks at the next block to answer `malloc_usable_size`.
 bool has_glibc_header(uintptr_t block) {
-  if (block % alignof(std::max_align_t) != 0 || !is_mapped(block - word_bytes)) return false;
+  if (block % alignof(std::max_align_t) != 0 || !is_readable(block - word_bytes)) return false;
   const size_t size = read_word(block - word_bytes) / word_bytes * word_bytes;
-  return size >= 4 * word_bytes && size <= UINT32_MAX && is_mapped(block + size - 3 * word_bytes);
+  return size >= 4 * word_bytes && size <= UINT32_MAX && is_readable(block + size - 3 * word_bytes);
 }
 
 /// Adds a block whose size only the allocator knows, less its first `links` words. A block of a user's own pool would
@@ -72,6 +84,7 @@ bool add_deque(const Twins& at, Blocks& owned) {
     const Twins start{at.word(5).word(position.original / chunk.copy).original + inside.original,
                       at.word(5).word(position.copy / chunk.copy).copy + inside.copy};
     const size_t size = std::min(chunk.copy - std::max(inside.original, inside.copy), end - position.copy);
+    if (!are_readable(start, size)) return false;
     owned.push_back({start, size});
     position = position + size;
   }
@@ -79,8 +92,11 @@ bool add_deque(const Twins& at, Blocks& owned) {
 }
 
 /// Adds `count` nodes, each of which starts with the address of the next.
-bool add_chain(Twins node, size_t count, size_t links, Blocks& owned) {
-  for (; count > 0 && add_block(node, links, owned); --count) node = node.word(0);
+bool add_chain(const Twins& first, size_t count, size_t links, Blocks& owned) {
+  for (Twins node = first; count > 0 && add_block(node, links, owned); --count) {
+    node = node.word(0);
+    if (node == first) return false;  // It is a ring of some other kind.
+  }
   return count == 0;
 }
 
@@ -148,12 +164,6 @@ size_t find_container(const CopiedBytes& place, Blocks& owned) {
     owned.resize(known);
   }
   return 0;
-}
-
-bool is_mapped(uintptr_t address) {
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  // With MS_ASYNC, msync does nothing but fail for an address that is not mapped.
-  return msync(reinterpret_cast<void*>(address / page * page), 1, MS_ASYNC) == 0;
 }
 
 }  // namespace wick::detail

@@ -32,6 +32,4 @@ struct CopiedBytes {
 /// size of the container itself. Otherwise it returns 0.
 size_t find_container(const CopiedBytes& place, std::vector<CopiedBytes>& owned);
 
-bool is_mapped(uintptr_t address);
-
 }  // namespace wick::detail

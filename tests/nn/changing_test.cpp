@@ -1,5 +1,7 @@
 // Cloning a module, visiting its layers, replacing one in a Sequential, and the options of buffers.
 
+#include <sys/mman.h>
+
 #include <deque>
 #include <future>
 #include <list>
@@ -247,6 +249,23 @@ TEST(Clone, CopiesAContainerWithAnAllocatorOfItsOwn) {
   const Pooled copy = nn::clone(net);
   net.tables.back().fill_(5);
   EXPECT_TRUE(holds(copy.tables.back(), {3}));
+}
+
+TEST(Clone, DoesNotFollowAnAddressThatCannotBeRead) {
+  /// Like a buffer on a GPU, each has addresses of its own that the host must not touch.
+  struct Reserved {
+    Reserved() = default;
+    Reserved(const Reserved& /*other*/) {}
+    ~Reserved() { munmap(start, size); }
+    size_t size = 1 << 16;
+    char* start = static_cast<char*>(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char *end = start + size, *room = end;
+  };
+  struct Net : nn::Module {
+    Tensor gain = param("gain", scalar_weight(2));
+    Reserved buffer = {};
+  } net{nn::root()};
+  EXPECT_FALSE(nn::clone(net).gain.is_same(net.gain));
 }
 
 TEST(Clone, LeavesOtherThreadsAlone) {
