@@ -11,8 +11,11 @@
 #include <functional>
 #include <list>
 #include <map>
-#include <memory>
 #include <unordered_map>
+
+/// Null unless the program runs under a sanitizer.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] int __sanitizer_get_ownership(const volatile void* address);
 
 namespace wick::detail {
 namespace {
@@ -43,18 +46,29 @@ bool are_readable(const Twins& start, size_t bytes) {
   return true;
 }
 
-/// glibc keeps a block's size in the word before it, and looks at the next block to answer `malloc_usable_size`.
-bool has_glibc_header(uintptr_t block) {
-  if (block % alignof(std::max_align_t) != 0 || !is_readable(block - word_bytes)) return false;
-  const size_t size = read_word(block - word_bytes) / word_bytes * word_bytes;
+/// glibc keeps a block's size in the word before it, with that word counted in and with flags in the lowest bits.
+size_t size_in_header(uintptr_t block) { return read_word(block - word_bytes) / word_bytes * word_bytes; }
+
+bool is_malloc_from_glibc() {
+  const std::vector<char> probe(100);
+  const auto block = reinterpret_cast<uintptr_t>(probe.data());
+  return is_readable(block - word_bytes) &&
+         size_in_header(block) == malloc_usable_size(reinterpret_cast<void*>(block)) + word_bytes;
+}
+
+/// A block of a user's own pool would send `malloc_usable_size` astray. In glibc, that looks at the block which the
+/// header says is the next.
+bool is_from_malloc(uintptr_t block) {
+  static const bool uses_glibc = is_malloc_from_glibc();
+  if (&__sanitizer_get_ownership != nullptr) return __sanitizer_get_ownership(reinterpret_cast<void*>(block)) != 0;
+  if (!uses_glibc) return true;
+  const size_t size = is_readable(block - word_bytes) ? size_in_header(block) : 0;
   return size >= 4 * word_bytes && size <= UINT32_MAX && is_readable(block + size - 3 * word_bytes);
 }
 
-/// Adds a block whose size only the allocator knows, less its first `links` words. A block of a user's own pool would
-/// send glibc astray, so it is left out.
+/// Adds a block whose size only the allocator knows, less its first `links` words.
 bool add_block(const Twins& block, size_t links, Blocks& owned) {
-  static const bool uses_glibc = has_glibc_header(reinterpret_cast<uintptr_t>(std::make_unique<int>().get()));
-  if (!are_readable(block, word_bytes) || (uses_glibc && !has_glibc_header(block.copy))) return false;
+  if (!are_readable(block, word_bytes) || !is_from_malloc(block.copy)) return false;
   const size_t size = malloc_usable_size(reinterpret_cast<void*>(block.copy));
   if (size < links * word_bytes || !are_readable(block, size)) return false;
   owned.push_back({block + links * word_bytes, size - links * word_bytes});

@@ -207,6 +207,7 @@ struct Holder : nn::Module {
 
 template <class Container>
 void expect_search_of() {
+  SCOPED_TRACE(typeid(Container).name());
   const Holder<Container> sound(/*points_back=*/false), unsound(/*points_back=*/true);
   EXPECT_FALSE(nn::clone(sound).layer.weight.is_same(sound.layer.weight));
   EXPECT_TRUE(throws(ErrorKind::value, {"clone", "points to"}, [&] { nn::clone(unsound); }));
