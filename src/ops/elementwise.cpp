@@ -9,6 +9,7 @@
 #include "src/autograd/node.h"
 #include "src/core/layout.h"
 #include "src/ops/autocast.h"
+#include "src/ops/composed.h"
 #include "src/ops/elementwise.h"
 #include "src/ops/map.h"
 #include "src/ops/random.h"
@@ -191,15 +192,14 @@ Tensor pow(const Operand& input, const Operand& exponent) {
   }
   Tensor result = power(input, exponent);
   if (!tracks(input, exponent)) return result;
-  attach_differentiable(
-      result, {input.tensor(), exponent.tensor()},
-      [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](const Tensor& g,
-                                                                                                    InputGradients in) {
-        if (in[0].wanted) in[0].value = gradient_of_base(g, a.like(g), b);
-        if (!in[1].wanted) return;
-        const Tensor wide = g.to(wide_dtype(g.dtype())), base = a.like(wide);  // 16 bits would round 0.999 to 1.
-        in[1].value = wide * where(logical_and(base == 0, *b >= 0), 0, (*y).to(wide.dtype()) * log(base));
-      });
+  attach_differentiable(result, {input.tensor(), exponent.tensor()},
+                        [a = SavedOperand(input), b = SavedOperand(exponent), y = saved_if(tracks(exponent), result)](
+                            const Tensor& g, InputGradients in) {
+                          if (in[0].wanted) in[0].value = gradient_of_base(g, a.like(g), b);
+                          if (!in[1].wanted) return;
+                          const Tensor gradient = wide(g), base = a.like(gradient);  // 16 bits would round 0.999 to 1.
+                          in[1].value = gradient * where(logical_and(base == 0, *b >= 0), 0, wide(*y) * log(base));
+                        });
   return result;
 }
 

@@ -15,10 +15,6 @@ using namespace detail;
 
 namespace {
 
-bool takes_nearest(Interpolation mode) {
-  return mode == Interpolation::nearest || mode == Interpolation::nearest_exact;
-}
-
 /// Checks all but the new sizes, and returns the old ones.
 Shape check_resizing(const Tensor& input, int sides, const InterpolateOptions& options) {
   const auto [mode, align_corners, antialias] = options;

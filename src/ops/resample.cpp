@@ -39,7 +39,7 @@ Tensor filtered(const Tensor& image, int dim, ResampleAxis axis, bool channels_l
 }
 
 Filter filter_for(const InterpolateOptions& options) {
-  if (options.mode == Interpolation::nearest || options.mode == Interpolation::nearest_exact) return Filter::nearest;
+  if (takes_nearest(options.mode)) return Filter::nearest;
   if (!options.antialias) return Filter::cubic;
   return options.mode == Interpolation::bicubic ? Filter::smooth_cubic : Filter::smooth_linear;
 }

@@ -4,6 +4,10 @@
 
 namespace wick::detail {
 
+inline bool takes_nearest(Interpolation mode) {
+  return mode == Interpolation::nearest || mode == Interpolation::nearest_exact;
+}
+
 struct ResizedSide {
   int32_t in, out;
   double scale;  ///< How far one step in the result goes in the input.
